@@ -1,0 +1,1 @@
+//! The node's tree: device scan and kubelet device plugin.

@@ -1,0 +1,1 @@
+//! The manager's tree: pools, devices and the resources they serve.

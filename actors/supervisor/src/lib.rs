@@ -1,0 +1,1 @@
+//! Supervision trees on ractor: restarts, backoff, timers and snapshots.

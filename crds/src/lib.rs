@@ -1,0 +1,1 @@
+//! The custom resource types, and the YAML generated from them.

@@ -1,0 +1,1 @@
+//! The command lines, the REST API and the web console.

@@ -1,0 +1,68 @@
+//! The CustomResourceDefinitions, as objects and as YAML.
+
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{CustomResourceDefinition, JSON};
+use kube::{CustomResourceExt, ResourceExt};
+use serde_json::Value;
+
+use crate::{HSMDevice, HSMPool, HSMSecret};
+
+#[derive(Debug, thiserror::Error)]
+#[error("cannot write the CRD {name} as YAML: {cause}")]
+pub struct ManifestError {
+    name: String,
+    cause: String,
+}
+
+/// Every CRD that the operator serves.
+pub fn all_crds() -> Vec<CustomResourceDefinition> {
+    vec![HSMDevice::crd(), with_optional_spec(HSMPool::crd()), with_optional_spec(HSMSecret::crd())]
+}
+
+/// Lets a manifest leave out a spec whose fields are all optional.
+fn with_optional_spec(mut crd: CustomResourceDefinition) -> CustomResourceDefinition {
+    let schemas = crd.spec.versions.iter_mut().filter_map(|v| v.schema.as_mut()?.open_api_v3_schema.as_mut());
+    for schema in schemas {
+        schema.required = None;
+        if let Some(spec) = schema.properties.as_mut().and_then(|properties| properties.get_mut("spec")) {
+            spec.default = Some(JSON(Value::Object(Default::default())));
+        }
+    }
+    crd
+}
+
+/// Every CRD as one YAML stream, ready for `kubectl apply`.
+pub fn all_crds_yaml() -> Result<String, ManifestError> {
+    all_crds().iter().map(crd_yaml).collect()
+}
+
+/// One YAML document, with its leading `---`.
+pub fn crd_yaml(crd: &CustomResourceDefinition) -> Result<String, ManifestError> {
+    let failed = |cause: String| ManifestError { name: crd.name_any(), cause };
+    let mut value = serde_json::to_value(crd).map_err(|error| failed(error.to_string()))?;
+    unwrap_descriptions(&mut value);
+    let yaml = serde_saphyr::to_string(&value).map_err(|error| failed(error.to_string()))?;
+    Ok(format!("---\n{yaml}"))
+}
+
+/// The name of the CRD's file in `crds/`.
+pub fn crd_file_name(crd: &CustomResourceDefinition) -> String {
+    format!("{}_{}.yaml", crd.spec.group, crd.spec.names.plural)
+}
+
+/// `kubectl explain` wraps text itself, so the line breaks of doc comments would leave it ragged.
+fn unwrap_descriptions(value: &mut Value) {
+    match value {
+        Value::Object(fields) => {
+            for (name, field) in fields {
+                match field {
+                    Value::String(text) if name == "description" => {
+                        *text = text.split_whitespace().collect::<Vec<_>>().join(" ");
+                    }
+                    other => unwrap_descriptions(other),
+                }
+            }
+        }
+        Value::Array(items) => items.iter_mut().for_each(unwrap_descriptions),
+        _ => {}
+    }
+}

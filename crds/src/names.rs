@@ -1,0 +1,52 @@
+//! Well-known labels, annotations and finalizers. These are public contract.
+
+pub const GROUP: &str = "hsm.j5t.io";
+/// The product's name, as a label value and a field manager.
+pub const OPERATOR: &str = "hsm-secrets-operator";
+
+/// The HSMPool that an HSMDevice owns.
+pub fn pool_name(device: &str) -> String {
+    format!("{device}-pool")
+}
+
+pub mod labels {
+    pub const APP_NAME: &str = "app.kubernetes.io/name";
+    pub const APP_INSTANCE: &str = "app.kubernetes.io/instance";
+    pub const APP_COMPONENT: &str = "app.kubernetes.io/component";
+    pub const APP_PART_OF: &str = "app.kubernetes.io/part-of";
+    pub const APP_MANAGED_BY: &str = "app.kubernetes.io/managed-by";
+    /// The HSMDevice that a pool or a workload belongs to.
+    pub const DEVICE: &str = "hsm.j5t.io/device";
+    pub const SERIAL_NUMBER: &str = "hsm.j5t.io/serial-number";
+    pub const DEVICE_PATH: &str = "hsm.j5t.io/device-path";
+    /// On a Secret that we write, with the value [`OPERATOR`](super::OPERATOR).
+    pub const MANAGED_BY: &str = "managed-by";
+    /// On a Secret: the path it came from, as far as a label can hold it.
+    pub const HSM_PATH: &str = "hsm-path";
+}
+
+pub mod annotations {
+    /// `"true"` on the HSMDevice that serves resources without a `deviceRef`.
+    pub const DEFAULT_DEVICE: &str = "hsm.j5t.io/default";
+    /// `"true"` on an HSMDevice asks for discovery pods without host mounts.
+    pub const TEST_MODE: &str = "hsm.j5t.io/test-mode";
+    /// A new value makes an HSMSecret sync once more, also with `autoSync: false`.
+    pub const FORCE_SYNC: &str = "hsm.j5t.io/force-sync";
+
+    // On a Secret: where its data came from.
+    pub const STORE_ID: &str = "hsm.j5t.io/store-id";
+    pub const PATH: &str = "hsm.j5t.io/path";
+    pub const VERSION: &str = "hsm.j5t.io/version";
+
+    // On a Secret: the stored secret's metadata.
+    pub const DESCRIPTION: &str = "hsm.j5t.io/description";
+    pub const FORMAT: &str = "hsm.j5t.io/format";
+    pub const DATA_TYPE: &str = "hsm.j5t.io/data-type";
+    pub const SOURCE: &str = "hsm.j5t.io/source";
+    pub const CREATED_AT: &str = "hsm.j5t.io/created-at";
+}
+
+pub mod finalizers {
+    /// The Go operator's. We never add it, and remove it where we find it.
+    pub const GO_HSM_SECRET: &str = "hsmsecret.hsm.j5t.io/finalizer";
+}

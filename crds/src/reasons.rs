@@ -1,0 +1,43 @@
+//! The reasons of conditions and Events. Users match on these, so they are public contract.
+
+// Any kind.
+pub const READY: &str = "Ready";
+pub const INVALID_SPEC: &str = "InvalidSpec";
+/// The API server refused or failed a request of ours.
+pub const API_ERROR: &str = "APIError";
+/// An Event: trouble has ended.
+pub const RECOVERED: &str = "Recovered";
+
+// HSMDevice and HSMPool.
+pub const WRONG_NAMESPACE: &str = "WrongNamespace";
+pub const NO_TOKEN: &str = "NoToken";
+pub const PENDING_APPROVAL: &str = "PendingApproval";
+pub const PIN_UNAVAILABLE: &str = "PinUnavailable";
+pub const PIN_REJECTED: &str = "PinRejected";
+pub const UNINITIALIZED: &str = "Uninitialized";
+pub const TOKEN_FOUND: &str = "TokenFound";
+pub const TOKEN_LOST: &str = "TokenLost";
+pub const TOKEN_MIGRATED: &str = "TokenMigrated";
+pub const TOKEN_REMOVED: &str = "TokenRemoved";
+
+// Resources that use a pool.
+pub const IN_SYNC: &str = "InSync";
+pub const ACCESS_DENIED: &str = "AccessDenied";
+/// No HSMDevice has the name in `deviceRef`, or there is none at all.
+pub const DEVICE_NOT_FOUND: &str = "DeviceNotFound";
+/// There are several HSMDevices and nothing says which to use.
+pub const DEVICE_AMBIGUOUS: &str = "DeviceAmbiguous";
+/// No token can say what the path holds.
+pub const TOKEN_UNAVAILABLE: &str = "TokenUnavailable";
+pub const PATH_NOT_FOUND: &str = "PathNotFound";
+pub const PATH_DELETED: &str = "PathDeleted";
+/// The reachable tokens hold an older version than the Secret does.
+pub const STALE_TOKEN: &str = "StaleToken";
+
+// Resources that write a Secret.
+/// The Secret exists and is not this resource's.
+pub const SECRET_CONFLICT: &str = "SecretConflict";
+/// The data does not suit the Secret's type.
+pub const INVALID_SECRET_DATA: &str = "InvalidSecretData";
+pub const FORBIDDEN_SECRET_TYPE: &str = "ForbiddenSecretType";
+pub const SECRET_IMMUTABLE: &str = "SecretImmutable";

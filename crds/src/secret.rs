@@ -1,0 +1,212 @@
+//! HSMSecret: keeps a Secret in step with a path on the token.
+
+use std::time::Duration;
+
+use k8s_openapi::api::core::v1::ObjectReference;
+use kube::CustomResource;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::conditions::Condition;
+use crate::non_empty;
+use crate::time::Time;
+
+const DEFAULT_SECRET_TYPE: &str = "Opaque";
+const DEFAULT_SYNC_SECONDS: u64 = 30;
+
+/// A path's characters. Segments of `.` or `..` are left for the operator to refuse.
+pub(crate) const PATH_PATTERN: &str = r"^[A-Za-z0-9._-]+(/[A-Za-z0-9._-]+)*$";
+
+/// Where the data comes from, and the Secret that it goes to.
+#[derive(CustomResource, Serialize, Deserialize, JsonSchema, Clone, Debug, Default, PartialEq)]
+#[kube(
+    group = "hsm.j5t.io",
+    version = "v1alpha1",
+    kind = "HSMSecret",
+    plural = "hsmsecrets",
+    shortname = "hsmsec",
+    category = "hsm",
+    namespaced,
+    status = "HSMSecretStatus",
+    derive = "PartialEq",
+    doc = "Keeps a Secret in step with a secret on the token.",
+    printcolumn(name = "Secret Name", type_ = "string", json_path = ".status.secretRef.name"),
+    printcolumn(name = "Sync Status", type_ = "string", json_path = ".status.syncStatus"),
+    printcolumn(name = "Last Sync", type_ = "date", json_path = ".status.lastSyncTime"),
+    printcolumn(
+        name = "Reason",
+        type_ = "string",
+        json_path = ".status.conditions[?(@.type==\"Ready\")].reason"
+    ),
+    printcolumn(name = "Path", type_ = "string", json_path = ".status.path"),
+    printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp")
+)]
+#[serde(rename_all = "camelCase")]
+pub struct HSMSecretSpec {
+    /// The secret's path on the token. Default: ns/<namespace>/<name> if the store has or had it, else <name>.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 512), regex(pattern = PATH_PATTERN))]
+    pub path: Option<String>,
+    /// The HSMDevice to read from. Default: the only one, else the one annotated hsm.j5t.io/default: "true".
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub device_ref: Option<String>,
+    /// The operator instance that serves this resource. Default: the default instance.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub parent_ref: Option<ParentRef>,
+    /// The Secret to write, in this namespace. Default: this resource's name.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub secret_name: Option<String>,
+    /// The Secret's type. The data must suit it. Service-account and bootstrap token types are refused.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(extend("default" = DEFAULT_SECRET_TYPE))]
+    pub secret_type: Option<String>,
+    /// Follow changes on the token. If false, sync once for each change of the spec or of the
+    /// hsm.j5t.io/force-sync annotation.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(extend("default" = true))]
+    pub auto_sync: Option<bool>,
+    /// Seconds between checks for a missed change. Changes arrive at once anyway, and a check costs no request.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(extend("default" = DEFAULT_SYNC_SECONDS))]
+    pub sync_interval: Option<i32>,
+    /// Deprecated: use path, which wins.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub hsm_path: Option<String>,
+}
+
+impl HSMSecretSpec {
+    /// The path that the user gave, if any.
+    pub fn explicit_path(&self) -> Option<&str> {
+        non_empty(&self.path).or(non_empty(&self.hsm_path))
+    }
+
+    pub fn device(&self) -> Option<&str> {
+        non_empty(&self.device_ref)
+    }
+
+    pub fn target_type(&self) -> &str {
+        non_empty(&self.secret_type).unwrap_or(DEFAULT_SECRET_TYPE)
+    }
+
+    pub fn follows_changes(&self) -> bool {
+        self.auto_sync.unwrap_or(true)
+    }
+
+    pub fn check_interval(&self) -> Duration {
+        let seconds = self.sync_interval.and_then(|seconds| u64::try_from(seconds).ok());
+        Duration::from_secs(seconds.filter(|seconds| *seconds > 0).unwrap_or(DEFAULT_SYNC_SECONDS))
+    }
+}
+
+impl HSMSecret {
+    /// The name of the Secret that it writes.
+    pub fn target_name(&self) -> &str {
+        non_empty(&self.spec.secret_name).or(self.metadata.name.as_deref()).unwrap_or_default()
+    }
+}
+
+/// Names an operator instance.
+#[derive(Serialize, Deserialize, JsonSchema, Clone, Debug, Default, PartialEq, Eq)]
+#[serde(rename_all = "camelCase")]
+pub struct ParentRef {
+    /// The instance's name: that of its manager Deployment.
+    pub name: String,
+    /// The instance's namespace. Default: any.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub namespace: Option<String>,
+    /// Accepted for compatibility and ignored.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub group: Option<String>,
+    /// Accepted for compatibility and ignored.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub kind: Option<String>,
+}
+
+impl ParentRef {
+    /// Whether it names the instance `name` that runs in `namespace`.
+    pub fn names(&self, name: &str, namespace: &str) -> bool {
+        self.name == name && non_empty(&self.namespace).is_none_or(|wanted| wanted == namespace)
+    }
+}
+
+/// What the operator last observed. It is written only when it changes.
+#[derive(Serialize, Deserialize, JsonSchema, Clone, Debug, Default, PartialEq)]
+#[serde(rename_all = "camelCase")]
+pub struct HSMSecretStatus {
+    /// InSync, OutOfSync (the Secret stands, but cannot be brought up to date), Pending or Error.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sync_status: Option<SyncStatus>,
+    /// When the Secret was last brought up to date.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub last_sync_time: Option<Time>,
+    /// The version on the token. Opaque: it says nothing about the data.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub hsm_checksum: Option<String>,
+    /// The version in the Secret. Opaque: it says nothing about the data.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub secret_checksum: Option<String>,
+    /// The Secret that was written.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub secret_ref: Option<ObjectReference>,
+    /// Ready is true while the Secret is as the spec asks. Otherwise it says why, and what to do.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
+    pub conditions: Vec<Condition>,
+    /// What is wrong, if anything.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub last_error: Option<String>,
+    /// The serial of a token that holds the synced version.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub primary_device: Option<String>,
+    /// Whether the tokens disagree about this path in a way that needs a person.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sync_conflict: Option<bool>,
+    /// What each token holds at this path.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub device_sync_status: Vec<DeviceSyncStatus>,
+    /// The HSMDevice in use.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub device: Option<String>,
+    /// The store that the Secret's data came from.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub store_id: Option<String>,
+    /// The path in use.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub path: Option<String>,
+    /// The version that the Secret's data came from. An older one never replaces it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub version: Option<String>,
+}
+
+#[derive(Serialize, Deserialize, JsonSchema, Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SyncStatus {
+    InSync,
+    OutOfSync,
+    Error,
+    Pending,
+}
+
+/// What one token holds at a path.
+#[derive(Serialize, Deserialize, JsonSchema, Clone, Debug, Default, PartialEq)]
+#[serde(rename_all = "camelCase")]
+pub struct DeviceSyncStatus {
+    /// The token's serial.
+    pub device_name: String,
+    /// When it was first seen to hold this version.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub last_sync_time: Option<Time>,
+    /// The version that it holds. Opaque: it says nothing about the data.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub checksum: Option<String>,
+    /// InSync if that is the newest version, else OutOfSync.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub status: Option<SyncStatus>,
+    /// Why it is not in sync.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub last_error: Option<String>,
+    /// Whether it answers.
+    pub online: bool,
+    /// The clock of the version that it holds.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub version: Option<i64>,
+}

@@ -1,1 +1,44 @@
-//! Real parts for tests: a control plane, tokens and operator processes.
+//! Real parts for tests: a control plane, SoftHSM tokens and operator processes.
+//!
+//! Most tests start a [`Fixture`]: one `hsm-operator standalone` with namespaces and tokens of its own,
+//! on the [`ControlPlane`] that the whole test process shares. Nothing started here outlives the process.
+
+// A helper that cannot do its job fails the test that called it.
+#![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
+
+mod audit;
+mod cluster;
+mod control_plane;
+mod fixture;
+mod process;
+mod softhsm;
+mod wait;
+
+use std::path::{Path, PathBuf};
+
+pub use audit::{AuditEvent, AuditLog};
+pub use cluster::{Cluster, SecretData, condition};
+pub use control_plane::ControlPlane;
+pub use fixture::{Fixture, FixtureBuilder, resource};
+pub use process::{Process, free_port, run};
+pub use softhsm::{PIN, SO_PIN, Token, Tokens, softhsm_module};
+pub use wait::{eventually, eventually_within, stays};
+
+/// A path inside the repository.
+pub fn repo_path(relative: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).ancestors().nth(2).unwrap().join(relative)
+}
+
+/// A command for a tool that `tests/scripts/setup.sh` provides, looked for in the scripts' order.
+pub fn tool(name: &str) -> std::process::Command {
+    let cache = std::env::var_os("HSM_CACHE").map_or_else(|| repo_path(".cache"), PathBuf::from);
+    let directories = [Some(cache.join("bin")), std::env::var_os("KUBEBUILDER_ASSETS").map(PathBuf::from)];
+    let installed = directories.into_iter().flatten().map(|dir| dir.join(name)).find(|path| path.exists());
+    std::process::Command::new(installed.unwrap_or_else(|| name.into()))
+}
+
+/// `prefix` and a random suffix, valid as a Kubernetes name.
+pub fn unique_name(prefix: &str) -> String {
+    let suffix: String = std::iter::repeat_with(fastrand::lowercase).take(6).collect();
+    format!("{prefix}-{suffix}")
+}

@@ -1,0 +1,161 @@
+#!/usr/bin/env bash
+# Installs what the demo and the tests need, unless it is on PATH or in KUBEBUILDER_ASSETS.
+#
+#   setup.sh GROUP...     control-plane, token, helm, lint, browser, cluster
+#
+# Single binaries go into .cache/ (or $HSM_CACHE). Libraries and daemons come from the system's
+# package manager, which is the only step that needs root.
+set -euo pipefail
+# shellcheck source=tests/scripts/env.sh
+. "$(dirname "$0")/env.sh"
+
+kubernetes_version=1.34.3
+etcd_version=3.5.16
+helm_version=4.2.0
+coredns_version=1.12.4
+
+case $(uname -m) in
+    x86_64) arch=amd64 ;;
+    aarch64) arch=arm64 ;;
+    *) arch=$(uname -m) ;;
+esac
+
+# packages PACKAGE:PROBE...: installs each Debian package whose probe (a command or a file) is missing.
+packages() {
+    local entry probe missing=() sudo=()
+    for entry; do
+        probe=${entry#*:}
+        [[ -e $probe ]] || have "$probe" || missing+=("${entry%%:*}")
+    done
+    ((${#missing[@]})) || return 0
+    have apt-get || die "install the equivalent of these Debian packages, then try again: ${missing[*]}"
+    if ((EUID != 0)); then
+        have sudo || die "run this as root, then try again: apt-get install ${missing[*]}"
+        sudo=(sudo)
+    fi
+    say "Installing with ${sudo[*]:+sudo }apt-get: ${missing[*]}"
+    # One unreachable third-party source should not stop us; a missing package still does.
+    "${sudo[@]}" apt-get -qq update >&2 || true
+    "${sudo[@]}" env DEBIAN_FRONTEND=noninteractive apt-get -qq install --no-install-recommends \
+        "${missing[@]}" >/dev/null || die "could not install: ${missing[*]}"
+}
+
+# from_conda SPEC TOOL...
+from_conda() {
+    local spec=$1 prefix=$cache/conda/${1%%=*} conda tool
+    shift
+    conda=$(type -P micromamba mamba conda | head -n 1) || true
+    [[ $conda ]] || return 1
+    say "Installing $spec from conda-forge into $prefix"
+    rm -rf "$prefix"
+    "$conda" create -q -y -p "$prefix" --override-channels -c conda-forge "$spec" >/dev/null || return 1
+    for tool; do
+        [[ -x $prefix/bin/$tool ]] && ln -sf "$prefix/bin/$tool" "$cache/bin/" || return 1
+    done
+}
+
+# download URL CHECKSUM_URL: leaves the verified file in $work/download.
+download() {
+    local sums sum
+    say "Downloading $1"
+    curl -fsSL --retry 2 -o "$work/download" "$1" && sums=$(curl -fsSL --retry 2 "$2") || return 1
+    sum=$(sha256sum "$work/download")
+    grep -q "^${sum%% *}" <<<"$sums" || die "$1 does not match its checksum at $2"
+}
+
+# from_archive TOOL MEMBER URL CHECKSUM_URL
+from_archive() {
+    download "$3" "$4" && tar -xzf "$work/download" -C "$work" "$2" && install "$work/$2" "$cache/bin/$1"
+}
+
+# kubernetes CONDA_PACKAGE TOOL...
+kubernetes() {
+    local package=$1 tool url missing=()
+    shift
+    for tool; do have "$tool" || missing+=("$tool"); done
+    ((${#missing[@]})) || return 0
+    from_conda "$package=$kubernetes_version" "$@" && return
+    for tool in "${missing[@]}"; do
+        url=https://dl.k8s.io/release/v$kubernetes_version/bin/linux/$arch/$tool
+        download "$url" "$url.sha256" || die "$tool is missing: put it on PATH or in KUBEBUILDER_ASSETS"
+        install "$work/download" "$cache/bin/$tool"
+    done
+}
+
+# With etcd 3.4, the API server cannot stream lists and is slow to answer selectors.
+etcd_is_recent() {
+    hash -r
+    [[ $(etcd --version 2>/dev/null) =~ Version:\ 3\.([0-9]+) ]] && ((BASH_REMATCH[1] >= 5))
+}
+
+# Unpacks Debian 13's package, which also runs on Debian 12, without touching the system's sources.
+etcd_from_debian() {
+    local keyring=/usr/share/keyrings/debian-archive-keyring.gpg apt=$work/apt
+    have apt-get && [[ -f $keyring ]] || return 1
+    say "Unpacking etcd from Debian 13 into $cache/bin"
+    mkdir -p "$apt"/{lists/partial,cache,none}
+    : >"$apt/status"
+    echo "deb [signed-by=$keyring] http://deb.debian.org/debian trixie main" >"$apt/sources.list"
+    local options=(-qq -o "Dir::Etc::sourcelist=$apt/sources.list" -o "Dir::Etc::sourceparts=$apt/none"
+        -o "Dir::State::lists=$apt/lists" -o "Dir::State::status=$apt/status" -o "Dir::Cache=$apt/cache"
+        -o "APT::Sandbox::User=$(id -un)")
+    (cd "$apt" && apt-get "${options[@]}" update && apt-get "${options[@]}" download etcd-server) >&2 &&
+        dpkg-deb -x "$apt"/etcd-server_*.deb "$apt/root" &&
+        install "$apt/root/usr/bin/etcd" "$cache/bin/etcd" && etcd_is_recent
+}
+
+group_control-plane() {
+    packages openssl:openssl curl:curl util-linux:setpriv
+    local name=etcd-v$etcd_version-linux-$arch
+    local release=https://github.com/etcd-io/etcd/releases/download/v$etcd_version
+    etcd_is_recent || etcd_from_debian ||
+        from_archive etcd "$name/etcd" "$release/$name.tar.gz" "$release/SHA256SUMS" ||
+        die "etcd 3.5 or later is missing: put it on PATH or in KUBEBUILDER_ASSETS"
+    kubernetes kubernetes-server kube-apiserver kube-controller-manager
+    kubernetes kubernetes-client kubectl
+}
+
+group_token() {
+    packages "softhsm2:$(softhsm_module || echo /usr/lib/softhsm/libsofthsm2.so)" opensc:pkcs11-tool
+}
+
+group_helm() {
+    local url=https://get.helm.sh/helm-v$helm_version-linux-$arch.tar.gz
+    have helm || from_conda "kubernetes-helm=$helm_version" helm ||
+        from_archive helm "linux-$arch/helm" "$url" "$url.sha256sum" || die "helm is missing: put it on PATH"
+}
+
+group_lint() {
+    packages shellcheck:shellcheck
+    group_helm
+}
+
+group_browser() {
+    packages chromium:chromium chromium-driver:chromedriver
+}
+
+group_cluster() {
+    group_control-plane
+    group_token
+    group_helm
+    packages containerd:containerd runc:runc containernetworking-plugins:/usr/lib/cni/bridge \
+        iptables:iptables conntrack:conntrack iproute2:ip buildah:buildah mmdebstrap:mmdebstrap binutils:strip
+    kubernetes kubernetes-server kube-scheduler
+    kubernetes kubernetes-node kubelet kube-proxy
+    local url=https://github.com/coredns/coredns/releases/download/v$coredns_version
+    url+=/coredns_${coredns_version}_linux_$arch.tgz
+    have coredns || from_conda coredns coredns || from_archive coredns coredns "$url" "$url.sha256" ||
+        die "coredns is missing: put it on PATH"
+}
+
+(($#)) || die "name a group: control-plane, token, helm, lint, browser or cluster"
+[[ $(uname -s) == Linux ]] || die "the demo and the tests need Linux: Kubernetes builds its servers for no other system"
+mkdir -p "$cache/bin"
+exec 9>"$cache/setup.lock"
+flock 9
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+for group; do
+    declare -F "group_$group" >/dev/null || die "no such group: $group"
+    "group_$group"
+done

@@ -271,7 +271,6 @@ spec:
                 - ReadWrite
                 - Read
                 - None
-                - null
                 nullable: true
                 type: string
               namespaceQuota:
@@ -313,7 +312,6 @@ spec:
                     enum:
                     - Required
                     - None
-                    - null
                     nullable: true
                     type: string
                   libraryPath:
@@ -364,7 +362,6 @@ spec:
                     - YubiHSM
                     - SoftHSM
                     - Generic
-                    - null
                     nullable: true
                     type: string
                   slotId:

@@ -273,7 +273,6 @@ spec:
                 - Partial
                 - Ready
                 - Error
-                - null
                 nullable: true
                 type: string
               reportingPods:

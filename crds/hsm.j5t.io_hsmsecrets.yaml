@@ -198,7 +198,6 @@ spec:
                       - OutOfSync
                       - Error
                       - Pending
-                      - null
                       nullable: true
                       type: string
                     version:
@@ -279,7 +278,6 @@ spec:
                 - OutOfSync
                 - Error
                 - Pending
-                - null
                 nullable: true
                 type: string
               version:

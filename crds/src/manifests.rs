@@ -1,6 +1,8 @@
 //! The CustomResourceDefinitions, as objects and as YAML.
 
-use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{CustomResourceDefinition, JSON};
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
+    CustomResourceDefinition, JSON, JSONSchemaProps, JSONSchemaPropsOrArray,
+};
 use kube::{CustomResourceExt, ResourceExt};
 use serde_json::Value;
 
@@ -15,7 +17,24 @@ pub struct ManifestError {
 
 /// Every CRD that the operator serves.
 pub fn all_crds() -> Vec<CustomResourceDefinition> {
-    vec![HSMDevice::crd(), with_optional_spec(HSMPool::crd()), with_optional_spec(HSMSecret::crd())]
+    let mut crds =
+        vec![HSMDevice::crd(), with_optional_spec(HSMPool::crd()), with_optional_spec(HSMSecret::crd())];
+    let versions = crds.iter_mut().flat_map(|crd| &mut crd.spec.versions);
+    versions
+        .filter_map(|version| version.schema.as_mut()?.open_api_v3_schema.as_mut())
+        .for_each(drop_null_choices);
+    crds
+}
+
+/// An optional enum lists `null` as a choice, which kubectl refuses.
+fn drop_null_choices(schema: &mut JSONSchemaProps) {
+    if let Some(choices) = &mut schema.enum_ {
+        choices.retain(|choice| !choice.0.is_null());
+    }
+    schema.properties.iter_mut().flat_map(|fields| fields.values_mut()).for_each(drop_null_choices);
+    if let Some(JSONSchemaPropsOrArray::Schema(item)) = &mut schema.items {
+        drop_null_choices(item);
+    }
 }
 
 /// Lets a manifest leave out a spec whose fields are all optional.

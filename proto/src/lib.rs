@@ -1,1 +1,23 @@
 //! The gRPC protocols, and the checked types that cross a process or land on a token.
+//!
+//! A [`Record`] is one secret: a [`SecretPath`], a [`Version`], what its writer had [`Seen`], and
+//! its [`Content`], or none for a tombstone. The generated, unchecked messages are in [`wire`].
+
+mod catalog;
+mod content;
+mod id;
+mod path;
+mod record;
+mod secret;
+mod tree_service;
+mod version;
+pub mod wire;
+
+pub use catalog::Summary;
+pub use content::{Content, ContentError, KeyName, MAX_SECRET_BYTES, Metadata, Owner};
+pub use id::{IdError, Origin, StoreId, TokenId};
+pub use path::{PathError, SecretPath};
+pub use record::{Record, RecordError};
+pub use secret::{Pin, RandomError, Value, random_bytes};
+pub use tree_service::TreeService;
+pub use version::{Seen, Version, VersionError, now_millis};

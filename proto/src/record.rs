@@ -1,0 +1,199 @@
+//! One version of one secret, with its encoding.
+
+use std::{mem, sync::Arc};
+
+use prost::Message;
+
+use crate::{
+    Content, ContentError, KeyName, Metadata, Origin, PathError, SecretPath, Seen, Summary, Value, Version,
+    wire::record::v1 as wire,
+};
+
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum RecordError {
+    #[error("the record is not a well-formed message")]
+    Malformed,
+    #[error("the record has no version")]
+    NoVersion,
+    #[error("the record's path is not valid: {0}")]
+    Path(#[from] PathError),
+    #[error("the record's content is not valid: {0}")]
+    Content(#[from] ContentError),
+    #[error("the record holds a key twice")]
+    DuplicateKey,
+    #[error("the record is a tombstone and yet holds keys")]
+    TombstoneWithKeys,
+}
+
+/// Immutable, and cheap to clone. It keeps the bytes it was read from and is stored and copied as
+/// those, so fields that a later release adds survive this one.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Record(Arc<Parts>);
+
+#[derive(Debug, PartialEq)]
+struct Parts {
+    path: SecretPath,
+    version: Version,
+    seen: Seen,
+    content: Option<Content>,
+    encoded: Value,
+}
+
+impl Record {
+    /// A record with exactly these parts; no content makes a tombstone.
+    pub fn new(path: SecretPath, version: Version, seen: Seen, mut content: Option<Content>) -> Self {
+        let mut message = wire::Record {
+            path: path.to_string(),
+            version: Some(version.into()),
+            seen: seen.to_wire(),
+            deleted: content.is_none(),
+            ..wire::Record::default()
+        };
+        if let Some(Content { data, owners, metadata }) = &mut content {
+            owners.retain(|key, _| data.contains_key(key));
+            message.metadata = (*metadata != Metadata::default()).then(|| metadata.clone());
+            message.entries = (data.iter())
+                .map(|(key, value)| wire::Entry {
+                    key: key.to_string(),
+                    value: value.expose().to_vec(),
+                    owner: owners.get(key).cloned(),
+                })
+                .collect();
+        }
+        Self(Arc::new(Parts { path, version, seen, content, encoded: Value::new(message.encode_to_vec()) }))
+    }
+
+    /// A new write that begins on the token `origin`, and replaces the records that had seen `replaced`.
+    pub fn written(
+        path: SecretPath,
+        version: Version,
+        origin: Origin,
+        mut replaced: Seen,
+        content: Option<Content>,
+    ) -> Self {
+        replaced.note(origin, version.clock);
+        Self::new(path, version, replaced, content)
+    }
+
+    pub fn decode(bytes: &[u8]) -> Result<Self, RecordError> {
+        let message = wire::Record::decode(bytes).map_err(|_| RecordError::Malformed)?;
+        if message.deleted && !message.entries.is_empty() {
+            return Err(RecordError::TombstoneWithKeys);
+        }
+        let mut content = Content { metadata: message.metadata.unwrap_or_default(), ..Content::default() };
+        for mut entry in message.entries {
+            let key: KeyName = entry.key.parse()?;
+            if let Some(owner) = entry.owner.take() {
+                content.owners.insert(key.clone(), owner);
+            }
+            if content.data.insert(key, Value::new(mem::take(&mut entry.value))).is_some() {
+                return Err(RecordError::DuplicateKey);
+            }
+        }
+        Ok(Self(Arc::new(Parts {
+            path: message.path.parse()?,
+            version: message.version.ok_or(RecordError::NoVersion)?.into(),
+            seen: Seen::from_wire(&message.seen),
+            content: (!message.deleted).then_some(content),
+            encoded: Value::new(bytes),
+        })))
+    }
+
+    /// The same record under another path.
+    pub fn moved_to(&self, path: SecretPath) -> Self {
+        // Of a repeated singular field the last counts, so appending keeps every other byte.
+        let field = wire::Record { path: path.to_string(), ..wire::Record::default() }.encode_to_vec();
+        let Parts { version, seen, content, encoded, .. } = &*self.0;
+        let encoded = Value::new([encoded.expose(), &field].concat());
+        Self(Arc::new(Parts {
+            path,
+            version: *version,
+            seen: seen.clone(),
+            content: content.clone(),
+            encoded,
+        }))
+    }
+
+    pub fn path(&self) -> &SecretPath {
+        &self.0.path
+    }
+
+    pub fn version(&self) -> Version {
+        self.0.version
+    }
+
+    pub fn seen(&self) -> &Seen {
+        &self.0.seen
+    }
+
+    /// `None` for a tombstone.
+    pub fn content(&self) -> Option<&Content> {
+        self.0.content.as_ref()
+    }
+
+    pub fn is_tombstone(&self) -> bool {
+        self.0.content.is_none()
+    }
+
+    /// The stored form, which holds the values.
+    pub fn encoded(&self) -> &Value {
+        &self.0.encoded
+    }
+
+    /// Whether both hold the same keys and values, or both are tombstones.
+    pub fn has_data_of(&self, other: &Self) -> bool {
+        self.content().map(|content| &content.data) == other.content().map(|content| &content.data)
+    }
+
+    pub fn summary(&self) -> Summary {
+        Summary {
+            version: self.version(),
+            seen: self.seen().clone(),
+            deleted: self.is_tombstone(),
+            size: self.encoded().len().try_into().unwrap_or(u32::MAX),
+            old_layout: false,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::{collection, prelude::*, test_runner::RngSeed};
+
+    use super::*;
+
+    fn record(content: Option<Content>) -> Record {
+        let version = Version { clock: 7, write_id: 9 };
+        Record::written("ns/a/db".parse().unwrap(), version, Origin(1), Seen::default(), content)
+    }
+
+    #[test]
+    fn unknown_fields_survive_decoding_and_moving() {
+        let field_99 = b"\x9a\x06\x03new";
+        let later = Record::decode(&[record(None).encoded().expose(), field_99].concat()).unwrap();
+        let moved = later.moved_to("b".parse().unwrap());
+        assert!(moved.encoded().expose().windows(field_99.len()).any(|bytes| bytes == field_99));
+        assert_eq!(Record::decode(moved.encoded().expose()), Ok(moved));
+    }
+
+    #[test]
+    fn debug_output_holds_no_value() {
+        let secret = record(Some(Content::new([("k".parse().unwrap(), Value::new([201, 202, 203]))])));
+        assert!(!format!("{secret:?}").contains("201"));
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+        #[test]
+        fn any_content_survives_its_encoding(
+            data in collection::btree_map("[a-z][a-z.]{0,8}", collection::vec(any::<u8>(), 0..40), 0..5),
+            description in ".{0,10}",
+        ) {
+            let mut content = Content::new(data.into_iter().map(|(k, v)| (k.parse().unwrap(), Value::new(v))));
+            content.metadata.description = description;
+            let original = record(Some(content));
+            prop_assert_eq!(Record::decode(original.encoded().expose()), Ok(original));
+        }
+    }
+}

@@ -1,0 +1,48 @@
+//! The generated messages and services. Nothing in them has been checked.
+
+use zeroize::Zeroize;
+
+/// The largest gRPC message: a catalog of 100,000 paths, or a dozen of the largest records.
+pub const MAX_MESSAGE_BYTES: usize = 16 << 20;
+
+pub use agent::v1 as agent_v1;
+pub use tree::v1 as tree_v1;
+
+pub mod agent {
+    pub mod v1 {
+        tonic::include_proto!("hsm.agent.v1");
+    }
+}
+
+pub mod record {
+    pub mod v1 {
+        tonic::include_proto!("hsm.record.v1");
+    }
+}
+
+pub mod tree {
+    pub mod v1 {
+        tonic::include_proto!("hsm.tree.v1");
+    }
+}
+
+/// Take such a field out with `std::mem::take`.
+macro_rules! zero_on_drop {
+    ($($message:ty: $($field:ident),+;)+) => {$(
+        impl Drop for $message {
+            fn drop(&mut self) {
+                $(self.$field.zeroize();)+
+            }
+        }
+    )+};
+}
+
+zero_on_drop! {
+    record::v1::Entry: value;
+    agent_v1::ReadReply: records;
+    agent_v1::Change: record;
+    agent_v1::UnlockRequest: pin;
+    agent_v1::ChangePinRequest: new_pin;
+    agent_v1::ProvisionRequest: pin, so_pin;
+    agent_v1::RandomReply: bytes;
+}

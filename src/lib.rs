@@ -1,1 +1,4 @@
-//! The command lines, the REST API and the web console.
+//! The command lines, the REST API and the web console: wiring, and no policy.
+
+#[cfg(feature = "operator")]
+pub mod cli;

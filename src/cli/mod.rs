@@ -1,0 +1,44 @@
+//! `hsm-operator`: one binary for the manager, the agents, discovery and the offline token tool.
+
+mod go_flags;
+mod logging;
+mod process;
+
+use std::{io::Write, process::ExitCode};
+
+use clap::{Parser, Subcommand};
+use hsm_supervisor::{Outcome, describe};
+
+#[derive(Parser)]
+#[command(name = "hsm-operator", version, about)]
+struct Cli {
+    #[command(flatten)]
+    logging: logging::Args,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Print every CustomResourceDefinition
+    Crds,
+}
+
+pub fn main() -> ExitCode {
+    let cli = Cli::parse_from(go_flags::modernise(std::env::args_os()));
+    logging::init(&cli.logging);
+    process::install_crypto_provider();
+    match run(cli) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("Error: {}", describe(&*error));
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run(cli: Cli) -> Outcome {
+    match cli.command {
+        Command::Crds => Ok(std::io::stdout().write_all(hsm_crds::all_crds_yaml()?.as_bytes())?),
+    }
+}

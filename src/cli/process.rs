@@ -1,0 +1,35 @@
+//! What every long-running mode needs of its process.
+
+use std::time::Duration;
+
+use hsm_supervisor::Outcome;
+use tokio::signal::unix::{SignalKind, signal};
+
+pub fn install_crypto_provider() {
+    // It fails only if a provider is installed already.
+    let _ = rustls::crypto::ring::default_provider().install_default();
+}
+
+/// Runs `main`, giving it a future that completes on SIGTERM or SIGINT.
+pub fn serve<F: Future<Output = Outcome>>(main: impl FnOnce(Shutdown) -> F) -> Outcome {
+    // Without a bound, a large node would cost a thread and an allocator arena for each of its cores.
+    let threads = std::thread::available_parallelism().map_or(1, usize::from).min(4);
+    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build()?;
+    let outcome = runtime.block_on(async {
+        let (mut terminate, mut interrupt) =
+            (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+        main(Box::pin(async move {
+            tokio::select! {
+                _ = terminate.recv() => {}
+                _ = interrupt.recv() => {}
+            }
+            tracing::info!("shutting down");
+        }))
+        .await
+    });
+    // A blocking read of standard input, or a hung PKCS#11 call, must not hold up the exit.
+    runtime.shutdown_timeout(Duration::from_millis(100));
+    outcome
+}
+
+pub type Shutdown = futures::future::BoxFuture<'static, ()>;

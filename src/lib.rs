@@ -2,3 +2,4 @@
 
 #[cfg(feature = "operator")]
 pub mod cli;
+pub mod import;

@@ -1,7 +1,7 @@
 //! Generates the gRPC code with protox, so that no `protoc` is needed.
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
-    let files = ["agent.proto", "record.proto", "tree.proto"];
+    let files = ["agent.proto", "discovery.proto", "record.proto", "tree.proto"];
     for file in files {
         println!("cargo:rerun-if-changed={file}");
     }

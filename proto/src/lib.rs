@@ -5,10 +5,13 @@
 
 mod catalog;
 mod content;
+pub mod discovery;
 mod id;
+pub mod naming;
 mod path;
 mod record;
 mod secret;
+pub mod tls;
 mod tree_service;
 mod version;
 pub mod wire;

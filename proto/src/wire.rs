@@ -6,11 +6,18 @@ use zeroize::Zeroize;
 pub const MAX_MESSAGE_BYTES: usize = 16 << 20;
 
 pub use agent::v1 as agent_v1;
+pub use discovery::v1 as discovery_v1;
 pub use tree::v1 as tree_v1;
 
 pub mod agent {
     pub mod v1 {
         tonic::include_proto!("hsm.agent.v1");
+    }
+}
+
+pub mod discovery {
+    pub mod v1 {
+        tonic::include_proto!("hsm.discovery.v1");
     }
 }
 

@@ -1,5 +1,6 @@
 //! `hsm-operator`: one binary for the manager, the agents, discovery and the offline token tool.
 
+mod discovery;
 mod go_flags;
 mod logging;
 mod process;
@@ -20,6 +21,8 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Find the tokens on one node and offer them to its kubelet; the manager starts this
+    Discovery(Box<discovery::Args>),
     /// Print every CustomResourceDefinition
     Crds,
 }
@@ -39,6 +42,7 @@ pub fn main() -> ExitCode {
 
 fn run(cli: Cli) -> Outcome {
     match cli.command {
+        Command::Discovery(args) => discovery::run(*args),
         Command::Crds => Ok(std::io::stdout().write_all(hsm_crds::all_crds_yaml()?.as_bytes())?),
     }
 }

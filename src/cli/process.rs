@@ -7,7 +7,7 @@ use tokio::signal::unix::{SignalKind, signal};
 
 pub fn install_crypto_provider() {
     // It fails only if a provider is installed already.
-    let _ = rustls::crypto::ring::default_provider().install_default();
+    let _ = hsm_proto::tls::provider().install_default();
 }
 
 /// Runs `main`, giving it a future that completes on SIGTERM or SIGINT.

@@ -50,6 +50,25 @@ spec:
                   of the hsm.j5t.io/force-sync annotation.
                 nullable: true
                 type: boolean
+              creationPolicy:
+                description: >-
+                  Owner (the default) creates the Secret, which goes when this resource does.
+                  Orphan creates it, and it stays. Adopt is Owner, and takes over an existing Secret.
+                  Merge writes only its own keys into an existing one.
+                enum:
+                - Owner
+                - Orphan
+                - Adopt
+                - Merge
+                nullable: true
+                type: string
+              deletionPolicy:
+                description: "What a deletion on the token does to the Secret: Retain (the default) or Delete. An absent token deletes nothing."
+                enum:
+                - Retain
+                - Delete
+                nullable: true
+                type: string
               deviceRef:
                 description: "The HSMDevice to read from. Default: the only one, else the one annotated hsm.j5t.io/default: \"true\"."
                 nullable: true
@@ -58,6 +77,32 @@ spec:
                 description: "Deprecated: use path, which wins."
                 nullable: true
                 type: string
+              immutable:
+                description: >-
+                  Make the Secret immutable. A later change is then reported, unless
+                  replaceImmutable is set.
+                nullable: true
+                type: boolean
+              keys:
+                description: "Take only these keys of path, and rename them. Default: all keys."
+                items:
+                  description: Selects one key.
+                  properties:
+                    as:
+                      description: "Its new name. Default: the same."
+                      maxLength: 253
+                      nullable: true
+                      pattern: ^[A-Za-z0-9._-]+$
+                      type: string
+                    key:
+                      description: The key on the token. It must exist.
+                      maxLength: 253
+                      pattern: ^[A-Za-z0-9._-]+$
+                      type: string
+                  required:
+                  - key
+                  type: object
+                type: array
               parentRef:
                 description: "The operator instance that serves this resource. Default: the default instance."
                 nullable: true
@@ -86,6 +131,10 @@ spec:
                 nullable: true
                 pattern: ^[A-Za-z0-9._-]+(/[A-Za-z0-9._-]+)*$
                 type: string
+              replaceImmutable:
+                description: Delete and recreate an immutable Secret to change it.
+                nullable: true
+                type: boolean
               secretName:
                 description: "The Secret to write, in this namespace. Default: this resource's name."
                 nullable: true
@@ -97,6 +146,41 @@ spec:
                   types are refused.
                 nullable: true
                 type: string
+              sources:
+                description: Further paths to merge in. A later key replaces an earlier one of its name.
+                items:
+                  description: A further path.
+                  properties:
+                    keys:
+                      description: "Take only these keys, and rename them. Default: all keys."
+                      items:
+                        description: Selects one key.
+                        properties:
+                          as:
+                            description: "Its new name. Default: the same."
+                            maxLength: 253
+                            nullable: true
+                            pattern: ^[A-Za-z0-9._-]+$
+                            type: string
+                          key:
+                            description: The key on the token. It must exist.
+                            maxLength: 253
+                            pattern: ^[A-Za-z0-9._-]+$
+                            type: string
+                        required:
+                        - key
+                        type: object
+                      type: array
+                    path:
+                      description: The path, on the same HSMDevice. This namespace must be allowed to read it.
+                      maxLength: 512
+                      pattern: ^[A-Za-z0-9._-]+(/[A-Za-z0-9._-]+)*$
+                      type: string
+                  required:
+                  - path
+                  type: object
+                maxItems: 32
+                type: array
               syncInterval:
                 default: 30
                 description: >-
@@ -105,7 +189,40 @@ spec:
                 format: int32
                 nullable: true
                 type: integer
+              template:
+                description: Builds the Secret's data, labels and annotations.
+                nullable: true
+                properties:
+                  annotations:
+                    additionalProperties:
+                      type: string
+                    description: >-
+                      The Secret's annotations. A template sees name, namespace and path, and no
+                      value.
+                    type: object
+                  data:
+                    additionalProperties:
+                      type: string
+                    description: >-
+                      The Secret's keys. A template sees each stored key as a variable, and as
+                      keys["tls.crt"].
+                    type: object
+                  includeAllSecrets:
+                    description: Keep the stored keys beside those of data.
+                    nullable: true
+                    type: boolean
+                  labels:
+                    additionalProperties:
+                      type: string
+                    description: The Secret's labels. A template sees name, namespace and path, and no value.
+                    type: object
+                type: object
             type: object
+            x-kubernetes-validations:
+            - message: >-
+                creationPolicy Merge cannot make a Secret immutable, since others write to it
+                too
+              rule: "!(has(self.creationPolicy) && self.creationPolicy == 'Merge' && has(self.immutable) && self.immutable)"
           status:
             description: What the operator last observed. It is written only when it changes.
             nullable: true
@@ -210,6 +327,10 @@ spec:
                   - online
                   type: object
                 type: array
+              forceSync:
+                description: The hsm.j5t.io/force-sync annotation that was last answered.
+                nullable: true
+                type: string
               hsmChecksum:
                 description: "The version on the token. Opaque: it says nothing about the data."
                 nullable: true
@@ -261,6 +382,11 @@ spec:
                     description: "UID of the referent. More info: https://kubernetes.io/docs/concepts/overview/working-with-objects/names/#uids"
                     type: string
                 type: object
+              sourceVersions:
+                additionalProperties:
+                  type: string
+                description: The version of each further source, by path.
+                type: object
               storeId:
                 description: The store that the Secret's data came from.
                 nullable: true
@@ -280,6 +406,11 @@ spec:
                 - Pending
                 nullable: true
                 type: string
+              syncedGeneration:
+                description: The generation of the spec that was last synced.
+                format: int64
+                nullable: true
+                type: integer
               version:
                 description: The version that the Secret's data came from. An older one never replaces it.
                 nullable: true

@@ -33,7 +33,17 @@ pub mod annotations {
     /// A new value makes an HSMSecret sync once more, also with `autoSync: false`.
     pub const FORCE_SYNC: &str = "hsm.j5t.io/force-sync";
 
+    /// On a Secret: the resource that writes it, as `<kind>/<name>`.
+    pub const OWNER: &str = "hsm.j5t.io/owner";
+    /// On a Secret: the labels and annotations that we set, so that we can remove them again.
+    pub const MANAGED_METADATA: &str = "hsm.j5t.io/managed-metadata";
+    /// On a Secret, followed by a digest of a resource's name: the keys that it merged in.
+    pub const MERGED_PREFIX: &str = "hsm.j5t.io/merged-";
+
     // On a Secret: where its data came from.
+    pub const DEVICE: &str = "hsm.j5t.io/device";
+    /// Further sources, as `<path>@<version>,...`.
+    pub const SOURCES: &str = "hsm.j5t.io/sources";
     pub const STORE_ID: &str = "hsm.j5t.io/store-id";
     pub const PATH: &str = "hsm.j5t.io/path";
     pub const VERSION: &str = "hsm.j5t.io/version";

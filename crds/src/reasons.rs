@@ -41,3 +41,10 @@ pub const SECRET_CONFLICT: &str = "SecretConflict";
 pub const INVALID_SECRET_DATA: &str = "InvalidSecretData";
 pub const FORBIDDEN_SECRET_TYPE: &str = "ForbiddenSecretType";
 pub const SECRET_IMMUTABLE: &str = "SecretImmutable";
+/// `creationPolicy: Merge` has no Secret to merge into.
+pub const SECRET_MISSING: &str = "SecretMissing";
+pub const SECRET_TERMINATING: &str = "SecretTerminating";
+pub const KEY_NOT_FOUND: &str = "KeyNotFound";
+pub const TEMPLATE_ERROR: &str = "TemplateError";
+/// The token has changed since the one sync that `autoSync: false` allows.
+pub const AUTO_SYNC_OFF: &str = "AutoSyncOff";

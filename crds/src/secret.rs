@@ -1,5 +1,6 @@
 //! HSMSecret: keeps a Secret in step with a path on the token.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use k8s_openapi::api::core::v1::ObjectReference;
@@ -16,6 +17,8 @@ const DEFAULT_SYNC_SECONDS: u64 = 30;
 
 /// A path's characters. Segments of `.` or `..` are left for the operator to refuse.
 pub(crate) const PATH_PATTERN: &str = r"^[A-Za-z0-9._-]+(/[A-Za-z0-9._-]+)*$";
+
+pub(crate) const KEY_PATTERN: &str = r"^[A-Za-z0-9._-]+$";
 
 /// Where the data comes from, and the Secret that it goes to.
 #[derive(CustomResource, Serialize, Deserialize, JsonSchema, Clone, Debug, Default, PartialEq)]
@@ -42,6 +45,10 @@ pub(crate) const PATH_PATTERN: &str = r"^[A-Za-z0-9._-]+(/[A-Za-z0-9._-]+)*$";
     printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp")
 )]
 #[serde(rename_all = "camelCase")]
+#[schemars(extend("x-kubernetes-validations" = [{
+    "rule": "!(has(self.creationPolicy) && self.creationPolicy == 'Merge' && has(self.immutable) && self.immutable)",
+    "message": "creationPolicy Merge cannot make a Secret immutable, since others write to it too",
+}]))]
 pub struct HSMSecretSpec {
     /// The secret's path on the token. Default: ns/<namespace>/<name> if the store has or had it, else <name>.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -69,6 +76,30 @@ pub struct HSMSecretSpec {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(extend("default" = DEFAULT_SYNC_SECONDS))]
     pub sync_interval: Option<i32>,
+    /// Take only these keys of path, and rename them. Default: all keys.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub keys: Vec<KeySelector>,
+    /// Further paths to merge in. A later key replaces an earlier one of its name.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 32))]
+    pub sources: Vec<Source>,
+    /// Builds the Secret's data, labels and annotations.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub template: Option<SecretTemplate>,
+    /// Owner (the default) creates the Secret, which goes when this resource does. Orphan creates it, and it
+    /// stays. Adopt is Owner, and takes over an existing Secret. Merge writes only its own keys into an existing one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub creation_policy: Option<CreationPolicy>,
+    /// What a deletion on the token does to the Secret: Retain (the default) or Delete. An absent token deletes
+    /// nothing.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub deletion_policy: Option<DeletionPolicy>,
+    /// Make the Secret immutable. A later change is then reported, unless replaceImmutable is set.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub immutable: Option<bool>,
+    /// Delete and recreate an immutable Secret to change it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub replace_immutable: Option<bool>,
     /// Deprecated: use path, which wins.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub hsm_path: Option<String>,
@@ -103,6 +134,62 @@ impl HSMSecret {
     pub fn target_name(&self) -> &str {
         non_empty(&self.spec.secret_name).or(self.metadata.name.as_deref()).unwrap_or_default()
     }
+}
+
+/// Selects one key.
+#[derive(Serialize, Deserialize, JsonSchema, Clone, Debug, Default, PartialEq, Eq)]
+pub struct KeySelector {
+    /// The key on the token. It must exist.
+    #[schemars(length(max = 253), regex(pattern = KEY_PATTERN))]
+    pub key: String,
+    /// Its new name. Default: the same.
+    #[serde(rename = "as", skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 253), regex(pattern = KEY_PATTERN))]
+    pub rename: Option<String>,
+}
+
+/// A further path.
+#[derive(Serialize, Deserialize, JsonSchema, Clone, Debug, Default, PartialEq, Eq)]
+pub struct Source {
+    /// The path, on the same HSMDevice. This namespace must be allowed to read it.
+    #[schemars(length(max = 512), regex(pattern = PATH_PATTERN))]
+    pub path: String,
+    /// Take only these keys, and rename them. Default: all keys.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub keys: Vec<KeySelector>,
+}
+
+/// Templates, in Jinja syntax.
+#[derive(Serialize, Deserialize, JsonSchema, Clone, Debug, Default, PartialEq, Eq)]
+#[serde(rename_all = "camelCase")]
+pub struct SecretTemplate {
+    /// The Secret's keys. A template sees each stored key as a variable, and as keys["tls.crt"].
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub data: BTreeMap<String, String>,
+    /// Keep the stored keys beside those of data.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub include_all_secrets: Option<bool>,
+    /// The Secret's labels. A template sees name, namespace and path, and no value.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub labels: BTreeMap<String, String>,
+    /// The Secret's annotations. A template sees name, namespace and path, and no value.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub annotations: BTreeMap<String, String>,
+}
+
+#[derive(Serialize, Deserialize, JsonSchema, Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum CreationPolicy {
+    #[default]
+    Owner,
+    Orphan,
+    Adopt,
+    Merge,
+}
+
+#[derive(Serialize, Deserialize, JsonSchema, Clone, Copy, Debug, PartialEq, Eq)]
+pub enum DeletionPolicy {
+    Retain,
+    Delete,
 }
 
 /// Names an operator instance.
@@ -176,6 +263,15 @@ pub struct HSMSecretStatus {
     /// The version that the Secret's data came from. An older one never replaces it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub version: Option<String>,
+    /// The version of each further source, by path.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub source_versions: BTreeMap<String, String>,
+    /// The generation of the spec that was last synced.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub synced_generation: Option<i64>,
+    /// The hsm.j5t.io/force-sync annotation that was last answered.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub force_sync: Option<String>,
 }
 
 #[derive(Serialize, Deserialize, JsonSchema, Clone, Copy, Debug, PartialEq, Eq)]

@@ -4,8 +4,14 @@ HSM_CACHE ?= $(CURDIR)/.cache
 export HSM_CACHE
 export PATH := $(HSM_CACHE)/bin:$(PATH)
 SETUP := tests/scripts/setup.sh
+CLUSTER := tests/scripts/cluster/run.sh $(or $(CARGO_TARGET_DIR),target)/debug/hsm-operator
 
-.PHONY: help build demo dev test lint
+# For `make image`. TARGET=yubihsm adds YubiHSM's module.
+PLATFORMS ?= linux/amd64,linux/arm64
+TARGET ?= operator
+BUILDER ?= $(shell docker buildx version >/dev/null 2>&1 && echo docker || echo buildah)
+
+.PHONY: help build demo dev test test-cluster cluster lint image
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-14s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -28,8 +34,28 @@ test: ## Run every test that needs no root
 	@$(SETUP) control-plane token helm
 	cargo test --locked --workspace
 
+test-cluster: ## Install the chart on two real nodes and test it; needs root. ONLY=name picks scenarios
+	@$(SETUP) cluster
+	cargo test --locked --workspace --test cluster --no-run
+	$(CLUSTER) cargo test --frozen --workspace --test cluster -- --test-threads=1 $(ONLY)
+
+cluster: build ## Open a shell beside that cluster, which lasts until the shell ends; needs root
+	@$(SETUP) cluster
+	$(CLUSTER) bash
+
 lint: ## Run the formatters' checks and the linters
 	@$(SETUP) lint
 	cargo fmt --all --check
 	cargo clippy --locked --workspace --all-targets -- -D warnings
+	helm lint --strict charts/hsm-secrets-operator --set image.repository=localhost/hsm-operator
 	shellcheck -x .ci/run $$(find tests -name '*.sh' -not -path '*/node_modules/*')
+
+image: ## Build and push IMAGE for PLATFORMS, with docker buildx or buildah
+	$(if $(IMAGE),,$(error name the image: make image IMAGE=registry.example.com/hsm-secrets-operator:v1.0.0))
+ifeq ($(BUILDER),docker)
+	docker buildx build --platform $(PLATFORMS) --target $(TARGET) --tag $(IMAGE) --push .
+else
+	@$(BUILDER) manifest rm $(IMAGE) >/dev/null 2>&1 || true
+	$(BUILDER) build --platform $(PLATFORMS) --target $(TARGET) --manifest $(IMAGE) .
+	$(BUILDER) manifest push --all $(IMAGE) docker://$(IMAGE)
+endif

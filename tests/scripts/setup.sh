@@ -139,7 +139,8 @@ group_cluster() {
     group_token
     group_helm
     packages containerd:containerd runc:runc containernetworking-plugins:/usr/lib/cni/bridge \
-        iptables:iptables conntrack:conntrack iproute2:ip buildah:buildah mmdebstrap:mmdebstrap binutils:strip
+        iptables:iptables conntrack:conntrack iproute2:ip buildah:buildah mmdebstrap:mmdebstrap binutils:strip \
+        busybox-static:busybox
     kubernetes kubernetes-server kube-scheduler
     kubernetes kubernetes-node kubelet kube-proxy
     local url=https://github.com/coredns/coredns/releases/download/v$coredns_version

@@ -1,0 +1,72 @@
+{{- if and (gt (int .Values.controllerManager.replicas) 1) (not .Values.leaderElection.enabled) }}
+{{- fail "controllerManager.replicas above 1 needs leaderElection.enabled" }}
+{{- end }}
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  {{- include "hsm.metadata" (list . (include "hsm.manager" .)) | nindent 2 }}
+    control-plane: controller-manager
+spec:
+  replicas: {{ .Values.controllerManager.replicas }}
+  # Without a Lease, nothing else would keep the old and the new manager apart.
+  strategy: {type: {{ ternary "RollingUpdate" "Recreate" .Values.leaderElection.enabled }}}
+  selector:
+    matchLabels:
+      {{- include "hsm.managerSelector" . | nindent 6 }}
+  template:
+    metadata:
+      labels: {{ merge (include "hsm.managerSelector" . | fromYaml) .Values.podLabels | toJson }}
+      annotations: {{ merge (dict "kubectl.kubernetes.io/default-container" "manager") .Values.podAnnotations | toJson }}
+    spec:
+      serviceAccountName: {{ include "hsm.serviceAccount" . | quote }}
+      {{- include "hsm.podPlacement" . | nindent 6 }}
+      topologySpreadConstraints:
+        - maxSkew: 1
+          topologyKey: kubernetes.io/hostname
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels:
+              {{- include "hsm.managerSelector" . | nindent 14 }}
+      containers:
+        - name: manager
+          {{- include "hsm.container" . | nindent 10 }}
+          args:
+            {{- include "hsm.arguments" . | nindent 12 }}
+          env:
+            - {name: OPERATOR_NAME, value: {{ include "hsm.manager" . | quote }}}
+            - {name: POD_NAMESPACE, valueFrom: {fieldRef: {fieldPath: metadata.namespace}}}
+            - {name: POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
+            - {name: POD_IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}
+            {{- range .Values.controllerManager.extraEnv }}
+            - {{ toJson . }}
+            {{- end }}
+          ports:
+            - {name: health, containerPort: {{ .Values.health.port }}}
+            {{- if .Values.api.enabled }}
+            - {name: api, containerPort: {{ .Values.api.port }}}
+            {{- end }}
+            {{- if .Values.metrics.enabled }}
+            - {name: metrics, containerPort: 8080}
+            {{- end }}
+          livenessProbe:
+            httpGet: {path: /healthz, port: health}
+            periodSeconds: 20
+            timeoutSeconds: 5
+          readinessProbe:
+            httpGet: {path: /readyz, port: health}
+            periodSeconds: 5
+            timeoutSeconds: 5
+          terminationMessagePolicy: FallbackToLogsOnError
+{{- if .Values.podDisruptionBudget.enabled }}
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  {{- include "hsm.metadata" (list . (include "hsm.manager" .)) | nindent 2 }}
+spec:
+  maxUnavailable: {{ .Values.podDisruptionBudget.maxUnavailable }}
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels:
+      {{- include "hsm.managerSelector" . | nindent 6 }}
+{{- end }}

@@ -1,0 +1,147 @@
+# The image of the manager, and by default of agents and discovery. There is no default:
+# build one with `make image IMAGE=registry.example.com/hsm-secrets-operator:v1.0.0`.
+image:
+  repository: ""
+  # Empty means the chart's appVersion.
+  tag: ""
+  pullPolicy: IfNotPresent
+# Each empty field follows `image`.
+agentImage: {repository: "", tag: "", pullPolicy: ""}
+discoveryImage: {repository: "", tag: "", pullPolicy: ""}
+# For every pod. Keep this credential out of the tokens: nothing could start to fetch it.
+imagePullSecrets: []
+
+nameOverride: ""
+fullnameOverride: ""
+
+# Serve only these namespaces and the release's own, with Roles in place of a ClusterRole.
+watchNamespaces: []
+
+controllerManager:
+  # One leads; the others stand by.
+  replicas: 1
+  resources:
+    requests: {cpu: 10m, memory: 64Mi}
+    limits: {memory: 256Mi}
+  securityContext:
+    allowPrivilegeEscalation: false
+    readOnlyRootFilesystem: true
+    capabilities: {drop: [ALL]}
+  podSecurityContext:
+    runAsNonRoot: true
+    seccompProfile: {type: RuntimeDefault}
+  priorityClassName: ""
+  extraArgs: []
+  extraEnv: []
+# These five apply to the manager's pods.
+podAnnotations: {}
+podLabels: {}
+nodeSelector: {}
+affinity: {}
+tolerations: []
+
+agent:
+  resources:
+    requests: {cpu: 10m, memory: 32Mi}
+    limits: {memory: 256Mi}
+  # Added to those of the HSMDevice.
+  tolerations: []
+  imagePullSecrets: []
+  priorityClassName: ""
+  podAnnotations: {}
+  podLabels: {}
+  # For a vendor's module and its configuration.
+  extraVolumes: []
+  extraVolumeMounts: []
+  extraEnv: []
+  # When to remove an agent that no device accounts for. Empty means twice the grace period.
+  absenceTimeout: ""
+
+discovery:
+  # The time between scans. A USB event prompts one at once.
+  syncInterval: 5s
+  # Paths on the nodes.
+  sysfsRoot: /sys
+  devicePluginDir: /var/lib/kubelet/device-plugins
+  resources:
+    requests: {cpu: 5m, memory: 16Mi}
+    limits: {memory: 64Mi}
+  # Added to those of the HSMDevice and of `agent`.
+  tolerations: []
+  priorityClassName: ""
+  podAnnotations: {}
+  podLabels: {}
+
+# Mutual TLS from the manager to agents and discovery. Without it, PINs and secrets cross the network in clear.
+agentTls:
+  enabled: true
+  caSecretName: hsm-mtls-ca
+  serverSecretName: hsm-agent-server-tls
+  clientSecretName: hsm-manager-client-tls
+  leafValidity: 2160h
+  renewBefore: 720h
+  # Have cert-manager issue both certificates. The issuer must fill in ca.crt.
+  certManager:
+    enabled: false
+    issuerRef: {name: "", kind: ClusterIssuer}
+
+api:
+  enabled: true
+  port: 8090
+
+metrics:
+  enabled: true
+  serviceMonitor:
+    enabled: false
+    namespace: ""
+    labels: {}
+
+health:
+  port: 8081
+
+leaderElection:
+  enabled: true
+
+config:
+  # error, warn, info, debug or trace; for the manager, agents and discovery.
+  logLevel: info
+  # text or json.
+  logFormat: text
+  # The same as logLevel: debug.
+  verboseLogging: false
+
+serviceAccount:
+  create: true
+  annotations: {}
+  name: ""
+rbac:
+  create: true
+
+crds:
+  # Bring the CRDs up to date before each install and upgrade, with a Job. They are never deleted.
+  install: true
+
+# Refuses pods outside the release's namespace that ask the kubelet for one of its tokens.
+admissionPolicy:
+  enabled: true
+
+networkPolicy:
+  # Only the manager may then reach agents and discovery.
+  enabled: false
+  # Peers that may reach the API and the metrics. Empty means any.
+  from: []
+
+podDisruptionBudget:
+  enabled: false
+  maxUnavailable: 1
+
+# Each item is a name and the fields of an HSMDevice's spec; labels and annotations are optional.
+# These resources, and the HSMSecrets below, stay when they are removed here or the release is uninstalled.
+hsmdevice:
+  enabled: false
+  devices: []
+
+# Each item is a name, a namespace and the fields of an HSMSecret's spec.
+hsmsecret:
+  enabled: false
+  secrets: []

@@ -31,7 +31,7 @@ dev: ## Leave the demo's set-up running, to try things by hand
 	@tests/scripts/dev.sh
 
 test: ## Run every test that needs no root
-	@$(SETUP) control-plane token helm
+	@$(SETUP) control-plane token helm browser
 	cargo test --locked --workspace
 
 test-cluster: ## Install the chart on two real nodes and test it; needs root. ONLY=name picks scenarios
@@ -48,6 +48,8 @@ lint: ## Run the formatters' checks and the linters
 	cargo fmt --all --check
 	cargo clippy --locked --workspace --all-targets -- -D warnings
 	helm lint --strict charts/hsm-secrets-operator --set image.repository=localhost/hsm-operator
+	cd src/web && npm ci --silent --no-audit --no-fund && npm run --silent lint
+	shellcheck src/plugin/commands/completion/*.bash
 	shellcheck -x .ci/run $$(find tests -name '*.sh' -not -path '*/node_modules/*')
 
 image: ## Build and push IMAGE for PLATFORMS, with docker buildx or buildah

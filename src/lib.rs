@@ -3,3 +3,5 @@
 #[cfg(feature = "operator")]
 pub mod cli;
 pub mod import;
+pub mod plugin;
+pub mod rest;

@@ -126,7 +126,7 @@ group_helm() {
 }
 
 group_lint() {
-    packages shellcheck:shellcheck
+    packages shellcheck:shellcheck nodejs:node npm:npm
     group_helm
 }
 

@@ -1,0 +1,3 @@
+fn main() -> std::process::ExitCode {
+    hsm_secrets_operator::plugin::main()
+}

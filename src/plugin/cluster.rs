@@ -1,0 +1,179 @@
+//! The Kubernetes side: the kubeconfig, finding the operator, and the port-forward to it.
+
+use std::{net::SocketAddr, sync::Arc};
+
+use hsm_crds::names::{OPERATOR, labels};
+use hsm_supervisor::describe;
+use k8s_openapi::api::core::v1::{Pod, Service};
+use kube::{
+    Api, Config, ResourceExt,
+    api::ListParams,
+    config::{KubeConfigOptions, Kubeconfig},
+};
+use parking_lot::Mutex;
+use tokio::net::TcpListener;
+
+use super::{
+    error::{Error, Result},
+    options::Options,
+};
+use crate::rest::PORT;
+
+const DEFAULT_NAMESPACE: &str = "hsm-secrets-operator-system";
+/// On the API's Service: the account that the chart made for this plugin.
+const ACCOUNT_ANNOTATION: &str = "hsm.j5t.io/plugin-service-account";
+
+pub struct Cluster {
+    pub config: Config,
+    pub client: kube::Client,
+}
+
+/// Where an operator runs.
+pub struct Install {
+    pub namespace: String,
+    pub plugin_account: Option<String>,
+    pub manager_account: Option<String>,
+}
+
+impl Cluster {
+    pub async fn connect(options: &Options) -> Result<Self> {
+        let unusable = |error: &(dyn std::error::Error + 'static)| Error::Kubeconfig(describe(error));
+        let selection =
+            KubeConfigOptions { context: options.context.clone(), ..KubeConfigOptions::default() };
+        let mut config = match (&options.kubeconfig, &options.context) {
+            (None, None) => Config::infer().await.map_err(|error| unusable(&error))?,
+            (file, _) => {
+                let file = file.as_ref().map_or_else(Kubeconfig::read, Kubeconfig::read_from);
+                let file = file.map_err(|error| unusable(&error))?;
+                Config::from_custom_kubeconfig(file, &selection).await.map_err(|error| unusable(&error))?
+            }
+        };
+        if let Some(token) = &options.token {
+            config.auth_info =
+                kube::config::AuthInfo { token: Some(token.as_str().into()), ..Default::default() };
+        }
+        config.default_retry = false;
+        config.read_timeout = Some(options.request_timeout);
+        Ok(Self { client: config.clone().try_into().map_err(|error| unusable(&error))?, config })
+    }
+
+    /// Splits `[NAMESPACE/]NAME`. The default is the namespace of `--for`, else the context's.
+    pub fn qualify<'a>(&'a self, name: &'a str, options: &'a Options) -> (&'a str, &'a str) {
+        name.split_once('/')
+            .unwrap_or((options.tenant.as_ref().unwrap_or(&self.config.default_namespace), name))
+    }
+
+    async fn api_services(&self, namespace: Option<&str>) -> Result<Vec<Service>> {
+        let client = self.client.clone();
+        let services: Api<Service> = match namespace {
+            Some(namespace) => Api::namespaced(client, namespace),
+            None => Api::all(client),
+        };
+        let ours = ListParams::default().labels(&format!("{}={OPERATOR}", labels::APP_NAME));
+        let mut found = services
+            .list(&ours)
+            .await
+            .map_err(Error::kubernetes("look for the operator's Service (-n names its namespace)"))?
+            .items;
+        found.retain(|service| {
+            let ports = service.spec.iter().flat_map(|spec| spec.ports.iter().flatten());
+            ports.map(|port| port.name.as_deref()).any(|name| name == Some("api"))
+        });
+        Ok(found)
+    }
+
+    pub async fn find_service(&self, options: &Options) -> Result<Service> {
+        let mut found = match self.api_services(options.namespace.as_deref()).await {
+            Err(error) if error.is_forbidden() && options.namespace.is_none() => {
+                self.api_services(Some(DEFAULT_NAMESPACE)).await?
+            }
+            other => other?,
+        };
+        if found.len() > 1 {
+            let namespaces: Vec<_> = found.iter().filter_map(ResourceExt::namespace).collect();
+            return Err(Error::stopped(format!(
+                "there are operators in {}; choose one with -n",
+                namespaces.join(", ")
+            )));
+        }
+        found.pop().ok_or_else(|| {
+            Error::stopped(match &options.namespace {
+                Some(namespace) => format!(
+                    "no operator serves an API in namespace {namespace}; -n names the operator's namespace, \
+                     and --for the namespace that a secret belongs to"
+                ),
+                None => "no operator serves an API in this cluster; install the chart with api.enabled, \
+                         or give the --server of `hsm-operator standalone`"
+                    .to_owned(),
+            })
+        })
+    }
+
+    /// Finds a manager and forwards a free local port to it.
+    pub async fn reach_operator(&self, options: &Options) -> Result<(Install, Forward)> {
+        let service = self.find_service(options).await?;
+        let namespace = service.namespace().unwrap_or_default();
+        let selector = service.spec.iter().flat_map(|spec| spec.selector.iter().flatten());
+        let selector = selector.map(|(name, value)| format!("{name}={value}")).collect::<Vec<_>>().join(",");
+        let pods = Api::<Pod>::namespaced(self.client.clone(), &namespace);
+        let managers = pods.list(&ListParams::default().labels(&selector)).await;
+        let managers = managers.map_err(Error::kubernetes("list the manager's pods"))?;
+        let pod = managers.into_iter().filter(is_running).max_by_key(is_ready).ok_or_else(|| {
+            Error::stopped(format!(
+                "no manager pod is running; see `kubectl -n {namespace} describe pods -l {selector}`"
+            ))
+        })?;
+        options.trace(format!("Forwarding to pod {namespace}/{}", pod.name_any()));
+        let forward = Forward::start(pods, pod.name_any()).await?;
+        let plugin_account = service.annotations().get(ACCOUNT_ANNOTATION).cloned();
+        let manager_account = pod.spec.and_then(|spec| spec.service_account_name);
+        Ok((Install { namespace, plugin_account, manager_account }, forward))
+    }
+}
+
+fn is_running(pod: &Pod) -> bool {
+    let phase = pod.status.as_ref().and_then(|status| status.phase.as_deref());
+    phase == Some("Running") && pod.metadata.deletion_timestamp.is_none()
+}
+
+fn is_ready(pod: &Pod) -> bool {
+    let mut conditions = pod.status.iter().flat_map(|status| status.conditions.iter().flatten());
+    conditions.any(|condition| condition.type_ == "Ready" && condition.status == "True")
+}
+
+/// Lasts until the process ends.
+pub struct Forward {
+    pub address: SocketAddr,
+    /// To the HTTP client a failed forward is only a closed connection; this is the reason.
+    pub failure: Arc<Mutex<Option<Error>>>,
+}
+
+impl Forward {
+    async fn start(pods: Api<Pod>, pod: String) -> Result<Self> {
+        let listener = TcpListener::bind(("127.0.0.1", 0)).await?;
+        let forward = Self { address: listener.local_addr()?, failure: Arc::default() };
+        let failure = forward.failure.clone();
+        tokio::spawn(async move {
+            while let Ok((mut local, _)) = listener.accept().await {
+                let (pods, pod, failure) = (pods.clone(), pod.clone(), failure.clone());
+                tokio::spawn(async move {
+                    match pods.portforward(&pod, &[PORT]).await {
+                        Ok(mut tunnel) => {
+                            if let Some(mut remote) = tunnel.take_stream(PORT) {
+                                // A broken tunnel surfaces as the failure of the request in it.
+                                let _ = tokio::io::copy_bidirectional(&mut local, &mut remote).await;
+                            }
+                            tunnel.abort();
+                        }
+                        Err(error) => {
+                            let action =
+                                format!("port-forward to pod {pod} (the chart's connect Role allows it)");
+                            *failure.lock() = Some(Error::kubernetes(action)(error));
+                        }
+                    }
+                });
+            }
+        });
+        Ok(forward)
+    }
+}

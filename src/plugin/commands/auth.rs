@@ -1,0 +1,79 @@
+//! `auth` and `console`.
+
+use http::Method;
+use serde_json::json;
+
+use crate::{
+    plugin::{
+        client::Client,
+        cluster::Cluster,
+        error::{Error, Result},
+        login::Saved,
+        options::Options,
+        output::{self, row, table},
+    },
+    rest::Info,
+};
+
+#[derive(clap::Subcommand)]
+pub enum Auth {
+    /// Show whom the operator takes you for
+    Status,
+    /// Remember --service-account (in -n, if given) for this cluster; without it, show what is remembered
+    Config,
+    /// Forget what `auth config` remembered, and the token that the Go plugin cached
+    Clear,
+}
+
+impl Auth {
+    pub async fn run(self, options: &Options) -> Result {
+        match self {
+            Self::Status => {
+                let client = Client::connect(options).await?;
+                let info: Info = client.send(client.request(Method::GET, &["info"])).await?;
+                options
+                    .output
+                    .print(&info, || table([row!["User:", info.user], row!["Operator:", info.release]]))
+            }
+            Self::Config => {
+                let (cluster, mut saved) = (Saved::key(&Cluster::connect(options).await?), Saved::load());
+                if let Some(account) = &options.service_account {
+                    let namespace = options.namespace.as_ref().filter(|_| !account.contains('/'));
+                    let account = namespace
+                        .map_or_else(|| account.clone(), |namespace| format!("{namespace}/{account}"));
+                    saved.0.insert(cluster.clone(), account);
+                    saved.store()?;
+                }
+                let account = saved.0.get(&cluster);
+                options.output.print(
+                    &json!({"cluster": cluster, "serviceAccount": account}),
+                    || match account {
+                        Some(account) => format!("On {cluster} the plugin acts as ServiceAccount {account}."),
+                        None => format!("No ServiceAccount is remembered for {cluster}."),
+                    },
+                )
+            }
+            Self::Clear => {
+                Saved::clear()?;
+                options.output.print(&json!({"cleared": true}), || "Cleared.".to_owned())
+            }
+        }
+    }
+}
+
+pub async fn console(client: &Client<'_>) -> Result {
+    client.health().await?;
+    let url = client.base.join("web/").map_err(Error::stopped)?;
+    client.options.output.print(&json!({"url": url.as_str()}), || format!("The console is at {url}"))?;
+    let install = client.install().await?;
+    let account = install.plugin_account.as_deref().unwrap_or("ACCOUNT");
+    output::note(format!(
+        "Sign in with the output of: kubectl -n {} create token {account}",
+        install.namespace
+    ));
+    if client.options.server.is_none() {
+        output::note("Press Ctrl-C to stop.");
+        tokio::signal::ctrl_c().await?;
+    }
+    Ok(())
+}

@@ -1,0 +1,258 @@
+//! From what the resources say to a verdict on each link. Pure.
+
+use std::fmt;
+
+use hsm_crds::{HSMPoolStatus, HSMSecret, TokenStatus, conditions, reasons};
+use kube::ResourceExt;
+use serde::Serialize;
+
+use crate::plugin::output::counted;
+
+/// In the order in which each needs the one before.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Link {
+    Crds,
+    Manager,
+    Discovery,
+    Token,
+    Admission,
+    Pin,
+    Agent,
+    Access,
+    Secret,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Verdict {
+    Ok,
+    /// One token or node fails here, and another carries on.
+    Warning,
+    /// The user may not look.
+    Skipped,
+    Broken,
+}
+
+impl fmt::Display for Link {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Crds => f.write_str("CRDs"),
+            Self::Pin => f.write_str("PIN"),
+            Self::Secret => f.write_str("Secret"),
+            other => f.write_str(&format!("{other:?}").to_lowercase()),
+        }
+    }
+}
+
+impl fmt::Display for Verdict {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let word = format!("{self:?}");
+        f.write_str(&if *self == Self::Broken { word.to_uppercase() } else { word.to_lowercase() })
+    }
+}
+
+#[derive(Debug, Serialize)]
+pub struct Check {
+    pub link: Link,
+    pub verdict: Verdict,
+    /// What was found and, if that is bad, the fix.
+    pub finding: String,
+}
+
+impl Check {
+    fn new(link: Link, verdict: Verdict, finding: impl ToString) -> Self {
+        Self { link, verdict, finding: finding.to_string() }
+    }
+
+    pub fn ok(link: Link, finding: impl ToString) -> Self {
+        Self::new(link, Verdict::Ok, finding)
+    }
+
+    pub fn skipped(link: Link, finding: impl ToString) -> Self {
+        Self::new(link, Verdict::Skipped, finding)
+    }
+
+    pub fn broken(link: Link, finding: impl ToString) -> Self {
+        Self::new(link, Verdict::Broken, finding)
+    }
+}
+
+pub fn of_crds(served: &[String]) -> Check {
+    // The Go operator's HSMDevice has no status, so that also finds CRDs that an upgrade left behind.
+    let needed = ["hsmdevices", "hsmdevices/status", "hsmpools", "hsmsecrets"];
+    match needed.into_iter().find(|name| !served.iter().any(|found| found == name)) {
+        None => Check::ok(Link::Crds, "installed"),
+        Some(name) => Check::broken(
+            Link::Crds,
+            format!(
+                "{name} is not served; install the chart, or run `hsm-operator crds | kubectl apply --server-side -f -`"
+            ),
+        ),
+    }
+}
+
+/// The link at which a token is stuck.
+fn stuck_at(token: &TokenStatus) -> Option<Link> {
+    match token.state.as_str() {
+        reasons::READY => None,
+        "Lost" | "Absent" | reasons::UNINITIALIZED => Some(Link::Token),
+        reasons::PENDING_APPROVAL => Some(Link::Admission),
+        state if state.contains("Pin") || state.contains("Locked") => Some(Link::Pin),
+        _ => Some(Link::Agent),
+    }
+}
+
+pub fn of_pool(device: &str, status: Option<&HSMPoolStatus>) -> Vec<Check> {
+    let Some((status, ready)) =
+        status.and_then(|status| Some((status, conditions::find(&status.conditions, conditions::READY)?)))
+    else {
+        let finding = format!(
+            "HSMDevice {device} has no pool status yet; see `kubectl describe hsmdevice` and the manager's log"
+        );
+        return vec![Check::broken(Link::Discovery, finding)];
+    };
+    let mut checks = vec![of_discovery(device, status, ready)];
+    let mut passing: Vec<_> = status.tokens.iter().collect();
+    if passing.is_empty() {
+        checks.push(Check::broken(Link::Token, format!("{device}: {}", ready.message)));
+    }
+    for (link, passed) in [
+        (Link::Token, "attached"),
+        (Link::Admission, "admitted"),
+        (Link::Pin, "not refused"),
+        (Link::Agent, "serving"),
+    ] {
+        let (stuck, rest): (Vec<_>, Vec<_>) =
+            passing.into_iter().partition(|token| stuck_at(token) == Some(link));
+        passing = rest;
+        let serials = passing.iter().map(|token| token.serial.as_str()).collect::<Vec<_>>().join(", ");
+        checks
+            .extend((!passing.is_empty()).then(|| Check::ok(link, format!("{device}: {serials} {passed}"))));
+        checks.extend(stuck.iter().map(|token| {
+            let finding = format!(
+                "{device}: {} is {}: {}",
+                token.serial,
+                token.state,
+                token.message.as_deref().unwrap_or_default()
+            );
+            // A stale or damaged token still serves, and then so does the pool.
+            Check::new(
+                link,
+                if passing.is_empty() && ready.status != "True" { Verdict::Broken } else { Verdict::Warning },
+                finding,
+            )
+        }));
+    }
+    if ready.status != "True" && !passing.is_empty() {
+        checks.push(Check::broken(Link::Agent, format!("{device}: {}", ready.message)));
+    }
+    checks
+}
+
+fn of_discovery(device: &str, status: &HSMPoolStatus, ready: &conditions::Condition) -> Check {
+    if ready.reason == reasons::INVALID_SPEC {
+        return Check::broken(Link::Discovery, format!("{device}: {}", ready.message));
+    }
+    let reporting = status.reporting_pods.iter().filter(|pod| pod.fresh).count();
+    let failing = status.reporting_pods.iter().find(|pod| !pod.fresh || pod.error.is_some());
+    let verdict = if status.tokens.is_empty() { Verdict::Broken } else { Verdict::Warning };
+    match failing {
+        Some(pod) => {
+            let cause = pod.error.as_deref().unwrap_or("it does not report; see `kubectl describe pod`");
+            Check::new(
+                Link::Discovery,
+                verdict,
+                format!("{device}: {} on node {}: {cause}", pod.pod_name, pod.node_name),
+            )
+        }
+        None if reporting == 0 && status.tokens.is_empty() => Check::broken(
+            Link::Discovery,
+            format!("{device}: no node runs discovery; check spec.nodeSelector and spec.tolerations"),
+        ),
+        None => Check::ok(Link::Discovery, format!("{device}: reports from {}", counted(reporting, "node"))),
+    }
+}
+
+pub fn of_hsm_secret(secret: &HSMSecret, target_exists: Option<bool>) -> Vec<Check> {
+    let name = format!("HSMSecret {}/{}", secret.namespace().unwrap_or_default(), secret.name_any());
+    let status = secret.status.clone().unwrap_or_default();
+    let ready = conditions::find(&status.conditions, conditions::READY);
+    let Some(ready) = ready.filter(|ready| ready.observed_generation == secret.metadata.generation) else {
+        let finding =
+            format!("no operator has handled {name}; check its parentRef, and the chart's watchNamespaces");
+        return vec![Check::broken(Link::Access, finding)];
+    };
+    let finding = format!("{name} is {}: {}", ready.reason, ready.message);
+    if [reasons::ACCESS_DENIED, reasons::DEVICE_NOT_FOUND, reasons::DEVICE_AMBIGUOUS]
+        .contains(&ready.reason.as_str())
+    {
+        return vec![Check::broken(Link::Access, finding)];
+    }
+    let access =
+        Check::ok(Link::Access, format!("{name} may read {}", status.path.as_deref().unwrap_or("its paths")));
+    let target = match target_exists {
+        _ if ready.status != "True" => Check::broken(Link::Secret, finding),
+        Some(false) => {
+            Check::broken(Link::Secret, format!("the Secret of {name} is gone; see the manager's log"))
+        }
+        _ => Check::ok(Link::Secret, format!("{} is in sync", secret.target_name())),
+    };
+    vec![access, target]
+}
+
+/// For each link, its first failure and how many more there are.
+pub fn of_hsm_secrets(all: &[HSMSecret]) -> Vec<Check> {
+    let checks: Vec<_> = all.iter().flat_map(|secret| of_hsm_secret(secret, None)).collect();
+    let summarise = |(link, passed): (Link, &str)| {
+        let mut broken = checks.iter().filter(|check| check.link == link && check.verdict == Verdict::Broken);
+        match (broken.next(), broken.count()) {
+            (None, _) => Check::ok(link, format!("{} {passed}", counted(all.len(), "HSMSecret"))),
+            (Some(first), 0) => Check::broken(link, &first.finding),
+            (Some(first), more) => Check::broken(link, format!("{} (and {more} more)", first.finding)),
+        }
+    };
+    [(Link::Access, "allowed"), (Link::Secret, "in sync")].map(summarise).into()
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn the_chain_breaks_where_the_last_token_gets_stuck() {
+        for (states, broken, warnings) in [
+            (&[][..], Some(Link::Token), 0),
+            (&["Ready"], None, 0),
+            (&["Ready", "Lost", "PinRejected"], None, 2),
+            (&["Lost"], Some(Link::Token), 0),
+            (&["Lost", "PendingApproval"], Some(Link::Admission), 1),
+            (&["PinUnavailable"], Some(Link::Pin), 0),
+            (&["Starting"], Some(Link::Agent), 0),
+        ] {
+            let ready = conditions::new(
+                conditions::READY,
+                broken.is_none(),
+                "Any",
+                "",
+                None,
+                jiff::Timestamp::UNIX_EPOCH,
+            );
+            let tokens: Vec<_> = states.iter().map(|state| json!({"serial": "s", "state": state})).collect();
+            let pod = json!({"podName": "p", "nodeName": "n", "devicesFound": 0, "discoveryStatus": "completed", "fresh": true});
+            let status = serde_json::from_value(
+                json!({"tokens": tokens, "conditions": [ready], "reportingPods": [pod]}),
+            )
+            .unwrap();
+            let checks = of_pool("lab", Some(&status));
+            let with = |verdict| checks.iter().filter(move |check| check.verdict == verdict);
+            assert_eq!(
+                (with(Verdict::Broken).next().map(|check| check.link), with(Verdict::Warning).count()),
+                (broken, warnings),
+                "{states:?}"
+            );
+        }
+    }
+}

@@ -1,0 +1,144 @@
+//! `doctor`. It reads the resources rather than the API, so it works while the manager is down.
+
+mod chain;
+
+use hsm_crds::{HSMDevice, HSMPool, HSMSecret, names::pool_name};
+use k8s_openapi::api::core::v1::Secret;
+use kube::{Api, ResourceExt};
+use serde_json::json;
+
+use self::chain::{Check, Link, Verdict};
+use crate::plugin::{
+    client::Client,
+    cluster::Cluster,
+    error::{Error, Result},
+    options::Options,
+    output::{row, table},
+};
+
+#[derive(clap::Args)]
+pub struct Doctor {
+    /// An HSMSecret to follow the chain to [default namespace: that of --for, else the context's]
+    #[arg(value_name = "[NAMESPACE/]HSMSECRET")]
+    hsm_secret: Option<String>,
+}
+
+impl Doctor {
+    pub async fn run(self, options: &Options) -> Result {
+        let mut checks = Vec::new();
+        self.walk(options, &Cluster::connect(options).await?, &mut checks).await?;
+        let broken = checks.iter().position(|check| check.verdict == Verdict::Broken);
+        checks.truncate(broken.map_or(checks.len(), |first| first + 1));
+        let broken = broken.map(|first| checks[first].link);
+        let rows = checks.iter().map(|check| row![check.verdict, check.link, check.finding]);
+        options.output.print(&json!({"checks": checks, "broken": broken}), || table(rows))?;
+        broken.map_or(Ok(()), |link| Err(Error::stopped(format!("the first broken link is: {link}"))))
+    }
+
+    async fn walk(&self, options: &Options, cluster: &Cluster, checks: &mut Vec<Check>) -> Result {
+        let sound = |checks: &[Check]| checks.iter().all(|check| check.verdict != Verdict::Broken);
+        checks.push(crds(cluster).await?);
+        if !sound(checks) {
+            return Ok(());
+        }
+        let (manager, namespace) = manager(options, cluster).await;
+        checks.push(manager);
+        let followed = self.followed(options, cluster).await?;
+        if let Some(namespace) = namespace.filter(|_| sound(checks)) {
+            let of_secret = followed
+                .as_ref()
+                .and_then(|secret| secret.spec.device().or(secret.status.as_ref()?.device.as_deref()));
+            match devices(cluster, &namespace, of_secret.or(options.device.as_deref())).await {
+                Err(error) if error.is_forbidden() => checks.push(Check::skipped(Link::Discovery, error)),
+                other => checks.extend(other?),
+            }
+        }
+        match followed {
+            Some(secret) => {
+                checks.extend(chain::of_hsm_secret(&secret, target_exists(cluster, &secret).await))
+            }
+            None => match hsm_secrets(options, cluster).await {
+                Ok(all) => checks.extend(chain::of_hsm_secrets(&all)),
+                Err(error) if error.is_forbidden() => checks.push(Check::skipped(Link::Access, error)),
+                Err(error) => return Err(error),
+            },
+        }
+        Ok(())
+    }
+
+    async fn followed(&self, options: &Options, cluster: &Cluster) -> Result<Option<HSMSecret>> {
+        let Some(name) = &self.hsm_secret else { return Ok(None) };
+        let (namespace, name) = cluster.qualify(name, options);
+        let found = Api::namespaced(cluster.client.clone(), namespace).get(name).await;
+        found.map(Some).map_err(Error::kubernetes(format!("read HSMSecret {namespace}/{name}")))
+    }
+}
+
+async fn crds(cluster: &Cluster) -> Result<Check> {
+    let served = match cluster.client.list_api_group_resources("hsm.j5t.io/v1alpha1").await {
+        Ok(list) => list.resources.into_iter().map(|resource| resource.name).collect(),
+        Err(kube::Error::Api(status)) if status.code == 404 => Vec::new(),
+        Err(error) => return Err(Error::kubernetes("ask the cluster for its resource types")(error)),
+    };
+    Ok(chain::of_crds(&served))
+}
+
+/// Also the operator's namespace, where it can be learnt.
+async fn manager(options: &Options, cluster: &Cluster) -> (Check, Option<String>) {
+    let health = async { Client::connect(options).await?.health().await };
+    match health.await {
+        Ok(health) => (
+            Check::ok(Link::Manager, format!("it answers, in namespace {}", health.namespace)),
+            Some(health.namespace),
+        ),
+        Err(error) => {
+            let service = cluster.find_service(options).await;
+            let hidden = error.is_forbidden() || service.as_ref().is_err_and(Error::is_forbidden);
+            let check = if hidden {
+                Check::skipped(Link::Manager, error)
+            } else {
+                Check::broken(Link::Manager, error)
+            };
+            (check, service.ok().and_then(|service| service.namespace()).or(options.namespace.clone()))
+        }
+    }
+}
+
+async fn devices(cluster: &Cluster, namespace: &str, wanted: Option<&str>) -> Result<Vec<Check>> {
+    let devices =
+        Api::<HSMDevice>::namespaced(cluster.client.clone(), namespace).list(&Default::default()).await;
+    let mut names: Vec<_> =
+        devices.map_err(Error::kubernetes("list HSMDevices"))?.iter().map(HSMDevice::name_any).collect();
+    names.retain(|name| wanted.is_none_or(|wanted| wanted == name));
+    if names.is_empty() {
+        let name = wanted.map(|name| format!(" {name}")).unwrap_or_default();
+        return Ok(vec![Check::broken(
+            Link::Discovery,
+            format!("there is no HSMDevice{name} in namespace {namespace}; create it"),
+        )]);
+    }
+    let mut checks = Vec::new();
+    for name in names {
+        let pool =
+            Api::<HSMPool>::namespaced(cluster.client.clone(), namespace).get_opt(&pool_name(&name)).await;
+        let status = pool.map_err(Error::kubernetes("read HSMPools"))?.and_then(|pool| pool.status);
+        checks.extend(chain::of_pool(&name, status.as_ref()));
+    }
+    checks.sort_by_key(|check| check.link);
+    Ok(checks)
+}
+
+async fn hsm_secrets(options: &Options, cluster: &Cluster) -> Result<Vec<HSMSecret>> {
+    let api = match &options.tenant {
+        Some(namespace) => Api::namespaced(cluster.client.clone(), namespace),
+        None => Api::all(cluster.client.clone()),
+    };
+    Ok(api.list(&Default::default()).await.map_err(Error::kubernetes("list HSMSecrets"))?.items)
+}
+
+/// `None` if the user may not look. Only metadata is fetched.
+async fn target_exists(cluster: &Cluster, secret: &HSMSecret) -> Option<bool> {
+    let secrets = Api::<Secret>::namespaced(cluster.client.clone(), &secret.namespace()?);
+    let name = secret.status.as_ref()?.secret_ref.as_ref()?.name.as_deref()?;
+    secrets.get_metadata_opt(name).await.ok().map(|found| found.is_some())
+}

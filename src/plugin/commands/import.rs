@@ -1,0 +1,186 @@
+//! `import`. The whole input is checked before the first write, and importing it again changes nothing.
+
+use std::{
+    cell::Cell,
+    path::{Path, PathBuf},
+};
+
+use futures::{StreamExt, TryStreamExt, stream};
+use hsm_proto::{Content, SecretPath, Value};
+use http::{Method, StatusCode, header};
+use indicatif::{ProgressBar, ProgressStyle};
+use k8s_openapi::api::core::v1::Secret;
+use serde::Serialize;
+
+use super::write::{Changes, body};
+use crate::{
+    import,
+    plugin::{
+        client::Client,
+        cluster::Cluster,
+        error::{Error, Result},
+        options::Options,
+        output::{self, counted},
+    },
+    rest::{Metadata, WriteResult, Written},
+};
+
+/// Writes that arrive together share a commit, and a commit is slow on a real token.
+const CONCURRENT_WRITES: usize = 16;
+
+#[derive(clap::Args)]
+pub struct Import {
+    /// The file, or - for standard input
+    #[arg(required_unless_present = "from_secret")]
+    file: Option<PathBuf>,
+    /// A Secret in the cluster [default namespace: that of --for, else the context's]
+    #[arg(long, value_name = "[NAMESPACE/]NAME", conflicts_with_all = ["file", "format"])]
+    from_secret: Option<String>,
+    #[command(flatten)]
+    reading: import::Options,
+    /// In secrets that exist, remove the keys that the input lacks
+    #[arg(long)]
+    replace: bool,
+    /// Leave secrets that exist as they are
+    #[arg(long, conflicts_with = "replace")]
+    skip_existing: bool,
+    /// Show which secrets and keys would change, and change nothing
+    #[arg(long)]
+    dry_run: bool,
+}
+
+#[derive(Default, Serialize)]
+struct Tally {
+    created: Vec<String>,
+    updated: Vec<String>,
+    unchanged: Vec<String>,
+    failed: Vec<String>,
+}
+
+impl Import {
+    pub async fn run(mut self, options: &Options) -> Result {
+        if options.tenant.is_some() {
+            self.reading.prefix = Some(options.prefix() + self.reading.prefix.as_deref().unwrap_or_default());
+        }
+        let found = match (&self.from_secret, &self.file) {
+            (Some(name), _) => {
+                import::parse(Path::new(name), live_secret(options, name).await?.expose(), &{
+                    import::Options { format: Some(import::Format::Json), ..self.reading.clone() }
+                })?
+            }
+            (None, file) => {
+                let file = file.as_deref().unwrap_or(Path::new("-"));
+                import::parse(file, import::read_file(file)?.expose(), &self.reading)?
+            }
+        };
+        output::warn(&found.notes);
+        let client = Client::connect(options).await?;
+        client.authorization().await?;
+        let progress = ProgressBar::new(found.secrets.len() as u64);
+        if let Ok(style) = ProgressStyle::with_template("{wide_bar} {pos}/{len} secrets, {eta} left") {
+            progress.set_style(style);
+        }
+        if self.dry_run {
+            self.preview(&client, &found.secrets, &progress).await
+        } else {
+            self.write_all(&client, &found.secrets, &progress).await
+        }
+    }
+
+    async fn preview(
+        &self,
+        client: &Client<'_>,
+        secrets: &[(SecretPath, Content)],
+        progress: &ProgressBar,
+    ) -> Result {
+        let compare = async |(path, content): &(SecretPath, Content)| {
+            let stored = client.read(path).await?;
+            progress.inc(1);
+            let skipped = (self.skip_existing && stored.is_some()).then(Default::default);
+            Ok::<_, Error>(Changes::new(
+                path,
+                stored.as_ref(),
+                skipped.as_ref().unwrap_or(&content.data),
+                self.replace,
+            ))
+        };
+        let changes =
+            stream::iter(secrets).map(compare).buffered(CONCURRENT_WRITES).try_collect::<Vec<_>>().await;
+        progress.finish_and_clear();
+        let changes = changes?;
+        client.options.output.print(&changes, || {
+            changes.iter().map(|change| change.describe(None)).collect::<String>()
+                + "Dry run: nothing was written."
+        })
+    }
+
+    async fn write_all(
+        &self,
+        client: &Client<'_>,
+        secrets: &[(SecretPath, Content)],
+        progress: &ProgressBar,
+    ) -> Result {
+        let (mut tally, hopeless) = (Tally::default(), Cell::new(false));
+        let pending = secrets.iter().take_while(|_| !hopeless.get());
+        let writes =
+            pending.map(async |(path, content)| (path.to_string(), self.write(client, path, content).await));
+        let mut results = std::pin::pin!(stream::iter(writes).buffered(CONCURRENT_WRITES));
+        let mut last_error = String::new();
+        while let Some((path, result)) = results.next().await {
+            progress.inc(1);
+            match result {
+                Ok(WriteResult::Created) => tally.created.push(path),
+                Ok(WriteResult::Updated) => tally.updated.push(path),
+                Ok(WriteResult::Unchanged) => tally.unchanged.push(path),
+                Err(error) => {
+                    hopeless.set(hopeless.get() || !concerns_one_secret(&error));
+                    if std::mem::replace(&mut last_error, error.to_string()) != last_error {
+                        progress.suspend(|| output::note(format!("{path}: {error}")));
+                    }
+                    tally.failed.push(path);
+                }
+            }
+        }
+        progress.finish_and_clear();
+        let Tally { created, updated, unchanged, .. } = &tally;
+        let (created, updated, unchanged) = (created.len(), updated.len(), unchanged.len());
+        let done = created + updated + unchanged;
+        client.options.output.print(&tally, || {
+            format!(
+                "Imported {}: {created} created, {updated} updated, {unchanged} unchanged.",
+                counted(done, "secret")
+            )
+        })?;
+        match secrets.len() - done {
+            0 => Ok(()),
+            left => Err(Error::stopped(format!(
+                "{left} not imported; fix the cause and run the same command again"
+            ))),
+        }
+    }
+
+    async fn write(&self, client: &Client<'_>, path: &SecretPath, content: &Content) -> Result<WriteResult> {
+        let metadata = Some(Metadata::from(&content.metadata)).filter(|given| *given != Metadata::default());
+        let mut request = client.secret(if self.replace { Method::PUT } else { Method::PATCH }, path);
+        if self.skip_existing {
+            request = request.header(header::IF_NONE_MATCH, "*");
+        }
+        match client.send::<Written>(request.json(&body(&content.data, metadata))).await {
+            Err(error) if error.has_code("precondition_failed") => Ok(WriteResult::Unchanged),
+            other => other.map(|written| written.result),
+        }
+    }
+}
+
+fn concerns_one_secret(error: &Error) -> bool {
+    matches!(error, Error::Refused { status, .. } if status.is_client_error() && *status != StatusCode::UNAUTHORIZED)
+}
+
+/// As a manifest, so that it is read exactly as one in a file would be.
+async fn live_secret(options: &Options, name: &str) -> Result<Value> {
+    let cluster = Cluster::connect(options).await?;
+    let (namespace, name) = cluster.qualify(name, options);
+    let secret = kube::Api::<Secret>::namespaced(cluster.client.clone(), namespace).get(name).await;
+    let secret = secret.map_err(Error::kubernetes(format!("read Secret {namespace}/{name}")))?;
+    serde_json::to_vec(&secret).map(Value::new).map_err(Error::stopped)
+}

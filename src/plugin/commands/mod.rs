@@ -1,0 +1,76 @@
+//! The commands, one group a file.
+
+mod actors;
+mod auth;
+mod completion;
+mod devices;
+mod doctor;
+mod import;
+mod read;
+mod write;
+
+use serde_json::json;
+
+pub use self::completion::complete;
+use super::{client::Client, error::Result, options::Options};
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Store keys in a secret, beside those that it has
+    Create(write::Write),
+    /// Change keys of a secret that exists
+    Update(write::Write),
+    /// Describe a secret, or print its values
+    Get(read::Get),
+    /// List the secrets that you may see
+    #[command(alias = "ls")]
+    List(read::List),
+    /// Delete a secret, or one of its keys
+    Delete(write::Delete),
+    /// Give a key another name
+    RenameKey(write::RenameKey),
+    /// Store the secrets of a .env, JSON, YAML, manifest or Bitwarden file, or of a live Secret
+    Import(import::Import),
+    /// Show the tokens, or act on one
+    Devices(devices::Devices),
+    /// Show whether the operator and its tokens answer
+    Health,
+    /// Find the first broken link between the token and a Secret
+    Doctor(doctor::Doctor),
+    /// Show the live supervision tree
+    Actors(actors::Actors),
+    /// Forward a local port to the web console
+    Console,
+    /// Show or choose whom the plugin acts as
+    #[command(subcommand)]
+    Auth(auth::Auth),
+    /// Print the plugin's version
+    Version,
+    /// Print a shell's completion script
+    Completion { shell: completion::Shell },
+}
+
+impl Command {
+    pub async fn run(self, options: &Options) -> Result {
+        match self {
+            Self::Create(command) => command.run(options, false).await,
+            Self::Update(command) => command.run(options, true).await,
+            Self::Get(command) => command.run(&Client::connect(options).await?).await,
+            Self::List(command) => command.run(&Client::connect(options).await?).await,
+            Self::Delete(command) => command.run(&Client::connect(options).await?).await,
+            Self::RenameKey(command) => command.run(&Client::connect(options).await?).await,
+            Self::Import(command) => command.run(options).await,
+            Self::Devices(command) => command.run(&Client::connect(options).await?).await,
+            Self::Health => devices::health(&Client::connect(options).await?).await,
+            Self::Doctor(command) => command.run(options).await,
+            Self::Actors(command) => command.run(&Client::connect(options).await?).await,
+            Self::Console => auth::console(&Client::connect(options).await?).await,
+            Self::Auth(command) => command.run(options).await,
+            Self::Version => {
+                let version = env!("CARGO_PKG_VERSION");
+                options.output.print(&json!({"version": version}), || format!("kubectl-hsm {version}"))
+            }
+            Self::Completion { shell } => shell.print_script(),
+        }
+    }
+}

@@ -1,0 +1,58 @@
+//! Why a command failed. Each message is whole: it has its cause and, where there is one, the fix.
+
+use hsm_supervisor::describe;
+use http::StatusCode;
+
+pub type Result<T = ()> = std::result::Result<T, Error>;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// The API answered, and said no.
+    #[error("{message}")]
+    Refused { status: StatusCode, code: String, message: String },
+    #[error("cannot reach the operator's API: {0}")]
+    Unreachable(String),
+    #[error("cannot {action}: {cause}")]
+    Kubernetes { action: String, status: Option<u16>, cause: String },
+    #[error("cannot use the kubeconfig: {0}")]
+    Kubeconfig(String),
+    #[error(transparent)]
+    Import(#[from] crate::import::ImportError),
+    #[error(transparent)]
+    Path(#[from] hsm_proto::PathError),
+    #[error(transparent)]
+    Content(#[from] hsm_proto::ContentError),
+    #[error(transparent)]
+    Io(#[from] std::io::Error),
+    /// The command cannot do what was asked, for a reason of its own.
+    #[error("{0}")]
+    Stopped(String),
+}
+
+impl Error {
+    pub fn stopped(reason: impl ToString) -> Self {
+        Self::Stopped(reason.to_string())
+    }
+
+    /// For `map_err`: `action` completes "cannot ...".
+    pub fn kubernetes(action: impl ToString) -> impl FnOnce(kube::Error) -> Self {
+        move |error| {
+            let (status, cause) = match error {
+                kube::Error::Api(status) => (Some(status.code), status.message),
+                other => (None, describe(&other)),
+            };
+            Self::Kubernetes { action: action.to_string(), status, cause }
+        }
+    }
+
+    pub fn has_code(&self, wanted: &str) -> bool {
+        matches!(self, Self::Refused { code, .. } if code == wanted)
+    }
+
+    pub fn is_forbidden(&self) -> bool {
+        matches!(
+            self,
+            Self::Refused { status: StatusCode::FORBIDDEN, .. } | Self::Kubernetes { status: Some(403), .. }
+        )
+    }
+}

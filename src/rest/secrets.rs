@@ -1,0 +1,202 @@
+//! Reading and writing secrets.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use utoipa::{IntoParams, ToSchema};
+
+use super::{Base64, Text};
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Metadata {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub description: Option<String>,
+    /// Those that start with `sync.` are the server's: it adds them to replies and drops them from writes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub labels: Option<BTreeMap<String, String>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub format: Option<String>,
+    #[serde(alias = "data_type", skip_serializing_if = "Option::is_none")]
+    pub data_type: Option<String>,
+    #[serde(alias = "created_at", skip_serializing_if = "Option::is_none")]
+    pub created_at: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub source: Option<String>,
+}
+
+impl From<&hsm_proto::Metadata> for Metadata {
+    fn from(stored: &hsm_proto::Metadata) -> Self {
+        let given = |text: &String| (!text.is_empty()).then(|| text.clone());
+        Self {
+            description: given(&stored.description),
+            labels: (!stored.labels.is_empty()).then(|| stored.labels.clone()),
+            format: given(&stored.format),
+            data_type: given(&stored.data_type),
+            created_at: given(&stored.created_at),
+            source: given(&stored.source),
+        }
+    }
+}
+
+impl Metadata {
+    /// `stored`, with the fields that are given here replaced.
+    pub fn over(self, stored: hsm_proto::Metadata) -> hsm_proto::Metadata {
+        let mut labels = self.labels.unwrap_or(stored.labels);
+        labels.retain(|name, _| !name.starts_with("sync."));
+        hsm_proto::Metadata {
+            description: self.description.unwrap_or(stored.description),
+            labels,
+            format: self.format.unwrap_or(stored.format),
+            data_type: self.data_type.unwrap_or(stored.data_type),
+            created_at: self.created_at.unwrap_or(stored.created_at),
+            source: self.source.unwrap_or(stored.source),
+        }
+    }
+}
+
+#[derive(Debug, Default, Serialize, Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub struct ListQuery {
+    /// Only paths that start with this text.
+    pub prefix: Option<String>,
+    /// The most paths in the reply; 0 or absent means all.
+    #[serde(alias = "limit")]
+    pub page_size: Option<usize>,
+    /// Which page, from 1. Unlike `continue`, it shifts when secrets come and go.
+    pub page: Option<usize>,
+    /// The `continue` of the previous page.
+    #[serde(rename = "continue")]
+    #[param(rename = "continue")]
+    pub after: Option<String>,
+    /// Adds `items`.
+    pub details: Option<bool>,
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct SecretList {
+    /// Sorted.
+    pub secrets: Vec<String>,
+    /// The paths on this page.
+    pub count: usize,
+    /// The paths on all pages.
+    pub total: usize,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub prefix: Option<String>,
+    /// Present if there is another page.
+    #[serde(rename = "continue", skip_serializing_if = "Option::is_none")]
+    pub after: Option<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub items: Vec<SecretItem>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub warnings: Vec<String>,
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct SecretItem {
+    pub path: String,
+    pub version: String,
+    /// Absent for what the Go operator wrote.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<String>, format = DateTime)]
+    pub modified: Option<Timestamp>,
+    /// The reachable tokens that hold this version.
+    pub copies: usize,
+    /// The HSMSecrets that read it, as `namespace/name`.
+    pub used_by: Vec<String>,
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Secret {
+    pub path: String,
+    pub data: BTreeMap<String, Base64>,
+    /// The version, which is also the ETag. It says nothing about the values.
+    pub checksum: String,
+    /// The reachable tokens that hold this version.
+    pub device_count: usize,
+    pub metadata: Metadata,
+}
+
+/// All but the values.
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct SecretDescription {
+    #[serde(flatten)]
+    pub item: SecretItem,
+    pub metadata: Metadata,
+    /// Empty for a deleted secret.
+    pub keys: Vec<String>,
+    /// The namespaces whose HSMSecrets may read it; `*` means all.
+    pub readers: Vec<String>,
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct Checksum {
+    pub path: String,
+    /// The version. It says nothing about the values.
+    pub checksum: String,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct SecretWrite {
+    /// Strings, stored as they are. In a PATCH, `null` removes the key.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<BTreeMap<String, serde_json::Value>>)]
+    pub data: Option<BTreeMap<String, Option<Text>>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub data_base64: Option<BTreeMap<String, Base64>>,
+    /// If absent, the stored metadata stays. POST and PUT replace all of it, PATCH the fields that are given.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub metadata: Option<Metadata>,
+    /// PATCH only: old key names to new ones.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rename: Option<BTreeMap<String, String>>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum WriteResult {
+    Created,
+    Updated,
+    /// It held this already, so nothing was written.
+    Unchanged,
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct Written {
+    pub path: String,
+    /// How many keys it has now.
+    pub keys: usize,
+    pub result: WriteResult,
+    pub version: String,
+    /// The tokens that hold this version.
+    pub copies: usize,
+    /// The namespaces whose HSMSecrets may read it; `*` means all.
+    pub readers: Vec<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub warnings: Vec<String>,
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Deleted {
+    pub path: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub key: Option<String>,
+    pub existed: bool,
+    /// The tokens that recorded the deletion.
+    pub devices: usize,
+    /// By serial.
+    pub device_results: BTreeMap<String, DeviceResult>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub warnings: Vec<String>,
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct DeviceResult {
+    pub success: bool,
+    pub error: String,
+}

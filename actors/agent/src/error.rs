@@ -1,0 +1,167 @@
+//! What can go wrong with a token, and with the store on it. Each message says what to do.
+
+use hsm_proto::{RandomError, SecretPath, Version};
+
+use crate::{format::header::FORMAT_VERSION, store::Shortage};
+
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum TokenError {
+    #[error(
+        "cannot load the PKCS#11 library {path}: {cause}; check the path, and that the library is installed"
+    )]
+    Library { path: String, cause: String },
+    #[error("no token is present{0}; plug it in, and check that its reader or directory can be reached")]
+    Absent(String),
+    #[error(
+        "no token has {wanted}; seen: {seen}. Correct the token label or slot, or plug in the right token"
+    )]
+    NoMatch { wanted: String, seen: String },
+    #[error("several tokens match: {0}. Choose one by token label or slot")]
+    Ambiguous(String),
+    #[error(
+        "another process on this machine holds the token, such as a running agent, and a token takes one \
+         writer; use `kubectl hsm` instead, or stop that process first"
+    )]
+    InUse,
+    #[error("cannot lock the token against other processes: {0}")]
+    Lock(String),
+    #[error(
+        "the token has no user PIN; give it one with `hsm-operator token init` or `kubectl hsm devices init`"
+    )]
+    Uninitialized,
+    #[error("the token rejected the PIN, and it will not be tried again; correct it")]
+    PinRejected,
+    #[error("the token does not take a PIN of this form ({0}); no try was spent")]
+    PinForm(String),
+    #[error(
+        "one more wrong PIN would lock the token, so none was tried; check the PIN, then pass --final-try"
+    )]
+    FinalTry,
+    #[error(
+        "the token's PIN tries are spent; unblock it with its SO PIN (pkcs11-tool --login --login-type so --init-pin)"
+    )]
+    Locked,
+    #[error("{function} failed with {code}")]
+    Call { function: &'static str, code: String },
+    #[error("the token has logged us out, as happens when another program looks at it")]
+    LoggedOut,
+    #[error("the token's objects changed behind our back, or it was pulled")]
+    Changed,
+    #[error("another token has taken this one's place")]
+    Replaced,
+    #[error(
+        "the token ran out of memory before its budget did; free some (on a YubiHSM, the audit log may be \
+         full), or lower the budget of objects or bytes"
+    )]
+    OutOfMemory,
+    #[error(
+        "the module refuses data objects (CKR_TEMPLATE_INCONSISTENT). CardContact's libsc-hsm-pkcs11.so has \
+         none: use OpenSC's opensc-pkcs11.so"
+    )]
+    NoDataObjects,
+    #[error("the token refused {function} with {code}; check the profile, and the rights of this PIN")]
+    Refused { function: &'static str, code: String },
+    #[error(
+        "the token cannot derive an encryption key from a P-256 key ({0}); to keep secrets on it unencrypted, \
+         set pkcs11.encryption: None (--encryption none)"
+    )]
+    CannotDerive(String),
+    #[error("the token was not initialised: {0}")]
+    NotProvisioned(String),
+}
+
+impl TokenError {
+    pub(crate) fn has_pin_already() -> Self {
+        Self::NotProvisioned("it has a user PIN already, and initialising it would wipe it".into())
+    }
+
+    /// Whether the session is of no more use, so that the token must be found and opened afresh.
+    pub fn needs_reset(&self) -> bool {
+        !matches!(
+            self,
+            Self::OutOfMemory
+                | Self::NoDataObjects
+                | Self::Refused { .. }
+                | Self::CannotDerive(_)
+                | Self::PinForm(_)
+                | Self::NotProvisioned(_)
+        )
+    }
+}
+
+/// Why a store that exists cannot be opened. Nothing is ever set up over one of these.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum Unusable {
+    #[error(
+        "the token holds format version {0} and this release reads {FORMAT_VERSION}; upgrade hsm-operator"
+    )]
+    NewerFormat(u8),
+    #[error(
+        "the token holds pages, but both copies of its header are missing or damaged, so they cannot be read; \
+         restore a mirror or a backup onto a blank token"
+    )]
+    MissingHeader,
+    #[error(
+        "the token's two headers differ, so two stores are mixed on it; restore a mirror or a backup onto a blank token"
+    )]
+    MixedHeaders,
+    #[error(
+        "the token holds pages, but the key \"hsmop:key\" that opens them is missing or is another one; restore \
+         a mirror or a backup onto a blank token"
+    )]
+    MissingKey,
+    #[error(
+        "the token's key does not work ({0}); replug the token, and if that does not help, restore a mirror or a backup onto another"
+    )]
+    KeyFails(String),
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum StoreError {
+    #[error(transparent)]
+    Token(#[from] TokenError),
+    #[error(transparent)]
+    Unusable(#[from] Unusable),
+    #[error(transparent)]
+    Random(#[from] RandomError),
+    #[error(transparent)]
+    Full(#[from] Shortage),
+    #[error(
+        "the token reported success but did not keep what was written; the old data stands. It may be full, or have been reset"
+    )]
+    NotKept,
+    #[error("this is not the token that the request names")]
+    OtherToken,
+    #[error("the token is not set up yet")]
+    NotSetUp,
+    #[error(
+        "{0} objects on the token cannot be identified and may be pages, so nothing is set up over them; inspect it with pkcs11-tool"
+    )]
+    UnidentifiedObjects(usize),
+    #[error(
+        "this token's pages are not encrypted; to write to it, set pkcs11.encryption: None (--encryption none)"
+    )]
+    Unencrypted,
+    #[error("{0} has changed since it was read")]
+    Conflict(SecretPath),
+    #[error("the token holds a newer version of {path} ({held})")]
+    Stale { path: SecretPath, held: Version },
+    #[error("the request changes {0} twice")]
+    Repeated(SecretPath),
+    #[error("whether {0} exists is unknown, because a page is damaged; `hsm-operator token check` says more")]
+    Unknown(SecretPath),
+    #[error("{path} cannot be read: {why}")]
+    Doubtful { path: SecretPath, why: String },
+    #[error("the token has damaged pages; heal them from a mirror or a backup, or accept their loss, first")]
+    Damaged,
+}
+
+impl StoreError {
+    pub fn needs_reset(&self) -> bool {
+        match self {
+            Self::Token(error) => error.needs_reset(),
+            Self::Unusable(_) => true,
+            _ => false,
+        }
+    }
+}

@@ -1,0 +1,269 @@
+//! What a page holds once opened: whole records, pieces of large ones, and perhaps a commit mark.
+
+use std::{collections::BTreeMap, mem, sync::Arc};
+
+use hsm_proto::{Record, SecretPath, Value, Version, wire::record::v1 as wire};
+use prost::{Message, encoding::encoded_len_varint};
+use zeroize::Zeroize;
+
+use super::{
+    Malformed, digest,
+    mark::{Mark, WireMark},
+};
+
+/// The most that a piece's fields take beside its path and data.
+const PIECE_FIELD_BYTES: usize = 56;
+
+/// A run of the bytes of a record too large for one page.
+#[derive(Debug, PartialEq)]
+pub struct Piece {
+    whole: Whole,
+    offset: usize,
+    data: Value,
+}
+
+/// Pieces join only where all of this is equal.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+struct Whole {
+    path: SecretPath,
+    version: Version,
+    digest: [u8; 8],
+    length: usize,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Item {
+    Record(Record),
+    Piece(Arc<Piece>),
+}
+
+#[derive(Debug, Default, PartialEq)]
+pub struct Body {
+    pub items: Vec<Item>,
+    pub mark: Option<Mark>,
+}
+
+#[derive(Message)]
+#[prost(skip_debug)]
+struct WireBody {
+    #[prost(bytes = "vec", repeated, tag = "1")]
+    records: Vec<Vec<u8>>,
+    #[prost(message, repeated, tag = "2")]
+    pieces: Vec<WirePiece>,
+    #[prost(message, optional, tag = "3")]
+    mark: Option<WireMark>,
+}
+
+#[derive(Message)]
+#[prost(skip_debug)]
+struct WirePiece {
+    #[prost(string, tag = "1")]
+    path: String,
+    #[prost(message, optional, tag = "2")]
+    version: Option<wire::Version>,
+    #[prost(bytes = "vec", tag = "3")]
+    digest: Vec<u8>,
+    #[prost(uint32, tag = "4")]
+    length: u32,
+    #[prost(uint32, tag = "5")]
+    offset: u32,
+    #[prost(bytes = "vec", tag = "6")]
+    data: Vec<u8>,
+}
+
+impl Drop for WireBody {
+    fn drop(&mut self) {
+        self.records.zeroize();
+        self.pieces.iter_mut().for_each(|piece| piece.data.zeroize());
+    }
+}
+
+impl Item {
+    pub fn path(&self) -> &SecretPath {
+        match self {
+            Self::Record(record) => record.path(),
+            Self::Piece(piece) => &piece.whole.path,
+        }
+    }
+
+    /// The most that it adds to a page.
+    pub fn stored_len(&self) -> usize {
+        match self {
+            Self::Record(record) => field_len(record.encoded().len()),
+            Self::Piece(piece) => piece.data.len() + self.path().as_str().len() + PIECE_FIELD_BYTES,
+        }
+    }
+
+    /// How many pages of `room` bytes its whole record takes.
+    pub fn pages_spanned(&self, room: usize) -> usize {
+        let length = match self {
+            Self::Record(record) => record.encoded().len(),
+            Self::Piece(piece) => piece.whole.length,
+        };
+        if field_len(length) <= room { 1 } else { length.div_ceil(self.piece_room(room)) }
+    }
+
+    fn piece_room(&self, room: usize) -> usize {
+        room.saturating_sub(self.path().as_str().len() + PIECE_FIELD_BYTES).max(1)
+    }
+
+    /// Itself, or its pieces if it takes more than `room`.
+    pub fn cut(self, room: usize) -> Vec<Self> {
+        if self.stored_len() <= room {
+            return vec![self];
+        }
+        let (whole, start, data) = match &self {
+            Self::Piece(piece) => (piece.whole.clone(), piece.offset, piece.data.expose()),
+            Self::Record(record) => (Whole::of(record), 0, record.encoded().expose()),
+        };
+        let size = self.piece_room(room);
+        let piece = |(index, data)| Piece {
+            whole: whole.clone(),
+            offset: start + index * size,
+            data: Value::new(data),
+        };
+        data.chunks(size).enumerate().map(piece).map(|piece| Self::Piece(Arc::new(piece))).collect()
+    }
+}
+
+fn field_len(length: usize) -> usize {
+    1 + encoded_len_varint(length as u64) + length
+}
+
+impl Whole {
+    fn of(record: &Record) -> Self {
+        let bytes = record.encoded().expose();
+        Self {
+            path: record.path().clone(),
+            version: record.version(),
+            digest: digest(&[bytes]),
+            length: bytes.len(),
+        }
+    }
+
+    /// Pieces may repeat or overlap, as when pages of two commits are salvaged together.
+    fn join(&self, mut pieces: Vec<&Piece>) -> Option<Record> {
+        pieces.sort_by_key(|piece| piece.offset);
+        let mut bytes =
+            zeroize::Zeroizing::new(Vec::with_capacity(pieces.iter().map(|piece| piece.data.len()).sum()));
+        for piece in pieces {
+            let known = bytes.len().checked_sub(piece.offset)?;
+            bytes.extend_from_slice(piece.data.expose().get(known..).unwrap_or_default());
+        }
+        Record::decode(&bytes).ok().filter(|record| Self::of(record) == *self)
+    }
+}
+
+impl Body {
+    pub fn encode(items: &[Item], mark: Option<&Mark>) -> Value {
+        let mut body = WireBody { records: Vec::new(), pieces: Vec::new(), mark: mark.map(Mark::to_wire) };
+        for item in items {
+            match item {
+                Item::Record(record) => body.records.push(record.encoded().expose().to_vec()),
+                // A record is at most a few mebibytes.
+                Item::Piece(piece) => body.pieces.push(WirePiece {
+                    path: piece.whole.path.to_string(),
+                    version: Some(piece.whole.version.into()),
+                    digest: piece.whole.digest.to_vec(),
+                    length: piece.whole.length as u32,
+                    offset: piece.offset as u32,
+                    data: piece.data.expose().to_vec(),
+                }),
+            }
+        }
+        Value::new(body.encode_to_vec())
+    }
+
+    pub fn decode(bytes: &[u8]) -> Result<Self, Malformed> {
+        let mut body = WireBody::decode(bytes).map_err(|_| Malformed)?;
+        let mut items = Vec::with_capacity(body.records.len() + body.pieces.len());
+        for record in &body.records {
+            items.push(Item::Record(Record::decode(record).map_err(|_| Malformed)?));
+        }
+        for piece in &mut body.pieces {
+            let whole = Whole {
+                path: piece.path.parse().map_err(|_| Malformed)?,
+                version: piece.version.ok_or(Malformed)?.into(),
+                digest: piece.digest.as_slice().try_into().map_err(|_| Malformed)?,
+                length: piece.length as usize,
+            };
+            let data = Value::new(mem::take(&mut piece.data));
+            items.push(Item::Piece(Arc::new(Piece { whole, offset: piece.offset as usize, data })));
+        }
+        Ok(Self { items, mark: body.mark.as_ref().map(Mark::from_wire).transpose()? })
+    }
+}
+
+/// The highest whole version of each path. `None` is a path of which only some pieces remain.
+pub fn assemble<'a>(items: impl IntoIterator<Item = &'a Item>) -> BTreeMap<SecretPath, Option<Record>> {
+    let mut paths = BTreeMap::<SecretPath, Option<Record>>::new();
+    let mut offer = |path: &SecretPath, record: Option<Record>| {
+        let held = paths.entry(path.clone()).or_default();
+        if record.as_ref().map(Record::version) > held.as_ref().map(Record::version) {
+            *held = record;
+        }
+    };
+    let mut pieces = BTreeMap::<&Whole, Vec<&Piece>>::new();
+    for item in items {
+        match item {
+            Item::Record(record) => offer(record.path(), Some(record.clone())),
+            Item::Piece(piece) => pieces.entry(&piece.whole).or_default().push(piece),
+        }
+    }
+    pieces.into_iter().for_each(|(whole, pieces)| offer(&whole.path, whole.join(pieces)));
+    paths
+}
+
+#[cfg(test)]
+mod tests {
+    use hsm_proto::{Content, Seen};
+
+    use super::*;
+
+    fn record(path: &str, clock: u64, value: Vec<u8>) -> Record {
+        let content = Content::new([("k".parse().unwrap(), Value::new(value))]);
+        Record::new(
+            path.parse().unwrap(),
+            Version { clock, write_id: u64::MAX },
+            Seen::default(),
+            Some(content),
+        )
+    }
+
+    fn only(items: &[Item]) -> Option<Record> {
+        assemble(items).into_values().next().unwrap()
+    }
+
+    #[test]
+    fn no_piece_outgrows_its_room() {
+        for (path, room) in [("p".repeat(512), 800), ("p".into(), 1626), ("p".repeat(200), 60_000)] {
+            let whole = record(&path, u64::MAX, vec![1; 1 << 20]);
+            let pieces = Item::Record(whole.clone()).cut(room);
+            assert_eq!(pieces.len(), pieces[0].pages_spanned(room));
+            for piece in pieces.chunks(1) {
+                let bytes = Body::encode(piece, None);
+                assert!(bytes.len() <= piece[0].stored_len() && piece[0].stored_len() <= room);
+                assert_eq!(Body::decode(bytes.expose()).unwrap().items, piece);
+            }
+            assert_eq!(only(&pieces), Some(whole));
+        }
+    }
+
+    #[test]
+    fn pieces_join_only_within_one_version_and_encoding() {
+        let cut = |clock, byte| Item::Record(record("p", clock, vec![byte; 3000])).cut(1000);
+        let (old, new, same_version) = (cut(1, 1), cut(2, 2), cut(1, 3));
+        assert_eq!(only(&[&old[..2], &new[2..]].concat()), None);
+        assert_eq!(only(&[&old[..2], &same_version[2..]].concat()), None);
+        assert_eq!(only(&[&old[..], &new[1..]].concat()).unwrap().version().clock, 1);
+        assert_eq!(only(&[&new[..], &old[..]].concat()).unwrap().version().clock, 2);
+    }
+
+    #[test]
+    fn pieces_cut_again_or_repeated_still_join() {
+        let whole = record("p", 1, (0..3000).map(|n| n as u8).collect());
+        let pieces = Item::Record(whole.clone()).cut(1000);
+        let smaller = pieces.iter().flat_map(|piece| piece.clone().cut(300));
+        assert_eq!(only(&smaller.chain(pieces[1..3].iter().cloned()).collect::<Vec<_>>()), Some(whole));
+    }
+}

@@ -1,0 +1,171 @@
+//! The agent's gRPC service: checks requests, and passes them to the token.
+
+use std::{mem, sync::Arc};
+
+use futures::{StreamExt, stream::BoxStream};
+use hsm_proto::{
+    Pin, Record, Seen,
+    wire::agent_v1::{self as wire, agent_server::Agent, change},
+};
+use tokio_stream::wrappers::WatchStream;
+use tonic::{Code, Response, Status};
+
+use crate::{
+    error::{StoreError, TokenError},
+    pkcs11::{FinalTry, Initiative},
+    store::{Change, MigrationRequest, Precondition, Write},
+    token::{Handle, Refusal, Request, View},
+};
+
+const MAX_RANDOM_BYTES: u32 = 1024;
+
+type Answer<T> = Result<Response<T>, Status>;
+type Call<T> = tonic::Request<T>;
+
+pub struct Service(pub Handle);
+
+impl From<Refusal> for Status {
+    fn from(refusal: Refusal) -> Self {
+        use StoreError::*;
+        let code = match &refusal {
+            Refusal::NotOpen(_) | Refusal::Interrupted => Code::Unavailable,
+            Refusal::Failed(error) => match error {
+                Full(_) | Token(TokenError::OutOfMemory) => Code::ResourceExhausted,
+                Token(error) if error.needs_reset() => Code::Unavailable,
+                NotKept | Random(_) => Code::Unavailable,
+                Token(_) | Unusable(_) | OtherToken | NotSetUp | UnidentifiedObjects(_) | Unencrypted => {
+                    Code::FailedPrecondition
+                }
+                Conflict(_) | Stale { .. } => Code::Aborted,
+                Repeated(_) => Code::InvalidArgument,
+                Unknown(_) | Doubtful { .. } | Damaged => Code::DataLoss,
+            },
+        };
+        Self::new(code, refusal.to_string())
+    }
+}
+
+fn id<'a, T: TryFrom<&'a [u8]>>(field: &str, bytes: &'a [u8]) -> Result<T, Status> {
+    bytes.try_into().map_err(|_| Status::invalid_argument(format!("{field} must be 16 bytes")))
+}
+
+fn checked(change: &wire::Change) -> Result<Change, Status> {
+    let record =
+        Record::decode(&change.record).map_err(|error| Status::invalid_argument(error.to_string()))?;
+    let precondition = match change.precondition {
+        None => Precondition::None,
+        Some(change::Precondition::Absent(_)) => Precondition::Absent,
+        Some(change::Precondition::Holds(version)) => Precondition::Holds(version.into()),
+    };
+    Ok(Change { record, precondition })
+}
+
+fn committed(revision: u64) -> Answer<wire::Committed> {
+    Ok(Response::new(wire::Committed { revision }))
+}
+
+#[tonic::async_trait]
+impl Agent for Service {
+    type WatchCatalogStream = BoxStream<'static, Result<wire::CatalogEvent, Status>>;
+
+    async fn watch_catalog(&self, _: Call<wire::Empty>) -> Answer<Self::WatchCatalogStream> {
+        let mut sent: Option<Arc<View>> = None;
+        let events = WatchStream::new(self.0.views())
+            .map(move |view| Ok(view.event_since(sent.replace(view.clone()).as_deref())));
+        Ok(Response::new(events.boxed()))
+    }
+
+    async fn get_info(&self, _: Call<wire::Empty>) -> Answer<wire::Info> {
+        Ok(Response::new(wire::Info {
+            status: Some(self.0.view().status.clone()),
+            calls: self.0.calls().counts(),
+        }))
+    }
+
+    async fn read(&self, call: Call<wire::ReadRequest>) -> Answer<wire::ReadReply> {
+        let view = self.0.view();
+        if !view.is_open() {
+            return Err(Refusal::NotOpen(view.status.message.clone()).into());
+        }
+        let held = call.get_ref().paths.iter().filter_map(|path| view.catalog.get(path.as_str()));
+        Ok(Response::new(wire::ReadReply {
+            records: held.map(|entry| entry.record.encoded().expose().to_vec()).collect(),
+        }))
+    }
+
+    async fn write(&self, call: Call<wire::WriteRequest>) -> Answer<wire::Committed> {
+        let request = call.into_inner();
+        let write = Write {
+            token_id: id("token_id", &request.token_id)?,
+            store_id: id("store_id", &request.store_id)?,
+            changes: request.changes.iter().map(checked).collect::<Result<_, _>>()?,
+            seen: Seen::from_wire(&request.seen),
+            adopt: false,
+        };
+        drop(request);
+        committed(self.0.ask(|reply| Request::Write(write, reply)).await?)
+    }
+
+    async fn set_up(&self, call: Call<wire::SetUpRequest>) -> Answer<wire::Committed> {
+        let store_id = id("store_id", &call.get_ref().store_id)?;
+        committed(self.0.run(move |store, token| store.set_up(token, store_id)).await?.1)
+    }
+
+    async fn unlock(&self, call: Call<wire::UnlockRequest>) -> Answer<wire::PinReply> {
+        let mut request = call.into_inner();
+        let (pin, by_person) = (Pin::new(mem::take(&mut request.pin)), request.by_person);
+        let final_try = if request.final_try { FinalTry::Spend } else { FinalTry::Refuse };
+        Ok(Response::new(self.0.ask(|reply| Request::Unlock { pin, by_person, final_try, reply }).await?))
+    }
+
+    async fn change_pin(&self, call: Call<wire::ChangePinRequest>) -> Answer<wire::PinReply> {
+        let pin = Pin::new(mem::take(&mut call.into_inner().new_pin));
+        Ok(Response::new(self.0.ask(|reply| Request::ChangePin(pin, reply)).await?))
+    }
+
+    async fn provision(&self, call: Call<wire::ProvisionRequest>) -> Answer<wire::Committed> {
+        let mut request = call.into_inner();
+        let (pin, so_pin) = (Pin::new(mem::take(&mut request.pin)), Pin::new(mem::take(&mut request.so_pin)));
+        let initiative = if request.by_person { Initiative::Person } else { Initiative::Automatic };
+        committed(self.0.ask(|reply| Request::Provision { pin, so_pin, initiative, reply }).await?)
+    }
+
+    async fn purge(&self, call: Call<wire::PurgeRequest>) -> Answer<wire::Committed> {
+        let (token_id, horizon) =
+            (id("token_id", &call.get_ref().token_id)?, Seen::from_wire(&call.get_ref().horizon));
+        committed(self.0.run(move |store, token| store.purge(token, token_id, &horizon)).await?.1)
+    }
+
+    async fn accept_damage(&self, call: Call<wire::AcceptDamageRequest>) -> Answer<wire::Committed> {
+        let token_id = id("token_id", &call.get_ref().token_id)?;
+        committed(self.0.run(move |store, token| store.accept_damage(token, token_id)).await?.1)
+    }
+
+    async fn check(&self, _: Call<wire::Empty>) -> Answer<wire::CheckReport> {
+        Ok(Response::new(self.0.run(|store, token| store.reload(token).map(|()| store.report())).await?.0))
+    }
+
+    async fn migrate(&self, call: Call<wire::MigrateRequest>) -> Answer<wire::MigrateReport> {
+        let wire::MigrateRequest { dry_run, adopt, store_id } = call.into_inner();
+        let named = (!store_id.is_empty()).then(|| id("store_id", &store_id)).transpose()?;
+        let migrate = move |store: &mut crate::store::Store, token: &mut crate::pkcs11::Token| {
+            let store_id = named.map_or_else(hsm_proto::StoreId::random, Ok)?;
+            store.migrate(token, MigrationRequest { dry_run, adopt, store_id })
+        };
+        let (migration, revision) = self.0.run(migrate).await?;
+        Ok(Response::new(wire::MigrateReport {
+            migrated: migration.migrated.iter().map(ToString::to_string).collect(),
+            skipped: migration.skipped.into_iter().map(|(path, why)| (path.to_string(), why)).collect(),
+            revision,
+        }))
+    }
+
+    async fn random(&self, call: Call<wire::RandomRequest>) -> Answer<wire::RandomReply> {
+        let length = call.get_ref().length;
+        if !(1..=MAX_RANDOM_BYTES).contains(&length) {
+            return Err(Status::invalid_argument(format!("length must be 1 to {MAX_RANDOM_BYTES}")));
+        }
+        let (bytes, _) = self.0.run(move |_, token| Ok(token.random(length as usize)?)).await?;
+        Ok(Response::new(wire::RandomReply { bytes: bytes.expose().to_vec() }))
+    }
+}

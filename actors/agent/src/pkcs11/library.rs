@@ -1,0 +1,150 @@
+//! Loads a module once, initialises and finalises it often, and keeps an eye on each call.
+
+use std::{
+    collections::BTreeMap,
+    path::PathBuf,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use cryptoki::{
+    context::{CInitializeArgs, CInitializeFlags, Pkcs11},
+    error::{Error, RvError},
+};
+use parking_lot::Mutex;
+
+use crate::error::TokenError;
+
+/// Readable from any thread, also while a call hangs.
+#[derive(Debug, Default)]
+pub struct Calls {
+    counts: Mutex<BTreeMap<&'static str, u64>>,
+    running: Mutex<Option<(&'static str, Instant)>>,
+}
+
+impl Calls {
+    /// By function. A search counts once, and so does the pair of calls that reads an attribute.
+    pub fn counts(&self) -> BTreeMap<String, u64> {
+        self.counts.lock().iter().map(|(function, count)| ((*function).into(), *count)).collect()
+    }
+
+    /// The function that has been running for longer than `limit`.
+    pub fn overdue(&self, limit: Duration) -> Option<&'static str> {
+        self.running.lock().filter(|(_, since)| since.elapsed() > limit).map(|(function, _)| function)
+    }
+
+    pub(super) fn make<T>(
+        &self,
+        function: &'static str,
+        call: impl FnOnce() -> Result<T, Error>,
+    ) -> Result<T, CallError> {
+        *self.counts.lock().entry(function).or_default() += 1;
+        *self.running.lock() = Some((function, Instant::now()));
+        let outcome = call();
+        *self.running.lock() = None;
+        outcome.map_err(|error| CallError { function, error })
+    }
+}
+
+#[derive(Debug)]
+pub(super) struct CallError {
+    function: &'static str,
+    error: Error,
+}
+
+impl CallError {
+    pub fn code(&self) -> Option<RvError> {
+        if let Error::Pkcs11(code, _) = self.error { Some(code) } else { None }
+    }
+
+    /// The name that the standard gives the code, which is what people search for.
+    pub fn code_name(&self) -> String {
+        let Some(code) = self.code() else { return self.error.to_string() };
+        let spell =
+            |letter: char| letter.is_uppercase().then_some('_').into_iter().chain(letter.to_uppercase());
+        "CKR".chars().chain(format!("{code:?}").chars().flat_map(spell)).collect()
+    }
+
+    /// For a call that failed on a token that still answers.
+    pub fn refusal(self) -> TokenError {
+        match self.code() {
+            Some(RvError::DeviceMemory) => TokenError::OutOfMemory,
+            _ => TokenError::Refused { function: self.function, code: self.code_name() },
+        }
+    }
+}
+
+impl From<CallError> for TokenError {
+    fn from(error: CallError) -> Self {
+        Self::Call { function: error.function, code: error.code_name() }
+    }
+}
+
+/// A module's state belongs to the whole process, so use one `Library`, from one thread at a time.
+#[derive(Debug)]
+pub struct Library {
+    path: PathBuf,
+    /// Never unloaded: modules leave threads and exit handlers behind.
+    loaded: Mutex<Option<&'static Pkcs11>>,
+    pub calls: Arc<Calls>,
+}
+
+impl Library {
+    pub fn new(path: PathBuf) -> Arc<Self> {
+        Arc::new(Self { path, loaded: Mutex::default(), calls: Arc::default() })
+    }
+
+    pub fn is_opensc(&self) -> bool {
+        self.path.file_name().is_some_and(|name| name.to_string_lossy().contains("opensc"))
+    }
+
+    fn load(&self) -> Result<&'static Pkcs11, TokenError> {
+        let mut loaded = self.loaded.lock();
+        if let Some(pkcs11) = *loaded {
+            return Ok(pkcs11);
+        }
+        let pkcs11 = Pkcs11::new(&self.path).map_err(|error| {
+            let cause = if let Error::LibraryLoading(cause) = &error {
+                hsm_supervisor::describe(cause)
+            } else {
+                error.to_string()
+            };
+            TokenError::Library { path: self.path.display().to_string(), cause }
+        })?;
+        Ok(loaded.insert(Box::leak(Box::new(pkcs11))))
+    }
+
+    pub(super) fn initialize(&self) -> Result<Module, TokenError> {
+        let pkcs11 = self.load()?;
+        let initialize = || pkcs11.initialize(CInitializeArgs::new(CInitializeFlags::OS_LOCKING_OK));
+        let outcome = self.calls.make("C_Initialize", initialize);
+        // Also after a failure: what the module kept from it, or from a failed finalise, is dropped.
+        let module = Module { pkcs11, calls: self.calls.clone() };
+        outcome
+            .map(|()| module)
+            .map_err(|error| TokenError::Absent(format!(" ({})", TokenError::from(error))))
+    }
+}
+
+/// An initialised module. Dropping it finalises it, so its sessions must go first.
+pub(super) struct Module {
+    pkcs11: &'static Pkcs11,
+    pub calls: Arc<Calls>,
+}
+
+impl Module {
+    pub fn call<T>(
+        &self,
+        function: &'static str,
+        call: impl FnOnce(&Pkcs11) -> Result<T, Error>,
+    ) -> Result<T, CallError> {
+        self.calls.make(function, || call(self.pkcs11))
+    }
+}
+
+impl Drop for Module {
+    fn drop(&mut self) {
+        // The next initialise shows whether it mattered.
+        let _ = self.call("C_Finalize", |pkcs11| pkcs11.clone().finalize());
+    }
+}

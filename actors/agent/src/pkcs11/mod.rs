@@ -1,0 +1,18 @@
+//! The one way to a token: its PKCS#11 module, through cryptoki. Every call here blocks.
+
+mod claim;
+mod library;
+mod objects;
+mod profile;
+mod provision;
+mod select;
+pub mod softhsm;
+mod token;
+
+pub use self::{
+    library::{Calls, Library},
+    profile::{MIN_PAGE_SIZE, Profile},
+    provision::{Initiative, provision},
+    select::{Identity, Sighting, Tries},
+    token::{FinalTry, Token},
+};

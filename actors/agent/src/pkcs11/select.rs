@@ -1,0 +1,262 @@
+//! Finds the one token that is meant, before any PIN is sent. Slot numbers move and labels repeat.
+
+use cryptoki::slot::{Slot, TokenInfo};
+
+use super::{Profile, library::Module};
+use crate::{config::Selector, error::TokenError};
+
+/// OpenSC before 0.24 appends the PIN's name to a token's label.
+const PIN_SUFFIX: &str = " (UserPIN)";
+/// What a card is called that `sc-hsm-tool` initialised without a label, the only safe way on a Pico.
+const FACTORY_LABELS: [&str; 3] = ["", "SmartCard-HSM", "Pico-HSM"];
+
+/// All that tells tokens apart without a login. Look-alikes can share it.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Identity {
+    pub label: String,
+    pub manufacturer: String,
+    pub model: String,
+    pub serial: String,
+    /// From the reader's name, where that shows it; perhaps cut short.
+    pub usb_serial: Option<String>,
+}
+
+/// What the token's flags say of its user PIN.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Tries {
+    pub has_pin: bool,
+    pub count_low: bool,
+    pub final_try: bool,
+    pub locked: bool,
+}
+
+impl Tries {
+    pub(super) fn of(info: &TokenInfo) -> Self {
+        let (count_low, final_try, locked) =
+            (info.user_pin_count_low(), info.user_pin_final_try(), info.user_pin_locked());
+        // A blank Pico claims to be initialised, and a token that counts tries is not blank.
+        Self {
+            has_pin: info.user_pin_initialized() || count_low || final_try || locked,
+            count_low,
+            final_try,
+            locked,
+        }
+    }
+
+    /// Whether a wrong PIN was tried since the last right one.
+    pub fn show_failure(self) -> bool {
+        self.count_low || self.final_try || self.locked
+    }
+}
+
+/// A token as it looks from outside.
+#[derive(Debug, Clone)]
+pub struct Sighting {
+    pub(super) slot: Slot,
+    pub(super) reader: String,
+    pub(super) is_initialized: bool,
+    pub(super) is_write_protected: bool,
+    pub identity: Identity,
+    pub firmware: (u8, u8),
+    pub profile: Profile,
+    pub tries: Tries,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Purpose {
+    Use,
+    /// The label names the token to be, so it may match none yet.
+    Initialise,
+}
+
+impl Sighting {
+    fn describe(&self) -> String {
+        let Identity { label, serial, usb_serial, .. } = &self.identity;
+        let name = if self.tries.has_pin { format!("label {label:?}") } else { "a blank token".into() };
+        format!("{name} in slot {}, serial {:?}", self.slot.id(), usb_serial.as_ref().unwrap_or(serial))
+    }
+
+    /// `None` where nothing about the token can confirm or deny it.
+    fn has_serial(&self, wanted: &str) -> Option<bool> {
+        let (wanted, own) = (wanted.trim().to_uppercase(), self.identity.serial.to_uppercase());
+        match (&self.identity.usb_serial, self.profile) {
+            _ if own == wanted => Some(true),
+            (Some(usb), _) if self.reader_name_is_cut() => Some(wanted.starts_with(&usb.to_uppercase())),
+            (Some(usb), _) => Some(wanted == usb.to_uppercase()),
+            (None, Profile::YubiHsm) => Some(wanted.parse::<u64>().ok()? == own.parse::<u64>().ok()?),
+            (None, _) => None,
+        }
+    }
+
+    /// A slot's description holds 64 bytes of the reader's name.
+    pub(super) fn reader_name_is_cut(&self) -> bool {
+        self.reader.len() >= 64 || self.reader.ends_with("...")
+    }
+}
+
+/// pcscd names a reader "Maker Model [interface] (serial) 00 00".
+fn usb_serial(reader: &str) -> Option<String> {
+    let (_, rest) = reader.rsplit_once('(')?;
+    let serial = rest.split(')').next()?.trim_end_matches('.').trim();
+    (serial.len() >= 4 && serial.chars().all(|c| c.is_ascii_alphanumeric())).then(|| serial.into())
+}
+
+/// A token that fails to answer is passed over, so that it cannot hide the others.
+pub(super) fn sight(module: &Module, profile: Option<Profile>) -> Result<Vec<Sighting>, TokenError> {
+    let library = module.call("C_GetInfo", |pkcs11| pkcs11.get_library_info())?;
+    let (mut sightings, mut failure) = (Vec::new(), None);
+    for slot in module.call("C_GetSlotList", |pkcs11| pkcs11.get_slots_with_token())? {
+        let reader = module.call("C_GetSlotInfo", |pkcs11| pkcs11.get_slot_info(slot));
+        let both = reader.and_then(|reader| {
+            Ok((reader, module.call("C_GetTokenInfo", |pkcs11| pkcs11.get_token_info(slot))?))
+        });
+        let Ok((reader, info)) = both.map_err(|error| failure = Some(TokenError::from(error))) else {
+            continue;
+        };
+        let reader = reader.slot_description().to_owned();
+        let about = [info.manufacturer_id(), info.model(), info.serial_number(), &reader].join(" ");
+        let profile = profile.unwrap_or_else(|| Profile::detect(library.manufacturer_id(), &about));
+        let identity = Identity {
+            label: info.label().strip_suffix(PIN_SUFFIX).unwrap_or(info.label()).into(),
+            manufacturer: info.manufacturer_id().into(),
+            model: info.model().into(),
+            serial: info.serial_number().into(),
+            usb_serial: usb_serial(&reader).filter(|_| profile.is_opensc()),
+        };
+        sightings.push(Sighting {
+            slot,
+            reader,
+            is_initialized: info.token_initialized(),
+            is_write_protected: info.write_protected(),
+            identity,
+            firmware: (info.firmware_version().major(), info.firmware_version().minor()),
+            profile,
+            tries: Tries::of(&info),
+        });
+    }
+    match failure {
+        // SoftHSM's spare slot must not pass for the token that has just failed.
+        Some(error) if sightings.iter().all(|token| !token.is_initialized) => {
+            Err(TokenError::Absent(format!(" ({error})")))
+        }
+        _ => Ok(sightings),
+    }
+}
+
+pub(super) fn choose(
+    all: &[Sighting],
+    selector: &Selector,
+    purpose: Purpose,
+) -> Result<Sighting, TokenError> {
+    if all.is_empty() {
+        return Err(TokenError::Absent(String::new()));
+    }
+    let serial_of = |token: &Sighting| token.has_serial(selector.serial.as_deref()?);
+    let is_confirmed = all.iter().any(|token| serial_of(token) == Some(true));
+    let in_place = |token: &&Sighting| {
+        selector.slot.is_none_or(|slot| slot == token.slot.id()) && serial_of(token).unwrap_or(!is_confirmed)
+    };
+    let placed: Vec<_> = all.iter().filter(in_place).collect();
+    let label = selector.label.as_deref().map(|label| label.strip_suffix(PIN_SUFFIX).unwrap_or(label));
+    let is_named = |token: &Sighting| {
+        let own = token.identity.label.as_str();
+        let cannot_be_named = is_confirmed && token.profile.is_opensc() && FACTORY_LABELS.contains(&own);
+        label.is_none_or(|label| label == own || cannot_be_named)
+    };
+    let mut matching: Vec<_> =
+        placed.iter().copied().filter(|token| token.is_initialized && is_named(token)).collect();
+    // A blank token has no label to match. SoftHSM always shows one, beside its real tokens.
+    if matching.is_empty()
+        && (purpose == Purpose::Initialise || placed.iter().all(|token| !token.tries.has_pin))
+    {
+        matching = placed.into_iter().filter(|token| !token.tries.has_pin).collect();
+    }
+    match matching[..] {
+        [token] => Ok(token.clone()),
+        [] => {
+            let wanted = [
+                label.map(|label| format!("label {label:?}")),
+                selector.slot.map(|slot| format!("slot {slot}")),
+                selector
+                    .serial
+                    .as_ref()
+                    .filter(|_| all.iter().any(|token| serial_of(token).is_some()))
+                    .map(|serial| format!("serial {serial:?}")),
+            ];
+            let wanted = wanted.into_iter().flatten().collect::<Vec<_>>().join(" and ");
+            Err(TokenError::NoMatch {
+                wanted,
+                seen: describe(all.iter().filter(|token| token.is_initialized || all.len() == 1)),
+            })
+        }
+        _ => Err(TokenError::Ambiguous(describe(matching.into_iter()))),
+    }
+}
+
+fn describe<'a>(tokens: impl Iterator<Item = &'a Sighting>) -> String {
+    tokens.map(Sighting::describe).collect::<Vec<_>>().join("; ")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// An empty label makes a blank token, and an empty reader one of SoftHSM's.
+    fn tokens(list: &[(&str, &str)]) -> Vec<Sighting> {
+        let token = |(slot, &(label, reader)): (u64, &(&str, &str))| Sighting {
+            slot: slot.try_into().unwrap(),
+            reader: reader.into(),
+            is_initialized: !label.is_empty() || !reader.is_empty(),
+            is_write_protected: false,
+            identity: Identity { label: label.into(), usb_serial: usb_serial(reader), ..Identity::default() },
+            firmware: (0, 0),
+            profile: if reader.is_empty() { Profile::SoftHsm } else { Profile::Pico },
+            tries: Tries { has_pin: !label.is_empty(), ..Tries::default() },
+        };
+        (0..).zip(list).map(token).collect()
+    }
+
+    fn chosen(list: &[(&str, &str)], label: &str, serial: &str, purpose: Purpose) -> Result<u64, TokenError> {
+        let given = |text: &str| (!text.is_empty()).then(|| text.to_owned());
+        let selector = Selector { label: given(label), slot: None, serial: given(serial) };
+        choose(&tokens(list), &selector, purpose).map(|token| token.slot.id())
+    }
+
+    #[test]
+    fn softhsms_spare_slot_is_taken_only_where_there_is_nothing_else_or_for_a_new_label() {
+        let two = [("a", ""), ("b", ""), ("", "")];
+        assert_eq!(chosen(&two, "b (UserPIN)", "token-b", Purpose::Use), Ok(1));
+        assert_eq!(chosen(&two[1..], "", "", Purpose::Use), Ok(0));
+        assert_eq!(chosen(&two[1..], "", "", Purpose::Initialise), Ok(0));
+        assert_eq!(chosen(&two[2..], "a", "", Purpose::Use), Ok(0));
+        assert_eq!(chosen(&two, "c", "", Purpose::Initialise), Ok(2));
+        assert!(matches!(chosen(&two, "", "", Purpose::Use), Err(TokenError::Ambiguous(_))));
+        let message = chosen(&two, "c", "", Purpose::Use).unwrap_err().to_string();
+        assert!(
+            message.contains(r#"label "a""#)
+                && message.contains(r#"label "b""#)
+                && !message.contains("blank"),
+            "{message}"
+        );
+    }
+
+    #[test]
+    fn look_alikes_are_told_apart_by_their_readers() {
+        let cut = "Pol Henarejos Pico Key [Pico Key CCID Interface] (E6614C311B4...";
+        let picos = [
+            ("Pico-HSM", "Pico Key (AAAA1111) 00 00"),
+            ("Pico-HSM", "Nitrokey (DENK01230000   ) 01 00"),
+            ("x", cut),
+        ];
+        assert_eq!(chosen(&picos, "", "aaaa1111", Purpose::Use), Ok(0));
+        assert_eq!(chosen(&picos, "lab", "DENK01230000", Purpose::Use), Ok(1));
+        assert_eq!(chosen(&picos, "", "E6614C311B4A5B21", Purpose::Use), Ok(2));
+        assert_eq!(chosen(&[("x", "Virtual PCD 00 00")], "", "any", Purpose::Use), Ok(0));
+        for (label, serial) in [("", "AAAA11112"), ("lab", ""), ("lab", "E6614C311B4A5B21")] {
+            assert!(
+                matches!(chosen(&picos, label, serial, Purpose::Use), Err(TokenError::NoMatch { .. })),
+                "{label} {serial}"
+            );
+        }
+    }
+}

@@ -1,0 +1,300 @@
+//! A token that was found and claimed, and its login.
+
+use std::sync::Arc;
+
+use cryptoki::{
+    error::{Error, RvError},
+    session::{Session, SessionState, UserType},
+    types::{AuthPin, RawAuthPin},
+};
+use hsm_proto::{Pin, Value};
+
+use super::{
+    Library, Profile, Sighting, Tries,
+    claim::Claim,
+    library::{CallError, Module},
+    objects::Objects,
+    select::{Purpose, choose, sight},
+    softhsm::{self, Flusher},
+};
+use crate::{config::TokenConfig, error::TokenError, store::Settings};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum FinalTry {
+    Refuse,
+    /// A person said so.
+    Spend,
+}
+
+/// One life of the module, with a session once there is a login.
+pub(super) struct Link {
+    session: Option<Session>,
+    pub module: Module,
+}
+
+impl Link {
+    pub fn call<T>(
+        &self,
+        function: &'static str,
+        call: impl FnOnce(&Session) -> Result<T, Error>,
+    ) -> Result<T, CallError> {
+        let closed = Error::Pkcs11(RvError::SessionClosed, cryptoki::context::Function::OpenSession);
+        self.module.calls.make(function, || call(self.session.as_ref().ok_or(closed)?))
+    }
+
+    pub fn open_session(&mut self, token: &Sighting) -> Result<(), CallError> {
+        self.close_session();
+        self.session = Some(self.module.call("C_OpenSession", |pkcs11| match token.is_write_protected {
+            true => pkcs11.open_ro_session_no_drop(token.slot),
+            false => pkcs11.open_rw_session_no_drop(token.slot),
+        })?);
+        Ok(())
+    }
+
+    fn close_session(&mut self) {
+        if let Some(session) = self.session.take() {
+            // A session that will not close goes with the module.
+            let _ = self.module.calls.make("C_CloseSession", || session.close());
+        }
+    }
+}
+
+impl Drop for Link {
+    fn drop(&mut self) {
+        self.close_session();
+    }
+}
+
+pub struct Token {
+    /// `None` after a failed reconnection. It is dropped before the claims.
+    link: Option<Link>,
+    library: Arc<Library>,
+    config: TokenConfig,
+    pub(super) sighting: Sighting,
+    /// The PIN that we are logged in with.
+    pin: Option<Pin>,
+    pub(super) objects: Objects,
+    pub(super) flusher: Option<Flusher>,
+    _claims: Vec<Claim>,
+}
+
+impl Token {
+    /// Refuses while another process uses OpenSC, since looking would disturb it.
+    pub fn find(library: &Arc<Library>, config: &TokenConfig) -> Result<Self, TokenError> {
+        Self::find_for(Purpose::Use, library, config)
+    }
+
+    /// For an agent, which has to go on when the agent of another token uses OpenSC too.
+    pub fn find_among_others(library: &Arc<Library>, config: &TokenConfig) -> Result<Self, TokenError> {
+        Self::claim(
+            Purpose::Use,
+            library,
+            config,
+            library.is_opensc().then(Claim::opensc).and_then(Result::ok),
+        )
+    }
+
+    pub(super) fn find_for(
+        purpose: Purpose,
+        library: &Arc<Library>,
+        config: &TokenConfig,
+    ) -> Result<Self, TokenError> {
+        Self::claim(purpose, library, config, library.is_opensc().then(Claim::opensc).transpose()?)
+    }
+
+    fn claim(
+        purpose: Purpose,
+        library: &Arc<Library>,
+        config: &TokenConfig,
+        module_claim: Option<Claim>,
+    ) -> Result<Self, TokenError> {
+        let module = library.initialize()?;
+        let sighting = choose(&sight(&module, config.profile)?, &config.selector, purpose)?;
+        let directory = softhsm::directory_of(&sighting.identity.serial);
+        // SoftHSM's spare slot is no one's: initialising it makes a new token.
+        let claim =
+            sighting.is_initialized.then(|| Claim::token(&sighting, directory.as_deref())).transpose()?;
+        let looked_before_claiming = module_claim.is_none() && claim.is_some();
+        let mut token = Self {
+            link: Some(Link { session: None, module }),
+            library: library.clone(),
+            config: config.clone(),
+            flusher: directory.filter(|_| sighting.profile == Profile::SoftHsm).map(Flusher::new),
+            sighting,
+            pin: None,
+            objects: Objects::default(),
+            _claims: claim.into_iter().chain(module_claim).collect(),
+        };
+        // What the module cached may be from before the previous owner's last write.
+        if looked_before_claiming && token.sighting.profile.caches() && purpose == Purpose::Use {
+            token.reinitialize()?;
+        }
+        Ok(token)
+    }
+
+    pub fn sighting(&self) -> &Sighting {
+        &self.sighting
+    }
+
+    pub fn settings(&self) -> Settings {
+        let budget = self.sighting.profile.budget(self.sighting.firmware, self.config.overrides);
+        Settings { budget, encryption: self.config.encryption }
+    }
+
+    pub fn pin(&self) -> Option<&Pin> {
+        self.pin.as_ref()
+    }
+
+    pub(super) fn link(&self) -> Result<&Link, TokenError> {
+        self.link.as_ref().ok_or(TokenError::LoggedOut)
+    }
+
+    pub(super) fn link_mut(&mut self) -> Result<&mut Link, TokenError> {
+        self.link.as_mut().ok_or(TokenError::LoggedOut)
+    }
+
+    /// Finalises the module, and keeps the claim.
+    pub(super) fn release_module(&mut self) {
+        self.link = None;
+        self.objects = Objects::default();
+    }
+
+    fn reinitialize(&mut self) -> Result<(), TokenError> {
+        self.release_module();
+        let module = self.library.initialize()?;
+        let sighting = choose(&sight(&module, self.config.profile)?, &self.config.selector, Purpose::Use)?;
+        if sighting.identity != self.sighting.identity {
+            return Err(TokenError::Replaced);
+        }
+        (self.sighting, self.link) = (sighting, Some(Link { session: None, module }));
+        Ok(())
+    }
+
+    /// Whether the token in this reader has a user PIN, once another program has worked on it.
+    pub(super) fn has_pin_now(&mut self) -> Result<bool, TokenError> {
+        self.release_module();
+        let tokens = sight(&self.library.initialize()?, self.config.profile)?;
+        Ok(tokens.iter().any(|token| token.reader == self.sighting.reader && token.tries.has_pin))
+    }
+
+    pub(super) fn log_in_again(&mut self) -> Result<(), TokenError> {
+        let pin = self.pin.take().ok_or(TokenError::LoggedOut)?;
+        self.reinitialize()?;
+        self.log_in(&pin, FinalTry::Refuse)
+    }
+
+    /// Reads the flags afresh, and fails if the token is gone or is another.
+    pub fn look(&mut self) -> Result<Tries, TokenError> {
+        let info =
+            self.link()?.module.call("C_GetTokenInfo", |pkcs11| pkcs11.get_token_info(self.sighting.slot))?;
+        if info.serial_number() != self.sighting.identity.serial {
+            return Err(TokenError::Replaced);
+        }
+        self.sighting.tries = Tries::of(&info);
+        Ok(self.sighting.tries)
+    }
+
+    /// The probe for a token that is not logged in to. OpenSC answers `look` for a card that is gone.
+    pub fn check_present(&mut self) -> Result<(), TokenError> {
+        let slot =
+            self.link()?.module.call("C_GetSlotInfo", |pkcs11| pkcs11.get_slot_info(self.sighting.slot))?;
+        if slot.token_present() { self.look().map(drop) } else { Err(TokenError::Absent(String::new())) }
+    }
+
+    /// Fails unless a try may be spent now.
+    fn may_try(&mut self, final_try: FinalTry) -> Result<(), TokenError> {
+        match self.look()? {
+            Tries { has_pin: false, .. } => Err(TokenError::Uninitialized),
+            Tries { locked: true, .. } => Err(TokenError::Locked),
+            Tries { final_try: true, .. } if final_try == FinalTry::Refuse => Err(TokenError::FinalTry),
+            _ => Ok(()),
+        }
+    }
+
+    /// Tries `pin` once, and lists the objects.
+    pub fn log_in(&mut self, pin: &Pin, final_try: FinalTry) -> Result<(), TokenError> {
+        self.may_try(final_try)?;
+        if pin.is_empty() {
+            return Err(TokenError::PinForm("it is empty".into()));
+        }
+        let sighting = self.sighting.clone();
+        let link = self.link_mut()?;
+        link.open_session(&sighting)?;
+        let raw = RawAuthPin::new(Box::new(pin.expose().to_vec()));
+        if let Err(error) = link.call("C_Login", |session| session.login_with_raw(UserType::User, &raw)) {
+            link.close_session();
+            return Err(self.pin_failure(error));
+        }
+        self.pin = Some(pin.clone());
+        self.sighting.tries = Tries { has_pin: true, ..Tries::default() };
+        self.list()
+    }
+
+    fn pin_failure(&mut self, error: CallError) -> TokenError {
+        match error.code() {
+            // The try that locks a token is answered with the latter.
+            Some(RvError::PinIncorrect | RvError::PinLocked) => {
+                // The rejection is the news; a token that has gone since shows at the next call.
+                let _ = self.look();
+                TokenError::PinRejected
+            }
+            Some(RvError::PinLenRange | RvError::PinInvalid | RvError::ArgumentsBad) => {
+                TokenError::PinForm(error.code_name())
+            }
+            Some(RvError::UserPinNotInitialized) => TokenError::Uninitialized,
+            _ => error.into(),
+        }
+    }
+
+    /// After an error that needs a reset, either PIN may be the token's.
+    pub fn change_pin(&mut self, new: &Pin) -> Result<(), TokenError> {
+        self.may_try(FinalTry::Refuse)?;
+        let (old, wanted) = (as_text(self.pin.as_ref().ok_or(TokenError::LoggedOut)?)?, as_text(new)?);
+        match self.link()?.call("C_SetPIN", |session| session.set_pin(&old, &wanted)) {
+            Ok(()) => self.pin = Some(new.clone()),
+            Err(error) if error.code() == Some(RvError::FunctionNotSupported) => return Err(error.refusal()),
+            Err(error) => return Err(self.pin_failure(error)),
+        }
+        self.flush()
+    }
+
+    pub(super) fn flush(&mut self) -> Result<(), TokenError> {
+        let outcome = self.flusher.as_mut().map_or(Ok(()), Flusher::flush);
+        outcome.map_err(|error| TokenError::Call { function: "fsync", code: error.to_string() })
+    }
+
+    pub fn random(&self, length: usize) -> Result<Value, TokenError> {
+        let mut bytes = zeroize::Zeroizing::new(vec![0; length]);
+        match self.link()?.call("C_GenerateRandom", |session| session.generate_random_slice(&mut bytes)) {
+            Ok(()) => Ok(Value::new(bytes.as_slice())),
+            Err(error)
+                if matches!(
+                    error.code(),
+                    Some(RvError::RandomNoRng | RvError::FunctionNotSupported | RvError::FunctionRejected)
+                ) =>
+            {
+                Err(error.refusal())
+            }
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    /// Each of these three checks alone is fooled by some token.
+    pub(super) fn check_alive(&mut self) -> Result<(), TokenError> {
+        self.look()?;
+        let state = self.link()?.call("C_GetSessionInfo", Session::get_session_info)?.session_state();
+        if !matches!(state, SessionState::RwUser | SessionState::RoUser) {
+            return Err(TokenError::LoggedOut);
+        }
+        match self.random(8) {
+            Err(error) if error.needs_reset() => Err(error),
+            _ => Ok(()),
+        }
+    }
+}
+
+/// cryptoki sets PINs only from text, and a lossy conversion would set another PIN than was meant.
+pub(super) fn as_text(pin: &Pin) -> Result<AuthPin, TokenError> {
+    let text = str::from_utf8(pin.expose()).ok().filter(|text| !text.is_empty() && !text.contains('\0'));
+    text.map(AuthPin::from).ok_or_else(|| TokenError::PinForm("it is empty or is not text".into()))
+}

@@ -1,0 +1,195 @@
+//! Carries out planned commits: create, verify, and only then destroy.
+
+use std::{collections::BTreeSet, sync::Arc};
+
+use hsm_proto::{SecretPath, Value};
+
+use super::{
+    Entry, Medium, Space, Store,
+    plan::{Plan, Step},
+};
+use crate::{
+    config::Encryption,
+    error::{StoreError, TokenError},
+    format::{
+        label,
+        old_layout::{OldEntry, is_metadata},
+        page::Body,
+    },
+};
+
+impl Store {
+    /// Finishes what a crash interrupted, and mends the header's second copy. On a sound token it
+    /// makes no call.
+    pub fn recover(&mut self, medium: &mut dyn Medium) -> Result<(), StoreError> {
+        self.guarded(medium, Self::tidy)
+    }
+
+    /// Runs `change`. If it fails part way and the token still answers, reads what is really there.
+    pub(super) fn guarded<T>(
+        &mut self,
+        medium: &mut dyn Medium,
+        change: impl FnOnce(&mut Self, &mut dyn Medium) -> Result<T, StoreError>,
+    ) -> Result<T, StoreError> {
+        let outcome = change(self, medium);
+        if let Err(error @ (StoreError::NotKept | StoreError::Token(_) | StoreError::Random(_))) = &outcome
+            && !error.needs_reset()
+        {
+            self.reload(medium)?;
+            self.collect_garbage(medium)?;
+        }
+        outcome
+    }
+
+    /// What comes before any write.
+    pub(super) fn prepare(&mut self, medium: &mut dyn Medium) -> Result<(), StoreError> {
+        self.check_encryption()?;
+        medium.probe()?;
+        self.tidy(medium)
+    }
+
+    pub(super) fn check_encryption(&self) -> Result<(), StoreError> {
+        let is_plain = self.is_set_up() && !self.is_encrypted();
+        if is_plain && self.settings.encryption == Encryption::Required {
+            Err(StoreError::Unencrypted)
+        } else {
+            Ok(())
+        }
+    }
+
+    pub(super) fn tidy(&mut self, medium: &mut dyn Medium) -> Result<(), StoreError> {
+        self.collect_garbage(medium)?;
+        let Some(keys) = self.keys.as_ref().filter(|_| self.is_set_up()) else { return Ok(()) };
+        let header = Value::new(keys.header.encode());
+        for label in keys.unsound_copies.clone() {
+            self.remove(medium, label)?;
+            if (self.layout.used() + Space::of_object(header.len())).fits(self.layout.budget.ceiling()) {
+                self.store_header(medium, label, &header)?;
+                self.keys.iter_mut().for_each(|keys| keys.unsound_copies.retain(|unsound| *unsound != label));
+            }
+        }
+        Ok(())
+    }
+
+    /// Pages that no commit lists. While there is damage, one might be all that is left of a secret.
+    pub(super) fn garbage(&self) -> impl Iterator<Item = &String> {
+        self.others.keys().filter(|label| !self.is_damaged() && label::page_number(label).is_some())
+    }
+
+    pub(super) fn collect_garbage(&mut self, medium: &mut dyn Medium) -> Result<(), StoreError> {
+        // Newest first, so that an unfinished commit loses its mark before its other pages.
+        let mut garbage: Vec<_> = self.garbage().cloned().collect();
+        while let Some(label) = garbage.pop() {
+            self.remove(medium, &label)?;
+        }
+        Ok(())
+    }
+
+    /// Destroys what has this label in `others`, and says whether it is gone.
+    pub(super) fn remove(&mut self, medium: &mut dyn Medium, label: &str) -> Result<bool, StoreError> {
+        if self.stuck.contains(label) {
+            return Ok(false);
+        }
+        if self.others.contains_key(label) && !medium.destroy(label)? {
+            tracing::warn!(label, "the token would not destroy an object");
+            self.stuck.insert(label.into());
+            return Ok(false);
+        }
+        self.others.remove(label);
+        self.unreadable.remove(label);
+        self.recount();
+        Ok(true)
+    }
+
+    pub(super) fn store_header(
+        &mut self,
+        medium: &mut dyn Medium,
+        label: &str,
+        header: &Value,
+    ) -> Result<(), StoreError> {
+        self.store_objects(medium, &[(label.into(), header.clone())])?;
+        let held = self.others.entry(label.into()).or_default();
+        *held = *held + Space::of_object(header.len());
+        self.recount();
+        Ok(())
+    }
+
+    /// Creates the objects in order, and returns once the token is seen to keep them all.
+    fn store_objects(&self, medium: &mut dyn Medium, objects: &[(String, Value)]) -> Result<(), StoreError> {
+        for (label, value) in objects {
+            medium.create(label, value)?;
+        }
+        medium.settle()?;
+        for (label, value) in objects {
+            if !medium.read(label)?.iter().flatten().any(|kept| kept == value) {
+                return Err(StoreError::NotKept);
+            }
+        }
+        // Settling may have listed the token afresh. Whatever else changed, our plan did not know of it.
+        let pages = self.layout.pages.keys().map(|number| label::of_page(*number));
+        let expected: BTreeSet<_> =
+            pages.chain(self.others.keys().chain(objects.iter().map(|(label, _)| label)).cloned()).collect();
+        if !expected.iter().eq(&medium.listing().labels) {
+            return Err(TokenError::Changed.into());
+        }
+        Ok(())
+    }
+
+    pub(super) fn carry_out(&mut self, medium: &mut dyn Medium, plan: Plan) -> Result<(), StoreError> {
+        plan.steps.iter().try_for_each(|step| self.commit(medium, step))
+    }
+
+    fn commit(&mut self, medium: &mut dyn Medium, Step { commit, edits }: &Step) -> Result<(), StoreError> {
+        let cipher = &self.keys.as_ref().ok_or(StoreError::NotSetUp)?.cipher;
+        let mut sealed = Vec::new();
+        for (number, page) in commit.numbered() {
+            let is_last = sealed.len() + 1 == commit.pages.len();
+            let label = label::of_page(number);
+            let value = cipher.seal(&label, &Body::encode(&page.items, is_last.then_some(&commit.mark)))?;
+            sealed.push((label, value));
+        }
+        self.store_objects(medium, &sealed)?;
+
+        let retired: Vec<_> = commit.retired.iter().map(|number| label::of_page(*number)).collect();
+        let spaces = commit.retired.iter().map(|number| self.layout.pages.get(number).map(|page| page.space));
+        self.others.extend(retired.iter().cloned().zip(spaces.map(Option::unwrap_or_default)));
+        self.layout.apply(commit);
+        let catalog = Arc::make_mut(&mut self.catalog);
+        for edit in edits {
+            self.broken.remove(&edit.path);
+            match edit.record.clone() {
+                Some(record) => catalog.insert(edit.path.clone(), Entry { record, old_layout: false }),
+                None => catalog.remove(&edit.path),
+            };
+        }
+        self.recount();
+
+        for label in &retired {
+            self.remove(medium, label)?;
+        }
+        edits.iter().try_for_each(|edit| self.remove_old(medium, &edit.path, &edit.old_labels))
+    }
+
+    pub(super) fn remove_old(
+        &mut self,
+        medium: &mut dyn Medium,
+        path: &SecretPath,
+        labels: &[String],
+    ) -> Result<(), StoreError> {
+        for label in labels {
+            // A bare label that stays needs its metadata, or it would read as a key of its parent.
+            if is_metadata(label) && self.stuck.contains(path.as_str()) {
+                continue;
+            }
+            if self.remove(medium, label)?
+                && let Some(OldEntry { labels, .. }) = self.old.entries.get_mut(path)
+            {
+                labels.retain(|(own, _)| own != label);
+                if labels.is_empty() {
+                    self.old.entries.remove(path);
+                }
+            }
+        }
+        Ok(())
+    }
+}

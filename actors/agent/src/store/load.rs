@@ -1,0 +1,195 @@
+//! Reads a whole token into memory. It writes nothing.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use hsm_proto::{StoreId, Value};
+
+use super::{
+    Entry, Keys, Medium, Settings, Space, Store,
+    layout::{Layout, Page},
+    survey::{Found, survey},
+};
+use crate::{
+    error::{StoreError, Unusable},
+    format::{
+        cipher::{Cipher, DataKey},
+        header::{Header, HeaderFault},
+        label,
+        mark::{Lineage, Mark},
+        old_layout::{self, Doubt, GO_APPLICATION, OldLayout, OldObjects},
+        page::{Body, assemble},
+    },
+};
+
+/// The values under each label; `None` for one that cannot be read.
+type Objects = BTreeMap<String, Vec<Option<Value>>>;
+
+impl Store {
+    /// A lost login can look like damage, so anything amiss is confirmed on a fresh connection.
+    pub fn load(medium: &mut dyn Medium, settings: Settings) -> Result<Self, StoreError> {
+        match Self::read(medium, settings) {
+            Ok((store, false)) => Ok(store),
+            Ok((_, true)) | Err(StoreError::Unusable(_)) => {
+                medium.reconnect()?;
+                Ok(Self::read(medium, settings)?.0)
+            }
+            Err(error) => Err(error),
+        }
+    }
+
+    /// Reads everything from the token again.
+    pub fn reload(&mut self, medium: &mut dyn Medium) -> Result<(), StoreError> {
+        medium.reconnect()?;
+        *self = Self::load(medium, self.settings)?;
+        Ok(())
+    }
+
+    /// Also says whether anything is amiss.
+    fn read(medium: &mut dyn Medium, settings: Settings) -> Result<(Self, bool), StoreError> {
+        let listing = medium.listing();
+        let mut objects = Objects::new();
+        for label in listing.labels {
+            let values = medium.read(&label)?;
+            objects.insert(label, values);
+        }
+        let keys = unlock(medium, &objects);
+        let mut old = read_old_layout(medium, &objects)?;
+        // A token that was pulled, or logged us out, lists nothing and says that all is well.
+        medium.probe()?;
+        let keys = keys?;
+
+        let found = keys.as_ref().map(|keys| open_pages(&keys.cipher, &objects)).unwrap_or_default();
+        let had_pages = keys.as_ref().is_some_and(|keys| !keys.unsound_copies.contains(&label::HEADERS[1]));
+        let survey = survey(&found, had_pages);
+        let first_store_id = keys.as_ref().map_or(StoreId([0; 16]), |keys| keys.header.store_id);
+        let lineage = survey.mark.map_or(Lineage::new(first_store_id), |mark| mark.lineage);
+        let mut layout =
+            Layout { lost: survey.lost, next: survey.next, ..Layout::empty(settings.budget, lineage) };
+        let mut opaque = listing.other_objects;
+        for (number, body) in found {
+            let Some(Body { items, mark }) = body.filter(|_| survey.live.contains(&number)) else { continue };
+            let page = Page::new(items, mark.as_ref().map_or(0, Mark::stored_len), &settings.budget);
+            layout.pages.insert(number, Arc::new(page));
+            opaque += objects.remove(&label::of_page(number)).map_or(0, |copies| copies.len() - 1);
+        }
+
+        // An object that is not a lost page could be a key of any old entry.
+        if listing.unidentified > layout.lost.len() {
+            let readable = old.entries.values_mut().filter(|entry| entry.reading.is_ok());
+            readable.for_each(|entry| entry.reading = Err(Doubt::Unidentified));
+        }
+        let old_records =
+            old.entries.iter().filter_map(|(path, entry)| Some((path.clone(), entry.record()?.clone())));
+        let mut catalog: super::Catalog =
+            old_records.map(|(path, record)| (path, Entry { record, old_layout: true })).collect();
+        let mut broken = BTreeSet::new();
+        for (path, record) in assemble(layout.pages.values().flat_map(|page| &page.items)) {
+            catalog.remove(&path);
+            match record {
+                Some(record) => _ = catalog.insert(path, Entry { record, old_layout: false }),
+                None => _ = broken.insert(path),
+            }
+        }
+
+        let unreadable = objects.iter().filter(|(_, values)| values.contains(&None));
+        let space = |values: &[Option<Value>]| {
+            values.iter().map(|value| Space::of_object(value.as_ref().map_or(0, Value::len))).sum()
+        };
+        let mut store = Self {
+            settings,
+            keys,
+            layout,
+            catalog: Arc::new(catalog),
+            old,
+            broken,
+            others: objects.iter().map(|(label, values)| (label.clone(), space(values))).collect(),
+            opaque,
+            unidentified: listing.unidentified,
+            unreadable: unreadable.map(|(label, _)| label.clone()).collect(),
+            stuck: BTreeSet::new(),
+        };
+        store.recount();
+        let is_amiss = store.is_damaged()
+            || survey.is_interrupted
+            || store.unidentified > 0
+            || store.doubts().any(|(_, doubt)| *doubt == Doubt::Unreadable)
+            || label::HEADERS.iter().any(|label| store.unreadable.contains(*label));
+        Ok((store, is_amiss))
+    }
+}
+
+/// `None` for a token on which set-up may begin again: one without a page, and without a header
+/// whose key is there.
+fn unlock(medium: &mut dyn Medium, objects: &Objects) -> Result<Option<Keys>, StoreError> {
+    let copies = |label: &str| {
+        objects.get(label).into_iter().flatten().flatten().map(|value| Header::decode(value.expose()))
+    };
+    let decoded: Vec<_> = label::HEADERS.into_iter().flat_map(copies).collect();
+    let header = decoded.iter().flatten().next();
+    for fault in decoded.iter().filter_map(|copy| copy.as_ref().err()) {
+        if let HeaderFault::Newer { version, checksum_holds } = *fault
+            && (checksum_holds || header.is_none())
+        {
+            return Err(Unusable::NewerFormat(version).into());
+        }
+    }
+    let is_header = |label: &str| label::HEADERS.contains(&label);
+    let has_pages = objects.keys().any(|label| label.starts_with(label::PREFIX) && !is_header(label));
+    let missing = |what: Unusable| if has_pages { Err(what.into()) } else { Ok(None) };
+    let Some(header) = header else { return missing(Unusable::MissingHeader) };
+    if decoded.iter().flatten().any(|other| other != header) {
+        return Err(Unusable::MixedHeaders.into());
+    }
+    let key = match &header.key {
+        None => None,
+        Some(agreement) => {
+            let secrets = medium.agree(&agreement.point)?;
+            let mut keys =
+                secrets.iter().flatten().filter_map(|secret| DataKey::derive(header.token_id, secret));
+            match (
+                keys.find(|key| key.check == agreement.check),
+                secrets.iter().find_map(|secret| secret.as_ref().err()),
+            ) {
+                (Some(key), _) => Some(key),
+                (None, Some(error)) => return Err(Unusable::KeyFails(error.to_string()).into()),
+                (None, None) => return missing(Unusable::MissingKey),
+            }
+        }
+    };
+    let unsound_copies =
+        label::HEADERS.into_iter().filter(|label| !copies(label).any(|copy| copy.is_ok())).collect();
+    Ok(Some(Keys { cipher: Cipher::new(header, key), header: header.clone(), unsound_copies }))
+}
+
+fn open_pages(cipher: &Cipher, objects: &Objects) -> Found {
+    let open =
+        |label: &str, sealed: &Value| Body::decode(cipher.open(label, sealed.expose()).ok()?.expose()).ok();
+    // Only a token that hid an object for a while shows one number twice. Neither copy is dropped.
+    let join = |mut body: Body, other: Body| {
+        body.items.extend(other.items);
+        match (&mut body.mark, other.mark) {
+            (Some(mark), Some(other)) => mark.live.extend(other.live),
+            (own, other) => *own = own.take().or(other),
+        }
+        body
+    };
+    let page = |(label, values): (&String, &Vec<Option<Value>>)| {
+        Some((
+            label::page_number(label)?,
+            values.iter().flatten().filter_map(|sealed| open(label, sealed)).reduce(join),
+        ))
+    };
+    objects.iter().filter_map(page).collect()
+}
+
+fn read_old_layout(medium: &mut dyn Medium, objects: &Objects) -> Result<OldLayout, StoreError> {
+    let mut old = Vec::new();
+    for (label, values) in objects.iter().filter(|(label, _)| !label.starts_with(label::PREFIX)) {
+        let by_go_operator = medium.has_application(label, GO_APPLICATION)?;
+        old.push(OldObjects { label: label.clone(), values: values.clone(), by_go_operator });
+    }
+    Ok(old_layout::read(&old))
+}

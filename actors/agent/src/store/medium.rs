@@ -1,0 +1,50 @@
+//! What the store needs of a logged-in token.
+
+use hsm_proto::Value;
+
+use crate::{error::TokenError, format::header::Point};
+
+/// The token's objects as of the last listing, and of our own changes since.
+#[derive(Debug, Default)]
+pub struct Listing {
+    /// The distinct labels of data objects, sorted.
+    pub labels: Vec<String>,
+    /// Keys, certificates, and data objects without a label that is text.
+    pub other_objects: usize,
+    /// Those of `other_objects` whose label could not be read. They might be anything.
+    pub unidentified: usize,
+}
+
+/// Objects are named by label, as handles do not survive a reconnection; a label may repeat. An
+/// error means that the call's effect is unknown.
+pub trait Medium {
+    fn listing(&self) -> Listing;
+
+    /// The value of each object with this label; `None` if a token that still answers cannot read it.
+    fn read(&mut self, label: &str) -> Result<Vec<Option<Value>>, TokenError>;
+
+    /// Whether every object with this label has this `CKA_APPLICATION`.
+    fn has_application(&mut self, label: &str, application: &[u8]) -> Result<bool, TokenError>;
+
+    /// Success proves nothing until `settle` and a `read`.
+    fn create(&mut self, label: &str, value: &Value) -> Result<(), TokenError>;
+
+    /// Destroys every object with this label; false if some would not go.
+    fn destroy(&mut self, label: &str) -> Result<bool, TokenError>;
+
+    /// Makes `listing` and `read` show what the token really keeps.
+    fn settle(&mut self) -> Result<(), TokenError>;
+
+    /// Drops every cache: finalises the module, initialises it, logs in and lists.
+    fn reconnect(&mut self) -> Result<(), TokenError>;
+
+    /// Fails unless the token answers, we are logged in, and it holds the objects that we know of.
+    fn probe(&mut self) -> Result<(), TokenError>;
+
+    fn generate_key(&mut self) -> Result<(), TokenError>;
+
+    /// The ECDH result with each of our keys, of which there should be one.
+    fn agree(&mut self, point: &Point) -> Result<Vec<Result<Value, TokenError>>, TokenError>;
+
+    fn destroy_keys(&mut self) -> Result<(), TokenError>;
+}

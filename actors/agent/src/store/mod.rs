@@ -1,0 +1,151 @@
+//! The page store: records in immutable, sealed pages, changed by commits that survive any crash.
+//!
+//! `load` reads a token, with `survey` deciding which pages count. `write` checks requests, `plan`
+//! turns them into commits against a `layout`, and `commit` carries those out. The store touches the
+//! token only through a [`Medium`]. After an error that needs a reset, load it again.
+
+mod budget;
+mod check;
+mod commit;
+mod layout;
+mod load;
+mod maintain;
+mod medium;
+mod pack;
+mod plan;
+mod setup;
+mod survey;
+#[cfg(test)]
+mod tests;
+mod write;
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use hsm_proto::{RandomError, Record, SecretPath, StoreId, Summary, TokenId, Version, now_millis};
+
+use self::layout::Layout;
+pub use self::{
+    budget::{Budget, Room, Shortage, Space},
+    maintain::{Migration, MigrationRequest},
+    medium::{Listing, Medium},
+    write::{Change, Precondition, Write},
+};
+use crate::{
+    config::Encryption,
+    error::StoreError,
+    format::{cipher::Cipher, header::Header, mark::Lineage, old_layout::OldLayout},
+};
+
+#[derive(Debug, Clone, Copy)]
+pub struct Settings {
+    pub budget: Budget,
+    pub encryption: Encryption,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Entry {
+    pub record: Record,
+    /// It is held in the Go operator's layout.
+    pub old_layout: bool,
+}
+
+impl Entry {
+    pub fn summary(&self) -> Summary {
+        Summary { old_layout: self.old_layout, ..self.record.summary() }
+    }
+}
+
+/// Every path that can be served, tombstones included.
+pub type Catalog = BTreeMap<SecretPath, Entry>;
+
+/// A header, and the cipher that it led to.
+struct Keys {
+    header: Header,
+    cipher: Cipher,
+    /// The labels of the header's copies that are missing or damaged.
+    unsound_copies: Vec<&'static str>,
+}
+
+pub struct Store {
+    settings: Settings,
+    keys: Option<Keys>,
+    layout: Layout,
+    catalog: Arc<Catalog>,
+    old: OldLayout,
+    /// Paths of which only some pieces remain.
+    broken: BTreeSet<SecretPath>,
+    /// Every labelled object but the readable live pages.
+    others: BTreeMap<String, Space>,
+    /// Objects without a label of their own.
+    opaque: usize,
+    unidentified: usize,
+    /// Labels that the token lists and cannot read: what an interrupted destroy leaves.
+    unreadable: BTreeSet<String>,
+    /// Labels that would not be destroyed since the store was loaded.
+    stuck: BTreeSet<String>,
+}
+
+impl Store {
+    pub fn catalog(&self) -> &Arc<Catalog> {
+        &self.catalog
+    }
+
+    /// `Ok(None)` only if the path is certainly absent.
+    pub fn get(&self, path: &SecretPath) -> Result<Option<&Record>, StoreError> {
+        if let Some(entry) = self.catalog.get(path) {
+            return Ok(Some(&entry.record));
+        }
+        match self.old.entries.get(path).map(|entry| &entry.reading) {
+            Some(Err(doubt)) => Err(StoreError::Doubtful { path: path.clone(), why: doubt.to_string() }),
+            _ if self.is_damaged() || self.broken.contains(path) => Err(StoreError::Unknown(path.clone())),
+            _ => Ok(None),
+        }
+    }
+
+    /// Whether any object of the old layout belongs to this path.
+    pub fn has_old_objects(&self, path: &SecretPath) -> bool {
+        self.old.entries.contains_key(path)
+    }
+
+    pub fn is_damaged(&self) -> bool {
+        !self.layout.lost.is_empty()
+    }
+
+    fn is_set_up(&self) -> bool {
+        self.is_damaged() || !self.layout.pages.is_empty()
+    }
+
+    /// `None` until the token is set up.
+    pub fn token_id(&self) -> Option<TokenId> {
+        self.keys.as_ref().filter(|_| self.is_set_up()).map(|keys| keys.header.token_id)
+    }
+
+    /// `None` until the token is set up.
+    pub fn lineage(&self) -> Option<&Lineage> {
+        self.is_set_up().then_some(&self.layout.lineage)
+    }
+
+    pub fn store_id(&self) -> Option<StoreId> {
+        self.lineage().map(|lineage| lineage.store_id)
+    }
+
+    pub fn is_encrypted(&self) -> bool {
+        self.keys.as_ref().is_some_and(|keys| keys.header.key.is_some())
+    }
+
+    /// A version above every one that this token knows of, and above the clock `floor`.
+    pub fn mint(&self, floor: u64) -> Result<Version, RandomError> {
+        let Lineage { seen, purge_horizon, .. } = &self.layout.lineage;
+        let clocks = self.catalog.values().map(|entry| entry.record.version().clock);
+        let highest =
+            clocks.chain([seen.highest_clock(), purge_horizon.highest_clock()]).fold(floor, u64::max);
+        Version::mint(highest, now_millis())
+    }
+
+    fn recount(&mut self) {
+        self.layout.other = Space::of_opaque_objects(self.opaque) + self.others.values().copied().sum();
+    }
+}

@@ -1,0 +1,251 @@
+//! Turns edits into commits that fit the token. It is pure: a refused write has touched nothing.
+
+use std::{cmp::Reverse, collections::BTreeSet, sync::Arc};
+
+use hsm_proto::{Record, SecretPath};
+
+use super::{
+    budget::{Shortage, Space},
+    layout::{Commit, Layout, Page},
+    pack::{Bin, absorb, pack},
+};
+use crate::format::{
+    label::PageNumber,
+    mark::{Lineage, Mark},
+    page::Item,
+};
+
+/// How many pages one compaction step rewrites at most.
+const COMPACTION_WIDTH: usize = 8;
+
+#[derive(Debug, Clone)]
+pub struct Edit {
+    pub path: SecretPath,
+    /// `None` drops the path without a trace.
+    pub record: Option<Record>,
+    /// Whether it asks the token to hold more than before. If not, it may use the reserve.
+    pub grows: bool,
+    /// Old-layout labels to destroy once it is committed, and their space.
+    pub old_labels: Vec<String>,
+    pub frees: Space,
+}
+
+impl Edit {
+    pub fn dropping(path: SecretPath) -> Self {
+        Self { path, record: None, grows: false, old_labels: Vec::new(), frees: Space::default() }
+    }
+}
+
+#[derive(Debug, Clone)]
+pub struct Step {
+    pub commit: Commit,
+    pub edits: Vec<Edit>,
+}
+
+/// What a write changes beside its records. It takes effect with the last of them.
+#[derive(Debug, Clone)]
+pub struct Ending {
+    pub lineage: Lineage,
+    pub accept_loss: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+enum Packing {
+    /// Each page leaves room for a mark.
+    Roomy,
+    /// Pages are filled; the mark may then need one of its own, which the next commit absorbs.
+    Tight,
+    /// As `Tight`, but neighbours stay together, so that what fitted before fits again.
+    InPlace,
+}
+
+/// The commits so far, and the layout that they lead to.
+#[derive(Debug, Clone)]
+pub struct Plan {
+    layout: Layout,
+    pub steps: Vec<Step>,
+}
+
+impl Plan {
+    pub fn new(layout: &Layout) -> Self {
+        Self { layout: layout.clone(), steps: Vec::new() }
+    }
+
+    pub fn into_layout(self) -> Layout {
+        self.layout
+    }
+
+    /// Adds all of `edits`, whose paths are distinct, or none. They make one commit if the token
+    /// can hold their old and new pages at once, and else several, in order.
+    pub fn add(&mut self, edits: &[Edit], ending: Option<&Ending>) -> Result<(), Shortage> {
+        let (layout, steps) = (self.layout.clone(), self.steps.len());
+        if self.place(edits, ending) {
+            return Ok(());
+        }
+        self.steps.truncate(steps);
+        self.layout = layout;
+        let needed =
+            edits.iter().flat_map(|edit| &edit.record).map(|record| record.encoded().len() as u64).sum();
+        Err(Shortage::Records { needed, room: self.layout.room() })
+    }
+
+    fn place(&mut self, edits: &[Edit], ending: Option<&Ending>) -> bool {
+        if self.commit(edits, ending) {
+            return true;
+        }
+        if edits.len() > 1 {
+            let (first, second) = edits.split_at(edits.len() / 2);
+            return self.place(first, None) && self.place(second, ending);
+        }
+        for _ in 0..self.layout.pages.len() * 2 {
+            if !self.compact() {
+                break;
+            }
+            if self.commit(edits, ending) {
+                return true;
+            }
+        }
+        // A tombstone or an update can be a little longer than what it replaces; the reserve is for that.
+        let two_pages = self.layout.budget.full_page().times(2);
+        let leaves_a_way_on = |after: &Layout| (after.used() + two_pages).fits(after.budget.ceiling());
+        edits.iter().all(|edit| !edit.grows) && self.take(edits, ending, Packing::InPlace, leaves_a_way_on)
+    }
+
+    /// Adds one commit if some packing keeps the reserve, or at least uses no more than before.
+    fn commit(&mut self, edits: &[Edit], ending: Option<&Ending>) -> bool {
+        let (before, limit) = (self.layout.used(), self.layout.budget.limit);
+        let keeps_reserve = |after: &Layout| (after.used() + after.reserve()).fits(limit);
+        let frees_room = edits.iter().all(|edit| !edit.grows || edit.frees.objects > 0);
+        let is_no_worse =
+            |after: &Layout| frees_room && after.used().fits(before.max(limit.less(after.reserve())));
+        self.take(edits, ending, Packing::Roomy, keeps_reserve)
+            || [Packing::Tight, Packing::InPlace].into_iter().any(|packing| {
+                self.take(edits, ending, packing, |after| keeps_reserve(after) || is_no_worse(after))
+            })
+    }
+
+    fn take(
+        &mut self,
+        edits: &[Edit],
+        ending: Option<&Ending>,
+        packing: Packing,
+        is_good: impl Fn(&Layout) -> bool,
+    ) -> bool {
+        let touched =
+            self.layout.pages.iter().filter(|(_, page)| edits.iter().any(|edit| page.holds(&edit.path)));
+        let touched = touched.map(|(number, _)| *number).collect();
+        self.rewrite(touched, edits, ending, packing, is_good)
+    }
+
+    /// Moves the gaps of the emptiest pages into one, until that one is empty.
+    fn compact(&mut self) -> bool {
+        let measure =
+            |layout: &Layout| (layout.pages.len(), layout.pages.values().map(|page| page.fill).min());
+        let (before, emptiest) = (measure(&self.layout), self.layout.by_fill());
+        (2..=emptiest.len().min(COMPACTION_WIDTH)).rev().any(|width| {
+            self.rewrite(emptiest[..width].to_vec(), &[], None, Packing::Tight, |after| {
+                measure(after) < before
+            })
+        })
+    }
+
+    fn rewrite(
+        &mut self,
+        retired: Vec<PageNumber>,
+        edits: &[Edit],
+        ending: Option<&Ending>,
+        packing: Packing,
+        is_good: impl Fn(&Layout) -> bool,
+    ) -> bool {
+        let Some(commit) = draft(&self.layout, retired, edits, ending, packing) else { return false };
+        let budget = self.layout.budget;
+        // The spare is a margin of safety, used only where the budget leaves no way forward.
+        let is_stuck = !(self.layout.used() + self.layout.reserve()).fits(budget.limit);
+        if !(self.layout.used() + commit.space()).fits(if is_stuck { budget.ceiling() } else { budget.limit })
+        {
+            return false;
+        }
+        let mut after = self.layout.clone();
+        after.apply(&commit);
+        after.other = after.other.less(edits.iter().map(|edit| edit.frees).sum());
+        if !is_good(&after) {
+            return false;
+        }
+        self.layout = after;
+        self.steps.push(Step { commit, edits: edits.to_vec() });
+        true
+    }
+}
+
+/// The commit that replaces the pages `retired` with their surviving items and `edits`; `None` if
+/// its mark would not fit a page.
+fn draft(
+    layout: &Layout,
+    mut retired: Vec<PageNumber>,
+    edits: &[Edit],
+    ending: Option<&Ending>,
+    packing: Packing,
+) -> Option<Commit> {
+    let budget = &layout.budget;
+    let capacity = if packing == Packing::Roomy { budget.page_room() } else { budget.page_capacity() };
+    let edited: BTreeSet<_> = edits.iter().map(|edit| &edit.path).collect();
+    // Cutting a survivor does something only after the page size was lowered.
+    let survivors = |number: &PageNumber| -> Vec<Item> {
+        let items = layout.pages.get(number).into_iter().flat_map(|page| &page.items);
+        items
+            .filter(|item| !edited.contains(item.path()))
+            .flat_map(|item| item.clone().cut(budget.page_room()))
+            .collect()
+    };
+    let mut untouched = layout.by_fill();
+    untouched.retain(|number| !retired.contains(number));
+    let mut untouched = untouched.into_iter();
+    // Every commit retires a page, to be its witness.
+    if retired.is_empty() {
+        retired.extend(untouched.next());
+    }
+
+    let records = edits.iter().filter_map(|edit| edit.record.as_ref());
+    let mut loose: Vec<_> =
+        records.flat_map(|record| Item::Record(record.clone()).cut(budget.page_room())).collect();
+    let mut bins = Vec::new();
+    for bin in retired.iter().map(survivors).map(Bin::of) {
+        match packing == Packing::InPlace && bin.fill <= capacity {
+            true => bins.push(bin),
+            false => loose.extend(bin.items),
+        }
+    }
+    bins = pack(bins, loose, capacity);
+    for number in untouched {
+        // Leave the mark its room: a page saved is no gain if the mark then takes one.
+        let Some(fuller) = absorb(&bins, &survivors(&number), budget.page_room()) else { break };
+        bins = fuller;
+        retired.push(number);
+    }
+    bins.sort_by_key(|bin| Reverse(bin.fill));
+
+    let mut lineage = layout.lineage.clone();
+    if let Some(Ending { lineage: wanted, .. }) = ending {
+        lineage.store_id = wanted.store_id;
+        lineage.seen.join(&wanted.seen);
+        lineage.purge_horizon.join(&wanted.purge_horizon);
+    }
+    let mut live: BTreeSet<_> =
+        layout.pages.keys().copied().chain((layout.next..).take(bins.len())).collect();
+    for number in &retired {
+        live.remove(number);
+    }
+    if !ending.is_some_and(|ending| ending.accept_loss) {
+        live.extend(&layout.lost);
+    }
+    let mut mark = Mark { first: layout.next, live, witness: retired.first().copied(), lineage };
+    if bins.last().is_none_or(|last| last.fill + mark.stored_len() > budget.page_capacity()) {
+        mark.live.insert(layout.next + bins.len() as u64);
+        bins.push(Bin::default());
+    }
+    let (mark_bytes, last) = (mark.stored_len(), bins.len() - 1);
+    let page =
+        |(index, bin): (usize, Bin)| Page::new(bin.items, if index == last { mark_bytes } else { 0 }, budget);
+    let pages = bins.into_iter().enumerate().map(page).map(Arc::new).collect();
+    (mark_bytes <= budget.page_capacity()).then_some(Commit { pages, mark, retired })
+}

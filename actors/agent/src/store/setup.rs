@@ -1,0 +1,124 @@
+//! Gives a token its key, its header and its first page. Each step can be taken again after a crash.
+//!
+//! The header's second copy is written last. From then on, having no page is damage, not a new token.
+
+use hsm_proto::{StoreId, TokenId, Value};
+
+use super::{
+    Medium, Shortage, Space, Store,
+    layout::Layout,
+    plan::{Ending, Plan},
+    survey::FIRST_PAGE,
+};
+use crate::{
+    config::Encryption,
+    error::{StoreError, TokenError},
+    format::{
+        cipher::{DataKey, orphan_point},
+        header::{Header, KeyAgreement, Point},
+        label,
+        mark::Lineage,
+    },
+};
+
+/// The two halves of a key pair, and the certificate request that a SmartCard-HSM keeps with them.
+const KEY_OBJECTS: usize = 3;
+const HEADER_BYTES: usize = 136;
+
+impl Store {
+    /// Does nothing to a token that is set up.
+    pub fn set_up(&mut self, medium: &mut dyn Medium, store_id: StoreId) -> Result<TokenId, StoreError> {
+        if let Some(token_id) = self.token_id() {
+            return Ok(token_id);
+        }
+        // Only a fresh listing may say that there is no page.
+        self.reload(medium)?;
+        if !self.is_set_up() {
+            self.layout_once_set_up()?;
+            self.guarded(medium, |store, medium| store.finish_set_up(medium, store_id))?;
+        }
+        self.token_id().ok_or(StoreError::NotSetUp)
+    }
+
+    /// The layout that a write would be planned against, for refusing it before anything is touched.
+    pub(super) fn layout_once_set_up(&self) -> Result<Layout, StoreError> {
+        let mut layout = self.layout.clone();
+        let garbage =
+            self.garbage().filter(|label| !self.stuck.contains(*label) && !self.unreadable.contains(*label));
+        layout.other = layout.other.less(garbage.filter_map(|label| self.others.get(label)).copied().sum());
+        if self.is_set_up() {
+            return Ok(layout);
+        }
+        if self.unidentified > 0 {
+            return Err(StoreError::UnidentifiedObjects(self.unidentified));
+        }
+        let needs_key = self.keys.is_none() && self.settings.encryption == Encryption::Required;
+        let headers = Space::of_object(HEADER_BYTES).times(if self.keys.is_some() { 1 } else { 2 });
+        layout.other =
+            layout.other + headers + Space::of_opaque_objects(if needs_key { KEY_OBJECTS } else { 0 });
+        // The first page, and the one that will replace it.
+        let needed = layout.used() + Space::of_object(HEADER_BYTES) + layout.budget.full_page();
+        if !needed.fits(layout.budget.ceiling()) {
+            return Err(Shortage::SetUp(needed.less(layout.budget.ceiling())).into());
+        }
+        let store_id = layout.lineage.store_id;
+        Ok(first_page(&layout, store_id)?.into_layout())
+    }
+
+    fn finish_set_up(&mut self, medium: &mut dyn Medium, store_id: StoreId) -> Result<(), StoreError> {
+        self.collect_garbage(medium)?;
+        if self.keys.is_none() || (self.settings.encryption == Encryption::Required && !self.is_encrypted()) {
+            self.make_header(medium, store_id)?;
+        }
+        let plan = first_page(&self.layout, store_id)?;
+        self.carry_out(medium, plan)?;
+        self.tidy(medium)
+    }
+
+    fn make_header(&mut self, medium: &mut dyn Medium, store_id: StoreId) -> Result<(), StoreError> {
+        let token_id = TokenId::random()?;
+        let key = match self.settings.encryption {
+            Encryption::None => None,
+            Encryption::Required => {
+                let point = orphan_point()?;
+                Some(KeyAgreement { point, check: data_key(medium, token_id, &point)?.check })
+            }
+        };
+        for label in label::HEADERS {
+            self.remove(medium, label)?;
+        }
+        let header = Header { token_id, store_id, key };
+        self.store_header(medium, label::HEADERS[0], &Value::new(header.encode()))?;
+        // Nothing is sealed with a key until a new connection, like a new process, has derived it too.
+        self.reload(medium)?;
+        if self.keys.as_ref().is_some_and(|keys| keys.header == header) {
+            Ok(())
+        } else {
+            Err(StoreError::NotKept)
+        }
+    }
+}
+
+fn first_page(layout: &Layout, store_id: StoreId) -> Result<Plan, StoreError> {
+    let mut plan = Plan::new(&Layout { next: FIRST_PAGE, ..layout.clone() });
+    plan.add(&[], Some(&Ending { lineage: Lineage::new(store_id), accept_loss: false }))?;
+    Ok(plan)
+}
+
+/// Uses the key of an earlier attempt if it works: we never destroy one that does.
+fn data_key(medium: &mut dyn Medium, token_id: TokenId, point: &Point) -> Result<DataKey, StoreError> {
+    let derive = |medium: &mut dyn Medium| -> Result<Result<DataKey, String>, TokenError> {
+        let secrets = medium.agree(point)?;
+        let failure = secrets.iter().find_map(|secret| secret.as_ref().err()).map(ToString::to_string);
+        let key = secrets.iter().flatten().find_map(|secret| DataKey::derive(token_id, secret));
+        if key.is_none() && !secrets.is_empty() {
+            medium.destroy_keys()?;
+        }
+        Ok(key.ok_or(failure.unwrap_or_else(|| "the new key cannot be found".into())))
+    };
+    if let Ok(key) = derive(medium)? {
+        return Ok(key);
+    }
+    medium.generate_key()?;
+    Ok(derive(medium)?.map_err(TokenError::CannotDerive)?)
+}

@@ -1,0 +1,203 @@
+//! Checks writes against what the token holds, and commits those that may go together as one batch.
+
+use std::collections::BTreeSet;
+
+use hsm_proto::{Record, SecretPath, Seen, StoreId, TokenId, Version};
+use prost::Message;
+
+use super::{
+    Medium, Store,
+    plan::{Edit, Ending, Plan},
+};
+use crate::{error::StoreError, format::mark::Lineage};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Precondition {
+    None,
+    Absent,
+    Holds(Version),
+}
+
+#[derive(Debug, Clone)]
+pub struct Change {
+    pub record: Record,
+    pub precondition: Precondition,
+}
+
+#[derive(Debug, Clone)]
+pub struct Write {
+    pub token_id: TokenId,
+    pub store_id: StoreId,
+    pub changes: Vec<Change>,
+    /// Joined into the token's own, with the last of the changes.
+    pub seen: Seen,
+    /// Also remove these paths' old-layout objects that the Go operator did not write.
+    pub adopt: bool,
+}
+
+impl Write {
+    fn paths(&self) -> impl Iterator<Item = &SecretPath> {
+        self.changes.iter().map(|change| change.record.path())
+    }
+}
+
+impl Store {
+    /// All of the changes are accepted, or none. On success they are verified on the token.
+    pub fn write(&mut self, medium: &mut dyn Medium, write: &Write) -> Result<(), StoreError> {
+        self.write_together(medium, &[write])
+    }
+
+    /// Answers as if each write ran alone, in order, with as few commits as it can. An error that
+    /// needs a reset ends the work, and is the answer to all that remain.
+    pub fn write_each(&mut self, medium: &mut dyn Medium, writes: &[Write]) -> Vec<Result<(), StoreError>> {
+        let mut outcomes: Vec<Result<(), StoreError>> = Vec::with_capacity(writes.len());
+        let mut singly_until = 0;
+        while let Some(rest) = writes.get(outcomes.len()..).filter(|rest| !rest.is_empty()) {
+            if let Some(Err(error)) =
+                outcomes.last().filter(|last| last.as_ref().is_err_and(StoreError::needs_reset))
+            {
+                outcomes.resize(writes.len(), Err(error.clone()));
+                break;
+            }
+            let limit = if outcomes.len() < singly_until { 1 } else { rest.len() };
+            let (batch, refusals) = self.next_batch(&rest[..limit]);
+            match if batch.is_empty() { Ok(()) } else { self.write_together(medium, &batch) } {
+                // One write that does not fit must not fail its neighbours.
+                Err(StoreError::Full(_)) if batch.len() > 1 => singly_until = outcomes.len() + refusals.len(),
+                outcome => {
+                    outcomes.extend(refusals.into_iter().map(|refusal| refusal.map_or(outcome.clone(), Err)))
+                }
+            }
+        }
+        outcomes
+    }
+
+    /// The leading writes that do not depend on each other: those that pass their checks, and for
+    /// each of them all, its refusal if it has one.
+    fn next_batch<'a>(&self, writes: &'a [Write]) -> (Vec<&'a Write>, Vec<Option<StoreError>>) {
+        let (mut batch, mut refusals, mut paths) = (Vec::<&Write>::new(), Vec::new(), BTreeSet::new());
+        for write in writes {
+            let other_store = batch.first().is_some_and(|first| first.store_id != write.store_id);
+            if other_store || write.paths().any(|path| paths.contains(path)) {
+                break;
+            }
+            let refusal =
+                self.check_token(write.token_id).and_then(|()| self.edits(&write.changes, write.adopt)).err();
+            if refusal.is_none() {
+                paths.extend(write.paths());
+                batch.push(write);
+            }
+            refusals.push(refusal);
+        }
+        (batch, refusals)
+    }
+
+    fn write_together(&mut self, medium: &mut dyn Medium, writes: &[&Write]) -> Result<(), StoreError> {
+        let (mut edits, mut lineage) = (Vec::new(), self.layout.lineage.clone());
+        for write in writes {
+            self.check_token(write.token_id)?;
+            edits.extend(self.edits(&write.changes, write.adopt)?);
+            lineage.store_id = write.store_id;
+            lineage.seen.join(&write.seen);
+        }
+        self.apply(medium, &edits, lineage, false)
+    }
+
+    pub(super) fn apply(
+        &mut self,
+        medium: &mut dyn Medium,
+        edits: &[Edit],
+        lineage: Lineage,
+        accept_loss: bool,
+    ) -> Result<(), StoreError> {
+        self.guarded(medium, |store, medium| {
+            // Also for a write that is held already: it is safe only once its commit's witness is gone.
+            store.prepare(medium)?;
+            if edits.is_empty() && lineage == store.layout.lineage && !accept_loss {
+                return Ok(());
+            }
+            let mut plan = Plan::new(&store.layout);
+            plan.add(edits, Some(&Ending { lineage, accept_loss }))?;
+            store.carry_out(medium, plan)
+        })
+    }
+
+    /// Fails as a write of `changes` would, also on a token that is not set up, and touches nothing.
+    pub fn rehearse(&self, changes: &[Change]) -> Result<(), StoreError> {
+        self.check_encryption()?;
+        Ok(Plan::new(&self.layout_once_set_up()?).add(&self.edits(changes, false)?, None)?)
+    }
+
+    pub(super) fn check_token(&self, named: TokenId) -> Result<(), StoreError> {
+        match self.token_id() {
+            Some(own) if own == named => Ok(()),
+            Some(_) => Err(StoreError::OtherToken),
+            None => Err(StoreError::NotSetUp),
+        }
+    }
+
+    fn edits(&self, changes: &[Change], adopt: bool) -> Result<Vec<Edit>, StoreError> {
+        let (mut edits, mut paths) = (Vec::new(), BTreeSet::new());
+        for Change { record, precondition } in changes {
+            let path = record.path();
+            if !paths.insert(path) {
+                return Err(StoreError::Repeated(path.clone()));
+            }
+            let held = match self.get(path) {
+                Err(_) if *precondition == Precondition::None => None,
+                known => known?.map(Record::version),
+            };
+            match (held, *precondition) {
+                (Some(held), _) if held == record.version() => continue,
+                (Some(_), Precondition::Absent) => return Err(StoreError::Conflict(path.clone())),
+                (_, Precondition::Holds(wanted)) if held != Some(wanted) => {
+                    return Err(StoreError::Conflict(path.clone()));
+                }
+                (Some(held), _) if held > record.version() => {
+                    return Err(StoreError::Stale { path: path.clone(), held });
+                }
+                _ => edits.push(self.edit(record, adopt)),
+            }
+        }
+        Ok(edits)
+    }
+
+    /// Stores `record`, and then removes what the old layout has for its path.
+    pub(super) fn edit(&self, record: &Record, adopt: bool) -> Edit {
+        let path = record.path();
+        let in_pages = self.catalog.get(path).filter(|entry| !entry.old_layout);
+        let old = self.old.entries.get(path).filter(|_| adopt || !self.old_entry_is_later(path));
+        let old_labels: Vec<_> =
+            old.iter().flat_map(|entry| entry.removable(path, adopt)).map(String::from).collect();
+        let freed = old_labels
+            .iter()
+            .filter(|label| !self.unreadable.contains(*label) && !self.stuck.contains(*label));
+        Edit {
+            path: path.clone(),
+            record: Some(record.clone()),
+            grows: in_pages.is_none_or(|entry| weight(record) > weight(&entry.record)),
+            frees: freed.filter_map(|label| self.others.get(label)).copied().sum(),
+            old_labels,
+        }
+    }
+
+    /// Whether the Go operator wrote this path after we did, as it may have during a roll-back. The
+    /// record still ranks higher, but the old objects may be the only copy of something.
+    pub(super) fn old_entry_is_later(&self, path: &SecretPath) -> bool {
+        let held = self.catalog.get(path).filter(|entry| !entry.old_layout).map(|entry| &entry.record);
+        let (Some(held), Some(old)) = (held, self.old.entries.get(path)) else { return false };
+        let mut values = old.record().and_then(Record::content).into_iter().flat_map(|content| &content.data);
+        old.written_at > held.version().clock
+            && values
+                .any(|(key, value)| held.content().and_then(|content| content.data.get(key)) != Some(value))
+    }
+}
+
+/// A record's size as its writer sees it, without the clocks, which may lengthen by themselves.
+fn weight(record: &Record) -> usize {
+    record.content().map_or(0, |content| {
+        let keys = content.data.iter().map(|(key, value)| key.as_str().len() + value.len());
+        keys.chain(content.owners.values().map(Message::encoded_len)).sum::<usize>()
+            + content.metadata.encoded_len()
+    })
+}

@@ -1,0 +1,94 @@
+//! Which PINs may be sent to which token. Pure, and kept for the life of the process.
+
+use hsm_proto::Pin;
+
+use crate::pkcs11::{Identity, Tries};
+
+struct Rejection {
+    token: Identity,
+    pin: Pin,
+    /// The token's flags showed the failure afterwards, so clean flags will mean something.
+    was_flagged: bool,
+}
+
+#[derive(Default)]
+pub struct Pins {
+    /// The last PIN that worked, and the token that it worked on.
+    kept: Option<(Identity, Pin)>,
+    rejections: Vec<Rejection>,
+}
+
+impl Pins {
+    pub fn accepted(&mut self, token: &Identity, pin: &Pin) {
+        self.rejections.retain(|rejection| (&rejection.token, &rejection.pin) != (token, pin));
+        self.kept = Some((token.clone(), pin.clone()));
+    }
+
+    /// `tries` is what the token showed after the rejection.
+    pub fn rejected(&mut self, token: &Identity, pin: &Pin, tries: Tries) {
+        self.rejections.retain(|rejection| (&rejection.token, &rejection.pin) != (token, pin));
+        self.rejections.push(Rejection {
+            token: token.clone(),
+            pin: pin.clone(),
+            was_flagged: tries.show_failure(),
+        });
+    }
+
+    /// For when a change of PIN was cut short, and either may be right.
+    pub fn forget_kept(&mut self) {
+        self.kept = None;
+    }
+
+    pub fn kept_for(&self, token: &Identity) -> Option<&Pin> {
+        self.kept.as_ref().filter(|(own, _)| own == token).map(|(_, pin)| pin)
+    }
+
+    pub fn is_kept_for_another(&self, token: &Identity) -> bool {
+        self.kept.is_some() && self.kept_for(token).is_none()
+    }
+
+    /// A rejected PIN is not tried again. The exception is one that has worked: a look-alike may have
+    /// rejected it, and a token without that failure on its count is not that one, or has all its tries.
+    pub fn may_try(&self, token: &Identity, pin: &Pin, tries: Tries) -> bool {
+        let rejection =
+            self.rejections.iter().find(|rejection| (&rejection.token, &rejection.pin) == (token, pin));
+        rejection.is_none_or(|rejection| {
+            self.kept_for(token) == Some(pin) && rejection.was_flagged && !tries.show_failure()
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const CLEAN: Tries = Tries { has_pin: true, count_low: false, final_try: false, locked: false };
+    const LOW: Tries = Tries { count_low: true, ..CLEAN };
+
+    #[test]
+    fn a_rejected_pin_is_tried_again_only_if_it_worked_and_the_count_is_clean() {
+        let (token, pin) = (Identity::default(), Pin::new("123456"));
+        for (worked, after_rejection, now, allowed) in [
+            (false, LOW, LOW, false),
+            (false, LOW, CLEAN, false),
+            (true, LOW, LOW, false),
+            (true, CLEAN, CLEAN, false),
+            (true, LOW, CLEAN, true),
+        ] {
+            let mut pins = Pins::default();
+            if worked {
+                pins.accepted(&token, &pin);
+            }
+            pins.rejected(&token, &pin, after_rejection);
+            assert_eq!(pins.may_try(&token, &pin, now), allowed, "{worked} {after_rejection:?} {now:?}");
+            assert!(pins.may_try(&token, &Pin::new("654321"), now));
+        }
+    }
+
+    #[test]
+    fn the_kept_pin_goes_to_no_other_token() {
+        let (mut pins, other) = (Pins::default(), Identity { serial: "2".into(), ..Identity::default() });
+        pins.accepted(&Identity::default(), &Pin::new("123456"));
+        assert!(pins.kept_for(&other).is_none() && pins.is_kept_for_another(&other));
+    }
+}

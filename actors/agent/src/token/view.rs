@@ -1,0 +1,173 @@
+//! What the token's thread publishes. Reads and catalog streams are served from it, with no call.
+
+use std::sync::Arc;
+
+use hsm_proto::{
+    StoreId, TokenId,
+    wire::agent_v1::{CatalogEvent, Description, TokenState, TokenStatus},
+};
+
+use crate::{
+    error::{TokenError, Unusable},
+    pkcs11::Sighting,
+    store::{Catalog, Entry, Store},
+};
+
+pub const STARTING: &str = "Starting";
+pub const NEEDS_PIN: &str = "NeedsPin";
+
+#[derive(Debug, Clone, Default)]
+pub struct View {
+    pub revision: u64,
+    pub status: TokenStatus,
+    /// Empty unless the token is open.
+    pub catalog: Arc<Catalog>,
+}
+
+fn reason_for(error: &TokenError) -> &'static str {
+    match error {
+        TokenError::Library { .. } => "LibraryUnavailable",
+        TokenError::NoMatch { .. } => "NoMatchingToken",
+        TokenError::Ambiguous(_) => "AmbiguousToken",
+        TokenError::InUse | TokenError::Lock(_) => "TokenInUse",
+        TokenError::Uninitialized => "Uninitialized",
+        TokenError::PinRejected | TokenError::PinForm(_) => "PinRejected",
+        TokenError::FinalTry => "FinalTry",
+        TokenError::Locked => "PinLocked",
+        TokenError::Replaced => "TokenReplaced",
+        _ => "TokenAbsent",
+    }
+}
+
+impl View {
+    fn closed(state: TokenState, reason: &str, message: String) -> Self {
+        Self {
+            status: TokenStatus {
+                state: state.into(),
+                reason: reason.into(),
+                message,
+                ..TokenStatus::default()
+            },
+            ..Self::default()
+        }
+    }
+
+    fn of(mut self, token: &Sighting) -> Self {
+        (self.status.pin_count_low, self.status.pin_final_try) =
+            (token.tries.count_low, token.tries.final_try);
+        self.status.description = Some(Description {
+            label: token.identity.label.clone(),
+            manufacturer: token.identity.manufacturer.clone(),
+            model: token.identity.model.clone(),
+            serial_number: token.identity.serial.clone(),
+            firmware_version: format!("{}.{}", token.firmware.0, token.firmware.1),
+            profile: token.profile.name().into(),
+            encrypted: false,
+        });
+        self
+    }
+
+    pub fn starting() -> Self {
+        Self::closed(TokenState::Absent, STARTING, "the agent has not looked for its token yet".into())
+    }
+
+    pub fn absent(error: &TokenError) -> Self {
+        Self::closed(TokenState::Absent, reason_for(error), error.to_string())
+    }
+
+    pub fn lost(cause: &str) -> Self {
+        Self::closed(
+            TokenState::Absent,
+            "TokenAbsent",
+            format!("the token was lost, and is being looked for: {cause}"),
+        )
+    }
+
+    pub fn hung(function: &str) -> Self {
+        Self::closed(
+            TokenState::Absent,
+            "TokenHung",
+            format!("{function} has not returned; replug the token if this lasts"),
+        )
+    }
+
+    /// A token that is there, and not logged in to. `obstacle` is why the last PIN did not open it.
+    pub fn waiting(token: &Sighting, obstacle: Option<&TokenError>, kept_pin_rejected: bool) -> Self {
+        let because = |state, error: &TokenError| Self::closed(state, reason_for(error), error.to_string());
+        let mut view = match obstacle {
+            _ if !token.tries.has_pin => because(TokenState::Uninitialized, &TokenError::Uninitialized),
+            _ if token.tries.locked => because(TokenState::Locked, &TokenError::Locked),
+            _ if token.tries.final_try => because(TokenState::NeedsPin, &TokenError::FinalTry),
+            Some(error) => because(TokenState::NeedsPin, error),
+            None => Self::closed(TokenState::NeedsPin, NEEDS_PIN, "the agent is waiting for the PIN".into()),
+        };
+        view.status.kept_pin_rejected = kept_pin_rejected;
+        view.of(token)
+    }
+
+    pub fn unusable(token: &Sighting, why: &Unusable) -> Self {
+        let reason = match why {
+            Unusable::NewerFormat(_) => "NewerFormat",
+            Unusable::MissingHeader | Unusable::MixedHeaders => "MissingHeader",
+            Unusable::MissingKey | Unusable::KeyFails(_) => "MissingKey",
+        };
+        Self::closed(TokenState::Unusable, reason, why.to_string()).of(token)
+    }
+
+    pub fn open(token: &Sighting, store: &Store) -> Self {
+        let status = TokenStatus {
+            state: TokenState::Open.into(),
+            token_id: store.token_id().map(TokenId::to_vec).unwrap_or_default(),
+            store_id: store.store_id().map(StoreId::to_vec).unwrap_or_default(),
+            seen: store.lineage().map(|lineage| lineage.seen.to_wire()).unwrap_or_default(),
+            purge_horizon: store.lineage().map(|lineage| lineage.purge_horizon.to_wire()).unwrap_or_default(),
+            usage: Some(store.usage()),
+            ..TokenStatus::default()
+        };
+        let mut view = Self { revision: 0, status, catalog: store.catalog().clone() }.of(token);
+        view.status
+            .description
+            .iter_mut()
+            .for_each(|description| description.encrypted = store.is_encrypted());
+        if store.is_damaged() {
+            view.status.reason = "Damaged".into();
+            view.status.message =
+                "pages are damaged, so their secrets are unknown; `kubectl hsm devices check` says more"
+                    .into();
+        }
+        view
+    }
+
+    pub fn is_open(&self) -> bool {
+        self.status.state() == TokenState::Open
+    }
+
+    pub(super) fn shows_same_as(&self, other: &Self) -> bool {
+        let both_empty = self.catalog.is_empty() && other.catalog.is_empty();
+        self.status == other.status && (both_empty || Arc::ptr_eq(&self.catalog, &other.catalog))
+    }
+
+    /// What takes a reader from `earlier` to this, however many views lay between.
+    pub fn event_since(&self, earlier: Option<&Self>) -> CatalogEvent {
+        let is_same_token = |earlier: &&Self| {
+            earlier.status.state == self.status.state && earlier.status.token_id == self.status.token_id
+        };
+        let known = earlier.filter(is_same_token).map(|earlier| &earlier.catalog);
+        let is_same = |old: &Entry, new: &Entry| {
+            old.old_layout == new.old_layout
+                && (std::ptr::eq(old.record.encoded(), new.record.encoded()) || old == new)
+        };
+        let changed = self.catalog.iter().filter(|(path, new)| {
+            !known.and_then(|known| known.get(*path)).is_some_and(|old| is_same(old, new))
+        });
+        let removed =
+            known.into_iter().flat_map(|known| known.keys()).filter(|path| !self.catalog.contains_key(*path));
+        CatalogEvent {
+            revision: self.revision,
+            status: Some(self.status.clone()),
+            whole: known.is_none(),
+            entries: changed.map(|(path, entry)| entry.summary().to_wire(path)).collect(),
+            removed: removed.map(ToString::to_string).collect(),
+        }
+    }
+}

@@ -1,5 +1,6 @@
 //! The command lines, the REST API and the web console: wiring, and no policy.
 
+pub mod backup;
 #[cfg(feature = "operator")]
 pub mod cli;
 pub mod import;

@@ -1,9 +1,12 @@
 //! `hsm-operator`: one binary for the manager, the agents, discovery and the offline token tool.
 
+mod agent;
 mod discovery;
 mod go_flags;
 mod logging;
 mod process;
+mod token;
+mod token_flags;
 
 use std::{io::Write, process::ExitCode};
 
@@ -23,6 +26,10 @@ struct Cli {
 enum Command {
     /// Find the tokens on one node and offer them to its kubelet; the manager starts this
     Discovery(Box<discovery::Args>),
+    /// Serve one token to the manager, which starts this
+    Agent(Box<agent::Args>),
+    /// Read and write a token directly, with no cluster
+    Token(Box<token::Args>),
     /// Print every CustomResourceDefinition
     Crds,
 }
@@ -43,6 +50,8 @@ pub fn main() -> ExitCode {
 fn run(cli: Cli) -> Outcome {
     match cli.command {
         Command::Discovery(args) => discovery::run(*args),
+        Command::Agent(args) => agent::run(*args),
+        Command::Token(args) => token::run(*args),
         Command::Crds => Ok(std::io::stdout().write_all(hsm_crds::all_crds_yaml()?.as_bytes())?),
     }
 }

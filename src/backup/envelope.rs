@@ -1,0 +1,118 @@
+//! The age encryption around a backup, and the flags that give its keys.
+
+use std::{
+    io::{Read, Write},
+    path::PathBuf,
+};
+
+use age::{
+    DecryptError, Decryptor, Encryptor, IdentityFile,
+    armor::{ArmoredReader, ArmoredWriter, Format},
+};
+use hsm_proto::Value;
+use zeroize::Zeroizing;
+
+use super::BackupError;
+use crate::import::read_file;
+
+pub fn is_encrypted(file: &[u8]) -> bool {
+    file.starts_with(b"age-encryption.org/")
+        || file.trim_ascii_start().starts_with(b"-----BEGIN AGE ENCRYPTED FILE")
+}
+
+fn recipient(text: &str) -> Option<Box<dyn age::Recipient>> {
+    #[expect(deprecated, reason = "the installed base of age makes and reads only these keys")]
+    let classic = text.parse::<age::x25519::Recipient>().ok().map(|key| Box::new(key) as _);
+    classic.or_else(|| text.parse::<age::pq::Recipient>().ok().map(|key| Box::new(key) as _))
+}
+
+#[derive(Clone, Default, clap::Args)]
+#[group(id = "backup-recipients")]
+pub struct Recipients {
+    /// An age public key that can open the backup; repeatable
+    #[arg(long, short, value_name = "AGE_KEY")]
+    pub recipient: Vec<String>,
+    /// A file of such keys, one a line; repeatable
+    #[arg(long, short = 'R', value_name = "FILE")]
+    pub recipients_file: Vec<PathBuf>,
+    /// Write text instead of binary
+    #[arg(long)]
+    pub armor: bool,
+}
+
+impl Recipients {
+    /// Lets a mistake be reported before any secret is read.
+    pub fn check(&self) -> Result<(), BackupError> {
+        self.keys().map(drop)
+    }
+
+    fn keys(&self) -> Result<Vec<Box<dyn age::Recipient>>, BackupError> {
+        let mut lines = self.recipient.clone();
+        for file in &self.recipients_file {
+            let text = read_file(file)?;
+            let text = String::from_utf8_lossy(text.expose());
+            lines.extend(
+                text.lines()
+                    .map(str::trim)
+                    .filter(|line| !line.is_empty() && !line.starts_with('#'))
+                    .map(String::from),
+            );
+        }
+        if lines.is_empty() {
+            return Err(BackupError::NoRecipient);
+        }
+        (1..)
+            .zip(lines)
+            .map(|(number, line)| recipient(line.trim()).ok_or(BackupError::Recipient(number)))
+            .collect()
+    }
+
+    pub(super) fn encrypt(&self, plain: &Value) -> Result<Vec<u8>, BackupError> {
+        let keys = self.keys()?;
+        let encryptor = Encryptor::with_recipients(keys.iter().map(|key| &**key))
+            .map_err(|error| BackupError::Encrypt(error.to_string()))?;
+        let write = || {
+            let format = if self.armor { Format::AsciiArmor } else { Format::Binary };
+            let mut writer = encryptor.wrap_output(ArmoredWriter::wrap_output(Vec::new(), format)?)?;
+            writer.write_all(plain.expose())?;
+            writer.finish()?.finish()
+        };
+        write().map_err(|error| BackupError::Encrypt(error.to_string()))
+    }
+}
+
+#[derive(Clone, Default, clap::Args)]
+#[group(id = "backup-identities")]
+pub struct Identities {
+    /// A file with the age private key that opens a backup; repeatable
+    #[arg(long, short, value_name = "FILE")]
+    pub identity: Vec<PathBuf>,
+}
+
+impl Identities {
+    pub(super) fn decrypt(&self, file: &[u8]) -> Result<Value, BackupError> {
+        let mut keys = Vec::new();
+        for path in &self.identity {
+            let parsed = IdentityFile::from_buffer(read_file(path)?.expose())
+                .ok()
+                .and_then(|file| file.into_identities().ok());
+            keys.extend(
+                parsed.filter(|keys| !keys.is_empty()).ok_or_else(|| BackupError::Identity(path.clone()))?,
+            );
+        }
+        if keys.is_empty() {
+            return Err(BackupError::NoIdentity);
+        }
+        let decryptor =
+            Decryptor::new_buffered(ArmoredReader::new(file)).map_err(|_| BackupError::Damaged)?;
+        let mut reader =
+            decryptor.decrypt(keys.iter().map(|key| &**key as _)).map_err(|error| match error {
+                DecryptError::NoMatchingKeys => BackupError::WrongIdentity,
+                _ => BackupError::Damaged,
+            })?;
+        // Sized so that it never moves and leaves a copy behind.
+        let mut plain = Zeroizing::new(Vec::with_capacity(file.len()));
+        reader.read_to_end(&mut plain).map_err(|_| BackupError::Damaged)?;
+        Ok(Value::new(std::mem::take(&mut *plain)))
+    }
+}

@@ -1,0 +1,253 @@
+//! The JSON inside a backup. Its field names are permanent.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use hsm_proto::{Content, KeyName, Metadata, Owner, Record, SecretPath, Seen, StoreId, Value, Version};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use zeroize::Zeroizing;
+
+use super::{Backup, BackupError};
+
+const FORMAT: &str = "hsm-secrets-operator-backup";
+pub const FORMAT_VERSION: u64 = 1;
+
+/// Read first, so that a later version is refused by its number and not by its shape.
+#[derive(Deserialize)]
+struct Preamble {
+    format: String,
+    version: u64,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct File {
+    format: String,
+    version: u64,
+    created_at: jiff::Timestamp,
+    store_id: Option<StoreId>,
+    #[serde(default)]
+    seen: Seen,
+    #[serde(default)]
+    purge_horizon: Seen,
+    secrets: Vec<Secret>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Secret {
+    path: SecretPath,
+    version: Version,
+    #[serde(default)]
+    seen: Seen,
+    #[serde(default, skip_serializing_if = "is_default")]
+    deleted: bool,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    data: BTreeMap<KeyName, Base64>,
+    #[serde(default, with = "MetadataFields", skip_serializing_if = "is_default")]
+    metadata: Metadata,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    owners: BTreeMap<KeyName, KeyOwner>,
+    /// The stored bytes, where they hold more than the fields above.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    encoded: Option<Base64>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "Metadata", rename_all = "camelCase")]
+struct MetadataFields {
+    #[serde(default, skip_serializing_if = "is_default")]
+    description: String,
+    #[serde(default, skip_serializing_if = "is_default")]
+    labels: BTreeMap<String, String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    format: String,
+    #[serde(default, skip_serializing_if = "is_default")]
+    data_type: String,
+    #[serde(default, skip_serializing_if = "is_default")]
+    created_at: String,
+    #[serde(default, skip_serializing_if = "is_default")]
+    source: String,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct KeyOwner {
+    name: String,
+    generated_at: u64,
+    rotation: String,
+}
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
+struct Base64(Value);
+
+impl Serialize for Base64 {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(&Zeroizing::new(BASE64_STANDARD.encode(self.0.expose())))
+    }
+}
+
+impl<'de> Deserialize<'de> for Base64 {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let bytes = BASE64_STANDARD.decode(&*Zeroizing::new(String::deserialize(deserializer)?));
+        bytes.map(|bytes| Self(Value::new(bytes))).map_err(|_| serde::de::Error::custom("not base64"))
+    }
+}
+
+impl Secret {
+    fn of(record: &Record) -> Self {
+        let (path, version, seen) = (record.path().clone(), record.version(), record.seen().clone());
+        let rebuilt = Record::new(path.clone(), version, seen.clone(), record.content().cloned());
+        let Content { data, owners, metadata } = record.content().cloned().unwrap_or_default();
+        let owner = |Owner { name, generated_at, rotation }| KeyOwner { name, generated_at, rotation };
+        Self {
+            path,
+            version,
+            seen,
+            deleted: record.is_tombstone(),
+            data: data.into_iter().map(|(key, value)| (key, Base64(value))).collect(),
+            metadata,
+            owners: owners.into_iter().map(|(key, own)| (key, owner(own))).collect(),
+            encoded: (rebuilt.encoded() != record.encoded()).then(|| Base64(record.encoded().clone())),
+        }
+    }
+
+    /// `None` if its parts contradict each other.
+    fn into_record(self) -> Option<Record> {
+        if self.deleted != self.data.is_empty() {
+            return None;
+        }
+        let owner = |KeyOwner { name, generated_at, rotation }| Owner { name, generated_at, rotation };
+        let content = Content {
+            data: self.data.into_iter().map(|(key, value)| (key, value.0)).collect(),
+            owners: self.owners.into_iter().map(|(key, own)| (key, owner(own))).collect(),
+            metadata: self.metadata,
+        };
+        let plain = Record::new(self.path, self.version, self.seen, (!self.deleted).then_some(content));
+        let Some(encoded) = self.encoded else { return Some(plain) };
+        let agrees = |exact: &Record| {
+            (exact.summary().seen, exact.version(), exact.path(), exact.content())
+                == (plain.seen().clone(), plain.version(), plain.path(), plain.content())
+        };
+        Record::decode(encoded.0.expose()).ok().filter(agrees)
+    }
+}
+
+pub fn names_the_format(file: &[u8]) -> bool {
+    // Also when it is cut short, which is an error and no reason to try other formats.
+    let start = &file[..file.len().min(256)];
+    start.windows(FORMAT.len()).any(|text| text == FORMAT.as_bytes())
+        && start
+            .trim_ascii_start()
+            .strip_prefix(b"{")
+            .is_some_and(|rest| rest.trim_ascii_start().starts_with(b"\"format\""))
+        || serde_json::from_slice::<Preamble>(file).is_ok_and(|preamble| preamble.format == FORMAT)
+}
+
+pub fn encode(backup: &Backup) -> Result<Value, BackupError> {
+    let file = File {
+        format: FORMAT.into(),
+        version: FORMAT_VERSION,
+        created_at: backup.created_at,
+        store_id: backup.store_id,
+        seen: backup.seen.clone(),
+        purge_horizon: backup.purge_horizon.clone(),
+        secrets: backup.records.iter().map(Secret::of).collect(),
+    };
+    serde_json::to_vec_pretty(&file).map(Value::new).map_err(|error| BackupError::Encrypt(error.to_string()))
+}
+
+pub fn decode(json: &[u8]) -> Result<Backup, BackupError> {
+    if !names_the_format(json) {
+        return Err(BackupError::NotABackup);
+    }
+    // serde's own message may quote a value.
+    let malformed = |error: serde_json::Error| match error.is_eof() {
+        true => BackupError::Damaged,
+        false => BackupError::Malformed(format!("at line {}, column {}", error.line(), error.column())),
+    };
+    let Preamble { version, .. } = serde_json::from_slice(json).map_err(malformed)?;
+    if version > FORMAT_VERSION {
+        return Err(BackupError::Newer(version));
+    }
+    let File { created_at, store_id, seen, purge_horizon, secrets, .. } =
+        serde_json::from_slice(json).map_err(malformed)?;
+    let mut paths = BTreeSet::new();
+    let record = |secret: Secret| {
+        let path = secret.path.clone();
+        secret
+            .into_record()
+            .filter(|_| paths.insert(path.clone()))
+            .ok_or_else(|| BackupError::Malformed(format!("in its entry for {path}")))
+    };
+    Ok(Backup {
+        created_at,
+        store_id,
+        seen,
+        purge_horizon,
+        records: secrets.into_iter().map(record).collect::<Result<_, _>>()?,
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn backup() -> Backup {
+        let mut content = Content::new([("k".parse().unwrap(), Value::new(Vec::from_iter(0..=255)))]);
+        content.metadata.labels.insert("team".into(), "orders".into());
+        content.owners.insert(
+            "k".parse().unwrap(),
+            Owner { name: "push/a".into(), generated_at: 5, rotation: "r".into() },
+        );
+        let seen = Seen::from(vec![(hsm_proto::Origin(7), 9)]);
+        let record = |path: &str, content| {
+            Record::new(
+                path.parse().unwrap(),
+                Version { clock: 9, write_id: u64::MAX },
+                seen.clone(),
+                content,
+            )
+        };
+        let with_field_99 = Record::decode(
+            &[record("later", Some(content.clone())).encoded().expose(), b"\x9a\x06\x03new"].concat(),
+        )
+        .unwrap();
+        let records = vec![record("a", Some(content)), record("gone", None), with_field_99];
+        Backup {
+            created_at: jiff::Timestamp::UNIX_EPOCH,
+            store_id: Some(StoreId([1; 16])),
+            seen,
+            purge_horizon: Seen::default(),
+            records,
+        }
+    }
+
+    fn text() -> String {
+        String::from_utf8(encode(&backup()).unwrap().expose().to_vec()).unwrap()
+    }
+
+    #[test]
+    fn every_byte_of_a_record_survives() {
+        assert_eq!(decode(text().as_bytes()).unwrap(), backup());
+        assert_eq!(text().matches("\"encoded\"").count(), 1);
+    }
+
+    #[test]
+    fn a_faulty_file_is_refused_whole_and_is_not_quoted() {
+        for (from, to, says) in [
+            ("\"version\": 1", "\"version\": 2", "format version 2"),
+            (FORMAT, "other", "not a backup"),
+            ("\"k\": \"AAEC", "\"k\": \"hunter2!", "at line"),
+            ("\"gone\"", "\"a\"", "entry for a"),
+            ("\"deleted\": true", "\"deleted\": false", "entry for gone"),
+            ("\"later\"", "\"renamed\"", "entry for renamed"),
+        ] {
+            let message = decode(text().replace(from, to).as_bytes()).unwrap_err().to_string();
+            assert!(message.contains(says) && !message.contains("hunter2"), "{to}: {message}");
+        }
+        assert!(matches!(decode(&text().as_bytes()[..900]), Err(BackupError::Damaged)));
+    }
+}

@@ -1,0 +1,89 @@
+//! Backups, for `kubectl hsm` and `hsm-operator token`: one age file of JSON, as docs/backup.md describes.
+
+mod envelope;
+mod json;
+mod restore;
+
+use std::path::PathBuf;
+
+use hsm_proto::{Record, Seen, StoreId, Value};
+
+pub use self::{
+    envelope::{Identities, Recipients},
+    restore::{Action, Held, Target},
+};
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Backup {
+    pub created_at: jiff::Timestamp,
+    /// `None` if it was taken from a token that held only the old layout.
+    pub store_id: Option<StoreId>,
+    /// It holds every write that this covers, or a later one of the same path. Empty if parts of
+    /// the store could not be read.
+    pub seen: Seen,
+    pub purge_horizon: Seen,
+    /// Tombstones too, each path once.
+    pub records: Vec<Record>,
+}
+
+/// None of these quotes the file or a key.
+#[derive(Debug, thiserror::Error)]
+pub enum BackupError {
+    #[error("give a public key to encrypt to with --recipient; `age-keygen -o key.txt` makes one")]
+    NoRecipient,
+    #[error("recipient number {0} is not an age public key (age1...); `age-keygen -y key.txt` prints yours")]
+    Recipient(usize),
+    #[error("the file is an encrypted backup; give its private key with --identity FILE")]
+    NoIdentity,
+    #[error("{} holds no age private key (AGE-SECRET-KEY-1...); for other kinds, pipe `age --decrypt` into this command", .0.display())]
+    Identity(PathBuf),
+    #[error(transparent)]
+    File(#[from] crate::import::ImportError),
+    #[error("cannot encrypt the backup: {0}")]
+    Encrypt(String),
+    #[error("the backup was not encrypted to this identity; give the private key of one of its recipients")]
+    WrongIdentity,
+    #[error("the backup is cut short or damaged, so nothing was restored; use another copy")]
+    Damaged,
+    #[error("the file is not a backup of hsm-secrets-operator")]
+    NotABackup,
+    #[error("the backup has format version {0}, and this release reads {current}; upgrade it", current = json::FORMAT_VERSION)]
+    Newer(u64),
+    #[error("the backup is not well-formed {0}, so nothing was restored")]
+    Malformed(String),
+    #[error("cannot write {}: {cause}", path.display())]
+    Save { path: PathBuf, cause: std::io::Error },
+}
+
+impl Backup {
+    /// Whether `file` is meant as a backup, encrypted or not, and so is no other kind of import.
+    pub fn recognises(file: &[u8]) -> bool {
+        envelope::is_encrypted(file) || json::names_the_format(file)
+    }
+
+    pub fn seal(&self, recipients: &Recipients) -> Result<Vec<u8>, BackupError> {
+        recipients.encrypt(&json::encode(self)?)
+    }
+
+    /// Reads and checks all of it before it gives any of it. It also takes the decrypted JSON.
+    pub fn open(file: &[u8], identities: &Identities) -> Result<Self, BackupError> {
+        let json = if envelope::is_encrypted(file) { identities.decrypt(file)? } else { Value::new(file) };
+        json::decode(json.expose())
+    }
+
+    pub fn secrets(&self) -> usize {
+        self.records.iter().filter(|record| !record.is_tombstone()).count()
+    }
+}
+
+/// Writes a new file, durably. It never replaces one: that may be the last good backup.
+pub fn save(path: &std::path::Path, sealed: &[u8]) -> Result<(), BackupError> {
+    use std::io::Write;
+    let failed = |cause| BackupError::Save { path: path.into(), cause };
+    let mut file = std::fs::File::create_new(path).map_err(failed)?;
+    // Half a file would look like a backup until it is needed.
+    file.write_all(sealed)
+        .and_then(|()| file.sync_all())
+        .inspect_err(|_| _ = std::fs::remove_file(path))
+        .map_err(failed)
+}

@@ -1,0 +1,123 @@
+//! `hsm-operator agent`: serves one token.
+
+use std::{net::IpAddr, path::PathBuf, time::Duration};
+
+use clap::ValueEnum;
+use hsm_agent::{AgentConfig, Listen, Timing, pkcs11::Library};
+use hsm_proto::tls::TlsFiles;
+use hsm_supervisor::{Failure, Outcome};
+use tokio::io::{copy, sink, stdin};
+
+use super::{process, token_flags};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The HSMDevice that the token belongs to, for the log
+    #[arg(long, value_name = "NAME")]
+    device_name: Option<String>,
+    /// The address for both ports
+    #[arg(long, value_name = "IP", default_value = "0.0.0.0")]
+    bind_address: IpAddr,
+    /// The gRPC port
+    #[arg(long, default_value_t = 9090)]
+    port: u16,
+    /// The port of /healthz and /readyz
+    #[arg(long, default_value_t = 8093)]
+    health_port: u16,
+    /// The agent's certificate, for mutual TLS
+    #[arg(long, value_name = "FILE", requires_all = ["tls_key_file", "tls_client_ca_file"])]
+    tls_cert_file: Option<PathBuf>,
+    /// Its key
+    #[arg(long, value_name = "FILE", requires = "tls_cert_file")]
+    tls_key_file: Option<PathBuf>,
+    /// The CA of the manager's certificate
+    #[arg(long, value_name = "FILE", requires = "tls_cert_file")]
+    tls_client_ca_file: Option<PathBuf>,
+    /// Serve without TLS beyond loopback: whoever reaches the port can read every secret
+    #[arg(long)]
+    allow_plaintext: bool,
+    /// Serve on this Unix socket, in a private directory, instead of the ports
+    #[arg(long, value_name = "PATH", conflicts_with_all = ["port", "health_port", "bind_address", "tls_cert_file"])]
+    socket: Option<PathBuf>,
+    /// Finish the commit in hand and exit when standard input closes
+    #[arg(long)]
+    exit_with_stdin: bool,
+    /// How often to check that the token is still there
+    #[arg(long, value_name = "DURATION", default_value = "5s", value_parser = positive_duration)]
+    probe_interval: Duration,
+    /// A PKCS#11 call that takes longer fails /healthz; after a third of it, /readyz
+    #[arg(long, value_name = "DURATION", default_value = "60s", value_parser = positive_duration)]
+    call_timeout: Duration,
+    /// When to run pcscd, if none is serving; auto does for OpenSC's module
+    #[arg(long, value_enum, ignore_case = true, default_value = "auto")]
+    pcscd: Pcscd,
+    /// The Go operator's flag, without effect: there is no mock token
+    #[arg(long, hide = true, num_args = 0..=1, require_equals = true)]
+    require_hardware: Option<Option<bool>>,
+    /// The Go operator's flag, without effect there too: the manager sends the PIN
+    #[arg(long, hide = true)]
+    pin: Option<String>,
+    #[command(flatten)]
+    token: token_flags::Flags,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Pcscd {
+    Auto,
+    Always,
+    Never,
+}
+
+fn positive_duration(text: &str) -> Result<Duration, Failure> {
+    Ok(Some(hsm_crds::duration::parse(text)?)
+        .filter(|duration| !duration.is_zero())
+        .ok_or("it must be above zero")?)
+}
+
+impl Args {
+    fn listen(&self) -> Result<Listen, Failure> {
+        if let Some(path) = &self.socket {
+            return Ok(Listen::Socket(path.clone()));
+        }
+        let files =
+            self.tls_cert_file.clone().zip(self.tls_key_file.clone()).zip(self.tls_client_ca_file.clone());
+        let tls = files.map(|((cert, key), client_ca)| TlsFiles { cert, key, client_ca });
+        if tls.is_none() && !self.bind_address.is_loopback() && !self.allow_plaintext {
+            return Err("without TLS, whoever reaches the port could read every secret; give --tls-cert-file, \
+                        --tls-key-file and --tls-client-ca-file, or --bind-address 127.0.0.1, or --allow-plaintext"
+                .into());
+        }
+        Ok(Listen::Tcp {
+            grpc: (self.bind_address, self.port).into(),
+            health: (self.bind_address, self.health_port).into(),
+            tls,
+        })
+    }
+}
+
+pub fn run(args: Args) -> Outcome {
+    let listen = args.listen()?;
+    let token = args.token.apply()?;
+    let run_pcscd = match args.pcscd {
+        Pcscd::Auto => Library::new(token.library.clone()).is_opensc(),
+        Pcscd::Always => true,
+        Pcscd::Never => false,
+    };
+    if args.pin.is_some() || args.require_hardware == Some(Some(false)) {
+        tracing::warn!(
+            "--pin and --require-hardware have no effect: the manager sends the PIN, and there is no mock token"
+        );
+    }
+    tracing::info!(device = args.device_name, serial = token.selector.serial, "starting the agent");
+    let timing = Timing { probe_interval: args.probe_interval, call_timeout: args.call_timeout };
+    process::serve(|signal| {
+        let shutdown = async move {
+            let (mut input, mut nowhere) = (stdin(), sink());
+            tokio::select! {
+                () = signal => {}
+                _ = copy(&mut input, &mut nowhere), if args.exit_with_stdin => {}
+            }
+        };
+        hsm_agent::run(AgentConfig { token, timing, listen, run_pcscd }, shutdown)
+    })
+}

@@ -1,0 +1,72 @@
+//! Remembers between runs which PINs a token rejected, so that a script in a loop spends one try.
+//!
+//! A wrong PIN is often nearly the right one, so the file keeps only two bytes of a slow, salted
+//! hash: enough to know it again, too little to find it. A right PIN leaves no trace at all.
+
+use std::{
+    env,
+    fs::{self, DirBuilder, OpenOptions},
+    io::{self, Write},
+    num::NonZeroU32,
+    os::unix::fs::{DirBuilderExt, OpenOptionsExt},
+    path::PathBuf,
+};
+
+use hsm_agent::pkcs11::{Identity, Tries};
+use hsm_proto::{Pin, random_bytes};
+use ring::{digest, pbkdf2};
+
+const ROUNDS: NonZeroU32 = NonZeroU32::MIN.saturating_add(49_999);
+const SALT_BYTES: usize = 8;
+/// The salt, the hash, and whether the token's flags showed the failure.
+const ENTRY_BYTES: usize = SALT_BYTES + 3;
+
+pub struct Rejections {
+    /// `None` for a user without a home.
+    file: Option<PathBuf>,
+}
+
+fn hash(salt: &[u8], pin: &Pin) -> [u8; 2] {
+    let mut hash = [0; 2];
+    pbkdf2::derive(pbkdf2::PBKDF2_HMAC_SHA256, ROUNDS, salt, pin.expose(), &mut hash);
+    hash
+}
+
+impl Rejections {
+    pub fn of(token: &Identity) -> Self {
+        let Identity { label, manufacturer, serial, usb_serial, .. } = token;
+        let parts = [label, manufacturer, serial, usb_serial.as_deref().unwrap_or_default()];
+        let name: String = digest::digest(&digest::SHA256, parts.join("\n").as_bytes()).as_ref()[..8]
+            .iter()
+            .map(|byte| format!("{byte:02x}"))
+            .collect();
+        let state =
+            env::var_os("XDG_STATE_HOME").filter(|directory| !directory.is_empty()).map(PathBuf::from);
+        let state = state.or_else(|| Some(env::home_dir()?.join(".local/state")));
+        Self { file: state.map(|state| state.join("hsm-operator/rejected-pins").join(name)) }
+    }
+
+    /// A failure that the token no longer shows was another token's, or its PIN has been reset since.
+    pub fn contains(&self, pin: &Pin, now: Tries) -> bool {
+        let entries = self.file.as_ref().and_then(|file| fs::read(file).ok()).unwrap_or_default();
+        entries.as_chunks::<ENTRY_BYTES>().0.iter().any(|[salt @ .., first, second, was_flagged]| {
+            (now.show_failure() || *was_flagged == 0) && hash(salt, pin) == [*first, *second]
+        })
+    }
+
+    pub fn add(&self, pin: &Pin, afterwards: Tries) -> io::Result<()> {
+        let file =
+            self.file.as_ref().ok_or_else(|| io::Error::other("neither XDG_STATE_HOME nor HOME is set"))?;
+        file.parent()
+            .map_or(Ok(()), |directory| DirBuilder::new().recursive(true).mode(0o700).create(directory))?;
+        let salt: [u8; SALT_BYTES] = random_bytes().map_err(io::Error::other)?;
+        let entry = [&salt[..], &hash(&salt, pin), &[afterwards.show_failure().into()]].concat();
+        OpenOptions::new().append(true).create(true).mode(0o600).open(file)?.write_all(&entry)
+    }
+
+    /// The right PIN has given the token all of its tries again.
+    pub fn clear(&self) {
+        // There is usually no file, and one that stays only asks for --retry-pin.
+        let _ = self.file.as_ref().map(fs::remove_file);
+    }
+}

@@ -1,0 +1,164 @@
+//! The verbs for single secrets.
+
+use std::collections::BTreeMap;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use hsm_proto::{Content, KeyName, SecretPath, Value};
+use hsm_supervisor::{Failure, Outcome};
+use zeroize::Zeroizing;
+
+use super::{
+    print, print_lines,
+    session::{Access, Session, Update},
+};
+use crate::import::ValueSources;
+
+fn no_secret(path: &SecretPath) -> Failure {
+    format!("there is no secret at {path}; `token list` shows the paths").into()
+}
+
+fn names<'a>(keys: impl Iterator<Item = &'a KeyName>) -> String {
+    keys.map(KeyName::as_str).collect::<Vec<_>>().join(", ")
+}
+
+/// `held` with other values: its metadata and its keys' owners stay. With `merge`, so do its other keys.
+pub fn updated(held: Option<&Content>, data: BTreeMap<KeyName, Value>, merge: bool) -> Content {
+    let mut content = held.cloned().unwrap_or_default();
+    content.data.retain(|_, _| merge);
+    content.data.extend(data);
+    content.owners.retain(|key, _| content.data.contains_key(key));
+    content
+}
+
+fn note_old_objects(session: &Session, path: &SecretPath) {
+    if session.store.has_old_objects(path) {
+        eprintln!(
+            "Note: old, unencrypted objects of {path} are still on the token; `token migrate --dry-run` says why"
+        );
+    }
+}
+
+#[derive(clap::Args)]
+pub struct List {
+    /// Only the paths under this one
+    prefix: Option<String>,
+}
+
+impl List {
+    pub fn run(self, access: &Access) -> Outcome {
+        let session = access.open()?;
+        let prefix = self
+            .prefix
+            .as_deref()
+            .map(|prefix| prefix.trim_end_matches('/'))
+            .filter(|prefix| !prefix.is_empty());
+        let present = session.store.catalog().iter().filter(|(_, entry)| !entry.record.is_tombstone());
+        print_lines(
+            present.map(|(path, _)| path).filter(|path| prefix.is_none_or(|prefix| path.is_under(prefix))),
+        )?;
+        session.warn_if_incomplete();
+        Ok(())
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Get {
+    /// Such as ns/prod/orders-db
+    path: SecretPath,
+    /// Print this key's value alone, with nothing added
+    #[arg(long)]
+    key: Option<String>,
+}
+
+#[derive(serde::Serialize)]
+#[serde(untagged)]
+enum Shown<'a> {
+    Text(&'a str),
+    Binary { base64: String },
+}
+
+impl Get {
+    pub fn run(self, access: &Access) -> Outcome {
+        let session = access.open()?;
+        let data = &session.content(&self.path)?.ok_or_else(|| no_secret(&self.path))?.data;
+        if let Some(key) = self.key {
+            let missing = || format!("{} has no key {key:?}; its keys are {}", self.path, names(data.keys()));
+            return Ok(print(data.get(key.as_str()).ok_or_else(missing)?.expose())?);
+        }
+        let shown = data.iter().map(|(key, value)| {
+            let binary = |_| Shown::Binary { base64: BASE64_STANDARD.encode(value.expose()) };
+            (key, str::from_utf8(value.expose()).map_or_else(binary, Shown::Text))
+        });
+        let mut json = Zeroizing::new(serde_json::to_vec_pretty(&shown.collect::<BTreeMap<_, _>>())?);
+        json.push(b'\n');
+        Ok(print(&json)?)
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Put {
+    /// Such as ns/prod/orders-db
+    path: SecretPath,
+    #[command(flatten)]
+    values: ValueSources,
+    /// Keep the secret's other keys
+    #[arg(long)]
+    merge: bool,
+    /// Also remove the path's old-layout objects that the Go operator did not write
+    #[arg(long)]
+    adopt: bool,
+}
+
+impl Put {
+    pub fn run(self, access: &Access) -> Outcome {
+        if self.values.is_empty() {
+            return Err("give the values with --from-literal, --from-file or --from-env-file".into());
+        }
+        let (path, values) = (&self.path, self.values.read()?);
+        values.notes.iter().for_each(|note| eprintln!("Note: {note}"));
+        Content::new(values.data.clone()).check()?;
+
+        let mut session = access.open()?;
+        // Replacing is how a damaged secret is written again; a merge needs to know what was there.
+        let held = session.content(path).or_else(|error| if self.merge { Err(error) } else { Ok(None) })?;
+        let content = updated(held, values.data, self.merge);
+        content.check()?;
+        let dropped = names(
+            held.iter().flat_map(|held| held.data.keys()).filter(|key| !content.data.contains_key(*key)),
+        );
+        let is_same = held == Some(&content) && !session.store.has_old_objects(path);
+        let update = (!is_same).then(|| Update::New(path.clone(), Some(content)));
+        session.write(update.as_slice(), None, self.adopt)?;
+        if !dropped.is_empty() {
+            eprintln!("Note: the keys {dropped} were removed; --merge keeps a secret's other keys");
+        }
+        note_old_objects(&session, path);
+        Ok(print_lines([format!("{path} {}", if is_same { "unchanged" } else { "stored" })])?)
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Delete {
+    /// Such as ns/prod/orders-db
+    path: SecretPath,
+    /// Also remove the path's old-layout objects that the Go operator did not write
+    #[arg(long)]
+    adopt: bool,
+}
+
+impl Delete {
+    pub fn run(self, access: &Access) -> Outcome {
+        let (mut session, path) = (access.open()?, &self.path);
+        let update = match session.store.get(path) {
+            Ok(None) => return Err(no_secret(path)),
+            // Running it again after a crash must succeed.
+            Ok(Some(record)) if record.is_tombstone() && !self.adopt => None,
+            _ => Some(Update::New(path.clone(), None)),
+        };
+        session.write(update.as_slice(), None, self.adopt)?;
+        if update.is_some() {
+            note_old_objects(&session, path);
+        }
+        Ok(print_lines([format!("{path} deleted")])?)
+    }
+}

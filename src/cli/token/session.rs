@@ -1,0 +1,162 @@
+//! An open token, and how the offline tool writes to it.
+
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use hsm_agent::{
+    StoreError, TokenConfig, TokenError,
+    pkcs11::{FinalTry, Library, Token},
+    store::{Change, Precondition, Store, Write},
+};
+use hsm_proto::{Content, Origin, Record, SecretPath, Seen, StoreId, TokenId};
+use hsm_supervisor::Failure;
+
+use super::{pin, rejections::Rejections};
+
+/// Long enough for another run of this tool to finish; an agent never lets go.
+const CLAIM_PATIENCE: Duration = Duration::from_secs(2);
+const CLAIM_POLL: Duration = Duration::from_millis(50);
+
+pub struct Access {
+    pub config: TokenConfig,
+    pub pin: pin::Flags,
+}
+
+pub struct Session {
+    pub token: Token,
+    pub store: Store,
+}
+
+/// One record to store.
+pub enum Update {
+    /// Gets a new version; no content deletes.
+    New(SecretPath, Option<Content>),
+    /// Keeps the version that it has.
+    Copy(Record),
+}
+
+impl Access {
+    fn find(&self, library: &Arc<Library>) -> Result<Token, TokenError> {
+        let deadline = Instant::now() + CLAIM_PATIENCE;
+        loop {
+            match Token::find(library, &self.config) {
+                Err(TokenError::InUse) if Instant::now() < deadline => std::thread::sleep(CLAIM_POLL),
+                found => return found,
+            }
+        }
+    }
+
+    pub fn open(&self) -> Result<Session, Failure> {
+        let mut token = self.find(&Library::new(self.config.library.clone()))?;
+        if !token.sighting().tries.has_pin {
+            return Err(TokenError::Uninitialized.into());
+        }
+        let (pin, rejections, tries) =
+            (self.pin.read()?, Rejections::of(&token.sighting().identity), token.sighting().tries);
+        if !(self.pin.retry_pin || self.pin.final_try || tries.final_try || tries.locked)
+            && rejections.contains(&pin, tries)
+        {
+            return Err("the token rejected this PIN before, so it was not tried again; correct it, or pass --retry-pin".into());
+        }
+        match token.log_in(&pin, if self.pin.final_try { FinalTry::Spend } else { FinalTry::Refuse }) {
+            Ok(()) => rejections.clear(),
+            Err(TokenError::PinRejected) => {
+                let tries = token.sighting().tries;
+                if let Err(error) = rejections.add(&pin, tries) {
+                    eprintln!(
+                        "Warning: cannot note the rejection, so the next run will not know of it: {error}"
+                    );
+                }
+                return Err(match (tries.locked, tries.final_try) {
+                    (true, _) => format!("the token rejected the PIN: {}", TokenError::Locked).into(),
+                    (_, true) => {
+                        format!("{}. One try is left, which only --final-try spends", TokenError::PinRejected)
+                            .into()
+                    }
+                    _ => TokenError::PinRejected.into(),
+                });
+            }
+            Err(error) => return Err(error.into()),
+        }
+        let settings = token.settings();
+        Ok(Session { store: Store::load(&mut token, settings)?, token })
+    }
+}
+
+impl Session {
+    /// What a path holds; `None` also for a tombstone.
+    pub fn content(&self, path: &SecretPath) -> Result<Option<&Content>, StoreError> {
+        Ok(self.store.get(path)?.and_then(Record::content))
+    }
+
+    /// Says on stderr that a listing may lack secrets, and whether it may.
+    pub fn warn_if_incomplete(&self) -> bool {
+        let usage = self.store.usage();
+        if usage.damaged_pages > 0 {
+            eprintln!("Warning: pages are damaged, so secrets may be missing here; `token check` says more");
+        }
+        for path in &usage.doubtful_paths {
+            eprintln!("Warning: {path} cannot be read; `token check` says more");
+        }
+        usage.damaged_pages > 0 || !usage.doubtful_paths.is_empty()
+    }
+
+    /// Each new version is above all that the token and the copies know of.
+    fn changes(&self, updates: &[Update], origin: Origin) -> Result<(Vec<Change>, Seen), StoreError> {
+        let copied = updates.iter().filter_map(|update| {
+            if let Update::Copy(record) = update { Some(record.version().clock) } else { None }
+        });
+        let version = self.store.mint(copied.max().unwrap_or(0))?;
+        let mut seen = Seen::default();
+        let change = |update: &Update| {
+            let record = match update {
+                Update::Copy(record) => record.clone(),
+                Update::New(path, content) => {
+                    let replaced = self.store.catalog().get(path).map(|entry| entry.record.seen().clone());
+                    Record::written(
+                        path.clone(),
+                        version,
+                        origin,
+                        replaced.unwrap_or_default(),
+                        content.clone(),
+                    )
+                }
+            };
+            // Also for a copy: a mirror must learn that this token has something new.
+            seen.note(origin, version.clock);
+            Change { record, precondition: Precondition::None }
+        };
+        Ok((updates.iter().map(change).collect(), seen))
+    }
+
+    /// Fails as `write` would, and touches nothing.
+    pub fn rehearse(&self, updates: &[Update]) -> Result<(), StoreError> {
+        if updates.is_empty() {
+            return Ok(());
+        }
+        let origin = self.store.token_id().map_or(Origin(u32::MAX), TokenId::origin);
+        self.store.rehearse(&self.changes(updates, origin)?.0)
+    }
+
+    /// Sets the token up if this is its first write, as a member of the store `store_id` if there is one.
+    pub fn write(
+        &mut self,
+        updates: &[Update],
+        store_id: Option<StoreId>,
+        adopt: bool,
+    ) -> Result<(), StoreError> {
+        if updates.is_empty() {
+            // What is held already is safe only once an interrupted commit has been finished.
+            return self.store.recover(&mut self.token);
+        }
+        if self.store.token_id().is_none() {
+            self.rehearse(updates)?;
+        }
+        let token_id = self.store.set_up(&mut self.token, store_id.map_or_else(StoreId::random, Ok)?)?;
+        let store_id = self.store.store_id().ok_or(StoreError::NotSetUp)?;
+        let (changes, seen) = self.changes(updates, token_id.origin())?;
+        self.store.write(&mut self.token, &Write { token_id, store_id, changes, seen, adopt })
+    }
+}

@@ -1,0 +1,194 @@
+//! The verbs that move many secrets at once. Each checks all of its input before it writes.
+
+use std::{
+    io::{IsTerminal, stdout},
+    path::PathBuf,
+};
+
+use hsm_agent::{StoreError, store::Write};
+use hsm_proto::{SecretPath, Seen};
+use hsm_supervisor::Outcome;
+
+use super::{
+    print, print_lines,
+    secrets::updated,
+    session::{Access, Session, Update},
+};
+use crate::{
+    backup::{self, Action, Backup, Held, Identities, Recipients, Target},
+    import,
+};
+
+#[derive(clap::Args)]
+pub struct Import {
+    /// The file, or - for standard input
+    file: PathBuf,
+    #[command(flatten)]
+    options: import::Options,
+    /// Say what would change, and write nothing
+    #[arg(long)]
+    dry_run: bool,
+    /// Drop the keys of an existing secret that the file lacks [default: keep them]
+    #[arg(long, conflicts_with = "skip_existing")]
+    replace: bool,
+    /// Leave existing secrets as they are
+    #[arg(long)]
+    skip_existing: bool,
+    #[command(flatten)]
+    identities: Identities,
+    /// For a backup: also replace newer versions, and bring back what was deleted since
+    #[arg(long, conflicts_with = "skip_existing")]
+    force: bool,
+}
+
+impl Import {
+    pub fn run(self, access: &Access) -> Outcome {
+        let file = import::read_file(&self.file)?;
+        if Backup::recognises(file.expose()) {
+            let import::Options { format, path, prefix } = &self.options;
+            if self.replace || self.skip_existing || format.is_some() || path.is_some() || prefix.is_some() {
+                return Err(
+                    "a backup is restored as it is: only --identity, --force and --dry-run apply to one"
+                        .into(),
+                );
+            }
+            return self.restore(&Backup::open(file.expose(), &self.identities)?, access);
+        }
+        if self.force || !self.identities.identity.is_empty() {
+            return Err(format!(
+                "{} is not a backup, and --identity and --force apply only to one",
+                self.file.display()
+            )
+            .into());
+        }
+        let parsed = import::parse(&self.file, file.expose(), &self.options)?;
+        parsed.notes.iter().for_each(|note| eprintln!("Note: {note}"));
+        self.store(parsed, access)
+    }
+
+    fn store(&self, parsed: import::Import, access: &Access) -> Outcome {
+        let mut session = access.open()?;
+        let (mut updates, mut lines, would) =
+            (Vec::new(), Vec::new(), if self.dry_run { "would be " } else { "" });
+        for (path, new) in parsed.secrets {
+            let held = session.content(&path).or_else(|error| match self.replace {
+                true => Ok(None),
+                false => Err(format!("{error}. Nothing was imported; --replace writes it regardless")),
+            })?;
+            let mut content = updated(held, new.data, !self.replace);
+            if new.metadata != Default::default() {
+                content.metadata = new.metadata;
+            }
+            content.check().map_err(|error| format!("{path}: {error}"))?;
+            lines.push(match held {
+                Some(held) if *held == content => format!("{path} unchanged"),
+                Some(_) if self.skip_existing => format!("{path} skipped: it exists"),
+                _ => {
+                    updates.push(Update::New(path.clone(), Some(content)));
+                    format!("{path} {would}{}", if held.is_some() { "updated" } else { "created" })
+                }
+            });
+        }
+        if self.dry_run { session.rehearse(&updates) } else { session.write(&updates, None, false) }?;
+        Ok(print_lines(lines)?)
+    }
+
+    fn restore(&self, backup: &Backup, access: &Access) -> Outcome {
+        let mut session = access.open()?;
+        let store = &session.store;
+        let held = |path: &SecretPath| match store.get(path) {
+            Ok(Some(record)) => Held::Record(record),
+            Err(StoreError::Doubtful { .. }) => Held::Unreadable,
+            _ => Held::Nothing,
+        };
+        let purge_horizon = store.lineage().map(|lineage| lineage.purge_horizon.clone()).unwrap_or_default();
+        let plan =
+            backup.plan(&Target { store_id: store.store_id(), purge_horizon, force: self.force }, held);
+        let lines: Vec<_> = plan
+            .iter()
+            .filter_map(|(record, action)| action.describe(record, held(record.path()), self.dry_run))
+            .collect();
+        let update = |&(record, action): &(&hsm_proto::Record, Action)| match action {
+            Action::Copy => Some(Update::Copy(record.clone())),
+            Action::Rewrite => Some(Update::New(record.path().clone(), record.content().cloned())),
+            _ => None,
+        };
+        let updates: Vec<_> = plan.iter().filter_map(update).collect();
+        if self.dry_run {
+            session.rehearse(&updates)?;
+        } else {
+            session.write(&updates, backup.store_id, false)?;
+            catch_up(&mut session, backup)?;
+        }
+        Ok(print_lines(lines)?)
+    }
+}
+
+/// A token that now holds exactly what the backup does is as up to date as its source was, and says so.
+fn catch_up(Session { token, store }: &mut Session, backup: &Backup) -> Result<(), StoreError> {
+    let is_held = |record: &hsm_proto::Record| {
+        store.catalog().get(record.path()).is_some_and(|entry| entry.record == *record)
+    };
+    let is_exact = !store.is_damaged()
+        && store.catalog().len() == backup.records.len()
+        && backup.records.iter().all(is_held);
+    let (Some(token_id), Some(store_id)) =
+        (store.token_id(), backup.store_id.filter(|id| is_exact && store.store_id() == Some(*id)))
+    else {
+        return Ok(());
+    };
+    if !backup.purge_horizon.is_empty() {
+        store.purge(token, token_id, &backup.purge_horizon)?;
+    }
+    store.write(
+        token,
+        &Write { token_id, store_id, changes: Vec::new(), seen: backup.seen.clone(), adopt: false },
+    )
+}
+
+#[derive(clap::Args)]
+pub struct Export {
+    #[command(flatten)]
+    recipients: Recipients,
+    /// A new file to write [default: standard output]
+    #[arg(long, short, value_name = "FILE")]
+    output: Option<PathBuf>,
+    /// Save what can be read of a damaged token
+    #[arg(long)]
+    allow_incomplete: bool,
+}
+
+impl Export {
+    pub fn run(self, access: &Access) -> Outcome {
+        self.recipients.check()?;
+        let output = self.output.filter(|path| path.as_os_str() != "-");
+        if output.is_none() && !self.recipients.armor && stdout().is_terminal() {
+            return Err("a backup is binary; give --output FILE, redirect it, or pass --armor".into());
+        }
+        let session = access.open()?;
+        let is_incomplete = session.warn_if_incomplete();
+        if is_incomplete && !self.allow_incomplete {
+            return Err(
+                "the backup would lack secrets, so none was written; --allow-incomplete saves the rest"
+                    .into(),
+            );
+        }
+        let lineage = session.store.lineage();
+        let backup = Backup {
+            created_at: jiff::Timestamp::now(),
+            store_id: session.store.store_id(),
+            seen: lineage
+                .filter(|_| !is_incomplete)
+                .map_or_else(Seen::default, |lineage| lineage.seen.clone()),
+            purge_horizon: lineage.map_or_else(Seen::default, |lineage| lineage.purge_horizon.clone()),
+            records: session.store.catalog().values().map(|entry| entry.record.clone()).collect(),
+        };
+        let sealed = backup.seal(&self.recipients)?;
+        match output {
+            Some(path) => backup::save(&path, &sealed)?,
+            None => std::io::Write::write_all(&mut stdout(), &sealed).and_then(|()| print([]))?,
+        }
+        eprintln!("Exported {} secrets", backup.secrets());
+        Ok(())
+    }
+}

@@ -1,0 +1,105 @@
+//! The flags that name a token and say how to use it, for `agent` and `token` alike.
+
+use std::path::PathBuf;
+
+use clap::{ValueEnum, value_parser};
+use hsm_agent::{
+    Encryption, Overrides, Selector, TokenConfig,
+    pkcs11::{MIN_PAGE_SIZE, Profile, softhsm},
+};
+use hsm_supervisor::Failure;
+
+const MAX_PAGE_SIZE: i64 = 1 << 20;
+/// A key pair, two headers, a page and the reserve.
+const MIN_OBJECTS: u64 = 10;
+
+#[derive(clap::Args)]
+#[group(id = "token-flags")]
+#[command(next_help_heading = "Token")]
+pub struct Flags {
+    /// The PKCS#11 module, such as /usr/lib/softhsm/libsofthsm2.so (required)
+    #[arg(long, global = true, value_name = "LIB", env = "HSM_PKCS11_LIBRARY")]
+    pkcs11_library: Option<PathBuf>,
+    /// The token's label [default: the only token]
+    #[arg(long, global = true, value_name = "LABEL")]
+    token_label: Option<String>,
+    /// The token's slot; -1 is none
+    #[arg(long, global = true, value_name = "N", allow_negative_numbers = true, value_parser = value_parser!(i64).range(-1..))]
+    slot_id: Option<i64>,
+    /// The token's serial, or its reader's USB serial
+    #[arg(long, global = true)]
+    serial: Option<String>,
+    /// Use this as SoftHSM's directories.tokendir
+    #[arg(long, global = true, value_name = "DIR")]
+    softhsm_token_dir: Option<PathBuf>,
+    /// The family of the token, which sets its budgets and how writes are verified
+    #[arg(long, global = true, value_enum, ignore_case = true, default_value = "auto")]
+    profile: ProfileName,
+    /// With none, a new store's pages are not encrypted
+    #[arg(long, global = true, value_enum, ignore_case = true, default_value = "required")]
+    encryption: EncryptionName,
+    /// The most objects to allow on the token [default: by profile]
+    #[arg(long, global = true, value_name = "N", value_parser = value_parser!(u64).range(MIN_OBJECTS..))]
+    max_objects: Option<u64>,
+    /// The most bytes to allow on the token [default: by profile]
+    #[arg(long, global = true, value_name = "N", value_parser = value_parser!(u64).range(1..))]
+    max_bytes: Option<u64>,
+    /// The largest object to write, in bytes [default: by profile]
+    #[arg(long, global = true, value_name = "N", value_parser = value_parser!(u32).range(MIN_PAGE_SIZE as i64..=MAX_PAGE_SIZE))]
+    page_size: Option<u32>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum ProfileName {
+    Auto,
+    Opensc,
+    Pico,
+    Yubihsm,
+    Softhsm,
+    Generic,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum EncryptionName {
+    Required,
+    None,
+}
+
+impl Flags {
+    /// It may change the environment, so call it before any thread is started.
+    pub fn apply(self) -> Result<TokenConfig, Failure> {
+        let library = self.pkcs11_library.ok_or(
+            "give the PKCS#11 module with --pkcs11-library, such as /usr/lib/softhsm/libsofthsm2.so",
+        )?;
+        if let Some(directory) = &self.softhsm_token_dir {
+            softhsm::use_token_directory(directory)
+                .map_err(|error| format!("--softhsm-token-dir: {error}"))?;
+        }
+        let given = |text: Option<String>| text.filter(|text| !text.is_empty());
+        Ok(TokenConfig {
+            library,
+            selector: Selector {
+                label: given(self.token_label),
+                slot: self.slot_id.and_then(|slot| slot.try_into().ok()),
+                serial: given(self.serial),
+            },
+            profile: match self.profile {
+                ProfileName::Auto => None,
+                ProfileName::Opensc => Some(Profile::OpenSc),
+                ProfileName::Pico => Some(Profile::Pico),
+                ProfileName::Yubihsm => Some(Profile::YubiHsm),
+                ProfileName::Softhsm => Some(Profile::SoftHsm),
+                ProfileName::Generic => Some(Profile::Generic),
+            },
+            encryption: match self.encryption {
+                EncryptionName::Required => Encryption::Required,
+                EncryptionName::None => Encryption::None,
+            },
+            overrides: Overrides {
+                objects: self.max_objects,
+                bytes: self.max_bytes,
+                page_size: self.page_size.map(|size| size as usize),
+            },
+        })
+    }
+}

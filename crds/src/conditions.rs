@@ -8,6 +8,13 @@ pub const READY: &str = "Ready";
 /// The Go operator's condition on an HSMPool: its reason is the pool's phase.
 pub const DEVICE_AGGREGATION: &str = "DeviceAggregation";
 
+/// On an HSMPool and its HSMDevice, while some token needs attention.
+pub const DEGRADED: &str = "Degraded";
+/// On an HSMPool and its HSMDevice, while the losers of concurrent writes are kept.
+pub const CONFLICTS: &str = "Conflicts";
+/// On an HSMPool and its HSMDevice, while the PIN Secret holds a PIN that was rotated away.
+pub const PIN_SECRET_OUTDATED: &str = "PinSecretOutdated";
+
 /// The API server refuses a longer message.
 const MAX_MESSAGE_BYTES: usize = 32 * 1024;
 

@@ -8,13 +8,17 @@ pub const API_ERROR: &str = "APIError";
 /// An Event: trouble has ended.
 pub const RECOVERED: &str = "Recovered";
 
-// HSMDevice and HSMPool.
+// HSMDevice and HSMPool. A token's state, such as PinRejected, serves as a reason too.
 pub const WRONG_NAMESPACE: &str = "WrongNamespace";
 pub const NO_TOKEN: &str = "NoToken";
-pub const PENDING_APPROVAL: &str = "PendingApproval";
+/// The pool's own Secret cannot be read.
+pub const STATE_UNAVAILABLE: &str = "StateUnavailable";
 pub const PIN_UNAVAILABLE: &str = "PinUnavailable";
+pub const PENDING_APPROVAL: &str = "PendingApproval";
 pub const PIN_REJECTED: &str = "PinRejected";
 pub const UNINITIALIZED: &str = "Uninitialized";
+pub const PIN_ROTATED: &str = "PinRotated";
+pub const CONFLICTING_WRITES: &str = "ConflictingWrites";
 pub const TOKEN_FOUND: &str = "TokenFound";
 pub const TOKEN_LOST: &str = "TokenLost";
 pub const TOKEN_MIGRATED: &str = "TokenMigrated";
@@ -33,6 +37,11 @@ pub const PATH_NOT_FOUND: &str = "PathNotFound";
 pub const PATH_DELETED: &str = "PathDeleted";
 /// The reachable tokens hold an older version than the Secret does.
 pub const STALE_TOKEN: &str = "StaleToken";
+pub const TOKEN_DAMAGED: &str = "TokenDamaged";
+/// The tokens differ in a way that only a person can settle.
+pub const TOKENS_DISAGREE: &str = "TokensDisagree";
+pub const TOKEN_FULL: &str = "TokenFull";
+pub const TOO_FEW_COPIES: &str = "TooFewCopies";
 
 // Resources that write a Secret.
 /// The Secret exists and is not this resource's.

@@ -83,6 +83,13 @@ impl Content {
         self.data.values().map(Value::len).sum()
     }
 
+    /// About the size of its record, without the path and the version.
+    pub fn stored_bytes(&self) -> usize {
+        let keys = self.data.keys().map(|key| key.0.len());
+        let owners = self.owners.values().map(prost::Message::encoded_len);
+        self.value_bytes() + keys.chain(owners).sum::<usize>() + prost::Message::encoded_len(&self.metadata)
+    }
+
     /// The limits on a new write. What is stored already is read whatever its size.
     pub fn check(&self) -> Result<(), ContentError> {
         if self.data.is_empty() {

@@ -4,7 +4,9 @@ mod agent;
 mod discovery;
 mod go_flags;
 mod logging;
+mod operator;
 mod process;
+mod standalone;
 mod token;
 mod token_flags;
 
@@ -24,6 +26,8 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Run the operator against the current kubeconfig, with the tokens of this machine
+    Standalone(Box<standalone::Args>),
     /// Find the tokens on one node and offer them to its kubelet; the manager starts this
     Discovery(Box<discovery::Args>),
     /// Serve one token to the manager, which starts this
@@ -49,6 +53,7 @@ pub fn main() -> ExitCode {
 
 fn run(cli: Cli) -> Outcome {
     match cli.command {
+        Command::Standalone(args) => standalone::run(*args, &cli.logging),
         Command::Discovery(args) => discovery::run(*args),
         Command::Agent(args) => agent::run(*args),
         Command::Token(args) => token::run(*args),

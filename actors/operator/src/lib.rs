@@ -1,5 +1,22 @@
 //! The manager's tree: pools, devices and the resources they serve.
+//!
+//! Watches fill caches and wake actors; actors do the work. Each HSMDevice has a [`pool`], whose
+//! [`device`] actors bring its tokens into one [`catalog`], which the actors of its resources read
+//! and write. A [`platform`] finds the tokens and runs their agents, in a cluster or on this machine.
 
 pub mod access;
+mod agent;
+pub mod catalog;
+pub mod device;
+pub mod kubernetes;
+mod manager;
+pub mod platform;
+pub mod pool;
+mod root;
+pub mod signal;
 pub mod target;
 pub mod template;
+pub mod watch;
+
+pub use manager::{Caches, Manager, Settings, Unbound};
+pub use root::root;

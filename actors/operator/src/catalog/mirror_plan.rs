@@ -1,0 +1,153 @@
+//! What one token needs next to hold what the others do. Pure.
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+
+use hsm_proto::{SecretPath, Seen, Summary, Version};
+
+use super::{
+    resolve::Resolver,
+    view::{Replica, Serial, View},
+};
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Copy {
+    pub path: SecretPath,
+    pub version: Version,
+    pub size: u32,
+    pub sources: Vec<Serial>,
+    /// What the token holds now.
+    pub replaces: Option<Version>,
+    /// Where that is kept, in the same commit, if its values differ.
+    pub keep_at: Option<SecretPath>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Step {
+    Idle,
+    /// With all of `copies` on it, the token may claim `caught_up` and the pool's store id.
+    Copy {
+        copies: Vec<Copy>,
+        caught_up: Option<Seen>,
+    },
+    /// All that its damaged pages held has been copied back.
+    DropDamage,
+    Purge(Seen),
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Plan {
+    pub step: Step,
+    /// Paths on which it differs, and that are left alone until a person decides.
+    pub unsettled: Vec<SecretPath>,
+    /// Copies are waiting to be compared, or for a page's loss to be accepted.
+    pub waiting: bool,
+}
+
+impl Plan {
+    pub fn is_in_sync(&self) -> bool {
+        self.step == Step::Idle && self.unsettled.is_empty() && !self.waiting
+    }
+}
+
+pub fn plan(view: &View, serial: &Serial) -> Plan {
+    let mut plan = Plan { step: Step::Idle, unsettled: Vec::new(), waiting: !view.settled };
+    let Some(replica) = view.replicas.get(serial) else { return plan };
+    if !view.settled || !view.mirrors {
+        return plan;
+    }
+    let resolver = Resolver::new(view);
+    let has_old_layout = replica.entries.values().any(|entry| entry.old_layout);
+    let (mut copies, mut incomplete, mut strays) = (Vec::new(), false, false);
+    // A lone token has nobody to differ from.
+    for path in if view.replicas.len() > 1 { view.paths() } else { Vec::new() } {
+        let held = replica.entries.get(path);
+        let best = resolver.best(path).filter(|best| held.is_none_or(|held| held.version <= best.version));
+        let Some(best) = best else {
+            if held.is_some_and(|held| !held.deleted) {
+                strays = true;
+                plan.unsettled.push(path.clone());
+            }
+            continue;
+        };
+        // Until every loser has been kept, no token may claim to have seen it.
+        incomplete |= view
+            .replicas
+            .keys()
+            .any(|other| other != serial && keep_at(&resolver, other, path, best).is_some());
+        if best.version.is_legacy() {
+            if resolver.needs_comparing(path) {
+                plan.waiting = true;
+                continue;
+            }
+            // A token that the Go operator filled is not written to only because it lacks something.
+            if view.disputed.contains(path) || (held.is_none() && has_old_layout && !best.deleted) {
+                plan.unsettled.push(path.clone());
+                continue;
+            }
+            if held.is_some() || has_old_layout {
+                continue;
+            }
+        }
+        if held.is_some_and(|held| held.version == best.version) {
+            continue;
+        }
+        if resolver.may_have_lost(serial, path, best.version) {
+            (incomplete, plan.waiting) = (true, true);
+            continue;
+        }
+        copies.push(Copy {
+            path: path.clone(),
+            version: best.version,
+            size: best.size,
+            sources: resolver.holders(path, best.version).cloned().collect(),
+            replaces: held.map(|held| held.version),
+            keep_at: keep_at(&resolver, serial, path, best),
+        });
+    }
+    let other_store = replica.store_id.is_some_and(|id| id != view.marks.store_id);
+    let behind = other_store || !replica.seen.covers(&resolver.sound);
+    if !copies.is_empty() || (behind && !incomplete) {
+        plan.step = Step::Copy { copies, caught_up: (!incomplete).then(|| resolver.sound.clone()) };
+    } else if incomplete || plan.waiting {
+        plan.waiting = true;
+    } else if replica.damaged && !resolver.lacks_a_copy(serial) {
+        plan.step = Step::DropDamage;
+    } else if !strays && !replica.damaged && !replica.horizon.covers(&resolver.horizon) {
+        plan.step = Step::Purge(resolver.horizon.clone());
+    }
+    plan
+}
+
+/// Where this token's value of the path must be kept before `winner` replaces it, if it must.
+fn keep_at(resolver: &Resolver, serial: &Serial, path: &SecretPath, winner: &Summary) -> Option<SecretPath> {
+    let view = resolver.view;
+    let replica = view.replicas.get(serial)?;
+    let loser = replica.entries.get(path).filter(|held| held.version < winner.version && !held.deleted)?;
+    if winner.version.is_legacy() || resolver.predates_purge(serial, replica, loser) {
+        return None;
+    }
+    let superseded = if loser.version.is_legacy() {
+        view.marks.has_agreed(serial)
+    } else {
+        // A token that has seen the loser and holds the winner has been through this already.
+        let dealt_with = |holder: &Replica| !holder.damaged && holder.seen.covers(&loser.seen);
+        winner.seen.covers(&loser.seen)
+            || resolver
+                .holders(path, winner.version)
+                .filter_map(|holder| view.replicas.get(holder))
+                .any(dealt_with)
+    };
+    let place = conflict_path(serial, path, loser.version);
+    (!superseded && resolver.best(&place).is_none()).then_some(place)
+}
+
+/// The same for every token that holds the loser, so that it is kept once. The Go operator's versions
+/// do not tell values apart, so those are kept once for each token.
+pub fn conflict_path(serial: &str, path: &SecretPath, loser: Version) -> SecretPath {
+    if !loser.is_legacy() {
+        return path.conflict(loser);
+    }
+    let mut hasher = DefaultHasher::new();
+    (serial, loser.write_id).hash(&mut hasher);
+    path.conflict(Version::legacy(hasher.finish()))
+}

@@ -1,0 +1,195 @@
+//! Looking paths up, and fetching their records from whichever token answers.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use futures::{StreamExt, stream::FuturesUnordered};
+use hsm_proto::{Record, SecretPath, Value, Version, wire::agent_v1::RandomRequest};
+
+use super::{PathState, Serial, Store, StoreError, Unknown, resolve::Resolver};
+use crate::agent::{self, Agent, AgentError};
+
+/// An agent reads from memory, so one that takes longer than this gets company.
+const ASK_ANOTHER_AFTER: Duration = Duration::from_millis(250);
+/// Longer than the pool waits for its tokens when it starts.
+pub(super) const START_UP: Duration = Duration::from_secs(45);
+/// Well inside a gRPC message, with room for one more record of the largest size.
+pub(super) const BATCH_BYTES: usize = 4 << 20;
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Listed {
+    pub path: SecretPath,
+    pub state: PathState,
+    /// Of the encoded record.
+    pub size: u32,
+    /// Tokens within reach that hold that version.
+    pub copies: usize,
+}
+
+/// Cuts off the first items, as many as one request can carry.
+pub(super) fn next_batch<'a, T>(items: &mut &'a [T], size: impl Fn(&T) -> usize) -> &'a [T] {
+    let mut bytes = 0;
+    let fits = items.iter().take_while(|item| {
+        let before = bytes;
+        bytes += size(item);
+        before < BATCH_BYTES
+    });
+    let (batch, rest) = items.split_at(fits.count());
+    *items = rest;
+    batch
+}
+
+impl Store {
+    pub fn lookup(&self, path: &SecretPath) -> PathState {
+        Resolver::new(&self.0.state.read().view).resolve(path)
+    }
+
+    /// Like [`lookup`](Self::lookup), but waits for the tokens to be opened.
+    pub async fn lookup_when_started(&self, path: &SecretPath) -> PathState {
+        let starting = PathState::Unknown(Unknown::Starting);
+        let look = |state: &super::store::State| {
+            Some(Resolver::new(&state.view).resolve(path)).filter(|found| *found != starting)
+        };
+        self.wait_for(START_UP, look).await.unwrap_or(starting)
+    }
+
+    /// Every path with an entry, tombstones too, in order. An outage is an error, never an empty list.
+    pub async fn list(&self) -> Result<Vec<Listed>, StoreError> {
+        self.wait_for(START_UP, |state| state.view.settled.then_some(())).await;
+        let state = self.0.state.read();
+        let resolver = Resolver::new(&state.view);
+        if let Some(outage) = resolver.outage() {
+            return Err(outage.into());
+        }
+        let listed = |path: &SecretPath| {
+            let best = resolver.best(path);
+            let copies = best.map_or(0, |best| resolver.holders(path, best.version).count());
+            Listed {
+                path: path.clone(),
+                state: resolver.resolve(path),
+                size: best.map_or(0, |best| best.size),
+                copies,
+            }
+        };
+        Ok(state
+            .view
+            .paths()
+            .into_iter()
+            .map(listed)
+            .filter(|listed| listed.state != PathState::Absent)
+            .collect())
+    }
+
+    /// The current record, which may be a tombstone; `None` if the path is known to be absent.
+    pub async fn read(&self, path: &SecretPath) -> Result<Option<Record>, StoreError> {
+        let version = match self.lookup_when_started(path).await {
+            PathState::Present(version) | PathState::Deleted(version) => version,
+            PathState::Absent => return Ok(None),
+            PathState::Unknown(why) => return Err(why.into()),
+        };
+        Ok(self.fetch(&[(path.clone(), version)]).await?.pop())
+    }
+
+    /// Every record, tombstones too, for a backup; it fails rather than leave a doubtful one out.
+    pub async fn read_all(&self) -> Result<Vec<Record>, StoreError> {
+        let mut wanted = Vec::new();
+        for listed in self.list().await? {
+            match self.lookup_when_started(&listed.path).await {
+                PathState::Present(version) | PathState::Deleted(version) => wanted.push((listed, version)),
+                PathState::Absent => {}
+                PathState::Unknown(why) => {
+                    return Err(StoreError::Refused(format!("{} cannot be read: {why}", listed.path)));
+                }
+            }
+        }
+        let (mut rest, mut records) = (&wanted[..], Vec::new());
+        while !rest.is_empty() {
+            let batch = next_batch(&mut rest, |(listed, _)| listed.size as usize);
+            let batch: Vec<_> =
+                batch.iter().map(|(listed, version)| (listed.path.clone(), *version)).collect();
+            records.extend(self.fetch(&batch).await?);
+        }
+        Ok(records)
+    }
+
+    /// These versions or later ones, in the order asked. A failed read is an error, never an absence.
+    pub(super) async fn fetch(&self, wanted: &[(SecretPath, Version)]) -> Result<Vec<Record>, StoreError> {
+        let mut by_holders: BTreeMap<Vec<Serial>, Vec<(SecretPath, Version)>> = BTreeMap::new();
+        {
+            let state = self.0.state.read();
+            for (path, version) in wanted {
+                let holds = |serial: &&Serial| {
+                    state
+                        .view
+                        .replicas
+                        .get(*serial)
+                        .and_then(|replica| replica.entries.get(path))
+                        .is_some_and(|held| held.version >= *version)
+                };
+                let mut holders: Vec<_> = state.links.keys().filter(holds).cloned().collect();
+                holders.sort_by_key(|serial| state.links.get(serial).is_some_and(|link| link.slow));
+                by_holders.entry(holders).or_default().push((path.clone(), *version));
+            }
+        }
+        let mut found = BTreeMap::new();
+        for (holders, wanted) in by_holders {
+            let paths: Vec<_> = wanted.iter().map(|(path, _)| path.clone()).collect();
+            let read = async |agent: Agent| {
+                let records: BTreeMap<_, _> = agent
+                    .read(&paths)
+                    .await?
+                    .into_iter()
+                    .map(|record| (record.path().clone(), record))
+                    .collect();
+                let whole = wanted.iter().all(|(path, version)| {
+                    records.get(path).is_some_and(|record| record.version() >= *version)
+                });
+                whole
+                    .then_some(records)
+                    .ok_or_else(|| AgentError::Unavailable("it no longer holds the secret".into()))
+            };
+            let ask = |serial: Serial| {
+                let reading = self.agent(&serial).map(&read);
+                async move { reading?.await.map_err(|error| StoreError::at(&serial, error)) }
+            };
+            found.append(&mut first_to_succeed(&holders, ASK_ANOTHER_AFTER, ask).await?);
+        }
+        Ok(wanted.iter().filter_map(|(path, _)| found.get(path).cloned()).collect())
+    }
+
+    /// At most 1,024 bytes from a token's random generator.
+    pub async fn random(&self, length: u32) -> Result<Value, StoreError> {
+        let serials: Vec<_> = self.0.state.read().links.keys().cloned().collect();
+        let ask = |serial: Serial| async move {
+            let reply =
+                agent::within(agent::SLOW, self.agent(&serial)?.client().random(RandomRequest { length }))
+                    .await;
+            Ok(Value::new(std::mem::take(&mut reply.map_err(|error| StoreError::at(&serial, error))?.bytes)))
+        };
+        first_to_succeed(&serials, ASK_ANOTHER_AFTER, ask).await
+    }
+
+    pub(super) fn agent(&self, serial: &Serial) -> Result<Agent, StoreError> {
+        let gone =
+            || StoreError::Token { serial: serial.clone(), message: "it is not serving the store".into() };
+        self.0.state.read().links.get(serial).map(|link| link.agent.clone()).ok_or_else(gone)
+    }
+}
+
+/// Tries each token in turn: the next at once when one fails, and beside it when one is slow. If
+/// all fail, the error is the first to have come.
+pub(super) async fn first_to_succeed<T, F: Future<Output = Result<T, StoreError>>>(
+    serials: &[Serial],
+    patience: Duration,
+    mut attempt: impl FnMut(Serial) -> F,
+) -> Result<T, StoreError> {
+    let (mut untried, mut running, mut failure) = (serials.iter(), FuturesUnordered::new(), None);
+    loop {
+        running.extend(untried.next().cloned().map(&mut attempt));
+        match tokio::time::timeout(patience, running.next()).await {
+            Ok(Some(Ok(found))) => return Ok(found),
+            Ok(Some(Err(error))) => failure = failure.or(Some(error)),
+            Ok(None) => return Err(failure.unwrap_or(Unknown::NoToken.into())),
+            Err(_still_running) => {}
+        }
+    }
+}

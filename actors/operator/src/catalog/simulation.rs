@@ -1,0 +1,1 @@
+//! Seeded histories of the pure parts.

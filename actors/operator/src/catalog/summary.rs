@@ -1,0 +1,126 @@
+//! The store in figures, for statuses, quotas and metrics.
+
+use std::collections::BTreeMap;
+
+use hsm_proto::{SecretPath, Version};
+use jiff::Timestamp;
+
+use super::{Serial, Store, Unknown, mirror_plan, resolve::Resolver};
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Holder {
+    pub serial: Serial,
+    pub online: bool,
+    /// What it holds at the path, if it is online.
+    pub version: Option<Version>,
+    /// Why its mirror is failing.
+    pub error: Option<String>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct ReplicaSummary {
+    pub secrets: usize,
+    pub old_layout: usize,
+    pub in_sync: bool,
+    /// Paths on which it differs until a person decides.
+    pub unsettled: Vec<SecretPath>,
+    pub mirror_error: Option<String>,
+    /// Where from, and when, since it was opened.
+    pub last_copy: Option<(Serial, Timestamp)>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct StoreSummary {
+    /// Why nothing can be served.
+    pub outage: Option<Unknown>,
+    pub secrets: usize,
+    pub tombstones: usize,
+    /// Secrets whose newest version is on one reachable token only.
+    pub single_copy: usize,
+    /// Where the losers of concurrent writes are kept.
+    pub conflicts: Vec<SecretPath>,
+    pub replicas: BTreeMap<Serial, ReplicaSummary>,
+}
+
+impl Store {
+    /// What each member holds at the path, by serial.
+    pub fn holders(&self, path: &SecretPath) -> Vec<Holder> {
+        let state = self.0.state.read();
+        let serials: std::collections::BTreeSet<_> =
+            state.view.marks.members.keys().chain(state.links.keys()).collect();
+        let holder = |serial: &Serial| Holder {
+            serial: serial.clone(),
+            online: state.links.contains_key(serial),
+            version: state
+                .view
+                .replicas
+                .get(serial)
+                .and_then(|replica| Some(replica.entries.get(path)?.version)),
+            error: state.links.get(serial).and_then(|link| link.mirror_error.clone()),
+        };
+        serials.into_iter().map(holder).collect()
+    }
+
+    /// The encoded size of the path's newest record, a tombstone's too.
+    pub fn bytes_at(&self, path: &SecretPath) -> u64 {
+        Resolver::new(&self.0.state.read().view).best(path).map_or(0, |best| best.size.into())
+    }
+
+    /// The same, summed over the paths under `prefix`.
+    pub fn bytes_under(&self, prefix: &str) -> u64 {
+        let state = self.0.state.read();
+        let resolver = Resolver::new(&state.view);
+        let from_there = (std::ops::Bound::Included(prefix), std::ops::Bound::Unbounded);
+        let paths: std::collections::BTreeSet<_> = (state.view.replicas.values())
+            .flat_map(|replica| {
+                let paths = replica.entries.range::<str, _>(from_there).map(|(path, _)| path);
+                paths.take_while(|path| path.as_str().starts_with(prefix))
+            })
+            .filter(|path| path.is_under(prefix))
+            .collect();
+        paths.into_iter().filter_map(|path| resolver.best(path)).map(|best| u64::from(best.size)).sum()
+    }
+
+    /// The bytes that the smallest reachable token can hold, if any has a limit.
+    pub fn capacity(&self) -> Option<u64> {
+        self.0.state.read().links.values().filter_map(|link| link.capacity).min()
+    }
+
+    /// Walks every path.
+    pub fn summary(&self) -> StoreSummary {
+        let state = self.0.state.read();
+        let resolver = Resolver::new(&state.view);
+        let mut summary = StoreSummary { outage: resolver.outage(), ..StoreSummary::default() };
+        for path in state.view.paths() {
+            match resolver.best(path) {
+                None => {}
+                Some(best) if best.deleted => summary.tombstones += 1,
+                Some(best) => {
+                    summary.secrets += 1;
+                    let copies = resolver
+                        .votes(path)
+                        .filter(|(_, held)| held.version == best.version || best.version.is_legacy());
+                    summary.single_copy += usize::from(copies.count() == 1);
+                    summary.conflicts.extend(path.is_conflict().then(|| path.clone()));
+                }
+            }
+        }
+        for (serial, replica) in &state.view.replicas {
+            let (plan, link) = (mirror_plan::plan(&state.view, serial), state.links.get(serial));
+            let live = || replica.entries.values().filter(|entry| !entry.deleted);
+            let replica = ReplicaSummary {
+                secrets: live().count(),
+                old_layout: live().filter(|entry| entry.old_layout).count(),
+                in_sync: plan.is_in_sync()
+                    && summary.outage.is_none()
+                    && !replica.damaged
+                    && replica.seen.covers(&resolver.sound),
+                unsettled: plan.unsettled,
+                mirror_error: link.and_then(|link| link.mirror_error.clone()),
+                last_copy: link.and_then(|link| link.last_copy.clone()),
+            };
+            summary.replicas.insert(serial.clone(), replica);
+        }
+        summary
+    }
+}

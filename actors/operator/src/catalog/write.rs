@@ -1,0 +1,90 @@
+//! A write as its caller sees it: queued, committed on its origin, then copied.
+
+use std::time::Duration;
+
+use futures::future::join_all;
+use hsm_proto::{SecretPath, Version};
+use tokio::time::Instant;
+
+use super::{Body, Serial, Store, StoreError, Write, actor::Queued, store::State};
+use crate::agent;
+
+/// The least that a write waits for a reachable token to copy it. Slow tokens get as long as the
+/// write itself took, twice over.
+const COPY_DEADLINE: Duration = Duration::from_secs(5);
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Written {
+    pub version: Version,
+    /// The tokens that have verified it.
+    pub holders: Vec<Serial>,
+    /// The reachable tokens that have not, and why. They get it when they can.
+    pub missing: Vec<(Serial, String)>,
+}
+
+impl Store {
+    /// Returns once every reachable token holds the write or is late, and `minCopies` of them do.
+    pub async fn write(&self, write: Write) -> Result<Written, StoreError> {
+        if let Body::Content(content) = &write.body {
+            content.check()?;
+        }
+        let path = write.path.clone();
+        self.lookup_when_started(&path).await;
+        let began = Instant::now();
+        let queued = self.0.writer.call(agent::SLOW * 2, |reply| Queued::new(write, reply));
+        let (version, origin) = queued.await.map_err(|_| StoreError::Interrupted)??;
+
+        let progress = |state: &State| state.progress(&path, version, &origin);
+        let all_there = |state: &State| {
+            let hopeless =
+                |(serial, _): &(Serial, String)| state.links.get(serial).is_none_or(|link| link.slow);
+            progress(state).missing.iter().all(hopeless).then_some(())
+        };
+        if self.wait_for(COPY_DEADLINE.max(began.elapsed() * 2), all_there).await.is_none() {
+            let mut state = self.0.state.write();
+            for (serial, _) in progress(&state).missing {
+                state.links.entry(serial).and_modify(|link| link.slow = true);
+            }
+        }
+        let needed = self.0.state.read().min_copies;
+        let decided = |state: &State| {
+            let written = progress(state);
+            let trying = |(serial, _): &&(Serial, String)| {
+                state.links.get(serial).is_some_and(|link| link.mirror_error.is_none())
+            };
+            let possible = written.holders.len() + written.missing.iter().filter(trying).count();
+            (written.holders.len() >= needed || possible < needed).then_some(())
+        };
+        self.wait_for(COPY_DEADLINE.max(began.elapsed() * 4), decided).await;
+        let written = progress(&self.0.state.read());
+        match written.holders.len() {
+            copies if copies < needed => Err(StoreError::TooFewCopies { copies, needed }),
+            _ => Ok(written),
+        }
+    }
+
+    /// Many writes in as few commits as the tokens allow. Each succeeds or fails by itself.
+    pub async fn write_all(&self, writes: Vec<Write>) -> Vec<Result<Written, StoreError>> {
+        join_all(writes.into_iter().map(|write| self.write(write))).await
+    }
+}
+
+impl State {
+    fn progress(&self, path: &SecretPath, version: Version, origin: &Serial) -> Written {
+        let mut written = Written { version, holders: vec![origin.clone()], missing: Vec::new() };
+        for (serial, replica) in
+            self.view.replicas.iter().filter(|(serial, _)| *serial != origin && self.view.mirrors)
+        {
+            if replica.entries.get(path).is_some_and(|held| held.version >= version) {
+                written.holders.push(serial.clone());
+            } else {
+                let error = self.links.get(serial).and_then(|link| link.mirror_error.clone());
+                written
+                    .missing
+                    .push((serial.clone(), error.unwrap_or_else(|| "it has not caught up yet".into())));
+            }
+        }
+        written.holders.sort();
+        written
+    }
+}

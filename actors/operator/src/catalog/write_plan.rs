@@ -1,0 +1,122 @@
+//! Whether a write may go ahead, what it replaces, and on which token it begins. Pure.
+
+use hsm_proto::{Content, Record, SecretPath, Seen, Version};
+
+use super::{
+    StoreError,
+    resolve::{PathState, Resolver, Unknown},
+    view::{Replica, Serial},
+};
+
+/// What the path must hold for the write to go ahead.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Expected {
+    /// The only one that goes ahead while the path is unknown.
+    Anything,
+    /// Nothing, or a tombstone.
+    Absent,
+    Version(Version),
+}
+
+#[derive(Debug, Clone)]
+pub enum Body {
+    Content(Content),
+    Tombstone,
+    /// A record as it is, from a backup. It never replaces an equal or later version.
+    Restored(Record),
+}
+
+#[derive(Debug, Clone)]
+pub struct Write {
+    pub path: SecretPath,
+    pub expected: Expected,
+    pub body: Body,
+}
+
+impl Write {
+    pub fn put(path: SecretPath, expected: Expected, content: Content) -> Self {
+        Self { path, expected, body: Body::Content(content) }
+    }
+
+    pub fn delete(path: SecretPath, expected: Expected) -> Self {
+        Self { path, expected, body: Body::Tombstone }
+    }
+
+    pub fn restore(record: Record) -> Self {
+        Self { path: record.path().clone(), expected: Expected::Anything, body: Body::Restored(record) }
+    }
+
+    /// Roughly, for sizing a batch.
+    pub(super) fn bytes(&self) -> usize {
+        match &self.body {
+            Body::Content(content) => content.stored_bytes(),
+            Body::Tombstone => 0,
+            Body::Restored(record) => record.encoded().len(),
+        }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Route {
+    /// The tokens that it may begin on, best first.
+    pub origins: Vec<Serial>,
+    /// What the records that it replaces had seen.
+    pub replaces: Seen,
+    /// Its clock must be above this.
+    pub above: u64,
+}
+
+pub fn route(resolver: &Resolver, write: &Write, min_copies: usize) -> Result<Route, StoreError> {
+    let (view, path) = (resolver.view, &write.path);
+    match (resolver.resolve(path), write.expected) {
+        (PathState::Unknown(why @ (Unknown::Starting | Unknown::NoToken)), _) => return Err(why.into()),
+        (_, Expected::Anything) | (PathState::Absent | PathState::Deleted(_), Expected::Absent) => {}
+        (PathState::Unknown(why), _) => return Err(why.into()),
+        (PathState::Present(held) | PathState::Deleted(held), Expected::Version(wanted))
+            if held == wanted => {}
+        _ => return Err(StoreError::Changed),
+    }
+    let reachable = if view.mirrors { view.replicas.len() } else { 1 };
+    if reachable < min_copies {
+        return Err(StoreError::TooFewTokens { reachable, needed: min_copies });
+    }
+    let held = || view.replicas.values().filter_map(|replica| replica.entries.get(path));
+    if matches!(&write.body, Body::Restored(record) if held().any(|held| held.version >= record.version())) {
+        return Err(StoreError::Changed);
+    }
+    let best = resolver.best(path).map(|best| best.version);
+    // With no version that counts, the strays of a purge are what the writer means to replace.
+    let replaces: Seen =
+        held().filter(|held| best.is_none_or(|best| held.version == best)).map(|held| &held.seen).collect();
+    let high_water = view.marks.high_water();
+    // A value that the write has not seen is left for the mirror, which keeps it.
+    let loses_nothing =
+        |replica: &Replica| replica.entries.get(path).is_none_or(|held| replaces.covers(&held.seen));
+    // A token put back to an earlier state lacks writes of its own, and a new one would hide that.
+    let knows_its_own = |replica: &Replica| {
+        let own =
+            high_water.iter().filter(|(origin, _)| replica.token_id.is_some_and(|id| id.origin() == *origin));
+        replica.seen.covers(&own.collect::<Vec<_>>().into())
+    };
+    let mut origins: Vec<_> = view
+        .replicas
+        .iter()
+        .filter(|(_, replica)| loses_nothing(replica) && knows_its_own(replica))
+        .collect();
+    origins.sort_by_key(|(_, replica)| {
+        let lags = if view.mirrors {
+            !replica.seen.covers(&high_water)
+        } else {
+            !replica.entries.contains_key(path)
+        };
+        (replica.damaged, lags)
+    });
+    if origins.is_empty() {
+        return Err(Unknown::Stale.into());
+    }
+    Ok(Route {
+        origins: origins.into_iter().map(|(serial, _)| serial.clone()).collect(),
+        replaces,
+        above: held().map(|held| held.version.clock).fold(view.marks.clock, u64::max),
+    })
+}

@@ -1,0 +1,23 @@
+//! Requests to the API server that every actor makes in the same way.
+
+mod error;
+mod events;
+mod status;
+
+use std::time::Duration;
+
+pub use error::ApiError;
+pub use events::Events;
+use hsm_supervisor::Backoff;
+pub use status::write_status;
+
+/// kube has no read timeout, and would retry an overloaded server for minutes.
+const REQUEST_DEADLINE: Duration = Duration::from_secs(30);
+
+/// Between tries of a request that failed.
+pub const RETRY: Backoff = Backoff::new(Duration::from_millis(250), Duration::from_secs(30));
+
+/// Gives a request a deadline, and an error that is safe to show.
+pub async fn request<T>(call: impl Future<Output = kube::Result<T>>) -> Result<T, ApiError> {
+    Ok(tokio::time::timeout(REQUEST_DEADLINE, call).await.map_err(|_| ApiError::TimedOut)??)
+}

@@ -1,0 +1,219 @@
+//! The pool's own Secret. It has no owner, so that deleting the HSMDevice forgets no rejected PIN.
+
+mod saver;
+mod state;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use hsm_crds::names::{self, labels};
+use hsm_proto::{StoreId, Value, naming};
+use hsm_supervisor::Waker;
+use k8s_openapi::{ByteString, api::core::v1::Secret};
+use kube::{Api, api::PostParams, core::ObjectMeta};
+pub use saver::saver;
+use serde::{Deserialize, Serialize};
+pub use state::*;
+
+use crate::{
+    Manager,
+    catalog::{Marks, Serial},
+    kubernetes::{ApiError, request},
+    signal::{Published, Subscription},
+};
+
+const STATE_KEY: &str = "state.json";
+const FORMAT: u32 = 1;
+const COMPONENT: &str = "pool-state";
+
+#[derive(Debug, Clone, thiserror::Error)]
+pub enum LedgerError {
+    #[error("cannot reach the pool's state in Secret {0}: {1}")]
+    Api(String, ApiError),
+    #[error(
+        "Secret {0} should hold the pool's state, and holds something else or a later release's; restore it, or \
+         delete it to start again without admissions and remembered PINs"
+    )]
+    Unreadable(String),
+    #[error("someone else has changed the pool's state in Secret {0}")]
+    Superseded(String),
+    #[error(transparent)]
+    Random(#[from] hsm_proto::RandomError),
+}
+
+#[derive(Serialize, Deserialize)]
+struct Document {
+    format: u32,
+    pool: PoolState,
+    marks: Marks,
+}
+
+#[derive(Default)]
+struct Stored {
+    /// None if there is no Secret.
+    version: Option<String>,
+    document: Value,
+    /// A write whose reply was lost may have left this instead.
+    unconfirmed: Value,
+}
+
+pub struct Ledger {
+    api: Api<Secret>,
+    pub secret_name: String,
+    device: String,
+    state: Published<PoolState>,
+    stored: tokio::sync::Mutex<Stored>,
+    saved_members: parking_lot::Mutex<BTreeSet<Serial>>,
+    /// The pool must restart and load again.
+    pub superseded: Published<bool>,
+}
+
+fn document_of(secret: &Secret) -> Value {
+    Value::new(
+        secret
+            .data
+            .as_ref()
+            .and_then(|data| data.get(STATE_KEY))
+            .map(|bytes| bytes.0.clone())
+            .unwrap_or_default(),
+    )
+}
+
+impl Ledger {
+    pub async fn load(manager: &Manager, device: &str) -> Result<(Self, Marks), LedgerError> {
+        let api = Api::<Secret>::namespaced(manager.client.clone(), &manager.settings.namespace);
+        let secret_name = Self::secret_name(device);
+        let found = request(api.get_opt(&secret_name))
+            .await
+            .map_err(|error| LedgerError::Api(secret_name.clone(), error))?;
+        let (mut stored, mut pool, mut marks) =
+            (Stored::default(), PoolState::default(), Marks::new(StoreId::random()?));
+        if let Some(secret) = found {
+            (stored.document, stored.version) = (document_of(&secret), secret.metadata.resource_version);
+            // serde's own message could quote a PIN.
+            let document = serde_json::from_slice::<Document>(stored.document.expose())
+                .ok()
+                .filter(|document| document.format == FORMAT);
+            Document { pool, marks, .. } =
+                document.ok_or_else(|| LedgerError::Unreadable(secret_name.clone()))?;
+        }
+        let ledger = Self {
+            api,
+            secret_name,
+            device: device.into(),
+            saved_members: parking_lot::Mutex::new(pool.members.keys().cloned().collect()),
+            state: Published::default(),
+            stored: stored.into(),
+            superseded: Published::default(),
+        };
+        ledger.state.set(pool);
+        Ok((ledger, marks))
+    }
+
+    pub fn secret_name(device: &str) -> String {
+        match format!("{device}-pool-state") {
+            name if name.len() <= 253 => name,
+            _ => naming::distinct_name(&[device, COMPONENT], naming::MAX_NAME_LENGTH),
+        }
+    }
+
+    pub fn read<R>(&self, look: impl FnOnce(&PoolState) -> R) -> R {
+        self.state.read(look)
+    }
+
+    /// The change is saved in the background; call `save` where it must be saved first.
+    pub fn change<R>(&self, change: impl FnOnce(&mut PoolState) -> R) -> R {
+        self.state.modify(change)
+    }
+
+    pub async fn wait_for<R>(
+        &self,
+        limit: std::time::Duration,
+        look: impl FnMut(&PoolState) -> Option<R>,
+    ) -> Option<R> {
+        self.state.wait_for(limit, look).await
+    }
+
+    pub fn subscribe(&self, waker: Waker) -> Subscription {
+        self.state.subscribe(waker)
+    }
+
+    pub fn was_saved_with(&self, serial: &str) -> bool {
+        self.saved_members.lock().contains(serial)
+    }
+
+    /// Makes the next `save` write even if nothing has changed.
+    async fn note_deleted(&self) {
+        *self.stored.lock().await = Stored::default();
+    }
+
+    /// Writes the state as it is now, unless it is written already, and says whether it wrote.
+    pub async fn save(&self, marks: impl FnOnce() -> Marks) -> Result<bool, LedgerError> {
+        let mut stored = self.stored.lock().await;
+        let document = Document { format: FORMAT, pool: self.state.get(), marks: marks() };
+        let bytes = Value::new(
+            serde_json::to_vec(&document).map_err(|_| LedgerError::Unreadable(self.secret_name.clone()))?,
+        );
+        if bytes == stored.document && stored.unconfirmed.is_empty() {
+            return Ok(false);
+        }
+        let failed = |error| LedgerError::Api(self.secret_name.clone(), error);
+        let mut written = self.write(&document.pool, &bytes, stored.version.clone()).await;
+        if written.as_ref().is_err_and(|error| error.is_conflict() || error.is_not_found()) {
+            let current = request(self.api.get_opt(&self.secret_name)).await.map_err(failed)?;
+            let ours = |held: Value| {
+                !held.is_empty() && [&stored.document, &stored.unconfirmed, &bytes].contains(&&held)
+            };
+            if current.as_ref().is_some_and(|secret| !ours(document_of(secret))) {
+                self.superseded.set(true);
+                return Err(LedgerError::Superseded(self.secret_name.clone()));
+            }
+            written = self
+                .write(&document.pool, &bytes, current.and_then(|secret| secret.metadata.resource_version))
+                .await;
+        }
+        stored.unconfirmed = bytes.clone();
+        *stored =
+            Stored { version: written.map_err(failed)?, document: bytes, unconfirmed: Value::default() };
+        *self.saved_members.lock() = document.pool.members.into_keys().collect();
+        Ok(true)
+    }
+
+    async fn write(
+        &self,
+        pool: &PoolState,
+        document: &Value,
+        version: Option<String>,
+    ) -> Result<Option<String>, ApiError> {
+        let mut data = BTreeMap::from([(STATE_KEY.to_owned(), ByteString(document.expose().to_vec()))]);
+        // Also under keys of their own, where a person who needs one can find it.
+        for (serial, so_pin) in &pool.so_pins {
+            data.insert(so_pin_key(serial), ByteString(so_pin.0.expose().to_vec()));
+        }
+        let labels = [(labels::APP_MANAGED_BY, names::OPERATOR), (labels::APP_COMPONENT, COMPONENT)];
+        let metadata = ObjectMeta {
+            name: Some(self.secret_name.clone()),
+            labels: Some(labels.map(|(name, value)| (name.into(), value.into())).into()),
+            annotations: Some([(labels::DEVICE.into(), self.device.clone())].into()),
+            resource_version: version,
+            ..ObjectMeta::default()
+        };
+        let (secret, parameters) =
+            (Secret { metadata, data: Some(data), ..Secret::default() }, PostParams::default());
+        let written = match secret.metadata.resource_version {
+            Some(_) => request(self.api.replace(&self.secret_name, &parameters, &secret)).await,
+            None => request(self.api.create(&parameters, &secret)).await,
+        };
+        Ok(written?.metadata.resource_version)
+    }
+}
+
+pub fn so_pin_key(serial: &str) -> String {
+    format!("so-pin.{}", naming::distinct_name(&[serial], naming::MAX_NAME_LENGTH))
+}
+
+impl super::Pool {
+    /// Returns once the pool's state, as it is now, is in its Secret.
+    pub(crate) async fn save(&self) -> Result<bool, LedgerError> {
+        Box::pin(self.ledger.save(|| self.store.marks())).await
+    }
+}

@@ -1,0 +1,175 @@
+//! Keeps the HSMPool in existence, and writes its status and the HSMDevice's when they change.
+
+mod events;
+mod plan;
+
+use std::{convert::Infallible, time::Duration};
+
+use hsm_crds::{
+    HSMDevice, HSMPool, conditions,
+    names::{self, labels, pool_name},
+    reasons,
+};
+use hsm_supervisor::{Child, Context, Outcome, Worker};
+use jiff::Timestamp;
+use kube::{Api, Resource, ResourceExt, api::PostParams};
+use tokio::time::Instant;
+
+use super::{Pool, ledger::StoredPin};
+use crate::{
+    Manager,
+    kubernetes::{ApiError, RETRY, request, write_status},
+    signal::Subscription,
+};
+
+/// The figures move with every write to the store.
+const AT_MOST_EVERY: Duration = Duration::from_millis(500);
+
+/// Marks an HSMDevice that has no running pool as not ready.
+pub async fn refuse(
+    manager: &Manager,
+    device: &HSMDevice,
+    reason: &str,
+    message: &str,
+) -> Result<bool, ApiError> {
+    let mut status = device.status.clone().unwrap_or_default();
+    let ready = conditions::new(
+        conditions::READY,
+        false,
+        reason,
+        message,
+        device.metadata.generation,
+        Timestamp::now(),
+    );
+    conditions::set(&mut status.conditions, ready);
+    write_status(&manager.client, &manager.caches.devices, device, &status).await
+}
+
+pub fn writer(pool: &Pool) -> Child<Infallible> {
+    let pool = pool.clone();
+    let make =
+        move || Writer { pool: pool.clone(), not_before: Instant::now(), failures: 0, _inputs: Vec::new() };
+    Child::new("status", make).stop_within(Duration::from_secs(1))
+}
+
+struct Writer {
+    pool: Pool,
+    not_before: Instant,
+    failures: usize,
+    _inputs: Vec<Subscription>,
+}
+
+impl Worker for Writer {
+    type Message = Infallible;
+
+    async fn start(&mut self, cx: &mut Context) -> Outcome {
+        let pool = &self.pool;
+        self._inputs = vec![
+            pool.subscribe_device(cx.waker()),
+            pool.subscribe_resource(cx.waker()),
+            pool.survey.subscribe(cx.waker()),
+            pool.tokens.subscribe(cx.waker()),
+            pool.secret_pin.subscribe(cx.waker()),
+            pool.ledger.subscribe(cx.waker()),
+            pool.store.subscribe_all(cx.waker()),
+        ];
+        Ok(())
+    }
+
+    async fn wake(&mut self, cx: &mut Context) -> Outcome {
+        if let Some(wait) = self.not_before.checked_duration_since(Instant::now()) {
+            cx.wake_after("write", wait);
+            return Ok(());
+        }
+        match self.write().await {
+            Ok(wrote) => {
+                self.failures = 0;
+                self.not_before = Instant::now() + if wrote { AT_MOST_EVERY } else { Duration::ZERO };
+                cx.report().healthy("Written");
+            }
+            Err(error) => {
+                let delay = RETRY.delay(self.failures);
+                (self.failures, self.not_before) = (self.failures + 1, Instant::now() + delay);
+                cx.wake_after("write", delay);
+                cx.report().troubled(reasons::API_ERROR, format!("cannot write the HSMPool: {error}"));
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Writer {
+    async fn write(&self) -> Result<bool, ApiError> {
+        let (pool, manager) = (&self.pool, &self.pool.manager);
+        let Some(device) = pool.device().filter(|device| device.metadata.deletion_timestamp.is_none()) else {
+            return Ok(false);
+        };
+        self.ensure_resource(&device).await?;
+        let Some(resource) = pool.resource() else { return Ok(false) };
+        // What a restart passes through is no news.
+        if !pool.store.is_settled()
+            && resource.status.as_ref().is_some_and(|status| status.store_id.is_some())
+        {
+            return Ok(false);
+        }
+        let secret_pin = pool.secret_pin.get().pin().cloned().map(StoredPin);
+        let retired = |state: &super::ledger::PoolState| {
+            state
+                .rotation
+                .iter()
+                .flat_map(|rotation| &rotation.retired)
+                .any(|pin| Some(pin) == secret_pin.as_ref())
+        };
+        let observed = plan::Observed {
+            device: &device,
+            pool: &resource,
+            survey: &pool.survey.get(),
+            tokens: &pool.tokens.get(),
+            store: &pool.store.summary(),
+            store_id: pool.store.id(),
+            pin_secret_outdated: pool.ledger.read(retired),
+        };
+        let status = plan::pool_status(&observed, Timestamp::now());
+        let wrote = write_status(&manager.client, &manager.caches.pools, &resource, &status).await?;
+        for event in events::between(&resource.status.clone().unwrap_or_default(), &status)
+            .into_iter()
+            .filter(|_| wrote)
+        {
+            tracing::info!(reason = event.reason, "{}", event.note);
+            if event.warning {
+                manager.events.warning(&*resource, &event.reason, &event.note).await;
+            } else {
+                manager.events.normal(&*resource, &event.reason, &event.note).await;
+            }
+        }
+        let device_status = plan::device_status(&device, &status);
+        Ok(write_status(&manager.client, &manager.caches.devices, &device, &device_status).await? || wrote)
+    }
+
+    /// The spec of a pool that exists is the user's.
+    async fn ensure_resource(&self, device: &HSMDevice) -> Result<(), ApiError> {
+        let manager = &self.pool.manager;
+        let (existing, name) = (self.pool.resource(), pool_name(&self.pool.name));
+        let is_owned = |pool: &HSMPool| {
+            pool.owner_references().iter().any(|owner| Some(&owner.uid) == device.metadata.uid.as_ref())
+        };
+        if existing.as_deref().is_some_and(is_owned) {
+            return Ok(());
+        }
+        let mut pool =
+            existing.as_deref().cloned().unwrap_or_else(|| HSMPool::new(&name, Default::default()));
+        pool.metadata.owner_references = Some(device.controller_owner_ref(&()).into_iter().collect());
+        let own = [(labels::APP_NAME, names::OPERATOR), (labels::APP_COMPONENT, "pool")];
+        let device_label = Some((labels::DEVICE, &*self.pool.name))
+            .filter(|(_, name)| name.len() <= hsm_proto::naming::MAX_NAME_LENGTH);
+        pool.labels_mut()
+            .extend(own.into_iter().chain(device_label).map(|(label, value)| (label.into(), value.into())));
+        let api = Api::<HSMPool>::namespaced(manager.client.clone(), &manager.settings.namespace);
+        let written = match existing {
+            Some(_) => request(api.replace(&name, &PostParams::default(), &pool)).await?,
+            None => request(api.create(&PostParams::default(), &pool)).await?,
+        };
+        manager.caches.pools.record(written);
+        Ok(())
+    }
+}

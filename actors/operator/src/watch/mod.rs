@@ -1,0 +1,11 @@
+//! One watch per kind. A watch keeps a [`Cache`] and wakes its subscribers; it does no work itself.
+
+mod actor;
+mod cache;
+mod follower;
+mod lenient;
+pub(crate) mod trim;
+
+pub use actor::{Scope, Watchable, watch};
+pub use cache::{Cache, Health, Key};
+pub use follower::Follower;

@@ -1,0 +1,77 @@
+//! What `manager` and `standalone` have in common: their scope, their probes and their tree.
+
+use std::net::SocketAddr;
+
+use axum::{Router, http::StatusCode, routing::get};
+use hsm_manager::{Manager, Settings};
+use hsm_supervisor::{Outcome, Tree};
+use tokio::net::TcpListener;
+
+use super::process::Shutdown;
+
+#[derive(Debug, thiserror::Error)]
+pub enum StartError {
+    #[error("cannot find a cluster: {0}; set KUBECONFIG")]
+    Cluster(#[from] kube::Error),
+    #[error("cannot listen on {0}: {1}")]
+    Listen(SocketAddr, std::io::Error),
+}
+
+#[derive(clap::Args)]
+#[group(id = "scope")]
+pub struct Scope {
+    /// Serve only these namespaces, besides the operator's own [default: all]
+    #[arg(long, value_delimiter = ',', value_name = "NAMESPACES")]
+    watch_namespaces: Vec<String>,
+    /// The name by which a parentRef picks this instance
+    #[arg(long, env = "OPERATOR_NAME", default_value = "hsm-secrets-operator-controller-manager")]
+    instance_name: String,
+    /// Also serve resources that have no parentRef; let only one instance do so for a namespace
+    #[arg(long, default_value_t = true, num_args = 0..=1, require_equals = true, default_missing_value = "true", action = clap::ArgAction::Set)]
+    default_instance: bool,
+}
+
+impl Scope {
+    pub fn settings(self, namespace: String) -> Settings {
+        let watch_namespaces = self.watch_namespaces.into_iter().filter(|name| !name.is_empty()).collect();
+        Settings {
+            namespace,
+            instance: self.instance_name,
+            default_instance: self.default_instance,
+            watch_namespaces,
+        }
+    }
+}
+
+/// An address, where Go's `:8081` means every interface.
+pub fn parse_address(text: &str) -> Result<SocketAddr, String> {
+    let whole = if text.starts_with(':') {
+        format!("0.0.0.0{text}")
+    } else {
+        text.replacen("localhost:", "127.0.0.1:", 1)
+    };
+    whole.parse().map_err(|_| "give an IP address and a port, such as 127.0.0.1:8081".into())
+}
+
+pub async fn listen(address: SocketAddr) -> Result<TcpListener, StartError> {
+    TcpListener::bind(address).await.map_err(|error| StartError::Listen(address, error))
+}
+
+/// Runs the manager's tree until it fails or the process is told to stop.
+pub async fn run(manager: Manager, probes: Option<SocketAddr>, shutdown: Shutdown) -> Outcome {
+    if let Some(address) = probes {
+        let (listener, routes) = (listen(address).await?, probe_routes(manager.clone()));
+        tokio::spawn(async move { axum::serve(listener, routes).await });
+    }
+    let tree = Tree::start(hsm_manager::root(&manager), &manager.inspector).await?;
+    tracing::info!(version = env!("CARGO_PKG_VERSION"), namespace = manager.settings.namespace, "started");
+    Ok(tree.run_until(shutdown).await?)
+}
+
+/// Neither depends on a token: the operator must come up without one.
+fn probe_routes(manager: Manager) -> Router {
+    let ready = async move || {
+        if manager.is_ready() { (StatusCode::OK, "ok") } else { (StatusCode::SERVICE_UNAVAILABLE, "listing") }
+    };
+    Router::new().route("/healthz", get(async || "ok")).route("/readyz", get(ready))
+}

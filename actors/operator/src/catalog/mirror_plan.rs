@@ -5,6 +5,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use hsm_proto::{SecretPath, Seen, Summary, Version};
 
 use super::{
+    StoreError,
     resolve::Resolver,
     view::{Replica, Serial, View},
 };
@@ -104,6 +105,8 @@ pub fn plan(view: &View, serial: &Serial) -> Plan {
             keep_at: keep_at(&resolver, serial, path, best),
         });
     }
+    // A copy may be cut off anywhere, and a loser must be safe here before this token gives it up.
+    copies.sort_by_key(|copy| !copy.path.is_conflict());
     let other_store = replica.store_id.is_some_and(|id| id != view.marks.store_id);
     let behind = other_store || !replica.seen.covers(&resolver.sound);
     if !copies.is_empty() || (behind && !incomplete) {
@@ -150,4 +153,36 @@ pub fn conflict_path(serial: &str, path: &SecretPath, loser: Version) -> SecretP
     let mut hasher = DefaultHasher::new();
     (serial, loser.write_id).hash(&mut hasher);
     path.conflict(Version::legacy(hasher.finish()))
+}
+
+/// The horizon that frees every tombstone, and how many there are. All of `members` must be in sync.
+pub fn purge_horizon(view: &View, members: &[Serial]) -> Result<(Seen, usize), StoreError> {
+    let resolver = Resolver::new(view);
+    if let Some(away) =
+        members.iter().chain(view.marks.members.keys()).find(|serial| !view.replicas.contains_key(*serial))
+    {
+        return Err(StoreError::Refused(format!(
+            "a purge needs every member, or a deleted secret could return with {away}; attach it, or retire it \
+             with `kubectl hsm devices forget {away}`"
+        )));
+    }
+    resolver.outage().map_or(Ok(()), Err)?;
+    let deleted: Vec<_> = view
+        .paths()
+        .into_iter()
+        .filter(|path| resolver.best(path).is_some_and(|best| best.deleted))
+        .collect();
+    let lags = view.replicas.iter().find(|(serial, replica)| {
+        let undeleted = |path: &&SecretPath| replica.entries.get(*path).is_some_and(|held| !held.deleted);
+        replica.damaged || !plan(view, serial).is_in_sync() || deleted.iter().any(undeleted)
+    });
+    if let Some((serial, _)) = lags {
+        return Err(StoreError::Refused(format!(
+            "a purge needs every member in sync, and {serial} is not; the HSMPool's status says why"
+        )));
+    }
+    // A restored tombstone has seen tokens that are no more.
+    let mut horizon = resolver.sound.clone();
+    deleted.iter().flat_map(|path| resolver.votes(path)).for_each(|(_, entry)| horizon.join(&entry.seen));
+    Ok((horizon, deleted.len()))
 }

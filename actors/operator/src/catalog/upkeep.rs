@@ -10,7 +10,6 @@ use hsm_proto::{
 use super::{
     Body, Expected, Serial, Store, StoreError, StoreSummary, Write,
     mirror_plan::{self, Step, conflict_path},
-    resolve::Resolver,
     store::State,
 };
 use crate::agent;
@@ -60,45 +59,7 @@ impl Store {
     /// Drops every tombstone, and returns how many there were. All of `members` must be in sync.
     pub(crate) async fn purge(&self, members: &[Serial]) -> Result<usize, StoreError> {
         self.mirror_now(agent::SLOW).await;
-        let (horizon, tombstones) = {
-            let state = self.0.state.read();
-            let (view, resolver) = (&state.view, Resolver::new(&state.view));
-            if let Some(away) = members
-                .iter()
-                .chain(view.marks.members.keys())
-                .find(|serial| !view.replicas.contains_key(*serial))
-            {
-                return Err(StoreError::Refused(format!(
-                    "a purge needs every member, or a deleted secret could return with {away}; attach it, or retire it \
-                     with `kubectl hsm devices forget {away}`"
-                )));
-            }
-            resolver.outage().map_or(Ok(()), Err)?;
-            let deleted: Vec<_> = view
-                .paths()
-                .into_iter()
-                .filter(|path| resolver.best(path).is_some_and(|best| best.deleted))
-                .collect();
-            let lags = view.replicas.iter().find(|(serial, replica)| {
-                let undeleted =
-                    |path: &&SecretPath| replica.entries.get(*path).is_some_and(|held| !held.deleted);
-                replica.damaged
-                    || !mirror_plan::plan(view, serial).is_in_sync()
-                    || deleted.iter().any(undeleted)
-            });
-            if let Some((serial, _)) = lags {
-                return Err(StoreError::Refused(format!(
-                    "a purge needs every member in sync, and {serial} is not; the HSMPool's status says why"
-                )));
-            }
-            // A restored tombstone has seen tokens that are no more.
-            let mut horizon = resolver.sound.clone();
-            deleted
-                .iter()
-                .flat_map(|path| resolver.votes(path))
-                .for_each(|(_, entry)| horizon.join(&entry.seen));
-            (horizon, deleted.len())
-        };
+        let (horizon, tombstones) = mirror_plan::purge_horizon(&self.0.state.read().view, members)?;
         if tombstones > 0 {
             let serials: Vec<_> = self.0.state.read().links.keys().cloned().collect();
             for serial in serials {

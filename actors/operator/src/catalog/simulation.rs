@@ -1,1 +1,0 @@
-//! Seeded histories of the pure parts.

@@ -1,16 +1,18 @@
 //! `hsm-operator`: one binary for the manager, the agents, discovery and the offline token tool.
 
 mod agent;
+mod crds;
 mod discovery;
 mod go_flags;
 mod logging;
+mod manager;
 mod operator;
 mod process;
 mod standalone;
 mod token;
 mod token_flags;
 
-use std::{io::Write, process::ExitCode};
+use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 use hsm_supervisor::{Outcome, describe};
@@ -26,6 +28,8 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Run the operator in a cluster, with discovery and agents as pods
+    Manager(Box<manager::Args>),
     /// Run the operator against the current kubeconfig, with the tokens of this machine
     Standalone(Box<standalone::Args>),
     /// Find the tokens on one node and offer them to its kubelet; the manager starts this
@@ -35,7 +39,7 @@ enum Command {
     /// Read and write a token directly, with no cluster
     Token(Box<token::Args>),
     /// Print every CustomResourceDefinition
-    Crds,
+    Crds(crds::Args),
 }
 
 pub fn main() -> ExitCode {
@@ -53,10 +57,11 @@ pub fn main() -> ExitCode {
 
 fn run(cli: Cli) -> Outcome {
     match cli.command {
+        Command::Manager(args) => manager::run(*args, &cli.logging),
         Command::Standalone(args) => standalone::run(*args, &cli.logging),
         Command::Discovery(args) => discovery::run(*args),
         Command::Agent(args) => agent::run(*args),
         Command::Token(args) => token::run(*args),
-        Command::Crds => Ok(std::io::stdout().write_all(hsm_crds::all_crds_yaml()?.as_bytes())?),
+        Command::Crds(args) => crds::run(args),
     }
 }

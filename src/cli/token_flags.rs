@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use clap::{ValueEnum, value_parser};
 use hsm_agent::{
     Encryption, Overrides, Selector, TokenConfig,
-    pkcs11::{MIN_PAGE_SIZE, Profile, softhsm},
+    pkcs11::{MIN_PAGE_SIZE, Profile, softhsm, yubihsm},
 };
 use hsm_supervisor::Failure;
 
@@ -76,12 +76,14 @@ impl Flags {
                 .map_err(|error| format!("--softhsm-token-dir: {error}"))?;
         }
         let given = |text: Option<String>| text.filter(|text| !text.is_empty());
+        let serial = given(self.serial);
+        yubihsm::connect_over_usb(&library, serial.as_deref())?;
         Ok(TokenConfig {
             library,
             selector: Selector {
                 label: given(self.token_label),
                 slot: self.slot_id.and_then(|slot| slot.try_into().ok()),
-                serial: given(self.serial),
+                serial,
             },
             profile: match self.profile {
                 ProfileName::Auto => None,

@@ -7,8 +7,10 @@
 pub mod access;
 mod agent;
 pub mod catalog;
+pub mod certificates;
 pub mod device;
 pub mod kubernetes;
+pub mod lease;
 mod manager;
 pub mod platform;
 pub mod pool;

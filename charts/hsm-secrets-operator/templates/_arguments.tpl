@@ -37,6 +37,12 @@
 - --agent-tls-leaf-validity={{ $v.agentTls.leafValidity }}
 - --agent-tls-renew-before={{ $v.agentTls.renewBefore }}
 - --agent-tls-cert-manager={{ $v.agentTls.certManager.enabled }}
+{{- $names := list "localhost" }}
+{{- range list "api" "metrics-service" }}
+{{- $host := printf "%s.%s" (include "hsm.shortName" (list $ .)) $.Release.Namespace }}
+{{- $names = concat $names (list $host (print $host ".svc") (print $host ".svc.cluster.local")) }}
+{{- end }}
+- --api-tls-names={{ join "," $names }}
 {{- range $v.controllerManager.extraArgs }}
 - {{ quote . }}
 {{- end }}

@@ -32,15 +32,13 @@
 
 {{/* What it may do in its own namespace. */}}
 {{- define "hsm.ownRules" -}}
+# Changing an object's owner takes the right to delete it.
 - apiGroups: [hsm.j5t.io]
   resources: [hsmpools]
-  verbs: [list, watch, create, patch]
+  verbs: [list, watch, create, update, delete]
 - apiGroups: [hsm.j5t.io]
   resources: [hsmpools/status]
   verbs: [patch]
-- apiGroups: [hsm.j5t.io]
-  resources: [hsmdevices/finalizers]
-  verbs: [update]
 - apiGroups: [apps]
   resources: [daemonsets, deployments]
   verbs: [list, watch, create, update, delete]

@@ -1,6 +1,7 @@
 //! The one way to a token: its PKCS#11 module, through cryptoki. Every call here blocks.
 
 mod claim;
+mod configuration;
 mod library;
 mod objects;
 mod profile;
@@ -8,6 +9,7 @@ mod provision;
 mod select;
 pub mod softhsm;
 mod token;
+pub mod yubihsm;
 
 pub use self::{
     library::{Calls, Library},

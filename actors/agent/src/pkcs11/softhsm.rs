@@ -4,12 +4,9 @@ use std::{
     collections::BTreeSet,
     env,
     fs::{self, File},
-    io::{self, Write},
-    os::fd::IntoRawFd,
+    io,
     path::{Path, PathBuf},
 };
-
-use rustix::fs::{MemfdFlags, memfd_create};
 
 const CONFIGURATION: &str = "SOFTHSM2_CONF";
 
@@ -23,15 +20,8 @@ pub fn use_token_directory(directory: &Path) -> io::Result<()> {
             "SoftHSM cannot use a directory whose path holds '#', '=' or a line break",
         ));
     };
-    // In memory, so that it needs no writable directory and leaves nothing behind.
-    let mut file = File::from(memfd_create("softhsm2.conf", MemfdFlags::empty())?);
-    write!(file, "directories.tokendir = {directory}\nobjectstore.backend = file\nlog.level = ERROR\n")?;
-    #[expect(unsafe_code, reason = "the environment is the only way to configure the C library")]
-    // SAFETY: there is no other thread yet, so none reads the environment.
-    unsafe {
-        env::set_var(CONFIGURATION, format!("/proc/self/fd/{}", file.into_raw_fd()));
-    }
-    Ok(())
+    let text = format!("directories.tokendir = {directory}\nobjectstore.backend = file\nlog.level = ERROR\n");
+    super::configuration::provide(CONFIGURATION, &text)
 }
 
 /// `directories.tokendir`, if the module in use is SoftHSM or wraps it.

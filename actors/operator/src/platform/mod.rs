@@ -3,6 +3,7 @@
 //! A platform supplies two kinds of child. A pool's `discovery` publishes a [`Survey`]. A device's
 //! `agent` reads what its [`Seat`] wants, makes that so, and says how the agent can be reached.
 
+pub mod cluster;
 mod flags;
 pub mod local;
 
@@ -55,6 +56,8 @@ pub struct NodeSurvey {
     pub report: Option<Report>,
     /// Why it does not.
     pub error: Option<String>,
+    /// The way to its discovery pod, for introspection.
+    pub reach: Reach,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -85,7 +88,7 @@ pub enum Wanted {
     Gone,
 }
 
-#[derive(Clone, Default)]
+#[derive(Debug, Clone, Default)]
 pub enum Reach {
     /// There is no agent, or it is on its way.
     #[default]

@@ -78,11 +78,17 @@ pub fn watch<K: Watchable, V: Send + Sync + 'static>(
     cache: &Cache<K, V>,
     scope: Scope<K>,
 ) -> Child<Infallible> {
+    watch_as(&K::plural(&()), cache, scope)
+}
+
+/// The child `watch/<name>`.
+pub fn watch_as<K: Watchable, V: Send + Sync + 'static>(
+    name: &str,
+    cache: &Cache<K, V>,
+    scope: Scope<K>,
+) -> Child<Infallible> {
     let (cache, scope) = (cache.clone(), Arc::new(scope));
-    Child::new(format!("watch/{}", K::plural(&())), move || Watch {
-        cache: cache.clone(),
-        scope: scope.clone(),
-    })
+    Child::new(format!("watch/{name}"), move || Watch { cache: cache.clone(), scope: scope.clone() })
 }
 
 struct Watch<K, V> {

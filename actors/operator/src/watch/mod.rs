@@ -6,6 +6,6 @@ mod follower;
 mod lenient;
 pub(crate) mod trim;
 
-pub use actor::{Scope, Watchable, watch};
+pub use actor::{Scope, Watchable, watch, watch_as};
 pub use cache::{Cache, Health, Key};
 pub use follower::Follower;

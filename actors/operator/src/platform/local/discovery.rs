@@ -51,7 +51,8 @@ impl Worker for Discovery {
             Some(problem) => cx.report().troubled("Scanning", problem),
             None => cx.report().healthy("Scanning"),
         }
-        let here = NodeSurvey { node, pod: "standalone".into(), report: Some(report), error: None };
+        let here =
+            NodeSurvey { node, pod: "standalone".into(), report: Some(report), ..NodeSurvey::default() };
         self.pool.survey.set(Survey { complete: true, expected: 1, nodes: vec![here], ..Survey::default() });
         cx.wake_after("scan", SCAN_INTERVAL);
         Ok(())

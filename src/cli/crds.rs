@@ -1,0 +1,44 @@
+//! `hsm-operator crds`.
+
+use std::io::Write;
+
+use hsm_crds::names::OPERATOR;
+use hsm_manager::kubernetes::request;
+use hsm_supervisor::Outcome;
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use kube::{
+    Api, Client, ResourceExt,
+    api::{Patch, PatchParams},
+};
+
+use super::{operator::StartError, process};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Create or update them in the current cluster instead, whoever made the ones that are there
+    #[arg(long)]
+    apply: bool,
+}
+
+pub fn run(args: Args) -> Outcome {
+    if !args.apply {
+        return Ok(std::io::stdout().write_all(hsm_crds::all_crds_yaml()?.as_bytes())?);
+    }
+    process::serve(|shutdown| async {
+        tokio::select! {
+            outcome = apply() => outcome,
+            () = shutdown => Err("interrupted; run it again".into()),
+        }
+    })
+}
+
+async fn apply() -> Outcome {
+    let api = Api::<CustomResourceDefinition>::all(Client::try_default().await.map_err(StartError::from)?);
+    for crd in hsm_crds::all_crds() {
+        let (name, parameters) = (crd.name_any(), PatchParams::apply(OPERATOR).force());
+        let applied = request(api.patch(&name, &parameters, &Patch::Apply(&crd))).await;
+        applied.map_err(|error| format!("cannot apply the CRD {name}: {error}"))?;
+        writeln!(std::io::stdout(), "{name} applied")?;
+    }
+    Ok(())
+}

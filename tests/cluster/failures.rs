@@ -1,0 +1,100 @@
+//! A kubelet, a node and a leader that fail.
+
+use hsm_harness::eventually;
+use serde_json::{Value, json};
+
+use crate::lab::{Lab, MANAGER, NAMESPACE, deployment, pool, resource_of, vendor_device};
+use crate::node::{NODE_1, NODE_2, relocate};
+
+#[tokio::test]
+async fn the_device_plugin_registers_again_after_a_kubelet_restart() {
+    let mut lab = Lab::ready().await;
+    let agent = lab.agent("token-a", NODE_1, None).await;
+    let sockets =
+        async || NODE_1.shell("stat -c %z /var/lib/kubelet/device-plugins/hsm-*.sock || true").await;
+    let before = sockets().await;
+    NODE_1.control("restart-kubelet", &[]).await;
+    eventually("the plugin has a new socket", async || ![&*before, ""].contains(&&*sockets().await)).await;
+    lab.sync_works().await;
+    assert_eq!(lab.agent("token-a", NODE_1, None).await, agent);
+
+    lab.kubectl(&["-n", NAMESPACE, "delete", "pod", &agent.pod]).await.unwrap();
+    lab.agent("token-a", NODE_1, Some(&agent)).await;
+    lab.sync_works().await;
+    lab.finish().await;
+}
+
+#[tokio::test]
+async fn a_token_leaves_a_dead_node_but_a_static_one_waits() {
+    let mut lab = Lab::ready().await;
+    let at = |node| json!({"static": [{"serial": "luna-1", "nodeName": node}]});
+    let network = lab.apply(vendor_device("network", NODE_1, at("node-1")).await).await;
+    lab.agent("luna-1", NODE_1, None).await;
+    let stranded = lab.agent("token-a", NODE_1, None).await;
+
+    NODE_1.control("kill", &[]).await;
+    relocate(NODE_1.token("token-a"), NODE_2.token("token-a"));
+    lab.patch(&network, json!({"spec": {"discovery": at("node-2")}})).await;
+    lab.agent("token-a", NODE_2, None).await;
+    lab.sync_works().await;
+    assert!(lab.get(&resource_of("v1", "Pod", Some(NAMESPACE), &stranded.pod)).await.is_some());
+    assert_eq!(lab.get(&pool("lab")).await.unwrap()["status"]["phase"], "Partial");
+
+    // For all the manager knows, the old agent still runs and reaches the network HSM.
+    eventually("the static token waits", async || {
+        let token = lab.token("network", "luna-1").await;
+        if token["message"].to_string().contains("previous agent") { Ok(()) } else { Err(token.to_string()) }
+    })
+    .await;
+    let on_node_2 = async |lab: &Lab| {
+        lab.pods("hsm.j5t.io/serial-number=luna-1")
+            .await
+            .iter()
+            .any(|pod| pod["spec"]["nodeName"] == "node-2")
+    };
+    assert!(!on_node_2(&lab).await);
+
+    NODE_1.control("start", &[]).await;
+    eventually("the static token moves", async || on_node_2(&lab).await).await;
+    lab.delete_device("network").await;
+    relocate(NODE_2.token("token-a"), NODE_1.token("token-a"));
+    lab.agent("token-a", NODE_1, Some(&stranded)).await;
+    lab.sync_works().await;
+    lab.finish().await;
+}
+
+async fn leader(lab: &Lab) -> Value {
+    let lease = resource_of("coordination.k8s.io/v1", "Lease", Some(NAMESPACE), "64b68d60.j5t.io");
+    lab.get(&lease).await.unwrap()["spec"]["holderIdentity"].take()
+}
+
+#[tokio::test]
+async fn a_standby_takes_over_from_a_killed_leader() {
+    let mut lab = Lab::ready().await;
+    let agent = lab.agent("token-a", NODE_1, None).await;
+    lab.patch(&deployment(MANAGER), json!({"spec": {"replicas": 2}})).await;
+    let managers =
+        eventually("two managers", async || Some(lab.managers().await).filter(|all| all.len() == 2)).await;
+    let first = leader(&lab).await;
+    let pod = managers.iter().find(|pod| pod["metadata"]["name"] == first).unwrap();
+    let container = pod["status"]["containerStatuses"][0]["containerID"].as_str().unwrap();
+    let signal =
+        |name| format!("ctr -n k8s.io task kill -s {name} {}", container.trim_start_matches("containerd://"));
+    let audit = lab.manager_audit().from_now();
+
+    // Frozen first: its container would otherwise be back, and leading again, before the Lease ran out.
+    NODE_2.shell(&signal("STOP")).await;
+    eventually("the standby leads", async || leader(&lab).await != first).await;
+    NODE_2.shell(&signal("KILL")).await;
+    lab.sync_works().await;
+    assert_ne!(leader(&lab).await, first);
+    assert_eq!(lab.agent("token-a", NODE_1, None).await, agent);
+    for workloads in ["deployments", "daemonsets", "pods"] {
+        assert_eq!(audit.writes_to(NAMESPACE, workloads), [], "a new leader has nothing to change");
+    }
+
+    lab.patch(&deployment(MANAGER), json!({"spec": {"replicas": 1}})).await;
+    eventually("one manager", async || lab.managers().await.len() == 1).await;
+    lab.sync_works().await;
+    lab.finish().await;
+}

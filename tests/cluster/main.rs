@@ -1,0 +1,15 @@
+//! The chart on two nodes with real kubelets. `make test-cluster` starts the cluster and runs this.
+//!
+//! Scenarios share the cluster and run one at a time. Each starts from, and returns to, the state in which
+//! `docs/first-token.md` ends, so any of them can run alone.
+
+// Helpers outside `#[test]` functions fail their test in the same way.
+#![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
+
+mod failures;
+mod lab;
+mod node;
+mod release;
+mod tokens;
+mod usb;
+mod workloads;

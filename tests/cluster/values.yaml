@@ -1,0 +1,17 @@
+# What the scenarios add to the walk-through's installation.
+
+# Node 1 is the one that gets killed.
+nodeSelector: {kubernetes.io/hostname: host-2}
+config: {logLevel: debug}
+discovery:
+  syncInterval: 1s
+  sysfsRoot: /var/lib/sysfs-fixture
+agent:
+  absenceTimeout: 10s
+  # The SoftHSM token behind USB and static devices, at SoftHSM's default place.
+  extraVolumes: [{name: vendor, hostPath: {path: /var/lib/vendor-token, type: DirectoryOrCreate}}]
+  extraVolumeMounts: [{name: vendor, mountPath: /var/lib/softhsm/tokens}]
+# Renewed every 30 seconds, so every scenario runs across renewals and outlives the first certificates.
+agentTls: {leafValidity: 150s, renewBefore: 120s}
+networkPolicy: {enabled: true}
+podDisruptionBudget: {enabled: true}

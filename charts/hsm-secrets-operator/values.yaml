@@ -110,6 +110,35 @@ config:
   # The same as logLevel: debug.
   verboseLogging: false
 
+# Each of the next four, when not enabled, also loses its RBAC rules.
+
+# Restarts workloads annotated hsm.j5t.io/auto-reload: "true" when a Secret of ours that they use changes.
+reload:
+  enabled: true
+  # Honour reloader.stakater.com/auto too. Leave it off while Reloader runs, or both restart.
+  reloaderAnnotation: false
+  # How long a workload's Secrets must stay unchanged first.
+  debounce: 3s
+  # The most restarts in progress at once, and how long a stuck one holds up the others.
+  maxRollouts: 5
+  rolloutTimeout: 10m
+
+# ClusterHSMSecret. It is not served under watchNamespaces.
+fanOut:
+  enabled: true
+
+# SecretReplica.
+replication:
+  enabled: true
+  # The servers that a kubeconfig may name, such as https://hub.example:6443.
+  allowedHubServers: []
+
+# SecretService.
+secretServices:
+  enabled: true
+  # The addresses that a Service may point at, such as 10.0.0.0/8. Empty means any.
+  allowedRanges: []
+
 serviceAccount:
   create: true
   annotations: {}

@@ -12,14 +12,24 @@
 pub mod conditions;
 mod device;
 pub mod duration;
+mod fan_out;
+mod generator;
 mod manifests;
 pub mod names;
 mod pool;
+mod push;
 pub mod reasons;
+mod replica;
 mod secret;
+mod service;
 pub mod time;
 
 pub use device::*;
+pub use fan_out::*;
+pub use generator::*;
 pub use manifests::{ManifestError, all_crds, all_crds_yaml, crd_file_name, crd_yaml};
 pub use pool::*;
+pub use push::*;
+pub use replica::*;
 pub use secret::*;
+pub use service::*;

@@ -6,7 +6,10 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
 use kube::{CustomResourceExt, ResourceExt};
 use serde_json::Value;
 
-use crate::{HSMDevice, HSMPool, HSMSecret};
+use crate::{
+    ClusterGenerator, ClusterHSMSecret, HSMDevice, HSMPool, HSMPushSecret, HSMSecret, SecretReplica,
+    SecretService,
+};
 
 #[derive(Debug, thiserror::Error)]
 #[error("cannot write the CRD {name} as YAML: {cause}")]
@@ -17,8 +20,16 @@ pub struct ManifestError {
 
 /// Every CRD that the operator serves.
 pub fn all_crds() -> Vec<CustomResourceDefinition> {
-    let mut crds =
-        vec![HSMDevice::crd(), with_optional_spec(HSMPool::crd()), with_optional_spec(HSMSecret::crd())];
+    let mut crds = vec![
+        HSMDevice::crd(),
+        with_optional_spec(HSMPool::crd()),
+        with_optional_spec(HSMSecret::crd()),
+        HSMPushSecret::crd(),
+        ClusterGenerator::crd(),
+        ClusterHSMSecret::crd(),
+        SecretReplica::crd(),
+        SecretService::crd(),
+    ];
     let versions = crds.iter_mut().flat_map(|crd| &mut crd.spec.versions);
     versions
         .filter_map(|version| version.schema.as_mut()?.open_api_v3_schema.as_mut())

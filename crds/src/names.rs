@@ -33,6 +33,19 @@ pub mod annotations {
     /// A new value makes an HSMSecret sync once more, also with `autoSync: false`.
     pub const FORCE_SYNC: &str = "hsm.j5t.io/force-sync";
 
+    /// A new value on an HSMPushSecret or a ClusterGenerator rotates its generated keys once.
+    pub const ROTATE: &str = "hsm.j5t.io/rotate";
+    /// `"true"` on a workload restarts it when a Secret that we write and it uses changes.
+    pub const AUTO_RELOAD: &str = "hsm.j5t.io/auto-reload";
+    /// On a pod template: the opaque stamp that restarts it.
+    pub const RELOADED: &str = "hsm.j5t.io/reloaded";
+    /// On a Secret: the namespaces, separated by commas, whose SecretReplicas may copy it.
+    pub const REPLICATE_TO: &str = "hsm.j5t.io/replicate-to";
+    /// On a replica's copy: its source, as `<namespace>/<name>`.
+    pub const REPLICA_OF: &str = "hsm.j5t.io/replica-of";
+    /// `"true"` on the operator's Deployment makes SecretReplicas stand down.
+    pub const UNINSTALLING: &str = "hsm.j5t.io/uninstalling";
+
     /// On a Secret: the resource that writes it, as `<kind>/<name>`.
     pub const OWNER: &str = "hsm.j5t.io/owner";
     /// On a Secret: the labels and annotations that we set, so that we can remove them again.
@@ -57,6 +70,8 @@ pub mod annotations {
 }
 
 pub mod finalizers {
+    /// On an HSMPushSecret with `deletionPolicy: Delete`.
+    pub const PUSH: &str = "hsm.j5t.io/delete-pushed-keys";
     /// The Go operator's. We never add it, and remove it where we find it.
     pub const GO_HSM_SECRET: &str = "hsmsecret.hsm.j5t.io/finalizer";
 }

@@ -57,3 +57,40 @@ pub const KEY_NOT_FOUND: &str = "KeyNotFound";
 pub const TEMPLATE_ERROR: &str = "TemplateError";
 /// The token has changed since the one sync that `autoSync: false` allows.
 pub const AUTO_SYNC_OFF: &str = "AutoSyncOff";
+
+// HSMPushSecret.
+pub const PUSHED: &str = "Pushed";
+pub const SOURCE_NOT_FOUND: &str = "SourceNotFound";
+pub const GENERATOR_UNAVAILABLE: &str = "GeneratorUnavailable";
+/// Someone else's key is in the way.
+pub const KEY_CONFLICT: &str = "KeyConflict";
+/// The source Secret is itself filled from the destination.
+pub const FEEDBACK_LOOP: &str = "FeedbackLoop";
+pub const QUOTA_EXCEEDED: &str = "QuotaExceeded";
+pub const RATE_LIMITED: &str = "RateLimited";
+/// An Event: a deletion gave up waiting for the token.
+pub const KEYS_LEFT_BEHIND: &str = "KeysLeftBehind";
+
+// Workloads, as Events.
+pub const RELOADED: &str = "Reloaded";
+
+// ClusterHSMSecret.
+/// Some HSMSecrets have not synced yet.
+pub const PENDING: &str = "Pending";
+pub const NAMESPACES_FAILING: &str = "NamespacesFailing";
+/// A namespace has an HSMSecret of that name already.
+pub const NAME_TAKEN: &str = "NameTaken";
+
+// SecretReplica.
+pub const INVALID_KUBECONFIG: &str = "InvalidKubeconfig";
+pub const HUB_NOT_ALLOWED: &str = "HubNotAllowed";
+pub const HUB_UNREACHABLE: &str = "HubUnreachable";
+pub const HUB_REFUSED: &str = "HubRefused";
+pub const UNINSTALLING: &str = "Uninstalling";
+
+// SecretService.
+pub const KEYS_SKIPPED: &str = "KeysSkipped";
+pub const INVALID_SERVICE_NAME: &str = "InvalidServiceName";
+pub const INVALID_ADDRESS: &str = "InvalidAddress";
+pub const ADDRESS_NOT_ALLOWED: &str = "AddressNotAllowed";
+pub const SERVICE_CONFLICT: &str = "ServiceConflict";

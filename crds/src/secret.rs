@@ -18,6 +18,8 @@ const DEFAULT_SYNC_SECONDS: u64 = 30;
 /// A path's characters. Segments of `.` or `..` are left for the operator to refuse.
 pub(crate) const PATH_PATTERN: &str = r"^[A-Za-z0-9._-]+(/[A-Za-z0-9._-]+)*$";
 
+pub(crate) const NAME_PATTERN: &str = r"^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$";
+pub(crate) const NAMESPACE_PATTERN: &str = r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?$";
 pub(crate) const KEY_PATTERN: &str = r"^[A-Za-z0-9._-]+$";
 
 /// Where the data comes from, and the Secret that it goes to.

@@ -1,6 +1,7 @@
 //! `hsm-operator`: one binary for the manager, the agents, discovery and the offline token tool.
 
 mod agent;
+mod capabilities;
 mod crds;
 mod discovery;
 mod go_flags;

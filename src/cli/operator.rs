@@ -29,6 +29,8 @@ pub struct Scope {
     /// Also serve resources that have no parentRef; let only one instance do so for a namespace
     #[arg(long, default_value_t = true, num_args = 0..=1, require_equals = true, default_missing_value = "true", action = clap::ArgAction::Set)]
     default_instance: bool,
+    #[command(flatten)]
+    capabilities: super::capabilities::Args,
 }
 
 impl Scope {
@@ -39,6 +41,7 @@ impl Scope {
             instance: self.instance_name,
             default_instance: self.default_instance,
             watch_namespaces,
+            capabilities: self.capabilities.into(),
         }
     }
 }

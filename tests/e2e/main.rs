@@ -6,6 +6,7 @@
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
 mod harness;
+mod sync;
 
 /// The `hsm-operator` under test.
 const OPERATOR: &str = env!("CARGO_BIN_EXE_hsm-operator");

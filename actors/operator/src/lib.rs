@@ -6,18 +6,28 @@
 
 pub mod access;
 mod agent;
+pub mod capabilities;
 pub mod catalog;
 pub mod certificates;
 pub mod device;
+mod fan_out;
+mod generator;
 pub mod kubernetes;
 pub mod lease;
 mod manager;
 pub mod platform;
 pub mod pool;
+mod push;
+mod reconcile;
+mod reload;
+mod replica;
 mod root;
+mod secret;
+mod service;
 pub mod signal;
-pub mod target;
-pub mod template;
+mod target;
+mod template;
+mod unbound;
 pub mod watch;
 
 pub use manager::{Caches, Manager, Settings, Unbound};

@@ -2,18 +2,27 @@
 
 use std::{collections::BTreeMap, ops::Deref, sync::Arc};
 
-use hsm_crds::{HSMDevice, HSMPool, HSMSecret, ParentRef, names::annotations, reasons};
+use hsm_crds::{
+    ClusterGenerator, ClusterHSMSecret, HSMDevice, HSMPool, HSMPushSecret, HSMSecret, ParentRef,
+    SecretReplica, SecretService, names::annotations, reasons,
+};
 use hsm_supervisor::Inspector;
-use k8s_openapi::api::core::v1::{Namespace, Secret};
+use k8s_openapi::api::{
+    apps::v1::Deployment,
+    core::v1::{Namespace, Secret, Service},
+    discovery::v1::EndpointSlice,
+};
 use kube::{
     Client, Resource,
     core::{NamespaceResourceScope, PartialObjectMeta},
 };
 
 use crate::{
+    capabilities::Capabilities,
     kubernetes::Events,
     platform::Platform,
     pool::Pool,
+    reconcile::Turns,
     signal::Published,
     watch::{Cache, Key, Scope, Watchable, trim},
 };
@@ -28,6 +37,7 @@ pub struct Settings {
     pub default_instance: bool,
     /// None means all.
     pub watch_namespaces: Vec<String>,
+    pub capabilities: Capabilities,
 }
 
 impl Settings {
@@ -52,6 +62,16 @@ pub struct Caches {
     pub secrets: Cache<PartialObjectMeta<Secret>>,
     /// Stays empty unless all namespaces are watched.
     pub namespaces: Cache<PartialObjectMeta<Namespace>>,
+    pub pushes: Cache<HSMPushSecret>,
+    pub generators: Cache<ClusterGenerator>,
+    pub fan_outs: Cache<ClusterHSMSecret>,
+    pub replicas: Cache<SecretReplica>,
+    pub secret_services: Cache<SecretService>,
+    pub(crate) own_deployments: Cache<PartialObjectMeta<Deployment>>,
+    /// `None` for a Service that is not a SecretService's.
+    pub(crate) services: Cache<Service, Option<Box<Service>>>,
+    /// Only ours.
+    pub(crate) endpoint_slices: Cache<EndpointSlice>,
 }
 
 /// Why a resource matches no pool.
@@ -88,6 +108,7 @@ pub struct Shared {
     pub pools: Published<BTreeMap<Arc<str>, Pool>>,
     /// Whether this replica acts, and has listed all that it watches.
     pub active: Published<bool>,
+    pub(crate) turns: Turns,
     pub(crate) platform: Box<dyn Platform>,
 }
 
@@ -116,6 +137,14 @@ impl Manager {
             hsm_secrets: Cache::default(),
             secrets: Cache::projecting(trim::secret),
             namespaces: Cache::default(),
+            pushes: Cache::default(),
+            generators: Cache::default(),
+            fan_outs: Cache::default(),
+            replicas: Cache::default(),
+            secret_services: Cache::default(),
+            own_deployments: Cache::default(),
+            services: Cache::projecting(crate::service::project_service),
+            endpoint_slices: Cache::default(),
         };
         Self(Arc::new(Shared {
             settings,
@@ -125,6 +154,7 @@ impl Manager {
             inspector: Inspector::default(),
             pools: Published::default(),
             active: Published::default(),
+            turns: Turns::default(),
             platform: Box::new(platform),
         }))
     }

@@ -6,7 +6,7 @@ use hsm_crds::names::pool_name;
 use hsm_supervisor::{Child, Context, Outcome, Worker};
 
 use crate::{
-    Manager, pool,
+    Manager, capabilities, pool,
     signal::Subscription,
     watch::{Cache, Scope, Watchable, watch},
 };
@@ -16,14 +16,20 @@ const SHUTDOWN: Duration = Duration::from_secs(28);
 
 pub fn root(manager: &Manager) -> Child<Infallible> {
     let manager = manager.clone();
-    Child::new("manager", move || Root { manager: manager.clone(), watches: Vec::new(), _devices: None })
-        .stop_within(SHUTDOWN)
+    Child::new("manager", move || Root {
+        manager: manager.clone(),
+        watches: Vec::new(),
+        capabilities: None,
+        _devices: None,
+    })
+    .stop_within(SHUTDOWN)
 }
 
 struct Root {
     manager: Manager,
     /// For each watch, whether it has listed its kind.
     watches: Vec<Box<dyn Fn() -> bool + Send + Sync>>,
+    capabilities: Option<capabilities::Running>,
     _devices: Option<Subscription>,
 }
 
@@ -60,6 +66,11 @@ impl Worker for Root {
         for (key, _) in devices {
             cx.spawn(pool::pool(&manager, key.name)).await;
         }
+        let capabilities = match &mut self.capabilities {
+            Some(running) => running,
+            none => none.insert(capabilities::Running::start(&manager, cx).await),
+        };
+        capabilities.follow(&manager, cx).await;
         manager.active.set(true);
         Ok(())
     }

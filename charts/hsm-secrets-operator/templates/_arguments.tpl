@@ -12,6 +12,7 @@
 {{- with $v.watchNamespaces }}
 - --watch-namespaces={{ join "," . }}
 {{- end }}
+{{ include "hsm.capabilityArguments" . }}
 - --agent-image={{ include "hsm.image" (list . $v.agentImage) }}
 - --discovery-image={{ include "hsm.image" (list . $v.discoveryImage) }}
 - --discovery-interval={{ $v.discovery.syncInterval }}

@@ -10,17 +10,18 @@
 - apiGroups: [hsm.j5t.io]
   resources: [hsmdevices]
   verbs: [list, watch]
-# Patched only to remove the Go operator's finalizer.
+# Patched only for finalizers.
 - apiGroups: [hsm.j5t.io]
-  resources: [hsmsecrets]
+  resources: [hsmsecrets, hsmpushsecrets]
   verbs: [list, watch, patch]
 - apiGroups: [hsm.j5t.io]
-  resources: [hsmdevices/status, hsmsecrets/status]
+  resources: [hsmdevices/status, hsmsecrets/status, hsmpushsecrets/status]
   verbs: [patch]
 # Needed to name an owner with blockOwnerDeletion.
 - apiGroups: [hsm.j5t.io]
   resources: [hsmsecrets/finalizers]
   verbs: [update]
+{{- include "hsm.capabilityTenantRules" . }}
 {{- end }}
 
 {{/* What it may do with cluster-wide resources; nothing of this under watchNamespaces. */}}
@@ -28,6 +29,13 @@
 - apiGroups: [""]
   resources: [namespaces]
   verbs: [list, watch]
+- apiGroups: [hsm.j5t.io]
+  resources: [clustergenerators]
+  verbs: [list, watch]
+- apiGroups: [hsm.j5t.io]
+  resources: [clustergenerators/status]
+  verbs: [patch]
+{{- include "hsm.capabilityClusterRules" . }}
 {{- end }}
 
 {{/* What it may do in its own namespace. */}}

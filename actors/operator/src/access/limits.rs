@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use hsm_crds::HSMDevice;
+use hsm_crds::{HSMDevice, reasons};
 use kube::ResourceExt;
 use parking_lot::Mutex;
 
@@ -33,6 +33,15 @@ pub enum LimitExceeded {
          spec.namespaceQuota.writesPerMinute of HSMDevice {device}"
     )]
     Rate { namespace: String, per_minute: u32, device: String, retry_after: Duration },
+}
+
+impl LimitExceeded {
+    pub fn reason(&self) -> &'static str {
+        match self {
+            Self::Quota { .. } => reasons::QUOTA_EXCEEDED,
+            Self::Rate { .. } => reasons::RATE_LIMITED,
+        }
+    }
 }
 
 /// One for each pool. Clones share their counts.

@@ -34,6 +34,17 @@ pub enum Denied {
     NoRule { namespace: String, verb: Verb, path: SecretPath, device: String, selectors_skipped: bool },
     #[error("{path} keeps the losing side of a conflict, which only the operator's namespace may use")]
     Conflict { path: SecretPath },
+    #[error("{field} names another namespace; a resource may refer only to Secrets of its own")]
+    OtherNamespace { field: &'static str },
+}
+
+/// Whether a resource in `own` may refer to a Secret in `named`, which its spec gives in `field`.
+pub fn check_reference(own: &str, named: Option<&str>, field: &'static str) -> Result<(), Denied> {
+    if named.is_none_or(|named| named.is_empty() || named == own) {
+        Ok(())
+    } else {
+        Err(Denied::OtherNamespace { field })
+    }
 }
 
 /// Whether `subject` may use `path` on `device`, which is in the operator's namespace.

@@ -27,7 +27,7 @@ impl Events {
     }
 
     /// Status holds the facts, so an Event that cannot be posted is only logged.
-    async fn publish(
+    pub async fn publish(
         &self,
         about: k8s_openapi::api::core::v1::ObjectReference,
         type_: EventType,

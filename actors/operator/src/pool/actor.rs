@@ -9,7 +9,9 @@ use tokio::time::Instant;
 use super::{
     Parts, Pool, admission,
     ledger::{self, Ledger, LedgerError},
-    pin_secret, status,
+    pin_secret,
+    residents::Residents,
+    status,
 };
 use crate::{
     Manager,
@@ -38,6 +40,7 @@ struct PoolActor {
 
 struct Running {
     pool: Pool,
+    residents: Residents,
     opening_ends: Instant,
     _inputs: Vec<Subscription>,
 }
@@ -77,6 +80,7 @@ impl Worker for PoolActor {
         }
         running.pool.store.configure(device.spec.mirrors(), device.spec.min_copies());
         running.follow_tokens(&device, cx).await;
+        running.residents.follow(cx).await;
         cx.report().healthy(if running.pool.store.is_settled() { "Running" } else { "Opening" });
         Ok(())
     }
@@ -115,7 +119,7 @@ impl PoolActor {
             pools.insert(self.name.clone(), pool.clone());
             true
         });
-        Running { pool, opening_ends, _inputs: inputs }
+        Running { residents: Residents::new(&pool, cx), pool, opening_ends, _inputs: inputs }
     }
 }
 

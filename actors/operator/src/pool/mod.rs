@@ -6,6 +6,7 @@ pub(crate) mod admission;
 pub(crate) mod ledger;
 mod misplaced;
 mod pin_secret;
+mod residents;
 mod rotation;
 mod status;
 

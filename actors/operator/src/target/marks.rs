@@ -33,7 +33,7 @@ pub struct Holder {
 
 impl Holder {
     /// Short enough for an annotation's name and a field manager's, whatever the resource is called.
-    pub(super) fn tag(&self) -> String {
+    pub fn tag(&self) -> String {
         let digest = ring::digest::digest(&ring::digest::SHA256, self.to_string().as_bytes());
         hex::encode(digest.as_ref().iter().take(8).copied().collect::<Vec<_>>())
     }
@@ -122,7 +122,7 @@ pub fn writers_of(meta: &ObjectMeta) -> impl Iterator<Item = (Holder, Option<Ori
     whole.into_iter().chain(merged(meta).map(|record| (record.holder, record.origin)))
 }
 
-pub fn origin_of(meta: &ObjectMeta, holder: &Holder) -> Option<Origin> {
+pub(super) fn origin_of(meta: &ObjectMeta, holder: &Holder) -> Option<Origin> {
     writers_of(meta).find(|(writer, _)| writer == holder)?.1
 }
 

@@ -13,23 +13,17 @@ use std::collections::BTreeMap;
 
 use hsm_crds::{CreationPolicy, reasons};
 use hsm_proto::Value;
-use k8s_openapi::api::core::v1::Secret;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::{Resource, ResourceExt};
 
-pub use self::marks::{Holder, origin_of, writers_of};
+pub use self::marks::{Holder, writers_of};
 pub use self::origin::{Origin, Regression};
 pub use self::plan::Withdrawal;
-pub use self::validate::{check_type, is_label_value};
+pub use self::validate::{check_type, is_label_value, is_name};
 pub use self::writer::{Site, Target, WriteError, Written};
 
 pub type Data = BTreeMap<String, Value>;
 pub type Strings = BTreeMap<String, String>;
-
-/// Moves a Secret's values into types that are zeroed on drop.
-pub fn take_data(secret: &mut Secret) -> Data {
-    secret.data.take().into_iter().flatten().map(|(key, bytes)| (key, Value::new(bytes.0))).collect()
-}
 
 /// The resource on whose behalf a Secret is written.
 #[derive(Clone, Debug)]
@@ -121,14 +115,6 @@ impl Refusal {
             Self::InvalidData(_) => reasons::INVALID_SECRET_DATA,
             Self::InvalidMetadata(_) => reasons::INVALID_SPEC,
             Self::Stale(_) => reasons::STALE_TOKEN,
-        }
-    }
-
-    /// The resource that is in the way for as long as it wants this Secret.
-    pub fn rival(&self) -> Option<&Holder> {
-        match self {
-            Self::HeldBy(holder) | Self::KeyHeldBy { holder, .. } => Some(holder),
-            _ => None,
         }
     }
 }

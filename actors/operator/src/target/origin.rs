@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Strings;
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Origin {
     pub device: String,
     /// A token in the Go operator's layout has none yet.

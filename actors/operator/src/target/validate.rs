@@ -11,6 +11,15 @@ pub fn check_type(type_: &str) -> Result<(), Refusal> {
     if FORBIDDEN_TYPES.contains(&type_) { Err(Refusal::ForbiddenType(type_.to_owned())) } else { Ok(()) }
 }
 
+/// Whether a Secret can have this name. It also goes into a request's path.
+pub fn is_name(text: &str) -> bool {
+    let is_edge = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
+    let is_part = |part: &str| {
+        part.starts_with(is_edge) && part.ends_with(is_edge) && part.chars().all(|c| is_edge(c) || c == '-')
+    };
+    text.len() <= 253 && text.split('.').all(is_part)
+}
+
 pub fn is_label_value(text: &str) -> bool {
     let is_edge = |c: char| c.is_ascii_alphanumeric();
     let is_word = text.starts_with(is_edge) && text.ends_with(is_edge);

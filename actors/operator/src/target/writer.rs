@@ -1,21 +1,22 @@
 //! Carries out the plan's steps against the API server.
 
-use std::time::Duration;
-
 use base64::prelude::{BASE64_STANDARD, Engine};
 use hsm_crds::{CreationPolicy, names, reasons};
 use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::{ObjectReference, Secret};
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use kube::Api;
 use kube::api::{DeleteParams, Patch, PatchParams, PostParams, Preconditions};
-use kube::{Api, Client};
+use kube::core::ObjectMeta;
+use tokio::time::Instant;
 use zeroize::Zeroize;
 
-use super::plan::{self, Existing, IsActive, Removal, Shape, Step, Withdrawal};
-use super::{Data, Desired, Owner, Refusal, marks, take_data};
+use super::plan::{self, Existing, Removal, Shape, Step, Withdrawal};
+use super::{Data, Desired, Holder, Owner, Refusal, marks};
+use crate::Manager;
+use crate::kubernetes::{ApiError, request};
+use crate::reconcile::{Contest, Failure, SecretContent};
+use crate::watch::Key;
 
-/// kube has no deadline of its own, and a stuck request would hold one of the few turns.
-const DEADLINE: Duration = Duration::from_secs(60);
 /// Room for a read, a release and a few lost races.
 const MAX_STEPS: usize = 8;
 /// A shorter value turns up in any sentence by chance.
@@ -25,30 +26,35 @@ const MIN_TELLING_BYTES: usize = 4;
 pub enum WriteError {
     #[error(transparent)]
     Refused(#[from] Refusal),
-    #[error("cannot {action} the Secret: {cause}")]
-    Api { action: &'static str, cause: String },
+    #[error(transparent)]
+    Api(#[from] ApiError),
+    #[error("something else keeps changing it, so repairs are slowed down; its managedFields say what")]
+    Contested,
 }
 
 impl WriteError {
     pub fn reason(&self) -> &'static str {
         match self {
             Self::Refused(refusal) => refusal.reason(),
-            Self::Api { .. } => reasons::API_ERROR,
+            Self::Api(_) => reasons::API_ERROR,
+            Self::Contested => reasons::SECRET_CONFLICT,
         }
+    }
+
+    /// Whether the same attempt may succeed later.
+    pub fn is_passing(&self) -> bool {
+        !matches!(self, Self::Refused(_))
     }
 }
 
-/// One Secret, and what is known around it without asking.
+/// One Secret, and the resource that wants it.
 pub struct Site<'a> {
-    pub client: &'a Client,
-    pub namespace: &'a str,
-    pub name: &'a str,
+    pub manager: &'a Manager,
+    pub secret: &'a Key,
     pub owner: &'a Owner,
-    /// From the watch, so it may lag.
-    pub cached: Option<&'a ObjectMeta>,
-    pub is_active: IsActive<'a>,
 }
 
+#[derive(Clone)]
 pub struct Written {
     pub reference: ObjectReference,
     /// False if the Secret was as desired already.
@@ -59,129 +65,74 @@ pub struct Written {
 #[derive(Default)]
 pub struct Target {
     known: Option<Known>,
+    contest: Contest,
 }
 
 struct Known {
-    uid: String,
-    resource_version: String,
+    uid: Option<String>,
+    resource_version: Option<String>,
     /// `None` for a Secret that we only merge into.
     shape: Option<Shape>,
 }
 
-/// The API server's message, or `None` where the Secret is not as we believed.
-type Failed = Option<String>;
-
 impl Target {
-    pub async fn write(&mut self, site: &Site<'_>, desired: &Desired) -> Result<Written, WriteError> {
-        let existing = site.cached.map(|meta| {
-            let known = self
-                .known
-                .as_ref()
-                .filter(|known| Some(&known.resource_version) == meta.resource_version.as_ref());
-            self.existing(meta.clone(), known.and_then(|known| known.shape.clone()), None)
-        });
-        let timed_out =
-            |_| Err(WriteError::Api { action: "write", cause: "the API server did not answer".into() });
-        tokio::time::timeout(DEADLINE, self.converge(site, desired, existing)).await.unwrap_or_else(timed_out)
-    }
-
-    async fn converge(
+    /// Starts from what an earlier life of the actor left: this Secret, as it wrote it whole.
+    pub fn resume(
         &mut self,
-        site: &Site<'_>,
-        desired: &Desired,
-        mut existing: Option<Existing>,
-    ) -> Result<Written, WriteError> {
-        let api = site.api();
-        for _ in 0..MAX_STEPS {
-            let frozen =
-                existing.as_ref().and_then(|e| e.shape.as_ref()).is_some_and(|shape| shape.immutable);
-            let whole =
-                |meta, immutable| Outgoing::new(site, meta, &desired.data).shaped(&desired.type_, immutable);
-            let (action, sent) = match plan::write(site.owner, desired, existing.as_ref(), site.is_active)? {
-                Step::Nothing => {
-                    let meta = existing.map(|existing| existing.meta).unwrap_or_default();
-                    return Ok(self.settle(site, desired, meta, frozen, false));
-                }
-                Step::Fetch => ("read", Err(None)),
-                Step::Create(meta) => {
-                    ("create", api.create(&post(), &whole(meta, desired.immutable).0).await.map_err(failed))
-                }
-                Step::Update(meta) => {
-                    let secret = whole(meta, desired.immutable || frozen);
-                    ("update", api.replace(site.name, &post(), &secret.0).await.map_err(failed))
-                }
-                Step::Recreate(meta) => ("recreate", recreate(&api, whole(meta, desired.immutable)).await),
-                Step::Release(meta) => ("release", release(&api, site.name, meta).await.and(Err(None))),
-                Step::Merge => {
-                    let mut meta =
-                        existing.as_ref().map(|existing| identity(&existing.meta)).unwrap_or_default();
-                    meta.labels = Some(desired.labels.clone());
-                    meta.annotations = Some(marks::merge_annotations(site.owner, desired));
-                    ("merge into", apply(site, Outgoing::new(site, meta, &desired.data)).await)
-                }
-            };
-            match sent {
-                Ok(mut secret) => {
-                    drop(take_data(&mut secret));
-                    return Ok(self.settle(
-                        site,
-                        desired,
-                        secret.metadata,
-                        secret.immutable == Some(true),
-                        true,
-                    ));
-                }
-                Err(Some(cause)) => {
-                    return Err(WriteError::Api { action, cause: without_values(cause, &desired.data) });
-                }
-                Err(None) => existing = self.fetch(&api, site.name).await?,
-            }
+        meta: &ObjectMeta,
+        holder: impl FnOnce() -> Holder,
+        type_: &str,
+        immutable: bool,
+    ) {
+        if self.known.is_none() && marks::holder(meta) == Some(holder()) {
+            let shape = Some(Shape { type_: type_.to_owned(), immutable });
+            self.known =
+                Some(Known { uid: meta.uid.clone(), resource_version: meta.resource_version.clone(), shape });
         }
-        Err(WriteError::Api { action: "write", cause: "something else keeps changing it".into() })
     }
 
-    /// Deletes the Secret, or takes the owner's keys out of it, if the plan allows.
-    pub async fn withdraw(site: &Site<'_>, why: Withdrawal<'_>) -> Result<(), WriteError> {
-        let failure = |cause| WriteError::Api { action: "remove", cause };
-        let work = async {
-            let api = site.api();
-            // The watch may not show a Secret that was only just written, and nothing would ask again.
-            let Some(secret) =
-                api.get_metadata_opt(site.name).await.map_err(|error| failure(describe(&error)))?
-            else {
-                return Ok(());
-            };
-            let meta = secret.metadata;
-            let done = match plan::withdraw(site.owner, &meta, why)? {
-                Removal::Nothing => Ok(()),
-                Removal::Delete => delete(&api, site.name, &meta).await,
-                Removal::Unmerge => apply(site, Outgoing::new(site, identity(&meta), &Data::new()))
-                    .await
-                    .map(|mut secret| drop(take_data(&mut secret))),
-            };
-            done.map_err(|cause| failure(cause.unwrap_or_else(|| "it changed meanwhile".into())))
-        };
-        tokio::time::timeout(DEADLINE, work)
-            .await
-            .unwrap_or_else(|_| Err(failure("the API server did not answer".into())))
-    }
-
-    async fn fetch(&self, api: &Api<Secret>, name: &str) -> Result<Option<Existing>, WriteError> {
-        let found = api
-            .get_opt(name)
-            .await
-            .map_err(|error| WriteError::Api { action: "read", cause: describe(&error) })?;
-        Ok(found.map(|mut secret| {
-            let data = take_data(&mut secret);
-            let shape =
-                Shape { type_: secret.type_.unwrap_or_default(), immutable: secret.immutable == Some(true) };
-            self.existing(secret.metadata, Some(shape), Some(data))
-        }))
+    pub async fn write(&mut self, site: &Site<'_>, desired: &Desired) -> Result<Written, WriteError> {
+        let cached = site.manager.caches.secrets.get(site.secret);
+        let revision = cached.as_ref().and_then(|secret| secret.metadata.resource_version.as_ref());
+        let untouched = self.known.as_ref().filter(|known| known.resource_version.as_ref() == revision);
+        let is_repair = self.known.is_some() && untouched.is_none();
+        let shape = untouched.and_then(|known| known.shape.clone());
+        let mut existing = cached.map(|secret| self.existing(secret.metadata.clone(), shape, None));
+        let is_active = |holder: &Holder| site.manager.is_writing(holder, site.secret);
+        for _ in 0..MAX_STEPS {
+            let step = plan::write(site.owner, desired, existing.as_ref(), &is_active)?;
+            let (meta, shape) = existing.map(|existing| (existing.meta, existing.shape)).unwrap_or_default();
+            let frozen = shape.is_some_and(|shape| shape.immutable);
+            if step == Step::Nothing {
+                return Ok(self.settle(site, desired, meta, frozen, false));
+            }
+            if is_repair && step != Step::Fetch && !self.contest.allows_repair(Instant::now()) {
+                return Err(WriteError::Contested);
+            }
+            match Box::pin(site.send(step, desired, &meta, frozen)).await {
+                Ok(Some(secret)) => {
+                    let SecretContent { meta, immutable, .. } = site.manager.note_secret(secret);
+                    return Ok(self.settle(site, desired, meta, immutable, true));
+                }
+                Err(error) if !error.is_conflict() && !error.is_not_found() => {
+                    self.known.iter_mut().for_each(|known| known.resource_version = None);
+                    return Err(without_values(error, &desired.data).into());
+                }
+                Ok(None) | Err(_) => {}
+            }
+            existing = site.manager.read_secret(site.secret).await?.map(
+                |SecretContent { meta, type_, immutable, data }| {
+                    self.existing(meta, Some(Shape { type_, immutable }), Some(data))
+                },
+            );
+        }
+        Err(WriteError::Contested)
     }
 
     fn existing(&self, meta: ObjectMeta, shape: Option<Shape>, data: Option<Data>) -> Existing {
-        let ours = |known: &Known| known.shape.is_some() && Some(&known.uid) == meta.uid.as_ref();
-        Existing { written_by_us: self.known.as_ref().is_some_and(ours), meta, shape, data }
+        let written_by_us =
+            self.known.as_ref().is_some_and(|known| known.shape.is_some() && known.uid == meta.uid);
+        Existing { meta, shape, data, written_by_us }
     }
 
     fn settle(
@@ -193,16 +144,16 @@ impl Target {
         changed: bool,
     ) -> Written {
         self.known = Some(Known {
-            uid: meta.uid.clone().unwrap_or_default(),
-            resource_version: meta.resource_version.clone().unwrap_or_default(),
+            uid: meta.uid.clone(),
+            resource_version: meta.resource_version.clone(),
             shape: (desired.policy != CreationPolicy::Merge)
                 .then(|| Shape { type_: desired.type_.clone(), immutable }),
         });
         let reference = ObjectReference {
             api_version: Some("v1".to_owned()),
             kind: Some("Secret".to_owned()),
-            namespace: Some(site.namespace.to_owned()),
-            name: Some(site.name.to_owned()),
+            namespace: Some(site.secret.namespace.to_string()),
+            name: Some(site.secret.name.to_string()),
             uid: meta.uid,
             resource_version: meta.resource_version,
             field_path: None,
@@ -212,31 +163,113 @@ impl Target {
 }
 
 impl Site<'_> {
+    /// Deletes the Secret, or takes the owner's keys out of it, if the plan allows. Says whether it did.
+    pub async fn withdraw(&self, why: Withdrawal<'_>) -> Result<bool, WriteError> {
+        let Some(cached) = self.manager.caches.secrets.get(self.secret) else { return Ok(false) };
+        let meta = &cached.metadata;
+        let done = match plan::withdraw(self.owner, meta, why)? {
+            Removal::Nothing => return Ok(false),
+            Removal::Delete => self.delete(meta).await,
+            Removal::Unmerge => {
+                let emptied = self.apply(self.outgoing(identity(meta), &Data::new())).await;
+                emptied.map(|secret| drop(self.manager.note_secret(secret)))
+            }
+        };
+        match done {
+            Err(error) if !error.is_not_found() => Err(error.into()),
+            _ => Ok(true),
+        }
+    }
+
+    /// Withdraws from the Secret that status names, if the owner has since moved on to this one.
+    pub async fn leave(&self, earlier: Option<&ObjectReference>) -> Result<(), Failure> {
+        let earlier = earlier
+            .and_then(|reference| reference.name.as_deref())
+            .filter(|name| *name != &*self.secret.name);
+        let Some(name) = earlier else { return Ok(()) };
+        let site = Site { secret: &Key::new(&self.secret.namespace, name), ..*self };
+        Box::pin(site.withdraw(Withdrawal::Renamed))
+            .await
+            .map(drop)
+            .map_err(|error| Failure::with_secret(name, &error))
+    }
+
+    /// Gives the Secret as written, or `None` if the step leads on to another.
+    async fn send(
+        &self,
+        step: Step,
+        desired: &Desired,
+        standing: &ObjectMeta,
+        frozen: bool,
+    ) -> Result<Option<Secret>, ApiError> {
+        let (api, name) = (self.api(), &*self.secret.name);
+        let whole = |meta, immutable: bool| {
+            let mut secret = self.outgoing(meta, &desired.data);
+            (secret.0.type_, secret.0.immutable) = (Some(desired.type_.clone()), immutable.then_some(true));
+            secret
+        };
+        let written = match step {
+            Step::Nothing | Step::Fetch => return Ok(None),
+            Step::Create(meta) => request(api.create(&post(), &whole(meta, desired.immutable).0)).await,
+            Step::Update(meta) => {
+                request(api.replace(name, &post(), &whole(meta, desired.immutable || frozen).0)).await
+            }
+            Step::Recreate(ObjectMeta { labels, annotations, owner_references, .. }) => {
+                let meta = ObjectMeta { labels, annotations, owner_references, ..ObjectMeta::default() };
+                Box::pin(self.recreate(standing, whole(meta, desired.immutable))).await
+            }
+            Step::Release(meta) => {
+                let mut secret = Outgoing(request(api.get(name)).await?);
+                secret.0.metadata = meta;
+                self.manager.note_secret(request(api.replace(name, &post(), &secret.0)).await?);
+                return Ok(None);
+            }
+            Step::Merge => {
+                let annotations = Some(marks::merge_annotations(self.owner, desired));
+                let meta =
+                    ObjectMeta { labels: Some(desired.labels.clone()), annotations, ..identity(standing) };
+                self.apply(self.outgoing(meta, &desired.data)).await
+            }
+        };
+        written.map(Some)
+    }
+
+    async fn recreate(&self, old: &ObjectMeta, new: Outgoing) -> Result<Secret, ApiError> {
+        // Validation and admission come before the name is found taken, so that error means the new one will do.
+        match request(self.api().create(&PostParams { dry_run: true, ..post() }, &new.0)).await {
+            Err(error) if !error.is_conflict() => return Err(error),
+            _ => self.delete(old).await?,
+        }
+        request(self.api().create(&post(), &new.0)).await
+    }
+
+    async fn apply(&self, secret: Outgoing) -> Result<Secret, ApiError> {
+        let parameters =
+            PatchParams::apply(&format!("{}-{}", names::OPERATOR, self.owner.holder.tag())).force();
+        request(self.api().patch(&self.secret.name, &parameters, &Patch::Apply(&secret.0))).await
+    }
+
+    async fn delete(&self, meta: &ObjectMeta) -> Result<(), ApiError> {
+        let preconditions =
+            Preconditions { uid: meta.uid.clone(), resource_version: meta.resource_version.clone() };
+        request(self.api().delete(&self.secret.name, &DeleteParams::default().preconditions(preconditions)))
+            .await
+            .map(drop)
+    }
+
     fn api(&self) -> Api<Secret> {
-        Api::namespaced(self.client.clone(), self.namespace)
+        self.manager.secrets_in(&self.secret.namespace)
+    }
+
+    fn outgoing(&self, meta: ObjectMeta, data: &Data) -> Outgoing {
+        let bytes = data.iter().map(|(key, value)| (key.clone(), ByteString(value.expose().to_vec())));
+        let metadata = ObjectMeta { name: Some(self.secret.name.to_string()), ..meta };
+        Outgoing(Secret { metadata, data: (!data.is_empty()).then(|| bytes.collect()), ..Secret::default() })
     }
 }
 
 /// A Secret on its way out, whose values are zeroed afterwards.
 struct Outgoing(Secret);
-
-impl Outgoing {
-    fn new(site: &Site<'_>, meta: ObjectMeta, data: &Data) -> Self {
-        let data =
-            data.iter().map(|(key, value)| (key.clone(), ByteString(value.expose().to_vec()))).collect();
-        let metadata = ObjectMeta { name: Some(site.name.to_owned()), ..meta };
-        Self(Secret {
-            metadata,
-            data: Some(data).filter(|data: &std::collections::BTreeMap<_, _>| !data.is_empty()),
-            ..Secret::default()
-        })
-    }
-
-    fn shaped(mut self, type_: &str, immutable: bool) -> Self {
-        (self.0.type_, self.0.immutable) = (Some(type_.to_owned()), immutable.then_some(true));
-        self
-    }
-}
 
 impl Drop for Outgoing {
     fn drop(&mut self) {
@@ -257,69 +290,19 @@ fn identity(meta: &ObjectMeta) -> ObjectMeta {
     }
 }
 
-async fn apply(site: &Site<'_>, secret: Outgoing) -> Result<Secret, Failed> {
-    let manager = format!("{}-{}", names::OPERATOR, site.owner.holder.tag());
-    site.api()
-        .patch(site.name, &PatchParams::apply(&manager).force(), &Patch::Apply(&secret.0))
-        .await
-        .map_err(failed)
-}
-
-async fn delete(api: &Api<Secret>, name: &str, meta: &ObjectMeta) -> Result<(), Failed> {
-    let preconditions =
-        Preconditions { uid: meta.uid.clone(), resource_version: meta.resource_version.clone() };
-    api.delete(name, &DeleteParams::default().preconditions(preconditions)).await.map(drop).map_err(failed)
-}
-
-async fn release(api: &Api<Secret>, name: &str, meta: ObjectMeta) -> Result<Secret, Failed> {
-    let mut secret = Outgoing(api.get(name).await.map_err(failed)?);
-    secret.0.metadata = meta;
-    api.replace(name, &post(), &secret.0).await.map_err(failed)
-}
-
-async fn recreate(api: &Api<Secret>, mut secret: Outgoing) -> Result<Secret, Failed> {
-    let old = std::mem::take(&mut secret.0.metadata);
-    let name = old.name.clone().unwrap_or_default();
-    let ObjectMeta { labels, annotations, owner_references, .. } = old.clone();
-    secret.0.metadata =
-        ObjectMeta { name: old.name.clone(), labels, annotations, owner_references, ..ObjectMeta::default() };
-    // Validation and admission come before the name is found taken, so that error means the new one will do.
-    if let Err(Some(cause)) =
-        api.create(&PostParams { dry_run: true, ..post() }, &secret.0).await.map_err(failed)
-    {
-        return Err(Some(cause));
-    }
-    delete(api, &name, &old).await?;
-    api.create(&post(), &secret.0).await.map_err(failed)
-}
-
-fn failed(error: kube::Error) -> Failed {
-    match &error {
-        kube::Error::Api(status) if matches!(status.code, 404 | 409) => None,
-        _ => Some(describe(&error)),
-    }
-}
-
-fn describe(error: &kube::Error) -> String {
-    match error {
-        kube::Error::Api(status) => status.message.clone(),
-        kube::Error::SerdeError(_) => "the API server's answer is malformed".to_owned(),
-        other => hsm_supervisor::describe(other),
-    }
-}
-
 /// An admission webhook can quote what it refused.
-fn without_values(message: String, data: &Data) -> String {
-    let quoted = data.values().filter(|value| value.len() >= MIN_TELLING_BYTES).any(|value| {
-        let text = String::from_utf8_lossy(value.expose().trim_ascii());
-        (!text.is_empty() && message.contains(&*text))
-            || message.contains(&BASE64_STANDARD.encode(value.expose()))
-    });
-    if quoted {
-        "the API server refused it, in words that contain one of its values".to_owned()
-    } else {
-        message
+fn without_values(mut error: ApiError, data: &Data) -> ApiError {
+    if let ApiError::Refused { message, .. } = &mut error {
+        let quoted = data.values().filter(|value| value.len() >= MIN_TELLING_BYTES).any(|value| {
+            let text = String::from_utf8_lossy(value.expose().trim_ascii());
+            (!text.is_empty() && message.contains(&*text))
+                || message.contains(&BASE64_STANDARD.encode(value.expose()))
+        });
+        if quoted {
+            *message = "its words are withheld, since they contain one of the Secret's values".to_owned();
+        }
     }
+    error
 }
 
 #[cfg(test)]
@@ -331,9 +314,11 @@ mod tests {
     #[test]
     fn a_message_that_quotes_a_value_is_withheld() {
         let data = Data::from([("a".into(), Value::new("canary\n")), ("b".into(), Value::new("no"))]);
-        for message in ["denied: canary is weak", "denied: Y2FuYXJ5Cg== is weak"] {
-            assert!(!without_values(message.into(), &data).contains("denied"));
+        for (message, kept) in
+            [("canary is weak", false), ("Y2FuYXJ5Cg== is weak", false), ("no quota left", true)]
+        {
+            let error = ApiError::Refused { code: 403, reason: String::new(), message: message.into() };
+            assert_eq!(without_values(error, &data).to_string().contains(message), kept);
         }
-        assert_eq!(without_values("no quota left".into(), &data), "no quota left");
     }
 }

@@ -4,6 +4,7 @@
 
 mod bytes;
 mod helpers;
+mod nesting;
 
 use std::io;
 use std::sync::LazyLock;
@@ -22,8 +23,6 @@ const FUEL: u64 = 400_000;
 const TOTAL_FUEL: u64 = 2 * FUEL;
 /// The variable that holds every key, for those whose names are no identifiers.
 const ALL_KEYS: &str = "keys";
-/// A chain of operators nests as deep as it is long, and the compiler recurses through it.
-const MAX_TAG_BYTES: usize = 1024;
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("the template for {key}{}: {problem}", line.map(|line| format!(", line {line}")).unwrap_or_default())]
@@ -95,12 +94,7 @@ fn render_all(templates: &Strings, variables: &Variable) -> Result<Data, Templat
         let failure =
             |line, problem: &str| TemplateError { key: key.clone(), line, problem: problem.to_owned() };
         let source = bytes::to_text(source.as_bytes());
-        if longest_tag(&source) > MAX_TAG_BYTES {
-            return Err(failure(
-                None,
-                &format!("a tag is longer than {MAX_TAG_BYTES} bytes; split it with set"),
-            ));
-        }
+        nesting::check(&source).map_err(|problem| failure(None, &problem))?;
         // Compiling has seen no value yet, so its own words are safe.
         let template = ENVIRONMENT.template_from_str(&source).map_err(|error| {
             failure(
@@ -148,36 +142,6 @@ fn explain(error: &minijinja::Error, template: &minijinja::Template, variables: 
         }
         kind => kind.to_string(),
     }
-}
-
-/// The length of the longest `{{ }}` or `{% %}`, not counting what is inside its strings.
-fn longest_tag(source: &str) -> usize {
-    let (mut longest, mut length, mut depth) = (0, None, 0usize);
-    let mut rest = source.bytes().peekable();
-    while let Some(byte) = rest.next() {
-        match (&mut length, byte) {
-            (None, b'{') if rest.next_if(|next| b"{%".contains(next)).is_some() => {
-                (length, depth) = (Some(0), 0)
-            }
-            (None, _) => {}
-            (Some(_), b'}' | b'%') if depth == 0 && rest.next_if_eq(&b'}').is_some() => length = None,
-            (Some(length), _) => {
-                *length += 1;
-                longest = longest.max(*length);
-                match byte {
-                    b'{' => depth += 1,
-                    b'}' => depth = depth.saturating_sub(1),
-                    b'"' | b'\'' => {
-                        while let Some(inner) = rest.next().filter(|inner| *inner != byte) {
-                            rest.next_if(|_| inner == b'\\');
-                        }
-                    }
-                    _ => {}
-                }
-            }
-        }
-    }
-    longest
 }
 
 struct Bounded(Zeroizing<Vec<u8>>);

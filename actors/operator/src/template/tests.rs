@@ -1,5 +1,6 @@
 use proptest::prelude::*;
 
+use super::nesting::{MAX_BRANCHES, MAX_TAG_BYTES};
 use super::*;
 
 fn render(source: &str, value: &[u8]) -> Result<Vec<u8>, String> {
@@ -53,6 +54,8 @@ fn an_error_names_its_cause_and_never_a_value() {
         ("{{ (v * 9000000) | length }}", "too much memory"),
         ("{{ v * 200000 }}", "larger than"),
         (&chain, "split it"),
+        (&format!("{{# {{{{ ' #}}{chain}"), "split it"),
+        (&"{% elif v %}".repeat(50_000), "elif"),
     ] {
         let error = render(source, b"canary!").unwrap_err();
         assert!(error.contains(cause) && !error.contains("canary"), "{source:.80}: {error}");
@@ -63,6 +66,9 @@ fn an_error_names_its_cause_and_never_a_value() {
 fn the_longest_allowed_chain_fits_the_stack() {
     let chain = format!("{{{{v{}}}}}", "~v".repeat(MAX_TAG_BYTES / 2 - 1));
     assert_eq!(render(&chain, b"x").unwrap().len(), MAX_TAG_BYTES / 2);
+    let branches =
+        format!("{{% if 0 %}}{}{{% else %}}{chain}{{% endif %}}", "{% elif 0 %}".repeat(MAX_BRANCHES));
+    assert_eq!(render(&branches, b"x").unwrap().len(), MAX_TAG_BYTES / 2);
 }
 
 #[test]

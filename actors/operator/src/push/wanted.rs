@@ -1,0 +1,137 @@
+//! Gathers what an HSMPushSecret asks for: its source's keys, and its generators.
+
+use std::collections::BTreeMap;
+
+use hsm_crds::names::annotations;
+use hsm_crds::{GeneratedKey, HSMPushSecret, reasons};
+use hsm_proto::{Content, KeyName, Value};
+use kube::ResourceExt;
+
+use super::feedback::{self, Place};
+use super::owner_name;
+use super::plan::{Generation, Wanted};
+use crate::kubernetes::ApiError;
+use crate::reconcile::{Problem, SecretContent};
+use crate::watch::Key;
+use crate::{Manager, generator, template};
+
+pub fn source_key(resource: &HSMPushSecret) -> Option<Key> {
+    let source = resource.spec.push.secret.as_ref()?;
+    Some(Key::new(resource.metadata.namespace.as_deref()?, &source.secret_name))
+}
+
+/// What can be pushed, and the first reason why something cannot. One bad part does not hold up the others.
+pub async fn gather(
+    manager: &Manager,
+    resource: &HSMPushSecret,
+    place: Place<'_>,
+    stored: &Content,
+) -> Result<(Wanted, Option<Problem>), ApiError> {
+    let source = match source_key(resource) {
+        None => Ok(Some(BTreeMap::new())),
+        Some(key) => {
+            let secret = if manager.caches.secrets.get(&key).is_some() {
+                manager.read_secret(&key).await?
+            } else {
+                None
+            };
+            let missing = || {
+                Problem::new(
+                    reasons::SOURCE_NOT_FOUND,
+                    format!("Secret {} does not exist; what it pushed stays on the token", key.name),
+                )
+            };
+            secret
+                .ok_or_else(missing)
+                .and_then(|secret| source_keys(manager, resource, secret, place, stored))
+        }
+    };
+    let mut problem = source.as_ref().err().cloned();
+    let mut generated = BTreeMap::new();
+    for entry in &resource.spec.push.generators {
+        let mut noted = |found: Problem| problem = problem.take().or(Some(found));
+        if let Ok(key) = parse_key(&entry.destination_secret_name).map_err(&mut noted) {
+            generated.insert(key, generation(manager, resource, entry).map_err(noted).unwrap_or_default());
+        }
+    }
+    let (replaces, drops_generated) = (resource.spec.replaces(), resource.spec.cleans_up());
+    Ok((
+        Wanted {
+            owner: owner_name(resource),
+            source: source.ok().flatten(),
+            generated,
+            replaces,
+            drops_generated,
+        },
+        problem,
+    ))
+}
+
+fn parse_key(key: &str) -> Result<KeyName, Problem> {
+    key.parse()
+        .map_err(|error| Problem::new(reasons::INVALID_SECRET_DATA, format!("the key {key:?}: {error}")))
+}
+
+/// `None` for a source that only echoes the destination.
+fn source_keys(
+    manager: &Manager,
+    resource: &HSMPushSecret,
+    secret: SecretContent,
+    place: Place<'_>,
+    stored: &Content,
+) -> Result<Option<BTreeMap<KeyName, Value>>, Problem> {
+    let data = match resource.spec.push.secret.as_ref().and_then(|source| source.template.as_ref()) {
+        Some(shape) => {
+            template::render_data(&shape.data, shape.include_all_secrets == Some(true), secret.data)?
+        }
+        None => secret.data,
+    };
+    let keys = data
+        .into_iter()
+        .map(|(key, value)| Ok((parse_key(&key)?, value)))
+        .collect::<Result<BTreeMap<_, _>, Problem>>()?;
+    if !feedback::closes_loop(manager, &secret.meta, place) {
+        Ok(Some(keys))
+    } else if keys.iter().all(|(key, value)| stored.data.get(key) == Some(value)) {
+        Ok(None)
+    } else {
+        let (name, path) = (secret.meta.name.unwrap_or_default(), place.1);
+        Err(Problem::new(
+            reasons::FEEDBACK_LOOP,
+            format!(
+                "Secret {name} is itself filled from {path}, so its keys are not pushed back; push to another path"
+            ),
+        ))
+    }
+}
+
+fn generation(
+    manager: &Manager,
+    resource: &HSMPushSecret,
+    entry: &GeneratedKey,
+) -> Result<Generation, Problem> {
+    let reference = &entry.generator_ref;
+    let unusable = |why: String| {
+        Problem::new(reasons::GENERATOR_UNAVAILABLE, format!("ClusterGenerator {}: {why}", reference.name))
+    };
+    if !manager.settings.watches_all() {
+        return Err(unusable("an operator with --watch-namespaces does not watch ClusterGenerators".into()));
+    }
+    let found = manager
+        .caches
+        .generators
+        .get(&Key::new("", &reference.name))
+        .ok_or_else(|| unusable("it does not exist; create it".into()))?;
+    if reference.kind.is_some_and(|kind| kind != found.spec.kind) {
+        return Err(unusable(format!(
+            "its kind is {}; correct generatorRef.kind",
+            serde_json::json!(found.spec.kind)
+        )));
+    }
+    let (recipe, default_period) = generator::settings(&found).map_err(unusable)?;
+    let period = generator::rotation_period(entry.rotate_every.as_deref())
+        .map_err(|why| Problem::new(reasons::INVALID_SPEC, why))?;
+    let requests = [resource.annotations(), found.annotations()]
+        .map(|all| all.get(annotations::ROTATE).cloned().unwrap_or_default());
+    Ok(Generation { recipe: Some(recipe), rotate_every: period.or(default_period), requests })
+}

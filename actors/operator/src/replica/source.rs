@@ -1,0 +1,135 @@
+//! Finds out what a SecretReplica's source holds, on a hub or in this cluster.
+
+use std::sync::Arc;
+
+use hsm_crds::names::annotations;
+use hsm_crds::{KubeconfigRef, ReplicaSource, reasons};
+use hsm_supervisor::Context;
+use kube::core::ObjectMeta;
+use kube::{Api, Client};
+
+use super::hub::{Hub, Source};
+use super::kubeconfig::{self, KubeconfigError};
+use crate::reconcile::{Failure, Problem, fingerprint};
+use crate::watch::Key;
+use crate::{Manager, access};
+
+/// The Secret of this cluster that decides where the data comes from: the kubeconfig, or the source itself.
+pub fn local_input(namespace: &str, source: &ReplicaSource) -> Key {
+    match &source.kubeconfig_secret_ref {
+        Some(reference) => Key::new(namespace, &reference.name),
+        None => Key::new(&source.namespace, &source.name),
+    }
+}
+
+/// The same whether or not the Secret exists.
+pub fn not_granted(namespace: &str, source: &ReplicaSource) -> Problem {
+    let message = format!(
+        "Secret {}/{} does not exist, or its {} annotation does not name {namespace}",
+        source.namespace,
+        source.name,
+        annotations::REPLICATE_TO,
+    );
+    Problem::new(reasons::ACCESS_DENIED, message)
+}
+
+#[derive(Default)]
+pub struct Follower {
+    /// For this fingerprint of the spec's source and its local input.
+    opened: Option<(u64, Result<Opened, Problem>)>,
+}
+
+enum Opened {
+    Hub(Hub),
+    Local(Source),
+}
+
+impl Follower {
+    /// Asks the API server only when the spec or the local input has changed.
+    pub async fn look(
+        &mut self,
+        manager: &Manager,
+        namespace: &str,
+        source: &ReplicaSource,
+        cx: &Context,
+    ) -> Result<Source, Failure> {
+        let input = local_input(namespace, source);
+        let inputs = fingerprint((format!("{source:?}"), manager.secret_revision(&input)));
+        let opened = match self.opened.take().filter(|(opened_for, _)| *opened_for == inputs) {
+            Some((_, opened)) => opened,
+            None => {
+                let opened = match &source.kubeconfig_secret_ref {
+                    Some(reference) => connect(manager, &input, source, reference, cx).await.map(Opened::Hub),
+                    None => read_local(manager, namespace, &input, source).await.map(Opened::Local),
+                };
+                match opened {
+                    Err(failure) if failure.passing => return Err(failure),
+                    other => other.map_err(|failure| failure.problem),
+                }
+            }
+        };
+        match &self.opened.insert((inputs, opened)).1 {
+            Ok(Opened::Hub(hub)) => Ok(hub.source()),
+            Ok(Opened::Local(source)) => Ok(source.clone()),
+            Err(problem) => Err(problem.clone().into()),
+        }
+    }
+}
+
+async fn connect(
+    manager: &Manager,
+    secret: &Key,
+    source: &ReplicaSource,
+    reference: &KubeconfigRef,
+    cx: &Context,
+) -> Result<Hub, Failure> {
+    let field = "source.kubeconfigSecretRef.namespace";
+    access::check_reference(&secret.namespace, reference.namespace.as_deref(), field)
+        .map_err(Problem::from)?;
+    let key = reference.data_key();
+    let invalid = |reason, why: &dyn std::fmt::Display| {
+        Problem::new(reason, format!("the kubeconfig at key {key} of Secret {}: {why}", secret.name))
+    };
+    let found = manager.read_secret(secret).await?.and_then(|mut secret| secret.data.remove(key));
+    let found = found.ok_or_else(|| invalid(reasons::INVALID_KUBECONFIG, &"it does not exist"))?;
+    let config = kubeconfig::settings(found.expose(), &manager.settings.capabilities.allowed_hubs).map_err(
+        |error| {
+            invalid(
+                if error == KubeconfigError::ServerNotAllowed {
+                    reasons::HUB_NOT_ALLOWED
+                } else {
+                    reasons::INVALID_KUBECONFIG
+                },
+                &error,
+            )
+        },
+    )?;
+    let client = Client::try_from(config)
+        .map_err(|_| invalid(reasons::INVALID_KUBECONFIG, &"its token, certificate or key is malformed"))?;
+    Ok(Hub::watch(Api::namespaced(client, &source.namespace), &source.name, cx))
+}
+
+async fn read_local(
+    manager: &Manager,
+    namespace: &str,
+    secret: &Key,
+    source: &ReplicaSource,
+) -> Result<Source, Failure> {
+    if !manager.settings.watches(&secret.namespace) {
+        let message =
+            format!("namespace {} is not among the operator's --watch-namespaces", secret.namespace);
+        return Err(Problem::new(reasons::ACCESS_DENIED, message).into());
+    }
+    let grants = |meta: &ObjectMeta| {
+        let list = meta.annotations.as_ref().and_then(|all| all.get(annotations::REPLICATE_TO));
+        list.is_some_and(|list| list.split(',').any(|name| name.trim() == namespace))
+    };
+    if manager.caches.secrets.get(secret).is_some_and(|cached| !grants(&cached.metadata)) {
+        return Err(not_granted(namespace, source).into());
+    }
+    match manager.read_secret(secret).await? {
+        Some(found) if grants(&found.meta) => Ok(Source::Present(Arc::new(found))),
+        Some(_) => Err(not_granted(namespace, source).into()),
+        None => Ok(Source::Gone),
+    }
+}

@@ -1,0 +1,168 @@
+//! What the sync tests share.
+
+use std::collections::BTreeSet;
+use std::sync::OnceLock;
+use std::time::Duration;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use hsm_harness::{AuditEvent, AuditLog, Cluster, ControlPlane, Fixture, FixtureBuilder, Token};
+pub use hsm_harness::{condition, eventually, resource, stays};
+pub use serde_json::{Value, json};
+use tokio::sync::{Mutex, MutexGuard};
+
+/// Long enough to span a few of the one-second checks that tests ask for.
+pub const A_WHILE: Duration = Duration::from_secs(3);
+
+pub async fn prepare() -> FixtureBuilder {
+    Fixture::prepare(crate::OPERATOR, &["token-a"]).await
+}
+
+/// A second control plane, for operators that watch every namespace. They take turns on it, and each test
+/// names its operator in a `parentRef`, so that none serves what an earlier one left.
+pub async fn whole_cluster() -> (&'static ControlPlane, MutexGuard<'static, ()>) {
+    static TURN: Mutex<()> = Mutex::const_new(());
+    let turn = TURN.lock().await;
+    (second_plane(), turn)
+}
+
+pub fn second_plane() -> &'static ControlPlane {
+    static PLANE: OnceLock<ControlPlane> = OnceLock::new();
+    PLANE.get_or_init(ControlPlane::start)
+}
+
+/// All 256 byte values, starting with a NUL.
+pub fn every_byte() -> Vec<u8> {
+    (0..=255).collect()
+}
+
+/// Names a Secret.
+pub fn secret(namespace: &str, name: &str) -> Value {
+    json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"namespace": namespace, "name": name}})
+}
+
+pub fn encoded(data: &[(&str, impl AsRef<[u8]>)]) -> Value {
+    data.iter().map(|(key, value)| (*key, BASE64_STANDARD.encode(value))).collect()
+}
+
+pub fn secret_with(namespace: &str, name: &str, data: &[(&str, impl AsRef<[u8]>)]) -> Value {
+    with(secret(namespace, name), "data", encoded(data))
+}
+
+/// `object` with the field at a dotted path set.
+pub fn with(mut object: Value, dotted_path: &str, value: Value) -> Value {
+    *dotted_path.split('.').fold(&mut object, |parent, field| &mut parent[field]) = value;
+    object
+}
+
+pub fn annotations(annotations: Value) -> Value {
+    json!({"metadata": {"annotations": annotations}})
+}
+
+pub fn message(object: &Value) -> &str {
+    condition(object, "Ready")["message"].as_str().unwrap()
+}
+
+pub async fn revision(cluster: &Cluster, object: &Value) -> Value {
+    cluster.get(object).await.unwrap()["metadata"]["resourceVersion"].take()
+}
+
+pub async fn await_gone(cluster: &Cluster, object: &Value) {
+    let what = format!("{} {} is gone", object["kind"], object["metadata"]["name"]);
+    eventually(&what, async || cluster.get(object).await.map_or(Ok(()), Err)).await;
+}
+
+/// Waits until the field at a JSON pointer has that value, and returns the object.
+pub async fn await_field(cluster: &Cluster, object: &Value, pointer: &str, expected: Value) -> Value {
+    eventually(&format!("{pointer} of {} is {expected}", object["metadata"]["name"]), async || {
+        let stored = cluster.get(object).await.unwrap_or_default();
+        if *stored.pointer(pointer).unwrap_or_default() == expected {
+            Ok(stored)
+        } else {
+            Err(stored.to_string())
+        }
+    })
+    .await
+}
+
+/// The first tenant's own path of that name.
+pub fn own(f: &Fixture, name: &str) -> String {
+    format!("ns/{}/{name}", f.tenant())
+}
+
+/// Fills a token that no agent holds. `secrets` is `{"<path>": {"<key>": "<value>"}}`.
+pub async fn import(token: &Token, secrets: Value) {
+    let file = tempfile::Builder::new().suffix(".json").tempfile().unwrap();
+    std::fs::write(&file, secrets.to_string()).unwrap();
+    token.run("import", &[file.path().to_str().unwrap()]).await.unwrap();
+}
+
+/// Unplugs the token, and waits until its agent has let go of it.
+pub async fn take_out(token: &Token) {
+    token.unplug();
+    eventually("the agent lets go of the token", async || token.run("list", &[]).await).await;
+}
+
+fn writer_of(f: &Fixture, path: &str) -> (String, Value) {
+    let name = format!("write-{}", path.replace('/', "."));
+    let push = resource("HSMPushSecret", &f.namespace, &name);
+    (name, push)
+}
+
+/// Writes a path through the running operator, by a push in its own namespace. It does not wait.
+pub async fn store(f: &Fixture, path: &str, data: &[(&str, impl AsRef<[u8]>)]) {
+    let (name, push) = writer_of(f, path);
+    f.apply(secret_with(&f.namespace, &name, data)).await;
+    let spec = json!({
+        "destination": {"path": path}, "push": {"secret": {"secretName": name}},
+        "updatePolicy": "Replace", "deletionPolicy": "Delete",
+    });
+    f.apply(with(push, "spec", spec)).await;
+}
+
+/// Deletes a path that [`store`] wrote.
+pub async fn erase(f: &Fixture, path: &str) {
+    let (_, push) = writer_of(f, path);
+    f.delete(&push).await;
+    await_gone(f, &push).await;
+}
+
+/// The requests that are neither watches nor the lists that begin them.
+pub fn busy_requests(audit: &AuditLog) -> Vec<AuditEvent> {
+    audit.events().into_iter().filter(|event| !["list", "watch"].contains(&&*event.verb)).collect()
+}
+
+/// Waits until the operator has been idle for a while. One that loops never is.
+pub async fn await_silence(f: &Fixture) {
+    eventually("the operator makes no request", async || {
+        let audit = f.operator_audit().from_now();
+        tokio::time::sleep(A_WHILE).await;
+        Some(busy_requests(&audit)).filter(|requests| !requests.is_empty()).map_or(Ok(()), Err)
+    })
+    .await;
+}
+
+pub async fn event_reasons(cluster: &Cluster, namespace: &str, name: &str) -> BTreeSet<String> {
+    cluster.events(namespace, name).await.into_iter().filter_map(|event| event.reason).collect()
+}
+
+/// Fails if `value`, or a common encoding or digest of it, is in the log or in anything but a Secret's data.
+pub async fn assert_not_leaked(f: &Fixture, kinds: &str, value: &str) {
+    let kinds = format!("{kinds},hsm,events,secrets");
+    let mut listed: Value =
+        serde_json::from_str(&f.kubectl(&["get", &kinds, "-n", f.tenant(), "-o", "json"]).await.unwrap())
+            .unwrap();
+    listed["items"].as_array_mut().unwrap().iter_mut().for_each(|item| item["data"] = Value::Null);
+    let public = format!("{listed}{}", f.operator.log());
+    let digests = [&ring::digest::SHA1_FOR_LEGACY_USE_ONLY, &ring::digest::SHA256, &ring::digest::SHA512];
+    let digests = digests
+        .map(|algorithm| hex::encode(&ring::digest::digest(algorithm, value.as_bytes()).as_ref()[..6]));
+    let encodings = [
+        value.to_owned(),
+        BASE64_STANDARD.encode(value).trim_end_matches('=').to_owned(),
+        hex::encode(value),
+    ];
+    for form in encodings.iter().chain(&digests) {
+        let context = public.find(form).map(|at| &public[at.saturating_sub(200)..at]);
+        assert_eq!(context, None, "{form} has leaked");
+    }
+}

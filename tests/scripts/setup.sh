@@ -116,7 +116,7 @@ group_control-plane() {
 }
 
 group_token() {
-    packages "softhsm2:$(softhsm_module || echo /usr/lib/softhsm/libsofthsm2.so)" opensc:pkcs11-tool
+    packages "softhsm2:$(softhsm_module || echo /usr/lib/softhsm/libsofthsm2.so)" opensc:pkcs11-tool age:age
 }
 
 group_helm() {

@@ -63,7 +63,7 @@ impl Profile {
         self != Self::YubiHsm
     }
 
-    pub(super) fn budget(self, firmware: (u8, u8), overrides: Overrides) -> Budget {
+    pub(crate) fn budget(self, firmware: (u8, u8), overrides: Overrides) -> Budget {
         let unlimited = Budget::UNLIMITED_BYTES;
         let ((objects, spare_objects), (bytes, spare_bytes)) = match self {
             // A firmware of 0.0 is one that OpenSC could not read.

@@ -107,8 +107,8 @@ impl Budget {
 pub enum Shortage {
     #[error(
         "the token is full: the write needs {needed} bytes, and there is room for {} ({} of {} objects are \
-         used). It keeps room to replace its largest secret, so one larger than a page counts twice. Delete \
-         and purge secrets that you no longer need",
+         used). It keeps room to replace its largest secret, so one larger than a page counts twice. Migrate \
+         any secrets of the old layout, or delete and purge some",
         room.free_bytes, room.used.objects, room.limit.objects
     )]
     Records { needed: u64, room: Room },

@@ -8,6 +8,7 @@ use super::{
     budget::{Shortage, Space},
     layout::{Commit, Layout, Page},
     pack::{Bin, absorb, pack},
+    survey::FIRST_PAGE,
 };
 use crate::format::{
     label::PageNumber,
@@ -69,6 +70,15 @@ pub struct Plan {
 impl Plan {
     pub fn new(layout: &Layout) -> Self {
         Self { layout: layout.clone(), steps: Vec::new() }
+    }
+
+    /// Set-up's empty page. It may use the spare, since nothing can be migrated without it.
+    pub fn first_page(layout: &Layout, lineage: Lineage) -> Result<Self, Shortage> {
+        let mut plan = Self::new(&Layout { next: FIRST_PAGE, lineage, ..layout.clone() });
+        match plan.take(&[], None, Packing::Roomy, |_| true) {
+            true => Ok(plan),
+            false => Err(Shortage::SetUp(layout.budget.full_page())),
+        }
     }
 
     pub fn into_layout(self) -> Layout {

@@ -7,8 +7,7 @@ use hsm_proto::{StoreId, TokenId, Value};
 use super::{
     Medium, Shortage, Space, Store,
     layout::Layout,
-    plan::{Ending, Plan},
-    survey::FIRST_PAGE,
+    plan::Plan,
 };
 use crate::{
     config::Encryption,
@@ -61,8 +60,7 @@ impl Store {
         if !needed.fits(layout.budget.ceiling()) {
             return Err(Shortage::SetUp(needed.less(layout.budget.ceiling())).into());
         }
-        let store_id = layout.lineage.store_id;
-        Ok(first_page(&layout, store_id)?.into_layout())
+        Ok(Plan::first_page(&layout, layout.lineage.clone())?.into_layout())
     }
 
     fn finish_set_up(&mut self, medium: &mut dyn Medium, store_id: StoreId) -> Result<(), StoreError> {
@@ -70,7 +68,7 @@ impl Store {
         if self.keys.is_none() || (self.settings.encryption == Encryption::Required && !self.is_encrypted()) {
             self.make_header(medium, store_id)?;
         }
-        let plan = first_page(&self.layout, store_id)?;
+        let plan = Plan::first_page(&self.layout, Lineage::new(store_id))?;
         self.carry_out(medium, plan)?;
         self.tidy(medium)
     }
@@ -97,12 +95,6 @@ impl Store {
             Err(StoreError::NotKept)
         }
     }
-}
-
-fn first_page(layout: &Layout, store_id: StoreId) -> Result<Plan, StoreError> {
-    let mut plan = Plan::new(&Layout { next: FIRST_PAGE, ..layout.clone() });
-    plan.add(&[], Some(&Ending { lineage: Lineage::new(store_id), accept_loss: false }))?;
-    Ok(plan)
 }
 
 /// Uses the key of an earlier attempt if it works: we never destroy one that does.

@@ -1,0 +1,147 @@
+use super::*;
+use crate::{Unusable, format::label};
+
+type Harm = fn(&mut Card, &str);
+
+const HARMS: [Harm; 4] = [
+    |card, label| card.value_mut(label).as_mut().unwrap()[30] ^= 1,
+    |card, label| card.value_mut(label).as_mut().unwrap().truncate(40),
+    |card, label| *card.value_mut(label) = None,
+    |card, label| card.objects.retain(|object| object.label != label),
+];
+
+/// Pages of many commits, ending with one of the given shape.
+fn used(last: &[usize]) -> Bench {
+    let mut bench = Bench::new(settings(Profile::Pico, None));
+    bench.fill(20, 300);
+    bench.put("large", 4000).and(bench.put("s3", None)).and(bench.put("s11", 310)).unwrap();
+    let records: Vec<_> = last.iter().map(|size| bench.record(&format!("last{size}"), Some(*size))).collect();
+    bench.write(&records).unwrap();
+    bench
+}
+
+#[test]
+fn any_damaged_page_costs_only_its_own_records_and_heals_from_a_copy() {
+    let mut only_page = Bench::new(settings(Profile::Pico, None));
+    only_page.put("a", 1).unwrap();
+    for sound in [used(&[]), used(&[5]), used(&[1500, 1501, 5000]), only_page] {
+        for ((number, page), harm) in
+            sound.store.layout.pages.iter().flat_map(|page| HARMS.map(|harm| (page, harm)))
+        {
+            let mut bench = sound.copy();
+            harm(&mut bench.card, &label::of_page(*number));
+            bench.reopen();
+            assert_eq!(bench.card.writes(), sound.card.writes());
+            // The loss must stay known through later commits.
+            bench.put("later", 10).unwrap();
+            bench.reopen();
+            assert!(bench.store.usage().damaged_pages > 0 && bench.problems().contains("damaged"));
+            assert_eq!(
+                (bench.store.token_id(), bench.store.store_id()),
+                (sound.store.token_id(), Some(STORE))
+            );
+            let mut lost = Vec::new();
+            for (path, entry) in sound.store.catalog().iter() {
+                let expected = if page.holds(path) {
+                    Err(StoreError::Unknown(path.clone()))
+                } else {
+                    Ok(Some(&entry.record))
+                };
+                assert_eq!(bench.store.get(path), expected);
+                lost.extend(page.holds(path).then(|| entry.record.clone()));
+            }
+            let create = bench.request(&lost, Precondition::Absent);
+            assert!(matches!(bench.store.write(&mut bench.card, &create), Err(StoreError::Unknown(_))));
+
+            bench.write(&lost).unwrap();
+            bench.store.accept_damage(&mut bench.card, bench.store.token_id().unwrap()).unwrap();
+            bench.reopen();
+            assert_eq!(bench.problems(), "");
+            assert!(sound.store.catalog().iter().all(|(path, entry)| bench.store.catalog()[path] == *entry));
+        }
+    }
+}
+
+#[test]
+fn a_page_that_reads_again_is_served_again_and_never_above_a_newer_write() {
+    let mut bench = used(&[]);
+    let (number, page) = bench
+        .store
+        .layout
+        .pages
+        .iter()
+        .find(|(_, page)| page.items.len() > 2)
+        .map(|(n, p)| (*n, p.clone()))
+        .unwrap();
+    let (label, before) = (label::of_page(number), bench.store.catalog().clone());
+    let value = bench.card.value_mut(&label).take();
+    bench.reopen();
+    let token_id = bench.store.token_id().unwrap();
+    assert_eq!(bench.store.purge(&mut bench.card, token_id, &Seen::default()), Err(StoreError::Damaged));
+    let newer = bench.record(page.items[0].path().as_str(), None);
+    bench.write(std::slice::from_ref(&newer)).unwrap();
+    *bench.card.value_mut(&label) = value;
+    bench.reopen();
+    assert!(!bench.store.is_damaged());
+    for (path, entry) in before.iter() {
+        assert_eq!(
+            bench.store.catalog()[path].record,
+            *if path == newer.path() { &newer } else { &entry.record }
+        );
+    }
+    // Purging its tombstone must take the hidden older copy too.
+    bench.store.purge(&mut bench.card, token_id, newer.seen()).unwrap();
+    bench.reopen();
+    assert_eq!(bench.store.get(newer.path()), Ok(None));
+}
+
+#[test]
+fn an_accepted_loss_turns_unknown_into_absent_and_frees_the_pieces() {
+    let mut bench = Bench::new(settings(Profile::Pico, None));
+    bench.put("large", 9000).unwrap();
+    let first = bench.card.labels("hsmop:page").remove(0);
+    HARMS[0](&mut bench.card, &first);
+    bench.reopen();
+    assert_eq!(bench.store.usage().doubtful_paths, ["large"]);
+    bench.store.accept_damage(&mut bench.card, bench.store.token_id().unwrap()).unwrap();
+    bench.reopen();
+    assert_eq!((bench.get("large"), bench.card.labels("hsmop:page").len()), (Ok(None), 1));
+}
+
+#[test]
+fn one_header_mends_the_other() {
+    for (label, harm) in label::HEADERS.into_iter().flat_map(|label| HARMS.map(|harm| (label, harm))) {
+        let mut bench = used(&[]);
+        harm(&mut bench.card, label);
+        bench.reopen();
+        assert!(bench.get("large").unwrap().is_some() && bench.problems().contains(label));
+        bench.put("a", 1).unwrap();
+        bench.reopen();
+        assert_eq!(bench.problems(), "");
+    }
+}
+
+#[test]
+fn pages_without_their_key_or_header_are_an_error_and_stay_untouched() {
+    let cases: [(fn(&mut Card), Unusable); 4] = [
+        (|card| card.keys.clear(), Unusable::MissingKey),
+        (|card| card.keys[0] = 99, Unusable::MissingKey),
+        (|card| label::HEADERS.into_iter().for_each(|label| HARMS[0](card, label)), Unusable::MissingHeader),
+        (
+            |card| {
+                label::HEADERS.into_iter().for_each(|label| card.value_mut(label).as_mut().unwrap()[5] = 2)
+            },
+            Unusable::NewerFormat(2),
+        ),
+    ];
+    for (harm, expected) in cases {
+        let (Bench { mut card, store, .. }, mut blank) =
+            (used(&[]), Bench::on(Card::new(&settings(Profile::Pico, None)), settings(Profile::Pico, None)));
+        harm(&mut card);
+        let writes = card.writes();
+        assert_eq!(Store::load(&mut card, store.settings).err(), Some(expected.clone().into()));
+        // Nor does set-up believe an earlier listing that showed no page.
+        assert_eq!(blank.store.set_up(&mut card, STORE), Err(expected.into()));
+        assert_eq!(card.writes(), writes);
+    }
+}

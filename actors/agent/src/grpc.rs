@@ -14,7 +14,7 @@ use crate::{
     error::{StoreError, TokenError},
     pkcs11::{FinalTry, Initiative},
     store::{Change, MigrationRequest, Precondition, Write},
-    token::{Handle, Refusal, Request, View},
+    token::{Attempt, Handle, Refusal, Request, View},
 };
 
 const MAX_RANDOM_BYTES: u32 = 1024;
@@ -113,14 +113,19 @@ impl Agent for Service {
 
     async fn unlock(&self, call: Call<wire::UnlockRequest>) -> Answer<wire::PinReply> {
         let mut request = call.into_inner();
-        let (pin, by_person) = (Pin::new(mem::take(&mut request.pin)), request.by_person);
-        let final_try = if request.final_try { FinalTry::Spend } else { FinalTry::Refuse };
-        Ok(Response::new(self.0.ask(|reply| Request::Unlock { pin, by_person, final_try, reply }).await?))
+        let attempt = match (request.confirm_only, request.by_person, request.final_try) {
+            (true, ..) => Attempt::Confirm,
+            (_, false, _) => Attempt::Automatic,
+            (_, true, false) => Attempt::ByPerson(FinalTry::Refuse),
+            (_, true, true) => Attempt::ByPerson(FinalTry::Spend),
+        };
+        let pin = Pin::new(mem::take(&mut request.pin));
+        Ok(Response::new(self.0.ask_with_pin(|reply| Request::Unlock(pin, attempt, reply)).await?))
     }
 
     async fn change_pin(&self, call: Call<wire::ChangePinRequest>) -> Answer<wire::PinReply> {
         let pin = Pin::new(mem::take(&mut call.into_inner().new_pin));
-        Ok(Response::new(self.0.ask(|reply| Request::ChangePin(pin, reply)).await?))
+        Ok(Response::new(self.0.ask_with_pin(|reply| Request::ChangePin(pin, reply)).await?))
     }
 
     async fn provision(&self, call: Call<wire::ProvisionRequest>) -> Answer<wire::Committed> {

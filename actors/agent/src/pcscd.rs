@@ -131,3 +131,77 @@ impl Worker for Pcscd {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::net::UnixListener;
+
+    use hsm_harness::eventually;
+    use hsm_supervisor::{Inspector, Tree};
+
+    use super::*;
+
+    /// The real one can listen only on the machine's own socket, so this stands in for it.
+    const STAND_IN: &str = r#"#!/bin/sh
+[ "$1" = --help ] && exec echo "  --disable-polkit"
+echo "$$ $*" >>"$0.starts"
+exec sleep 600
+"#;
+
+    struct Parent(Installation);
+
+    impl Worker for Parent {
+        type Message = Infallible;
+
+        async fn start(&mut self, cx: &mut Context) -> Outcome {
+            cx.spawn(child(self.0.clone())).await;
+            Ok(())
+        }
+    }
+
+    #[tokio::test]
+    async fn it_starts_only_when_none_serves_is_restarted_and_ends_with_the_agent() {
+        let root = tempfile::tempdir().unwrap();
+        let (program, socket) = (root.path().join("pcscd"), root.path().join(SOCKET));
+        // Written by another process: a file that one of our threads has open cannot be run.
+        let script = r#"printf %s "$1" >"$0" && chmod +x "$0""#;
+        assert!(
+            Command::new("sh")
+                .args(["-c", script])
+                .arg(&program)
+                .arg(STAND_IN)
+                .status()
+                .await
+                .unwrap()
+                .success()
+        );
+        let installation = Installation {
+            program,
+            run_directory: root.path().into(),
+            lock_directory: root.path().join("lock"),
+        };
+        let start = async |nth: usize| {
+            let line =
+                std::fs::read_to_string(root.path().join("pcscd.starts")).ok()?.lines().nth(nth)?.to_owned();
+            Pid::from_raw(line.strip_suffix(" --foreground --disable-polkit")?.parse().ok()?)
+        };
+
+        let (external, inspector) = (UnixListener::bind(&socket).unwrap(), Inspector::default());
+        let tree =
+            Tree::start(Child::new("agent", move || Parent(installation.clone())), &inspector).await.unwrap();
+        let is_in = |state: &str| inspector.snapshot("pcscd").is_some_and(|pcscd| pcscd.state == state);
+        eventually("it leaves the other alone", async || is_in("External")).await;
+        assert_eq!(start(0).await, None);
+
+        drop(external);
+        let first = eventually("it starts its own", async || start(0).await).await;
+        assert!(!socket.exists() && root.path().join("lock").exists());
+        kill_process(first, Signal::KILL).unwrap();
+        let second = eventually("it is restarted", async || start(1).await).await;
+        let _own = UnixListener::bind(&socket).unwrap();
+        eventually("it serves", async || is_in("Serving")).await;
+
+        tree.run_until(async {}).await.unwrap();
+        assert!(rustix::process::test_kill_process(second).is_err());
+    }
+}

@@ -4,11 +4,7 @@
 
 use hsm_proto::{StoreId, TokenId, Value};
 
-use super::{
-    Medium, Shortage, Space, Store,
-    layout::Layout,
-    plan::Plan,
-};
+use super::{Medium, Shortage, Space, Store, layout::Layout, plan::Plan};
 use crate::{
     config::Encryption,
     error::{StoreError, TokenError},

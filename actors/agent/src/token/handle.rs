@@ -1,8 +1,11 @@
 //! How the rest of the agent reaches the token's thread, across its lives.
 
-use std::sync::{Arc, mpsc};
+use std::sync::{Arc, Weak, mpsc};
 
-use hsm_proto::{Pin, wire::agent_v1::PinReply};
+use hsm_proto::{
+    Pin,
+    wire::agent_v1::{PinOutcome, PinReply},
+};
 use parking_lot::Mutex;
 use tokio::sync::{oneshot, watch};
 
@@ -29,17 +32,21 @@ pub enum Refusal {
 pub type Reply<T = u64> = oneshot::Sender<Result<T, Refusal>>;
 pub type Job = Box<dyn FnOnce(&mut Store, &mut Token) -> Result<(), StoreError> + Send>;
 
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Attempt {
+    /// Never a login: it only compares with the PIN of a token that is open.
+    Confirm,
+    Automatic,
+    /// May repeat a PIN that was rejected.
+    ByPerson(FinalTry),
+}
+
 pub enum Request {
     /// Those that wait together are committed together.
     Write(Write, Reply),
     /// Any other work on an open token.
     Run(Job, Reply),
-    Unlock {
-        pin: Pin,
-        by_person: bool,
-        final_try: FinalTry,
-        reply: Reply<PinReply>,
-    },
+    Unlock(Pin, Attempt, Reply<PinReply>),
     ChangePin(Pin, Reply<PinReply>),
     Provision {
         pin: Pin,
@@ -49,13 +56,29 @@ pub enum Request {
     },
 }
 
+impl Request {
+    pub(super) fn refuse(self, refusal: Refusal) {
+        match self {
+            Self::Write(_, reply) | Self::Run(_, reply) | Self::Provision { reply, .. } => {
+                answer(reply, Err(refusal))
+            }
+            Self::Unlock(_, _, reply) | Self::ChangePin(_, reply) => answer(reply, Err(refusal)),
+        }
+    }
+}
+
+/// A caller that has given up gets no answer.
+pub(super) fn answer<T>(reply: Reply<T>, outcome: Result<T, Refusal>) {
+    let _ = reply.send(outcome);
+}
+
 pub(super) struct Shared {
     pub library: Arc<Library>,
     pub config: TokenConfig,
     /// A thread holds this for its whole life, so two never use the module at once.
     pub memory: Mutex<Memory>,
     timing: Timing,
-    requests: Mutex<Option<mpsc::Sender<Request>>>,
+    requests: Mutex<Weak<mpsc::Sender<Request>>>,
     views: watch::Sender<Arc<View>>,
 }
 
@@ -97,13 +120,8 @@ impl Handle {
         self.0.views.subscribe()
     }
 
-    /// Without a sender, the thread finishes what it has in hand and ends.
-    pub(super) fn connect(&self, requests: Option<mpsc::Sender<Request>>) {
+    pub(super) fn connect(&self, requests: Weak<mpsc::Sender<Request>>) {
         *self.0.requests.lock() = requests;
-    }
-
-    pub(super) fn is_connected(&self) -> bool {
-        self.0.requests.lock().is_some()
     }
 
     /// Does nothing if nothing changed. Gives the revision that shows `view`.
@@ -123,11 +141,24 @@ impl Handle {
     pub async fn ask<T>(&self, request: impl FnOnce(Reply<T>) -> Request) -> Result<T, Refusal> {
         let (reply, answer) = oneshot::channel();
         let sent =
-            self.0.requests.lock().as_ref().is_some_and(|requests| requests.send(request(reply)).is_ok());
+            self.0.requests.lock().upgrade().is_some_and(|requests| requests.send(request(reply)).is_ok());
         if !sent {
             return Err(Refusal::NotOpen(self.view().status.message.clone()));
         }
         answer.await.map_err(|_| Refusal::Interrupted)?
+    }
+
+    /// An error means that a try may have been spent, so a request that was never begun is not one.
+    pub async fn ask_with_pin(
+        &self,
+        request: impl FnOnce(Reply<PinReply>) -> Request,
+    ) -> Result<PinReply, Refusal> {
+        match self.ask(request).await {
+            Err(Refusal::NotOpen(message)) => {
+                Ok(PinReply { outcome: PinOutcome::NotTried.into(), message, revision: self.view().revision })
+            }
+            outcome => outcome,
+        }
     }
 
     /// Runs `work` on the token's thread, and gives its result with the revision that shows it.

@@ -14,8 +14,8 @@ use hsm_proto::{
 use hsm_supervisor::Backoff;
 
 use super::{
-    Handle, Refusal, Request, View,
-    handle::{Job, Reply},
+    Attempt, Handle, Refusal, Request, View,
+    handle::{Job, Reply, answer},
     pins::Pins,
 };
 use crate::{
@@ -53,30 +53,32 @@ pub struct Keeper<'a> {
     state: State,
 }
 
-/// A caller that has given up gets no answer.
-fn answer<T>(reply: Reply<T>, outcome: Result<T, Refusal>) {
-    let _ = reply.send(outcome);
-}
-
 impl Keeper<'_> {
     /// Ends well when the actor stops, and with the cause when the token needs a reset.
-    pub fn run(handle: &Handle, inbox: &Receiver<Request>) -> Turn {
+    pub fn run(handle: &Handle, inbox: &Receiver<Request>, is_wanted: &dyn Fn() -> bool) -> Turn {
         let mut memory = handle.0.memory.lock();
         let mut keeper =
             Keeper { handle, memory: &mut memory, state: State::Absent(TokenError::Absent(String::new())) };
-        let ended = keeper.serve(inbox);
+        let mut waiting = VecDeque::new();
+        let ended = keeper.serve(inbox, &mut waiting, is_wanted);
         handle.publish(
             ended.as_ref().map_or_else(|error| View::lost(&error.to_string()), |()| View::starting()),
         );
+        // Their senders must learn that nothing was tried: an unanswered PIN counts as a spent try.
+        waiting.into_iter().chain(inbox.try_iter()).for_each(|request| request.refuse(keeper.not_open()));
         ended
     }
 
-    fn serve(&mut self, inbox: &Receiver<Request>) -> Turn {
+    fn serve(
+        &mut self,
+        inbox: &Receiver<Request>,
+        waiting: &mut VecDeque<Request>,
+        is_wanted: &dyn Fn() -> bool,
+    ) -> Turn {
         let pause =
             self.memory.fruitless_logins.checked_sub(2).map(|earlier| FRUITLESS_LOGINS.delay(earlier));
         let mut due = Instant::now() + pause.unwrap_or_default();
-        let mut waiting = VecDeque::new();
-        while self.handle.is_connected() {
+        while is_wanted() {
             if Instant::now() >= due {
                 self.probe()?;
                 self.publish();
@@ -90,7 +92,7 @@ impl Keeper<'_> {
             {
                 Ok(request) => {
                     waiting.extend(inbox.try_iter());
-                    self.handle(request, &mut waiting)?;
+                    self.handle(request, waiting)?;
                 }
                 Err(RecvTimeoutError::Timeout) => {}
                 Err(RecvTimeoutError::Disconnected) => break,
@@ -111,9 +113,7 @@ impl Keeper<'_> {
                 self.write(batch)
             }
             Request::Run(job, reply) => self.run_job(job, reply),
-            Request::Unlock { pin, by_person, final_try, reply } => {
-                self.unlock(&pin, by_person, final_try, reply)
-            }
+            Request::Unlock(pin, attempt, reply) => self.unlock(&pin, attempt, reply),
             Request::ChangePin(pin, reply) => self.change_pin(&pin, reply),
             Request::Provision { pin, so_pin, initiative, reply } => {
                 self.provision(&pin, &so_pin, initiative, reply)
@@ -285,7 +285,7 @@ impl Keeper<'_> {
         answer(reply, Ok(PinReply { outcome: outcome.into(), message, revision }));
     }
 
-    fn unlock(&mut self, pin: &Pin, by_person: bool, final_try: FinalTry, reply: Reply<PinReply>) -> Turn {
+    fn unlock(&mut self, pin: &Pin, attempt: Attempt, reply: Reply<PinReply>) -> Turn {
         // Its sender no longer stands behind it, and would not learn that a try was spent.
         if reply.is_closed() {
             return Ok(());
@@ -301,14 +301,17 @@ impl Keeper<'_> {
             State::Open(..) | State::Unusable(..) => {
                 rejected("the token is open with another PIN; no try was spent")
             }
+            _ if attempt == Attempt::Confirm => (Some(PinOutcome::NotTried), None, Ok(())),
             State::Waiting(token, _)
-                if !by_person
+                if attempt == Attempt::Automatic
                     && !self.memory.pins.may_try(&token.sighting().identity, pin, token.sighting().tries) =>
             {
                 rejected("the token rejected this PIN before, so it was not tried again; correct it")
             }
             _ => {
-                let (outcome, turn) = self.log_in(pin, if by_person { final_try } else { FinalTry::Refuse });
+                let final_try =
+                    if let Attempt::ByPerson(final_try) = attempt { final_try } else { FinalTry::Refuse };
+                let (outcome, turn) = self.log_in(pin, final_try);
                 (outcome, turn.as_ref().err().map(ToString::to_string), turn)
             }
         };

@@ -8,14 +8,18 @@ mod keeper;
 mod pins;
 mod view;
 
-use std::{convert::Infallible, sync::mpsc, time::Duration};
+use std::{
+    convert::Infallible,
+    sync::{Arc, mpsc},
+    time::Duration,
+};
 
 use hsm_supervisor::{Backoff, Child, Context, Outcome, Reporter, Worker};
 use tokio::sync::{oneshot, watch};
 
 use self::keeper::Keeper;
 pub use self::{
-    handle::{Handle, Refusal, Request},
+    handle::{Attempt, Handle, Refusal, Request},
     view::View,
 };
 
@@ -31,7 +35,7 @@ pub struct Timing {
 
 pub fn child(handle: &Handle) -> Child<Infallible> {
     let handle = handle.clone();
-    Child::new("token", move || TokenActor { handle: handle.clone(), thread: None })
+    Child::new("token", move || TokenActor { handle: handle.clone(), requests: None, thread: None })
         // A token that keeps dropping off the bus is no reason to end the process.
         .budget(None)
         .backoff(Backoff::new(Duration::from_millis(50), Duration::from_secs(1)))
@@ -40,6 +44,8 @@ pub fn child(handle: &Handle) -> Child<Infallible> {
 
 struct TokenActor {
     handle: Handle,
+    /// The only strong reference. Without it, the thread finishes what it has in hand and ends.
+    requests: Option<Arc<mpsc::Sender<Request>>>,
     /// Closes when the thread has ended.
     thread: Option<watch::Receiver<()>>,
 }
@@ -50,13 +56,13 @@ impl Worker for TokenActor {
     async fn start(&mut self, cx: &mut Context) -> Outcome {
         let ((requests, inbox), (ending, ended), (alive, thread)) =
             (mpsc::channel(), oneshot::channel(), watch::channel(()));
-        let handle = self.handle.clone();
+        let (handle, line) = (self.handle.clone(), Arc::downgrade(self.requests.insert(Arc::new(requests))));
+        handle.connect(line.clone());
         std::thread::Builder::new().name("token".into()).spawn(move || {
             let _alive = alive;
             // No one listens once the actor has stopped.
-            let _ = ending.send(Keeper::run(&handle, &inbox));
+            let _ = ending.send(Keeper::run(&handle, &inbox, &|| line.strong_count() > 0));
         })?;
-        self.handle.connect(Some(requests));
         self.thread = Some(thread);
         cx.run(async move { Ok(ended.await.map_err(|_| "the token's thread panicked")??) });
         cx.run(supervise_calls(self.handle.clone(), cx.report()));
@@ -64,16 +70,10 @@ impl Worker for TokenActor {
     }
 
     async fn stop(&mut self) {
-        self.handle.connect(None);
+        self.requests = None;
         if let Some(thread) = &mut self.thread {
             while thread.changed().await.is_ok() {}
         }
-    }
-}
-
-impl Drop for TokenActor {
-    fn drop(&mut self) {
-        self.handle.connect(None);
     }
 }
 

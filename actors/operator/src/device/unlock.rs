@@ -59,6 +59,7 @@ impl Keys<'_> {
 
     async fn offer(&self, pin: &Pin, asker: Asker) -> Result<PinReply, AgentError> {
         let request = UnlockRequest {
+            confirm_only: false,
             pin: pin.expose().to_vec(),
             by_person: asker != Asker::Operator,
             final_try: asker == Asker::Person { final_try: true },
@@ -99,18 +100,18 @@ impl Keys<'_> {
     /// Finds out which of these the open token was opened with.
     pub async fn confirm(&self, pins: &[Pin]) -> Result<(), PinError> {
         for pin in pins {
-            let request = UnlockRequest { pin: pin.expose().to_vec(), by_person: false, final_try: false };
-            // Should the token have closed meanwhile, this would be a try that nothing recorded.
-            if self
-                .link
-                .heard()
-                .is_none_or(|heard| heard.status.state() != hsm_proto::wire::agent_v1::TokenState::Open)
-            {
+            let request = UnlockRequest {
+                pin: pin.expose().to_vec(),
+                by_person: false,
+                final_try: false,
+                confirm_only: true,
+            };
+            let outcome =
+                agent::within(agent::SLOW, self.link.agent.client().unlock(request)).await?.outcome();
+            if outcome == PinOutcome::NotTried {
                 return Err(PinError::NotTried("the token has closed".into()));
             }
-            if agent::within(agent::SLOW, self.link.agent.client().unlock(request)).await?.outcome()
-                == PinOutcome::Accepted
-            {
+            if outcome == PinOutcome::Accepted {
                 self.history(|history| {
                     history.accepted(pin);
                     history.settle_unanswered();

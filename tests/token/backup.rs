@@ -1,0 +1,123 @@
+//! Export and restore, offline.
+
+use std::process::Command;
+
+use strict_token::Profile;
+
+use crate::rig::{AGE_KEYS, Rig, text};
+
+/// With `backup.age` and `key.txt` beside it.
+fn exported() -> Rig {
+    let rig = Rig::strict(Profile::Plain);
+    rig.file("binary", Vec::from_iter(0..=255))
+        .file("key.txt", &AGE_KEYS.1)
+        .file("recipients", format!("# ours\n{}\n", AGE_KEYS.0));
+    for line in [
+        "put a --from-file k=binary",
+        "put b --from-literal k=1",
+        "put c --from-literal k=1",
+        "put gone --from-literal k=1",
+        "delete gone",
+    ] {
+        rig.ok(line);
+    }
+    rig.ok("export --recipients-file recipients --output backup.age");
+    rig
+}
+
+fn with_backup_of(source: &Rig, profile: Profile) -> Rig {
+    let rig = Rig::strict(profile);
+    rig.file("backup.age", std::fs::read(source.path("backup.age")).unwrap()).file("key.txt", &AGE_KEYS.1);
+    rig
+}
+
+#[test]
+fn a_blank_token_becomes_the_same_store_with_the_same_versions() {
+    let source = exported();
+    let rig = with_backup_of(&source, Profile::YubiHsm);
+    assert_eq!(
+        rig.ok("import backup.age -i key.txt --dry-run"),
+        "a would be restored\nb would be restored\nc would be restored\n"
+    );
+    assert_eq!(rig.counts().writes(), 0);
+    rig.ok("import backup.age -i key.txt");
+    let (saved, restored) = (source.backup(), rig.backup());
+    assert_eq!((restored.records, restored.store_id), (saved.records, saved.store_id));
+    assert!(restored.seen.covers(&saved.seen));
+    assert_eq!(rig.counting(|| rig.ok("import backup.age -i key.txt")).writes(), 0);
+}
+
+#[test]
+fn the_age_tool_reads_a_backup_and_its_output_can_be_restored() {
+    let source = exported();
+    source.ok("export -R recipients --armor -o backup.txt");
+    for file in ["backup.age", "backup.txt"] {
+        let output = Command::new("age")
+            .args(["--decrypt", "--identity"])
+            .args([source.path("key.txt"), source.path(file)])
+            .output()
+            .unwrap();
+        let json: serde_json::Value =
+            serde_json::from_slice(&output.stdout).unwrap_or_else(|_| panic!("{}", text(&output)));
+        assert_eq!(
+            (&json["version"], &json["secrets"][1]["data"]),
+            (&1.into(), &serde_json::json!({"k": "MQ=="}))
+        );
+        let rig = Rig::softhsm();
+        rig.file("plain.json", output.stdout).ok("import plain.json");
+        assert_eq!(rig.secrets(), source.secrets());
+    }
+}
+
+#[test]
+fn only_force_replaces_a_newer_version_and_it_mints_a_higher_one() {
+    let rig = exported();
+    rig.ok("put b --from-literal k=2");
+    rig.ok("delete c");
+    rig.ok("put gone --from-literal k=back");
+    let newer = rig.backup().records;
+    let report = rig.ok("import backup.age -i key.txt");
+    assert!(
+        report.contains("b skipped: a newer version") && report.contains("c skipped: it was deleted"),
+        "{report}"
+    );
+    assert_eq!(rig.backup().records, newer);
+    assert_eq!(rig.ok("import backup.age -i key.txt --force"), "a unchanged\nb restored\nc restored\n");
+    assert_eq!(["b", "c", "gone"].map(|path| rig.ok(&format!("get {path} --key k"))), ["1", "1", "back"]);
+    assert!(rig.backup().records[1].version() > newer[1].version());
+}
+
+#[test]
+fn a_truncated_or_wrong_file_changes_nothing() {
+    let source = exported();
+    let (rig, sealed) =
+        (with_backup_of(&source, Profile::Pico027), std::fs::read(source.path("backup.age")).unwrap());
+    for length in [30, 150, sealed.len() / 2, sealed.len() - 1] {
+        rig.file("cut.age", &sealed[..length]).fails("import cut.age -i key.txt", "cut short or damaged");
+    }
+    assert!(
+        Command::new("age-keygen").arg("-o").arg(rig.path("other.txt")).output().unwrap().status.success()
+    );
+    rig.file("notes", "some notes");
+    assert!(
+        Command::new("age")
+            .args(["-r", &AGE_KEYS.0, "-o"])
+            .args([rig.path("notes.age"), rig.path("notes")])
+            .status()
+            .unwrap()
+            .success()
+    );
+    for (line, says) in [
+        ("import backup.age", "--identity"),
+        ("import backup.age -i other.txt", "not encrypted to this identity"),
+        ("import backup.age -i notes", "holds no age private key"),
+        ("import notes.age -i key.txt", "not a backup"),
+        ("import backup.age -i key.txt --prefix x", "restored as it is"),
+        ("export -r key.txt", "not an age public key"),
+    ] {
+        rig.fails(line, says);
+    }
+    assert_eq!(rig.counts().total(), 0);
+    source.fails("export -R recipients -o backup.age", "exists");
+    assert_eq!(std::fs::read(source.path("backup.age")).unwrap(), sealed);
+}

@@ -1,0 +1,193 @@
+//! SIGKILL at every PKCS#11 call of each kind of write, on each profile, and again during the recovery.
+
+use std::os::unix::process::ExitStatusExt;
+
+use strict_token::{Call, Effect, Profile};
+
+use crate::rig::{GO, Rig, Secrets, text};
+
+const WRITES: [Call; 3] = [Call::GenerateKeyPair, Call::CreateObject, Call::DestroyObject];
+
+/// A command, and what the token must hold before it and after it.
+struct Scenario {
+    line: &'static str,
+    old: Secrets,
+    new: Secrets,
+}
+
+impl Scenario {
+    /// Says whether the process died; if not, it must have done its work.
+    fn dies(&self, rig: &Rig, call: Option<Call>, nth: u64, effect: Effect) -> bool {
+        rig.token.at_call(call, nth, effect).unwrap();
+        let output = rig.run(self.line);
+        rig.token.disarm().unwrap();
+        assert!(
+            output.status.success() || output.status.signal() == Some(9),
+            "{call:?} {nth} {effect:?}: {}",
+            text(&output)
+        );
+        !output.status.success()
+    }
+
+    #[track_caller]
+    fn assert_whole(&self, rig: &Rig, when: impl std::fmt::Debug) {
+        let held = rig.secrets();
+        assert!(
+            held == self.old || held == self.new,
+            "after a kill at {when:?} the token holds {:?}",
+            held.keys()
+        );
+    }
+
+    /// Runs the command again on what a crash left, killing it at each of its own writes, and then to its end.
+    fn recover(&self, crashed: &Rig, when: impl std::fmt::Debug) {
+        self.assert_whole(crashed, &when);
+        let finished = crashed.copy();
+        let calls = finished.counting(|| finished.ok(self.line));
+        assert!(finished.secrets() == self.new, "recovering from a kill at {when:?}");
+        for (call, nth) in
+            WRITES.into_iter().flat_map(|call| (1..=calls.of(call)).map(move |nth| (call, nth)))
+        {
+            let rig = crashed.copy();
+            assert!(self.dies(&rig, Some(call), nth, Effect::KillMidway));
+            self.assert_whole(&rig, (&when, call, nth));
+        }
+    }
+}
+
+fn sweep(start: &Rig, line: &'static str) {
+    let done = start.copy();
+    let calls = done.counting(|| done.ok(line));
+    let scenario = Scenario { line, old: start.secrets(), new: done.secrets() };
+    assert!(calls.of(Call::CreateObject) > 0);
+
+    // Kills between the same two writes leave the same token, so it is examined once, and a token
+    // that was not written to serves for the next kill as well.
+    let (mut rig, mut examined) = (start.copy(), 0);
+    for nth in 1..=calls.total() {
+        let writes =
+            rig.counting(|| assert!(scenario.dies(&rig, None, nth, Effect::Kill), "call {nth}")).writes();
+        if writes > examined {
+            scenario.recover(&rig, nth);
+            examined = writes;
+        }
+        if writes > 0 {
+            rig = start.copy();
+        }
+    }
+    assert_eq!(examined, calls.writes());
+
+    for (call, nth) in WRITES.into_iter().flat_map(|call| (1..=calls.of(call)).map(move |nth| (call, nth))) {
+        let rig = start.copy();
+        assert!(scenario.dies(&rig, Some(call), nth, Effect::KillMidway));
+        // The others are destroys of a session's derived secret.
+        if rig.counts().since(&start.counts()).writes() > 0 {
+            scenario.recover(&rig, (call, nth));
+        }
+    }
+}
+
+/// SoftHSM gets pages of the hardware's size, so that the same values take the same paths.
+fn small_pages(profile: Profile) -> Rig {
+    let mut rig = Rig::strict(profile);
+    rig.flags.push("--page-size=1900".into());
+    rig
+}
+
+/// Two pages: `a` and `b` in one, `c` in the other.
+fn filled(profile: Profile) -> Rig {
+    let rig = small_pages(profile);
+    let value = |size: usize| serde_json::json!({"k": "v".repeat(size)});
+    rig.file(
+        "start.json",
+        serde_json::json!({"a": value(1100), "b": value(100), "c": value(900)}).to_string(),
+    );
+    rig.ok("import start.json");
+    rig
+}
+
+fn first_set_up(profile: Profile) {
+    sweep(&small_pages(profile), "put a --from-literal k=1");
+}
+
+fn create(profile: Profile) {
+    sweep(&filled(profile), "put d --from-literal k=1");
+}
+
+fn update(profile: Profile) {
+    sweep(&filled(profile), "put b --from-literal k=1 --from-literal l=2");
+}
+
+fn multi_page_update(profile: Profile) {
+    let rig = small_pages(profile);
+    rig.file("old", [1; 2500]).file("new", [2; 2500]).ok("put large --from-file k=old");
+    rig.ok("put neighbour --from-literal k=1");
+    sweep(&rig, "put large --from-file k=new");
+}
+
+fn delete(profile: Profile) {
+    sweep(&filled(profile), "delete b");
+}
+
+/// Once `a` is small, both pages fit in one.
+fn repacking(profile: Profile) {
+    let (rig, line) = (filled(profile), "put a --from-literal k=1");
+    let repacked = rig.copy();
+    repacked.ok(line);
+    assert!(rig.ok("check").contains("2, encrypted") && repacked.ok("check").contains("1, encrypted"));
+    sweep(&rig, line);
+}
+
+fn migration(profile: Profile) {
+    let rig = small_pages(profile);
+    rig.ok("put a --from-literal k=1");
+    for (label, value) in
+        [("db/user", "u"), ("db/password", "p"), ("x/bare", "b"), ("x/bare/_metadata", "{}")]
+    {
+        rig.plant(label, GO, value.as_bytes());
+    }
+    sweep(&rig, "migrate");
+}
+
+macro_rules! on_each_profile {
+    ($($scenario:ident),+) => {$(
+        mod $scenario {
+            use strict_token::Profile;
+
+            on_each_profile!(@ $scenario: softhsm Plain, pico_023 Pico023, pico_027 Pico027, smartcard_hsm SmartCardHsm, yubihsm YubiHsm);
+        }
+    )+};
+    (@ $scenario:ident: $($name:ident $profile:ident),+) => {$(
+        #[test]
+        fn $name() {
+            super::$scenario(Profile::$profile);
+        }
+    )+};
+}
+
+on_each_profile!(first_set_up, create, update, multi_page_update, delete, repacking, migration);
+
+#[test]
+fn a_dropped_write_is_never_acknowledged_nor_taken_for_damage_after_a_crash() {
+    for profile in [Profile::Pico027, Profile::SmartCardHsm, Profile::YubiHsm, Profile::Plain] {
+        let start = filled(profile);
+        start.file("large", [2; 4000]);
+        let (old, line, done) = (start.secrets(), "put b --from-file k=large", start.copy());
+        let creates = done.counting(|| done.ok(line)).of(Call::CreateObject);
+        for (nth, dies_unaware) in
+            (1..=creates).flat_map(|nth| [(nth, false), (nth, true)]).filter(|case| *case != (creates, true))
+        {
+            let rig = start.copy();
+            rig.token.at_call(Some(Call::CreateObject), nth, Effect::DropWrite).unwrap();
+            if dies_unaware {
+                rig.token.at_call(Some(Call::CreateObject), creates, Effect::KillAfter).unwrap();
+            }
+            let output = rig.run(line);
+            // The strict YubiHSM, unlike the real one, would read a dropped write back from memory.
+            assert!(!output.status.success(), "{profile:?} {nth}: {}", text(&output));
+            assert!(rig.secrets() == old, "{profile:?} {nth}");
+            rig.ok(line);
+            assert_eq!(rig.ok("check").lines().nth(4), done.ok("check").lines().nth(4), "{profile:?} {nth}");
+        }
+    }
+}

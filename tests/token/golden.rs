@@ -1,0 +1,49 @@
+//! A token and a backup that format version 1 wrote. Every later release must read them: never
+//! regenerate these files.
+
+use std::path::Path;
+
+use hsm_harness::repo_path;
+
+use crate::rig::{Rig, Secrets, copy_directory};
+
+fn fixture(name: &str) -> std::path::PathBuf {
+    repo_path("tests/token/fixtures").join(Path::new(name))
+}
+
+fn expected() -> Secrets {
+    let keys =
+        |keys: &[(&str, &[u8])]| keys.iter().map(|(key, value)| ((*key).into(), value.to_vec())).collect();
+    Secrets::from([
+        ("large".into(), keys(&[("k", &b"0123456789".repeat(400))])),
+        ("migrated".into(), keys(&[("password", b"from Go")])),
+        (
+            "ns/prod/db".into(),
+            keys(&[("binary", &Vec::from_iter(0..=255)), ("empty", b""), ("username", b"admin")]),
+        ),
+    ])
+}
+
+#[test]
+fn a_token_of_format_1_is_read_and_written() {
+    for (name, flags) in [("token-v1", ""), ("token-v1-unencrypted", "--encryption none")] {
+        let rig = Rig::empty();
+        copy_directory(&fixture(name), &rig.directory());
+        assert_eq!(rig.secrets(), expected());
+        let records = rig.backup().records;
+        assert!(records[0].is_tombstone() && records[2].content().unwrap().metadata.description == "Golden");
+        rig.ok(&format!("put new --from-literal k=1 {flags}"));
+        assert!(rig.ok("check").contains("Secrets:    4"));
+    }
+}
+
+#[test]
+fn a_backup_of_format_1_is_restored() {
+    let (rig, source) = (Rig::softhsm(), Rig::empty());
+    copy_directory(&fixture("token-v1"), &source.directory());
+    for name in ["backup-v1.age", "backup-v1.key"] {
+        std::fs::copy(fixture(name), rig.path(name)).unwrap();
+    }
+    rig.ok("import backup-v1.age --identity backup-v1.key");
+    assert_eq!(rig.backup().records, source.backup().records);
+}

@@ -1,0 +1,17 @@
+//! The agent and the offline tool as real processes, on SoftHSM and on the strict token's profiles.
+
+// Helpers outside `#[test]` functions fail their test in the same way.
+#![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
+
+mod agent;
+mod backup;
+mod calls;
+mod commands;
+mod crash;
+mod damage;
+mod golden;
+mod old_layout;
+mod pins;
+mod reset;
+mod rig;
+mod served;

@@ -1,0 +1,122 @@
+//! Tokens that the Go operator wrote.
+
+use strict_token::Profile;
+
+use crate::rig::{GO, Rig, text};
+
+/// The shapes that its releases leave behind.
+const OBJECTS: [(&str, &str); 12] = [
+    ("license", "bare\n"),
+    (
+        "license/_metadata",
+        r#"{"labels":{"sync.timestamp":"2026-07-01T10:00:00Z","sync.version":"1760000000"}}"#,
+    ),
+    ("no-metadata/token", "admin123"),
+    (
+        "db/_metadata",
+        r#"{"description":"Orders","labels":{"sync.version":"3","team":"orders"},"format":"text"}"#,
+    ),
+    ("db/password", "s3cret"),
+    ("db/username", "admin"),
+    ("db/username", "admin"),
+    ("db-prod/password", "other"),
+    ("team/app/tls.key", "not a key"),
+    ("team/app/bare", "nested"),
+    ("team/app/bare/_metadata", "{}"),
+    ("retired/_metadata", r#"{"labels":{"sync.deleted":"true","sync.version":"0"}}"#),
+];
+
+#[test]
+fn every_shape_is_read_in_place_and_migrates_unchanged() {
+    for profile in [Profile::Plain, Profile::Pico023, Profile::SmartCardHsm] {
+        let rig = Rig::strict(profile);
+        OBJECTS.iter().for_each(|(label, value)| rig.plant(label, GO, value.as_bytes()));
+        assert_eq!(rig.ok("list"), "db\ndb-prod\nlicense\nno-metadata\nteam/app\nteam/app/bare\n");
+        assert_eq!(
+            [rig.ok("get license --key data"), rig.ok("get team/app/bare --key data")],
+            ["bare\n", "nested"]
+        );
+        let old = rig.backup().records;
+        let (db, metadata) = (&old[0], &old[0].content().unwrap().metadata);
+        assert_eq!(
+            (db.version().write_id, db.content().unwrap().data.len(), old[2].version().write_id),
+            (3, 2, 1_760_000_000)
+        );
+        assert_eq!(
+            (metadata.description.as_str(), Vec::from_iter(metadata.labels.keys())),
+            ("Orders", vec![&"team".to_owned()])
+        );
+        assert!(old[4].is_tombstone() && rig.ok("check").contains("6, of which 6 in the old layout"));
+        assert_eq!(rig.ok("migrate --dry-run").matches("would be migrated").count(), 7);
+        assert_eq!(rig.counts().writes(), 0);
+
+        rig.ok("migrate");
+        assert_eq!(rig.backup().records, old);
+        assert!(rig.ok("check").contains("Objects:    5 used"), "{}", rig.ok("check"));
+        assert_eq!(rig.ok("migrate"), "nothing to migrate\n");
+    }
+}
+
+#[test]
+fn a_nearly_full_pico_is_read_whole_and_migrates_or_says_what_to_free() {
+    let rig = Rig::strict(Profile::Pico023);
+    for number in 0..125 {
+        rig.plant(&format!("s{:03}/k{}", number / 3, number % 3), GO, b"value");
+    }
+    assert_eq!(rig.secrets().values().map(|keys| keys.len()).sum::<usize>(), 125);
+    ["migrate --dry-run", "migrate", "put s000 --from-literal k=1"]
+        .into_iter()
+        .for_each(|line| rig.fails(line, "free 7 more objects"));
+    assert_eq!(rig.counts().writes(), 0);
+    rig.labels("").iter().take(7).for_each(|label| rig.token.erase(label).unwrap());
+    let old = rig.secrets();
+    rig.ok("migrate");
+    assert_eq!((rig.secrets(), rig.labels("s")), (old, vec![]));
+}
+
+#[test]
+fn what_pkcs11_tool_wrote_is_read_and_is_removed_only_on_request() {
+    let rig = Rig::softhsm();
+    rig.plant("by-hand/password", "", b"1");
+    rig.plant("other/k", "", b"1");
+    let is_there = |label| rig.pkcs11_tool(&["--list-objects"]).contains(label);
+    assert_eq!(rig.ok("get by-hand --key password"), "1");
+    assert!(rig.ok("migrate").contains("by-hand skipped"));
+    assert!(text(&rig.run("put by-hand --from-literal password=2")).contains("still on the token"));
+    assert!(rig.ok("get by-hand --key password") == "2" && is_there("by-hand/password"));
+    rig.ok("delete by-hand --adopt");
+    assert!(!is_there("by-hand/password") && is_there("other/k"));
+    rig.ok("migrate --adopt");
+    assert!(rig.ok("list") == "other\n" && !is_there("other/k"));
+}
+
+#[test]
+fn a_doubtful_entry_is_reported_and_neither_served_nor_touched() {
+    let rig = Rig::strict(Profile::Pico027);
+    for (label, value) in [
+        ("a/_metadata", "{}"),
+        ("a/b", "1"),
+        ("a/b/_metadata", "{}"),
+        ("twice/k", "1"),
+        ("twice/k", "2"),
+        ("torn/k", "1"),
+        ("torn/l", "1"),
+        ("fine/k", "1"),
+    ] {
+        rig.plant(label, GO, value.as_bytes());
+    }
+    rig.token.half_destroy("torn/l").unwrap();
+    assert_eq!(rig.ok("list"), "fine\n");
+    for (path, says) in [
+        ("a", "a secret of its own"),
+        ("a/b", "a secret of its own"),
+        ("twice", "different values"),
+        ("torn", "cannot be read"),
+    ] {
+        rig.fails(&format!("get {path}"), says);
+        rig.fails("check", says);
+    }
+    rig.ok("migrate --adopt");
+    rig.ok("put a --from-literal k=new");
+    assert_eq!((rig.labels("a/").len(), rig.labels("t").len(), rig.labels("fine").len()), (3, 3, 0));
+}

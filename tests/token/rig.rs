@@ -1,0 +1,247 @@
+//! A token in a directory of its own, and the offline tool pointed at it.
+
+use std::{
+    collections::BTreeMap,
+    fs,
+    path::{Path, PathBuf},
+    process::{Command, Output, Stdio},
+    sync::LazyLock,
+};
+
+use age::secrecy::ExposeSecret;
+use hsm_secrets_operator::backup::{Backup, Identities};
+use strict_token::{Counts, Profile, StrictToken};
+use tempfile::TempDir;
+
+/// The strict token shows its directory's name as the reader's USB serial.
+pub const SERIAL: &str = "AAAA1111";
+pub const GO: &str = "hsm-secrets-operator";
+
+/// Keys and values by path.
+pub type Secrets = BTreeMap<String, BTreeMap<String, Vec<u8>>>;
+
+/// A public key for backups, and its private one.
+#[expect(deprecated, reason = "the installed age tool reads only these keys")]
+pub static AGE_KEYS: LazyLock<(String, String)> = LazyLock::new(|| {
+    let identity = age::x25519::Identity::generate();
+    (identity.to_public().to_string(), identity.to_string().expose_secret().into())
+});
+
+pub struct Rig {
+    root: TempDir,
+    pub token: StrictToken,
+    pub profile: Profile,
+    library: PathBuf,
+    /// Passed to every command.
+    pub flags: Vec<String>,
+}
+
+pub fn copy_directory(from: &Path, to: &Path) {
+    fs::create_dir_all(to).unwrap();
+    for entry in fs::read_dir(from).unwrap().map(Result::unwrap) {
+        match entry.file_type().unwrap().is_dir() {
+            true => copy_directory(&entry.path(), &to.join(entry.file_name())),
+            false => _ = fs::copy(entry.path(), to.join(entry.file_name())).unwrap(),
+        }
+    }
+}
+
+/// `count` secrets in the form that `import` takes, each with two keys and 40 bytes of values.
+pub fn many(count: usize) -> String {
+    let secret = |number| {
+        (
+            format!("ns/prod/service-{number}"),
+            serde_json::json!({"username": format!("{number:u>20}"), "password": format!("{number:p>20}")}),
+        )
+    };
+    serde_json::Value::Object((0..count).map(secret).collect()).to_string()
+}
+
+impl Rig {
+    /// An empty token directory, with SoftHSM's own module.
+    pub fn empty() -> Self {
+        // In memory where there is room for that: these tests write and flush a great many files.
+        let root = tempfile::tempdir_in("/dev/shm").or_else(|_| tempfile::tempdir()).unwrap();
+        fs::set_permissions(root.path(), std::os::unix::fs::PermissionsExt::from_mode(0o700)).unwrap();
+        fs::create_dir(root.path().join(SERIAL)).unwrap();
+        let token = StrictToken::open(root.path().join(SERIAL));
+        Self {
+            root,
+            token,
+            profile: Profile::Plain,
+            library: hsm_harness::softhsm_module(),
+            flags: Vec::new(),
+        }
+    }
+
+    pub fn softhsm() -> Self {
+        let rig = Self::empty();
+        rig.ok("init --token-label lab");
+        rig
+    }
+
+    pub fn strict(profile: Profile) -> Self {
+        let rig = Self { profile, library: strict_token::module_path().unwrap(), ..Self::empty() };
+        StrictToken::create(rig.directory(), profile, "lab").unwrap();
+        rig
+    }
+
+    pub fn blank(profile: Profile) -> Self {
+        let rig = Self { profile, library: strict_token::module_path().unwrap(), ..Self::empty() };
+        StrictToken::create_blank(rig.directory(), profile).unwrap();
+        rig
+    }
+
+    /// Another token in the same state, with the same files beside it.
+    pub fn copy(&self) -> Self {
+        let rig = Self {
+            profile: self.profile,
+            library: self.library.clone(),
+            flags: self.flags.clone(),
+            ..Self::empty()
+        };
+        copy_directory(self.root.path(), rig.root.path());
+        rig
+    }
+
+    pub fn directory(&self) -> PathBuf {
+        self.path(SERIAL)
+    }
+
+    /// In the directory that commands run in.
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.root.path().join(name)
+    }
+
+    pub fn file(&self, name: &str, content: impl AsRef<[u8]>) -> &Self {
+        fs::write(self.path(name), content).unwrap();
+        self
+    }
+
+    /// `hsm-operator`, with the words of `line` and this token's flags.
+    pub fn operator(&self, line: &str) -> Command {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_hsm-operator"));
+        command.args(line.split_whitespace()).arg("--pkcs11-library").arg(&self.library);
+        command.arg("--softhsm-token-dir").arg(self.directory()).args(&self.flags);
+        let path =
+            format!("{}:{}", strict_token::tools_directory().display(), std::env::var("PATH").unwrap());
+        command
+            .current_dir(self.root.path())
+            .env("PATH", path)
+            .env("XDG_STATE_HOME", self.root.path())
+            .stdin(Stdio::null());
+        command
+    }
+
+    pub fn run_with_pin(&self, pin: &str, line: &str) -> Output {
+        self.operator(&format!("token {line}")).env("HSM_PIN", pin).output().unwrap()
+    }
+
+    /// `hsm-operator token`, with the right PIN.
+    pub fn run(&self, line: &str) -> Output {
+        self.run_with_pin(self.profile.pin(), line)
+    }
+
+    #[track_caller]
+    pub fn ok(&self, line: &str) -> String {
+        String::from_utf8(self.bytes(line)).unwrap()
+    }
+
+    #[track_caller]
+    pub fn bytes(&self, line: &str) -> Vec<u8> {
+        let output = self.run(line);
+        assert!(output.status.success(), "{:?}: `{line}` failed: {}", self.profile, text(&output));
+        output.stdout
+    }
+
+    #[track_caller]
+    pub fn fails(&self, line: &str, says: &str) {
+        failed(&self.run(line), says);
+    }
+
+    /// The whole token, through an export, which refuses if anything on it is in doubt.
+    #[track_caller]
+    pub fn backup(&self) -> Backup {
+        let sealed = self.bytes(&format!("export --recipient {}", AGE_KEYS.0));
+        self.file("key.txt", &AGE_KEYS.1);
+        Backup::open(&sealed, &Identities { identity: vec![self.path("key.txt")] }).unwrap()
+    }
+
+    #[track_caller]
+    pub fn secrets(&self) -> Secrets {
+        let secret = |record: &hsm_proto::Record| {
+            let data =
+                record.content()?.data.iter().map(|(key, value)| (key.to_string(), value.expose().to_vec()));
+            Some((record.path().to_string(), data.collect()))
+        };
+        self.backup().records.iter().filter_map(secret).collect()
+    }
+
+    pub fn counts(&self) -> Counts {
+        self.token.counts().unwrap()
+    }
+
+    /// The calls that `work` makes.
+    pub fn counting<T>(&self, work: impl FnOnce() -> T) -> Counts {
+        let before = self.counts();
+        work();
+        self.counts().since(&before)
+    }
+
+    /// The labels of a hardware profile's objects.
+    pub fn labels(&self, prefix: &str) -> Vec<String> {
+        let labels = self.token.objects().into_iter().map(|object| object.label);
+        std::collections::BTreeSet::from_iter(labels.filter(|label| label.starts_with(prefix)))
+            .into_iter()
+            .collect()
+    }
+
+    /// OpenSC's `pkcs11-tool`, logged in to the SoftHSM beneath.
+    pub fn pkcs11_tool(&self, arguments: &[&str]) -> String {
+        let mut tool = Command::new("pkcs11-tool");
+        tool.arg("--module")
+            .arg(hsm_harness::softhsm_module())
+            .args(["--login", "--pin", self.profile.pin()])
+            .args(arguments);
+        let output = tool
+            .env("SOFTHSM2_CONF", self.token.configuration().unwrap())
+            .current_dir(self.root.path())
+            .output()
+            .unwrap();
+        assert!(output.status.success(), "{}", text(&output));
+        text(&output)
+    }
+
+    /// Stores an object as another program would.
+    pub fn plant(&self, label: &str, application: &str, value: &[u8]) {
+        if self.profile != Profile::Plain {
+            return self.token.plant(label, application, value).unwrap();
+        }
+        self.file("planted", value);
+        self.pkcs11_tool(&[
+            "--write-object",
+            "planted",
+            "--type",
+            "data",
+            "--private",
+            "--label",
+            label,
+            "--application-label",
+            application,
+        ]);
+    }
+}
+
+pub fn text(output: &Output) -> String {
+    String::from_utf8_lossy(&[&output.stdout[..], &output.stderr].concat()).into()
+}
+
+#[track_caller]
+pub fn failed(output: &Output, says: &str) {
+    assert!(
+        matches!(output.status.code(), Some(1 | 2)) && text(output).contains(says),
+        "wanted {says:?}, got {}: {}",
+        output.status,
+        text(output)
+    );
+}

@@ -87,7 +87,14 @@ agentTls:
 
 api:
   enabled: true
+  # The Service's port. It speaks TLS, as does port 443, with the CA in Secret hsm-api-tls.
   port: 8090
+  # Serves that port as plain HTTP instead, as the Go operator did: tokens and values then cross the network bare.
+  plainHttp: false
+  # For each caller; 0 means no limit.
+  requestsPerSecond: 200
+  # Creates the ServiceAccount that kubectl-hsm uses where a kubeconfig has no bearer token, with the admin role.
+  pluginAccount: true
 
 metrics:
   enabled: true
@@ -95,6 +102,16 @@ metrics:
     enabled: false
     namespace: ""
     labels: {}
+  # Alert rules, for the Prometheus operator.
+  prometheusRule:
+    enabled: false
+    namespace: ""
+    labels: {}
+  # A ConfigMap that Grafana's sidecar picks up by its labels.
+  dashboard:
+    enabled: false
+    namespace: ""
+    labels: {grafana_dashboard: "1"}
 
 health:
   port: 8081

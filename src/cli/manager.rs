@@ -23,7 +23,7 @@ use super::{
     discovery::parse_interval,
     logging,
     operator::{self, StartError},
-    process,
+    process, serving,
 };
 
 const DEPOSED: &str = "this replica no longer holds the Lease, and stops so that another can act";
@@ -50,6 +50,8 @@ pub struct Args {
     /// When to remove an agent that no token accounts for [default: twice the grace period]
     #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
     device_absence_timeout: Option<Duration>,
+    #[command(flatten)]
+    api: serving::InCluster,
     #[command(flatten)]
     pods: PodArgs,
     #[command(flatten)]
@@ -194,7 +196,7 @@ pub fn run(args: Args, logging: &logging::Args) -> Outcome {
         let election = args.leader_elect.then(|| Client::try_from(config.clone())).transpose()?;
         let platform = Cluster::new(ClusterSettings {
             workloads,
-            certificates,
+            certificates: certificates.clone(),
             leadership: leadership.clone(),
             election: election.map(|client| (client, candidate)),
             absence_timeout: args.device_absence_timeout,
@@ -204,6 +206,8 @@ pub fn run(args: Args, logging: &logging::Args) -> Outcome {
             fenced_client(config, leadership.clone())?,
             platform,
         );
+
+        args.api.start(&manager, args.pod_ip, leadership.clone(), &certificates).await?;
 
         let shutdown = shutdown.shared();
         let running = operator::run(manager, Some(args.health_probe_bind_address), shutdown.clone().boxed());

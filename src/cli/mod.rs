@@ -9,6 +9,7 @@ mod logging;
 mod manager;
 mod operator;
 mod process;
+mod serving;
 mod standalone;
 mod token;
 mod token_flags;

@@ -9,7 +9,7 @@ use hsm_supervisor::Outcome;
 use super::{
     logging,
     operator::{self, StartError},
-    process,
+    process, serving,
 };
 
 #[derive(clap::Args)]
@@ -22,6 +22,11 @@ pub struct Args {
     /// What to call this machine in statuses and in discovery.static
     #[arg(long, default_value = "localhost")]
     node_name: String,
+    /// Serve the REST API and the console on this port of 127.0.0.1
+    #[arg(long, value_name = "PORT")]
+    api_port: Option<u16>,
+    #[command(flatten)]
+    serving: serving::Args,
     /// Serve /healthz and /readyz here
     #[arg(long, value_name = "ADDRESS", value_parser = operator::parse_address)]
     health_probe_bind_address: Option<SocketAddr>,
@@ -37,9 +42,11 @@ pub fn run(args: Args, logging: &logging::Args) -> Outcome {
         program: std::env::current_exe()?,
         flags: logging.to_flags(),
     };
-    process::serve(|shutdown| async {
+    process::serve(|shutdown| async move {
         let client = kube::Client::try_default().await.map_err(StartError::from)?;
         let manager = Manager::new(args.scope.settings(args.namespace), client, platform);
+        let ports = serving::Ports::on_loopback(args.api_port);
+        args.serving.start(&manager, ports, None).await?;
         operator::run(manager, args.health_probe_bind_address, shutdown).await
     })
 }

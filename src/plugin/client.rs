@@ -6,7 +6,7 @@ use hsm_proto::SecretPath;
 use hsm_supervisor::describe;
 use http::{HeaderValue, Method, StatusCode, header};
 use reqwest::{RequestBuilder, Url};
-use serde::de::DeserializeOwned;
+use serde::{Serialize, de::DeserializeOwned};
 use tokio::sync::{Mutex, OnceCell};
 
 use super::{
@@ -89,6 +89,10 @@ impl<'a> Client<'a> {
 
     pub async fn get<T: DeserializeOwned>(&self, route: &[&str]) -> Result<T> {
         self.send(self.request(Method::GET, route)).await
+    }
+
+    pub async fn post<T: DeserializeOwned>(&self, route: &[&str], body: &impl Serialize) -> Result<T> {
+        self.send(self.request(Method::POST, route).json(body)).await
     }
 
     /// `None` only if the operator says that there is no such secret; any other failure is an error.

@@ -2,7 +2,6 @@
 
 use std::{net::SocketAddr, sync::Arc};
 
-use hsm_crds::names::{OPERATOR, labels};
 use hsm_supervisor::describe;
 use k8s_openapi::api::core::v1::{Pod, Service};
 use kube::{
@@ -20,6 +19,7 @@ use super::{
 use crate::rest::PORT;
 
 const DEFAULT_NAMESPACE: &str = "hsm-secrets-operator-system";
+const SERVICE_LABEL: &str = "hsm.j5t.io/api=true";
 /// On the API's Service: the account that the chart made for this plugin.
 const ACCOUNT_ANNOTATION: &str = "hsm.j5t.io/plugin-service-account";
 
@@ -69,17 +69,11 @@ impl Cluster {
             Some(namespace) => Api::namespaced(client, namespace),
             None => Api::all(client),
         };
-        let ours = ListParams::default().labels(&format!("{}={OPERATOR}", labels::APP_NAME));
-        let mut found = services
-            .list(&ours)
-            .await
+        let ours = ListParams::default().labels(SERVICE_LABEL);
+        let found = services.list(&ours).await;
+        Ok(found
             .map_err(Error::kubernetes("look for the operator's Service (-n names its namespace)"))?
-            .items;
-        found.retain(|service| {
-            let ports = service.spec.iter().flat_map(|spec| spec.ports.iter().flatten());
-            ports.map(|port| port.name.as_deref()).any(|name| name == Some("api"))
-        });
-        Ok(found)
+            .items)
     }
 
     pub async fn find_service(&self, options: &Options) -> Result<Service> {

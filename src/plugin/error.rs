@@ -19,6 +19,8 @@ pub enum Error {
     #[error(transparent)]
     Import(#[from] crate::import::ImportError),
     #[error(transparent)]
+    Backup(#[from] crate::backup::BackupError),
+    #[error(transparent)]
     Path(#[from] hsm_proto::PathError),
     #[error(transparent)]
     Content(#[from] hsm_proto::ContentError),

@@ -2,6 +2,7 @@
 
 use std::io::{Write, stderr, stdout};
 
+use indicatif::{ProgressBar, ProgressStyle};
 use jiff::Timestamp;
 use serde::Serialize;
 
@@ -39,6 +40,12 @@ pub fn note(text: impl AsRef<str>) {
 
 pub fn warn(warnings: &[String]) {
     warnings.iter().for_each(|warning| note(format!("Warning: {warning}")));
+}
+
+/// Drawn on standard error, and only if that is a terminal.
+pub fn progress(secrets: usize) -> ProgressBar {
+    let style = ProgressStyle::with_template("{wide_bar} {pos}/{len} secrets, {eta} left");
+    ProgressBar::new(secrets as u64).with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()))
 }
 
 /// Others wrote descriptions and labels, and an escape sequence in one must not reach the terminal.

@@ -34,6 +34,10 @@ pub fn confirm_by_name(consequence: &str, name: &str) -> Result {
     agreed(answer.trim() == name)
 }
 
+pub fn confirm(question: &str) -> Result {
+    agreed(matches!(line(&format!("{question} [y/N] "))?.trim().to_lowercase().as_str(), "y" | "yes"))
+}
+
 fn agreed(yes: bool) -> Result {
     if yes {
         Ok(())

@@ -1,6 +1,7 @@
 //! What the REST API sends and receives, shared by the server and the plugin. Doc comments here become OpenAPI.
 
 mod actors;
+mod admin;
 mod bytes;
 mod devices;
 mod secrets;
@@ -9,7 +10,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-pub use self::{actors::*, bytes::*, devices::*, secrets::*};
+pub use self::{actors::*, admin::*, bytes::*, devices::*, secrets::*};
 
 /// The plain HTTP port on the manager's loopback, which a port-forward reaches.
 pub const PORT: u16 = 8090;

@@ -7,6 +7,7 @@
 
 mod harness;
 mod sync;
+mod users;
 
 /// The `hsm-operator` under test.
 const OPERATOR: &str = env!("CARGO_BIN_EXE_hsm-operator");

@@ -12,9 +12,11 @@ pub mod certificates;
 pub mod device;
 mod fan_out;
 mod generator;
+mod introspection;
 pub mod kubernetes;
 pub mod lease;
 mod manager;
+pub mod metrics;
 pub mod platform;
 pub mod pool;
 mod push;
@@ -30,5 +32,6 @@ mod template;
 mod unbound;
 pub mod watch;
 
+pub use introspection::RestartError;
 pub use manager::{Caches, Manager, Settings, Unbound};
 pub use root::root;

@@ -114,7 +114,7 @@ impl Children {
 
     pub async fn respawn(&mut self, name: Arc<str>) {
         if let Some(slot) = self.slots.get(&name).filter(|slot| matches!(slot.phase, Phase::Waiting { .. })) {
-            slot.node.status.lock().restarts += 1;
+            slot.node.count_restart();
             self.run(name).await;
         }
     }

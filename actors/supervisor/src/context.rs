@@ -57,6 +57,12 @@ impl Context {
         Reporter(self.node.clone())
     }
 
+    /// How long the running handler has taken so far.
+    pub fn busy_for(&self) -> Duration {
+        let since = self.node.status.lock().busy_since;
+        since.and_then(|since| Timestamp::now().duration_since(since).try_into().ok()).unwrap_or_default()
+    }
+
     /// Why this actor's previous life ended, if it failed.
     pub fn previous_failure(&self) -> Option<String> {
         self.node.status.lock().failure.clone()

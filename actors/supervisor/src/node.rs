@@ -25,6 +25,8 @@ pub(crate) struct Node {
     pub restart_requested: AtomicBool,
     pub status: Mutex<Status>,
     pub children: Mutex<BTreeMap<Arc<str>, Arc<Node>>>,
+    /// Shared by the whole tree, so it keeps the restarts of actors that are gone.
+    pub restarts_by_kind: Arc<Mutex<BTreeMap<String, u64>>>,
 }
 
 pub(crate) struct Status {
@@ -85,7 +87,14 @@ impl Node {
             restart_requested: AtomicBool::new(false),
             status: Mutex::new(status),
             children: Mutex::default(),
+            restarts_by_kind: parent.map(|parent| parent.restarts_by_kind.clone()).unwrap_or_default(),
         })
+    }
+
+    pub fn count_restart(&self) {
+        self.status.lock().restarts += 1;
+        let kind = self.name.split('/').next().unwrap_or_default();
+        *self.restarts_by_kind.lock().entry(kind.to_owned()).or_default() += 1;
     }
 
     /// Names may hold `/` themselves, so each place to split the path is tried.

@@ -28,6 +28,11 @@ impl Inspector {
         self.find(path).map(|node| node.snapshot())
     }
 
+    /// All restarts so far, by the first segment of the actor's name.
+    pub fn restarts_by_kind(&self) -> std::collections::BTreeMap<String, u64> {
+        self.find("").map(|root| root.restarts_by_kind.lock().clone()).unwrap_or_default()
+    }
+
     /// The whole tree, for another process.
     pub fn snapshot_json(&self) -> String {
         serde_json::to_string(&self.snapshot("")).unwrap_or_default()

@@ -9,7 +9,7 @@ use crate::Context;
 pub type Failure = Box<dyn Error + Send + Sync>;
 
 /// An error, like a panic, fails the actor. An outage is not one: report it and set a timer.
-pub type Outcome = Result<(), Failure>;
+pub type Outcome<T = ()> = Result<T, Failure>;
 
 /// An error and its causes on one line.
 pub fn describe(error: &(dyn Error + 'static)) -> String {

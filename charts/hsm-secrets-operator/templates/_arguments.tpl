@@ -7,7 +7,8 @@
 - --health-probe-bind-address=:{{ $v.health.port }}
 - --leader-elect={{ $v.leaderElection.enabled }}
 - --enable-api={{ $v.api.enabled }}
-- --api-port={{ $v.api.port }}
+- --api-plain-http={{ $v.api.plainHttp }}
+- --api-rate-limit={{ int $v.api.requestsPerSecond }}
 - --metrics-bind-address={{ ternary ":8080" "0" $v.metrics.enabled }}
 {{- with $v.watchNamespaces }}
 - --watch-namespaces={{ join "," . }}

@@ -43,7 +43,8 @@ spec:
           ports:
             - {name: health, containerPort: {{ .Values.health.port }}}
             {{- if .Values.api.enabled }}
-            - {name: api, containerPort: {{ .Values.api.port }}}
+            - {name: api, containerPort: 8090}
+            - {name: api-tls, containerPort: 8444}
             {{- end }}
             {{- if .Values.metrics.enabled }}
             - {name: metrics, containerPort: 8080}

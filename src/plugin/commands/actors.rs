@@ -49,9 +49,8 @@ impl Actors {
     pub async fn run(self, client: &Client<'_>) -> Result {
         let format = client.options.output;
         if self.restart {
-            let request = client.request(Method::POST, &["debug", "actors", "restart"]);
-            let done: ActorPath =
-                client.send(request.json(&ActorPath { path: self.path.unwrap_or_default() })).await?;
+            let actor = ActorPath { path: self.path.unwrap_or_default() };
+            let done: ActorPath = client.post(&["debug", "actors", "restart"], &actor).await?;
             return format.print(&done, || format!("Restarting {}.", done.path));
         }
         let limit = self.limit.or((format == Format::Text).then_some(DRAWN_CHILDREN));

@@ -1,6 +1,5 @@
 //! `auth` and `console`.
 
-use http::Method;
 use serde_json::json;
 
 use crate::{
@@ -30,7 +29,7 @@ impl Auth {
         match self {
             Self::Status => {
                 let client = Client::connect(options).await?;
-                let info: Info = client.send(client.request(Method::GET, &["info"])).await?;
+                let info: Info = client.get(&["info"]).await?;
                 options
                     .output
                     .print(&info, || table([row!["User:", info.user], row!["Operator:", info.release]]))

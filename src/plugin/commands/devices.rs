@@ -19,10 +19,15 @@ pub struct Devices {
     /// Add each token's HSMDevice, node, firmware and capacity
     #[arg(long)]
     detailed: bool,
+    #[command(subcommand)]
+    verb: Option<super::tokens::Verb>,
 }
 
 impl Devices {
     pub async fn run(self, client: &Client<'_>) -> Result {
+        if let Some(verb) = self.verb {
+            return verb.run(client).await;
+        }
         let all: rest::Devices = client.get(&["hsm", "devices"]).await?;
         let describe = |token: &rest::Token| {
             let info = token.info.as_ref()?;

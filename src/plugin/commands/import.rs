@@ -8,7 +8,7 @@ use std::{
 use futures::{StreamExt, TryStreamExt, stream};
 use hsm_proto::{Content, SecretPath, Value};
 use http::{Method, StatusCode, header};
-use indicatif::{ProgressBar, ProgressStyle};
+use indicatif::ProgressBar;
 use k8s_openapi::api::core::v1::Secret;
 use serde::Serialize;
 
@@ -70,16 +70,17 @@ impl Import {
             }
             (None, file) => {
                 let file = file.as_deref().unwrap_or(Path::new("-"));
-                import::parse(file, import::read_file(file)?.expose(), &self.reading)?
+                let bytes = import::read_file(file)?;
+                if crate::backup::Backup::recognises(bytes.expose()) {
+                    return Err(Error::stopped("this is a backup; use `kubectl hsm restore`"));
+                }
+                import::parse(file, bytes.expose(), &self.reading)?
             }
         };
         output::warn(&found.notes);
         let client = Client::connect(options).await?;
         client.authorization().await?;
-        let progress = ProgressBar::new(found.secrets.len() as u64);
-        if let Ok(style) = ProgressStyle::with_template("{wide_bar} {pos}/{len} secrets, {eta} left") {
-            progress.set_style(style);
-        }
+        let progress = output::progress(found.secrets.len());
         if self.dry_run {
             self.preview(&client, &found.secrets, &progress).await
         } else {

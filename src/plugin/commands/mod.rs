@@ -1,12 +1,15 @@
 //! The commands, one group a file.
 
 mod actors;
+mod admin;
 mod auth;
+mod backup;
 mod completion;
 mod devices;
 mod doctor;
 mod import;
 mod read;
+mod tokens;
 mod write;
 
 use serde_json::json;
@@ -33,6 +36,17 @@ pub enum Command {
     Import(import::Import),
     /// Show the tokens, or act on one
     Devices(devices::Devices),
+    /// Save every secret in one age-encrypted file
+    Backup(backup::Backup),
+    /// Put the secrets of a backup back
+    Restore(backup::Restore),
+    /// Change the PIN of every token
+    RotatePin(admin::RotatePin),
+    /// Act on the copying between tokens
+    #[command(subcommand)]
+    Mirror(admin::Mirror),
+    /// Free the room that deleted secrets still take; every token must be present
+    Purge,
     /// Show whether the operator and its tokens answer
     Health,
     /// Find the first broken link between the token and a Secret
@@ -61,6 +75,11 @@ impl Command {
             Self::RenameKey(command) => command.run(&Client::connect(options).await?).await,
             Self::Import(command) => command.run(options).await,
             Self::Devices(command) => command.run(&Client::connect(options).await?).await,
+            Self::Backup(command) => command.run(options).await,
+            Self::Restore(command) => command.run(options).await,
+            Self::RotatePin(command) => command.run(&Client::connect(options).await?).await,
+            Self::Mirror(command) => command.run(&Client::connect(options).await?).await,
+            Self::Purge => admin::purge(&Client::connect(options).await?).await,
             Self::Health => devices::health(&Client::connect(options).await?).await,
             Self::Doctor(command) => command.run(options).await,
             Self::Actors(command) => command.run(&Client::connect(options).await?).await,

@@ -8,6 +8,7 @@
 mod actor;
 mod commit;
 mod error;
+mod lineage;
 mod mirror;
 mod mirror_plan;
 mod old_layout;
@@ -24,6 +25,7 @@ mod write_plan;
 
 pub(crate) use actor::catalog;
 pub use error::StoreError;
+pub use lineage::Lineage;
 pub use read::Listed;
 pub use resolve::{PathState, Unknown};
 pub use store::Store;

@@ -85,7 +85,7 @@ impl Worker for FanOut {
             Ok(selection) => self.spread(&parent, &selection, &mut status, cx).await,
             Err(problem) => problem.into(),
         };
-        verdict.show(cx);
+        verdict.conclude("ClusterHSMSecret", cx);
         verdict.set_in(&mut status.conditions, parent.metadata.generation);
         self.retries.status.note(publish(&manager, &manager.caches.fan_outs, &parent, &status).await, cx);
         self.paused_until = Instant::now() + PAUSE;

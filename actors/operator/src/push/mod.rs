@@ -252,7 +252,7 @@ impl PushActor {
     /// Shows the last pass in the snapshot, and gives the status if that needs writing.
     fn report(&self, resource: &HSMPushSecret, cx: &Context) -> Option<HSMPushSecretStatus> {
         let last = self.memory.last_pass.as_ref()?;
-        last.verdict.show(cx);
+        last.verdict.conclude("HSMPushSecret", cx);
         let conditions = resource.status.as_ref().map(|status| status.conditions.clone()).unwrap_or_default();
         let mut status = HSMPushSecretStatus { conditions, ..last.status.clone() };
         last.verdict.set_in(&mut status.conditions, resource.metadata.generation);

@@ -113,6 +113,12 @@ impl Verdict {
         conditions::set(conditions, ready);
     }
 
+    /// Shows the verdict, and counts the pass that has just reached it.
+    pub fn conclude(&self, kind: &str, cx: &Context) {
+        self.show(cx);
+        crate::metrics::record_sync(kind, self.reason, cx.busy_for());
+    }
+
     pub fn show(&self, cx: &Context) {
         if self.ready {
             cx.report().healthy(self.reason)

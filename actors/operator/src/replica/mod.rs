@@ -77,7 +77,7 @@ impl Worker for Replica {
                 caches.hsm_secrets.subscribe_all(cx.waker()),
             ]);
         }
-        verdict.show(cx);
+        verdict.conclude("SecretReplica", cx);
         verdict.set_in(&mut status.conditions, resource.metadata.generation);
         self.memory
             .retries

@@ -160,7 +160,7 @@ impl SecretActor {
                 Some(standing) => standing,
                 None => Box::pin(self.pass(resource, device, &intent, inputs, cx)).await,
             };
-            standing.verdict().show(cx);
+            standing.verdict().conclude("HSMSecret", cx);
             let status = status_for(&standing);
             if self.awaits_mirrors(device, &status, cx) {
                 return;

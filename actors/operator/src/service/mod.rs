@@ -79,7 +79,7 @@ impl Worker for ServiceActor {
                 failure.problem.into()
             }
         };
-        verdict.show(cx);
+        verdict.conclude("SecretService", cx);
         verdict.set_in(&mut status.conditions, resource.metadata.generation);
         self.memory
             .retries

@@ -96,9 +96,13 @@ pub fn of_crds(served: &[String]) -> Check {
 fn stuck_at(token: &TokenStatus) -> Option<Link> {
     match token.state.as_str() {
         reasons::READY => None,
-        "Lost" | "Absent" | reasons::UNINITIALIZED => Some(Link::Token),
+        "Lost" | "Removed" | "Unusable" | reasons::TOKEN_UNAVAILABLE | reasons::UNINITIALIZED => {
+            Some(Link::Token)
+        }
         reasons::PENDING_APPROVAL => Some(Link::Admission),
-        state if state.contains("Pin") || state.contains("Locked") => Some(Link::Pin),
+        reasons::PIN_UNAVAILABLE | reasons::PIN_REJECTED | "WaitingForPin" | "FinalTry" | "Locked" => {
+            Some(Link::Pin)
+        }
         _ => Some(Link::Agent),
     }
 }

@@ -1,5 +1,6 @@
 //! `doctor`. It reads the resources rather than the API, so it works while the manager is down.
 
+mod access_rules;
 mod chain;
 
 use hsm_crds::{HSMDevice, HSMPool, HSMSecret, names::pool_name};
@@ -21,17 +22,37 @@ pub struct Doctor {
     /// An HSMSecret to follow the chain to [default namespace: that of --for, else the context's]
     #[arg(value_name = "[NAMESPACE/]HSMSECRET")]
     hsm_secret: Option<String>,
+    /// Only print a merge patch for the HSMDevice that lets today's HSMSecrets read their paths; needs no manager
+    #[arg(long, conflicts_with = "hsm_secret")]
+    access_rules: bool,
 }
 
 impl Doctor {
     pub async fn run(self, options: &Options) -> Result {
+        let cluster = Cluster::connect(options).await?;
+        let as_yaml = |patch: &serde_json::Value| serde_saphyr::to_string(patch).unwrap_or_default();
+        if self.access_rules {
+            let patch = access_rules::patch(options, &cluster).await?;
+            return options.output.print(&patch, || as_yaml(&patch));
+        }
         let mut checks = Vec::new();
-        self.walk(options, &Cluster::connect(options).await?, &mut checks).await?;
+        self.walk(options, &cluster, &mut checks).await?;
         let broken = checks.iter().position(|check| check.verdict == Verdict::Broken);
         checks.truncate(broken.map_or(checks.len(), |first| first + 1));
         let broken = broken.map(|first| checks[first].link);
         let rows = checks.iter().map(|check| row![check.verdict, check.link, check.finding]);
-        options.output.print(&json!({"checks": checks, "broken": broken}), || table(rows))?;
+        // With HSMDevices but without our CRDs, this is the Go operator's cluster.
+        let upgrade =
+            if broken == Some(Link::Crds) { access_rules::patch(options, &cluster).await.ok() } else { None };
+        options.output.print(&json!({"checks": checks, "broken": broken, "accessRules": upgrade}), || {
+            let advice = upgrade.as_ref().map(|patch| {
+                format!(
+                    "\nThese CRDs are the Go operator's. After the upgrade, its HSMDevice needs:\n{}",
+                    as_yaml(patch)
+                )
+            });
+            table(rows) + &advice.unwrap_or_default()
+        })?;
         broken.map_or(Ok(()), |link| Err(Error::stopped(format!("the first broken link is: {link}"))))
     }
 

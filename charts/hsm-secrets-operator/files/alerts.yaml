@@ -1,0 +1,77 @@
+groups:
+  - name: hsm-secrets-operator
+    rules:
+      - alert: HSMNoLeader
+        expr: absent(hsm_leader == 1)
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: No manager is leading, or none is scraped.
+          description: Secrets keep their values but follow no change. Run `kubectl hsm doctor`.
+      - alert: HSMStoreUnavailable
+        expr: hsm_store_ready == 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: No token serves HSMDevice {{ $labels.device }}.
+          description: Secrets keep their values but follow no change. Run `kubectl hsm doctor`.
+      - alert: HSMTokenNotReady
+        expr: max by (device, serial) (hsm_token_state{state!="Ready"}) == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Token {{ $labels.serial }} of {{ $labels.device }} is not ready.
+          description: Run `kubectl hsm devices` for the cause and the fix.
+      - alert: HSMTokenDamaged
+        expr: hsm_token_damaged_pages > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: Token {{ $labels.serial }} has damaged pages that no mirror has healed.
+          description: Run `kubectl hsm devices check {{ $labels.serial }}`.
+      - alert: HSMTokenAlmostFull
+        expr: hsm_token_used_bytes / (hsm_token_used_bytes + hsm_token_free_bytes) > 0.85
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Token {{ $labels.serial }} is {{ $value | humanizePercentage }} full.
+          description: Delete secrets that are no longer needed, then run `kubectl hsm purge`.
+      - alert: HSMSecretsWithOneCopy
+        expr: hsm_store_single_copy_secrets > 0
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} secrets of {{ $labels.device }} are on one reachable token only."
+          description: Plug in or approve another token, and keep a `kubectl hsm backup`.
+      - alert: HSMWriteConflict
+        expr: hsm_store_conflicts > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Writes to {{ $labels.device }} did not see each other, and the losers were kept.
+          description: Review them with `kubectl hsm list _conflicts/`, then delete them.
+      - alert: HSMResourcesFailing
+        expr: hsm_actors{healthy="false", kind=~"secret|push|replica|fan-out|service"} > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} resources of kind {{ $labels.kind }} are failing."
+          description: Run `kubectl hsm actors --unhealthy`.
+      - alert: HSMActorsRestarting
+        expr: increase(hsm_actor_restarts_total[15m]) > 10
+        labels: {severity: warning}
+        annotations:
+          summary: Actors of kind {{ $labels.kind }} keep restarting.
+          description: Run `kubectl hsm actors` for their last error.
+      - alert: HSMActorStuck
+        expr: hsm_actor_busy_seconds > 600
+        labels: {severity: warning}
+        annotations:
+          summary: An actor of kind {{ $labels.kind }} has been in one step for {{ $value | humanizeDuration }}.
+          description: Find it with `kubectl hsm actors`, and restart it with `--restart`.
+      - alert: HSMWatchStale
+        expr: hsm_watch_stale_seconds > 300
+        labels: {severity: warning}
+        annotations:
+          summary: The watch on {{ $labels.kind }} has been failing for {{ $value | humanizeDuration }}.
+          description: Changes to that kind go unseen. Check the API server and the manager's RBAC.

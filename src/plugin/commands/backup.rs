@@ -1,0 +1,145 @@
+//! `backup` and `restore`. Encryption happens here, so no backup key reaches the cluster.
+
+use std::{
+    io::{IsTerminal, stdout},
+    path::PathBuf,
+};
+
+use hsm_proto::Record;
+use http::Method;
+use serde_json::json;
+
+use crate::{
+    backup::{self, Identities, Recipients},
+    import::read_file,
+    plugin::{
+        client::Client,
+        error::{Error, Result},
+        options::Options,
+        output::{self, counted},
+    },
+    rest::{Base64, Dump, DumpQuery, RestoreRequest, Restored},
+};
+
+/// With one more record of the largest size, and in base64, this stays under the limit on a body.
+const BATCH_BYTES: usize = 1 << 20;
+/// A few commits, so that a request ends within its timeout on a slow token.
+const BATCH_RECORDS: usize = 250;
+
+#[derive(clap::Args)]
+pub struct Backup {
+    /// A new file to write [default: standard output]
+    file: Option<PathBuf>,
+    #[command(flatten)]
+    recipients: Recipients,
+    /// Save what can be read of a damaged store
+    #[arg(long)]
+    allow_incomplete: bool,
+}
+
+fn whole_store(options: &Options) -> Result {
+    options
+        .tenant
+        .as_ref()
+        .map_or(Ok(()), |_| Err(Error::stopped("a backup is of the whole store; leave out --for")))
+}
+
+impl Backup {
+    pub async fn run(self, options: &Options) -> Result {
+        whole_store(options)?;
+        self.recipients.check()?;
+        let file = self.file.filter(|file| file.as_os_str() != "-");
+        if file.is_none() && !self.recipients.armor && stdout().is_terminal() {
+            return Err(Error::stopped("a backup is binary; name a file, redirect it, or pass --armor"));
+        }
+        let client = Client::connect(options).await?;
+        let query = DumpQuery { allow_incomplete: Some(self.allow_incomplete) };
+        let dump: Dump = client.send(client.request(Method::GET, &["hsm", "backup"]).query(&query)).await?;
+        output::warn(&dump.warnings);
+        let records =
+            dump.records.iter().map(|record| Record::decode(record.0.expose()).map_err(Error::stopped));
+        let backup = backup::Backup {
+            created_at: jiff::Timestamp::now(),
+            store_id: Some(dump.store_id),
+            records: records.collect::<Result<_>>()?,
+            seen: dump.seen,
+            purge_horizon: dump.purge_horizon,
+        };
+        let (sealed, saved) =
+            (backup.seal(&self.recipients)?, format!("Saved {}", counted(backup.secrets(), "secret")));
+        let Some(file) = file else {
+            // Here a closed pipe is a backup that was not made.
+            output::write(&sealed)
+                .map_err(|error| Error::stopped(format!("cannot write the backup: {error}")))?;
+            output::note(format!("{saved}."));
+            return Ok(());
+        };
+        backup::save(&file, &sealed)?;
+        let name = file.display().to_string();
+        options
+            .output
+            .print(&json!({"file": name, "secrets": backup.secrets()}), || format!("{saved} in {name}."))
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Restore {
+    /// The backup, or - for standard input
+    file: PathBuf,
+    #[command(flatten)]
+    identities: Identities,
+    /// Also replace newer versions, and bring back what was deleted since
+    #[arg(long)]
+    force: bool,
+    /// Say what would change, and write nothing
+    #[arg(long)]
+    dry_run: bool,
+}
+
+impl Restore {
+    pub async fn run(self, options: &Options) -> Result {
+        whole_store(options)?;
+        let backup = backup::Backup::open(read_file(&self.file)?.expose(), &self.identities)?;
+        let client = Client::connect(options).await?;
+        let (mut all, progress) = (Restored::default(), output::progress(backup.records.len()));
+        let mut records = backup.records.iter().map(Record::encoded).peekable();
+        while records.peek().is_some() {
+            let (mut batch, mut bytes) = (Vec::new(), 0);
+            while let Some(record) = records.next_if(|_| bytes < BATCH_BYTES && batch.len() < BATCH_RECORDS) {
+                bytes += record.len();
+                batch.push(Base64(record.clone()));
+            }
+            let request = RestoreRequest {
+                store_id: backup.store_id,
+                records: batch,
+                force: self.force,
+                dry_run: self.dry_run,
+            };
+            all.paths.extend(client.post::<Restored>(&["hsm", "restore"], &request).await?.paths);
+            progress.set_position(all.paths.len() as u64);
+        }
+        progress.finish_and_clear();
+        options.output.print(&all, || {
+            let lines = all.paths.iter().filter_map(|outcome| {
+                outcome
+                    .summary
+                    .clone()
+                    .or_else(|| Some(format!("{} failed: {}", outcome.path, outcome.error.as_ref()?)))
+            });
+            let changed =
+                all.paths.iter().filter(|outcome| outcome.written && outcome.summary.is_some()).count();
+            let total = format!(
+                "{} {}changed.",
+                counted(changed, "secret"),
+                if self.dry_run { "would be " } else { "" }
+            );
+            lines.chain([total]).collect::<Vec<_>>().join("\n")
+        })?;
+        match all.paths.iter().filter(|outcome| outcome.error.is_some()).count() {
+            0 => Ok(()),
+            left => Err(Error::stopped(format!(
+                "{left} not restored; fix the cause and run the same command again"
+            ))),
+        }
+    }
+}

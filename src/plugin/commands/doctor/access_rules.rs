@@ -1,0 +1,59 @@
+//! The access rules that keep the Go operator's HSMSecrets working, where every namespace could read every path.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use hsm_crds::{AccessRule, HSMDevice, HSMSecret, Verb, conditions};
+use kube::{Api, ResourceExt};
+use serde_json::{Value, json};
+
+use super::hsm_secrets;
+use crate::plugin::{
+    cluster::Cluster,
+    error::{Error, Result},
+    options::Options,
+};
+
+/// A merge patch for the HSMDevice.
+pub async fn patch(options: &Options, cluster: &Cluster) -> Result<Value> {
+    let api: Api<HSMDevice> = match &options.namespace {
+        Some(namespace) => Api::namespaced(cluster.client.clone(), namespace),
+        None => Api::all(cluster.client.clone()),
+    };
+    let mut devices =
+        api.list(&Default::default()).await.map_err(Error::kubernetes("list HSMDevices"))?.items;
+    devices.retain(|device| options.device.as_ref().is_none_or(|wanted| *wanted == device.name_any()));
+    match &devices[..] {
+        [device] => Ok(json!({"spec": {"access": rules(device, &hsm_secrets(options, cluster).await?)}})),
+        others => {
+            Err(Error::stopped(format!("found {} HSMDevices; choose one with -n and --device", others.len())))
+        }
+    }
+}
+
+/// The device's rules, and one more for each namespace that needs it.
+fn rules(device: &HSMDevice, secrets: &[HSMSecret]) -> Vec<AccessRule> {
+    let mut needed = BTreeMap::<String, BTreeSet<String>>::new();
+    for secret in secrets {
+        let namespace = secret.namespace().unwrap_or_default();
+        let path = secret.spec.explicit_path().map_or_else(|| secret.name_any(), str::to_owned);
+        let listed = |rule: &AccessRule| {
+            rule.grants(Verb::Read) && rule.namespaces.contains(&namespace) && rule.paths.contains(&path)
+        };
+        // Only this operator says which path it reads, so then it is allowed to.
+        let served = secret.status.as_ref().is_some_and(|status| {
+            status.path.is_some() && conditions::is_true(&status.conditions, conditions::READY)
+        });
+        let own =
+            device.namespace().as_ref() == Some(&namespace) || path.starts_with(&format!("ns/{namespace}/"));
+        let elsewhere = secret.spec.device().is_some_and(|name| name != device.name_any());
+        if !(served || own || elsewhere || device.spec.access.iter().any(listed)) {
+            needed.entry(namespace).or_default().insert(path);
+        }
+    }
+    let rule = |(namespace, paths): (String, BTreeSet<String>)| AccessRule {
+        namespaces: vec![namespace],
+        paths: paths.into_iter().collect(),
+        ..AccessRule::default()
+    };
+    device.spec.access.iter().cloned().chain(needed.into_iter().map(rule)).collect()
+}

@@ -1,0 +1,113 @@
+//! Who may use which route and path.
+
+use hsm_harness::{Fixture, eventually};
+use reqwest::Method;
+use serde_json::{Value, json};
+
+use super::{Caller, EVERY_VERB, Lab, Reply, VALUES, secret};
+use crate::OPERATOR;
+
+/// The routes come from the OpenAPI document, so a new one cannot be forgotten.
+#[tokio::test]
+async fn every_route_refuses_strangers_and_other_namespaces() {
+    let mut builder = Fixture::prepare(OPERATOR, &["token-a"]).await;
+    let elsewhere = builder.add_tenant().await;
+    let lab = Lab::of(builder).await;
+    let (nobody, neighbour) = (lab.caller(lab.tenant()).await, lab.caller(&elsewhere).await);
+    neighbour
+        .grant(&lab, Some(&elsewhere), json!({"resources": [VALUES, "hsmadmin"], "verbs": EVERY_VERB}))
+        .await;
+    let forged = Caller { token: "not-a-token".into(), ..nobody.clone() };
+    let paths = ["health".to_owned(), format!("ns/{}/health", lab.tenant())];
+    for path in &paths {
+        lab.admin.put(path, json!({"k": "v"})).await.data(201);
+    }
+
+    let document = Reply::to(nobody.http.get(format!("{}/api/v1/openapi.json", nobody.base))).await.body;
+    let mut operations = 0;
+    for (template, methods) in document["paths"].as_object().unwrap() {
+        let template = template.strip_prefix("/api/v1/").unwrap();
+        for (method, path) in methods
+            .as_object()
+            .unwrap()
+            .keys()
+            .flat_map(|method| paths.iter().map(move |path| (method, path)))
+        {
+            if ["health", "auth/token"].contains(&template) {
+                continue;
+            }
+            let method: Method = method.to_uppercase().parse().unwrap();
+            let route = template
+                .replace("{path}", &path.replace('/', "%2F"))
+                .replace("{key}", "k")
+                .replace("{serial}", "token-a");
+            let bare = nobody.http.request(method.clone(), format!("{}/api/v1/{route}", nobody.base));
+            Reply::to(bare).await.refused(401, "MISSING_AUTH_HEADER");
+            let send = async |caller: &Caller| {
+                caller.send(method.clone(), &route, json!({"data": {"k": "stolen"}})).await
+            };
+            // Unknown tokens have a rate limit of their own.
+            let refusal = eventually("it is heard", async || {
+                Some(send(&forged).await).filter(|reply| reply.status != 429)
+            });
+            refusal.await.refused(401, "INVALID_TOKEN");
+            match template {
+                "info" => {}
+                "hsm/info" | "hsm/status" | "hsm/devices" | "hsm/secrets" => {
+                    send(&nobody).await.refused(403, "forbidden");
+                    assert!(!send(&neighbour).await.data(200).to_string().contains("health"));
+                }
+                _ => [send(&nobody).await, send(&neighbour).await]
+                    .into_iter()
+                    .for_each(|reply| drop(reply.refused(403, "forbidden"))),
+            }
+            operations += 1;
+        }
+    }
+    assert!(operations >= 2 * 15, "{operations}");
+    for path in &paths {
+        assert_eq!(lab.admin.get(&secret(path)).await.data(200)["data"], json!({"k": "dg=="}));
+    }
+    let basic = nobody.http.get(format!("{}/api/v1/info", nobody.base)).basic_auth("a", Some("b"));
+    Reply::to(basic).await.refused(401, "INVALID_AUTH_FORMAT");
+    nobody.send(Method::POST, "auth/token", json!({})).await.refused(400, "INVALID_REQUEST");
+    let exchange = async || nobody.send(Method::POST, "auth/token", json!({"k8s_token": "no"})).await;
+    eventually("it is refused", async || exchange().await.body["error"]["code"] == "TOKEN_GENERATION_FAILED")
+        .await;
+}
+
+#[tokio::test]
+async fn rights_follow_verbs_names_and_the_namespaces_own_limits() {
+    let builder = Fixture::prepare(OPERATOR, &["token-a"]).await;
+    let lab = Lab::of(builder.device_field("namespaceQuota.bytes", json!(1000))).await;
+    let (tenant, own) = (lab.tenant(), format!("ns/{}/app", lab.tenant()));
+    for path in ["shared/db", "shared/db-prod", &own, &format!("ns/{tenant}x/app")] {
+        lab.admin.put(path, json!({"k": "v"})).await.data(201);
+    }
+    let listed = async |caller: &Caller| caller.get("hsm/secrets").await.data(200)["secrets"].take();
+
+    // Its own namespace is the operator's, so only the binding can lead it to the tenant's paths.
+    let user = lab.caller(&lab.namespace).await;
+    user.grant(&lab, Some(tenant), json!({"resources": [VALUES], "verbs": ["get", "list"]})).await;
+    assert_eq!(listed(&user).await, json!([own]));
+    user.get(&secret(&own)).await.data(200);
+    assert!(user.put(&own, json!({"k": "w"})).await.refused(403, "forbidden").contains("writer"));
+    user.grant(&lab, Some(tenant), json!({"resources": [VALUES], "verbs": ["update"]})).await;
+    user.put(&own, json!({"k": "w"})).await.data(201);
+    user.send(Method::DELETE, &secret(&own), Value::Null).await.refused(403, "forbidden");
+    user.put(&own, json!({"k": "w".repeat(1000)})).await.refused(403, "quota_exceeded");
+
+    let named = lab.caller(tenant).await;
+    let rule = json!({"resources": [VALUES], "resourceNames": ["shared/db"], "verbs": ["get", "list"]});
+    named.grant(&lab, Some(&lab.namespace), rule).await;
+    assert_eq!(listed(&named).await, json!(["shared/db"]));
+    named.get(&secret("shared/db")).await.data(200);
+    for path in ["shared/db-prod", "shared/absent"] {
+        named.get(&secret(path)).await.refused(403, "forbidden");
+    }
+
+    lab.patch(&lab.device(), json!({"spec": {"namespaceAccess": "None"}})).await;
+    eventually("the device denies it", async || user.get(&secret(&own)).await.status == 403).await;
+    user.put(&own, json!({"k": "x"})).await.refused(403, "access_denied");
+    assert_eq!(listed(&user).await, json!([]));
+}

@@ -1,0 +1,98 @@
+//! Two replicas of `manager`, each on a loopback address of its own. No kubelet runs here, so they have no tokens.
+
+use std::process::Command;
+
+use hsm_harness::{Cluster, ControlPlane, Process, eventually, free_port, unique_name};
+use reqwest::Method;
+use serde_json::json;
+
+use super::{Caller, EVERY_VERB, Reply, VALUES, http_client};
+use crate::OPERATOR;
+
+struct Replica {
+    process: Process,
+    address: &'static str,
+    plain: u16,
+    metrics: u16,
+}
+
+impl Replica {
+    fn start(cluster: &Cluster, namespace: &str, address: &'static str, tls: u16) -> Self {
+        let (plain, metrics, mut command) = (free_port(), free_port(), Command::new(OPERATOR));
+        let flags = format!(
+            "manager --leader-elect --namespace={namespace} --watch-namespaces={namespace} --agent-image=none \
+             --pod-ip={address} --api-port={plain} --api-tls-port={tls} --metrics-bind-address={address}:{metrics} \
+             --health-probe-bind-address={address}:{}",
+            free_port()
+        );
+        command.args(flags.split(' ')).env("KUBECONFIG", cluster.kubeconfig());
+        Self { process: Process::spawn(address, command), address, plain, metrics }
+    }
+
+    async fn await_health(&self, caller: &Caller) -> Caller {
+        let caller = Caller { base: format!("http://127.0.0.1:{}", self.plain), ..caller.clone() };
+        let health = async || {
+            caller.request(Method::GET, "health").send().await.and_then(|reply| reply.error_for_status())
+        };
+        eventually("the replica answers for a leader", health).await;
+        caller
+    }
+}
+
+#[tokio::test]
+async fn a_standby_answers_for_the_leader_and_a_login_outlives_the_leader() {
+    let cluster = ControlPlane::shared().connect().await;
+    let (namespace, tls) = (cluster.namespace("operator").await, free_port());
+    let admin = Caller::new(&cluster, "", &namespace, "admin").await;
+    admin
+        .grant(&cluster, Some(&namespace), json!({"resources": [VALUES, "hsmadmin"], "verbs": EVERY_VERB}))
+        .await;
+    let mut leader = Replica::start(&cluster, &namespace, "127.0.0.2", tls);
+    let issued = leader
+        .await_health(&admin)
+        .await
+        .send(Method::POST, "auth/token", json!({"k8s_token": admin.token}))
+        .await;
+    let login = Caller { token: issued.body["token"].as_str().unwrap().into(), ..admin.clone() };
+    let standby = Replica::start(&cluster, &namespace, "127.0.0.3", tls);
+    let forwarded = standby.await_health(&login).await;
+
+    let leads =
+        async |caller: &Caller| caller.get("debug/actors").await.body["data"]["root"]["state"] == "Running";
+    eventually("the standby shows the leader's tree", async || leads(&forwarded).await).await;
+    forwarded.put("db", json!({"k": "v"})).await.refused(503, "no_agents");
+    let audited = |replica: &Replica| replica.process.log().contains("method=PUT");
+    assert!(audited(&leader) && !audited(&standby));
+    assert!(
+        std::net::TcpStream::connect((standby.address, standby.plain)).is_err(),
+        "plain HTTP is open to the network"
+    );
+
+    let authority = cluster.secret_data(&namespace, "hsm-api-tls").await.unwrap().remove("ca.crt").unwrap();
+    let trusting = http_client().tls_certs_only(reqwest::Certificate::from_pem_bundle(&authority).unwrap());
+    let http =
+        trusting.resolve("localhost", format!("{}:0", standby.address).parse().unwrap()).build().unwrap();
+    let over_tls = Caller { http: http.clone(), base: format!("https://localhost:{tls}"), ..login };
+    assert!(leads(&over_tls).await);
+
+    let scrape = || http.get(format!("https://localhost:{}/metrics", standby.metrics));
+    Reply::to(scrape()).await.refused(401, "MISSING_AUTH_HEADER");
+    Reply::to(scrape().bearer_auth(&admin.token)).await.refused(403, "forbidden");
+    let (role, account) = (unique_name("scrape"), format!("--serviceaccount={namespace}:admin"));
+    cluster
+        .kubectl(&["create", "clusterrole", &role, "--verb=get", "--non-resource-url=/metrics"])
+        .await
+        .unwrap();
+    cluster
+        .kubectl(&["create", "clusterrolebinding", &role, "--clusterrole", &role, &account])
+        .await
+        .unwrap();
+    let shows = async |sample: &str| {
+        Reply::to(scrape().bearer_auth(&admin.token)).await.body.to_string().contains(sample)
+    };
+    eventually("the standby shows its own metrics", async || shows("hsm_leader 0").await).await;
+
+    leader.process.terminate().await;
+    eventually("the standby takes over", async || shows("hsm_leader 1").await).await;
+    assert!(leads(&over_tls).await);
+}

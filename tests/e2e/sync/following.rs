@@ -78,12 +78,7 @@ async fn a_go_manifest_gives_what_the_go_operator_gave(f: &Fixture) {
 
 async fn a_change_costs_two_writes_and_no_event(f: &Fixture) {
     let path = own(f, "counted");
-    store(f, &path, &[("a", "1"), ("dropped", "x")]).await;
-    f.await_ready(
-        &resource("HSMPushSecret", &f.namespace, &format!("write-{}", path.replace('/', "."))),
-        None,
-    )
-    .await;
+    store_first(f, &path, &[("a", "1"), ("dropped", "x")]).await;
     let audit = f.operator_audit().from_now();
     let object = f.hsm_secret(f.tenant(), "counted", json!({})).await;
     f.await_ready(&object, None).await;
@@ -98,12 +93,6 @@ async fn a_change_costs_two_writes_and_no_event(f: &Fixture) {
     eventually("the audit log has caught up", async || requests().len() >= 4).await;
     assert_eq!(requests(), ["create secrets", "patch hsmsecrets", "update secrets", "patch hsmsecrets"]);
     assert_eq!(event_reasons(f, f.tenant(), "counted").await, [].into());
-}
-
-async fn synced(f: &Fixture, name: &str, spec: Value) -> Value {
-    store(f, &own(f, name), &[("k", "1")]).await;
-    let object = f.hsm_secret(f.tenant(), name, with(spec, "path", json!(own(f, name)))).await;
-    f.await_ready(&object, None).await
 }
 
 async fn an_edited_or_deleted_secret_is_repaired(f: &Fixture) {

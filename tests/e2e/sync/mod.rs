@@ -3,5 +3,14 @@
 //! One operator serves several cases, each an `async fn` with names of its own, since starting one costs more
 //! than most cases do.
 
+mod fan_out;
 mod following;
+mod generators;
+mod hub_proxy;
+mod pushes;
+mod reloads;
+mod replicas;
+mod services;
+mod shaping;
 mod support;
+mod targets;

@@ -8,7 +8,6 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use hsm_harness::{AuditEvent, AuditLog, Cluster, ControlPlane, Fixture, FixtureBuilder, Token};
 pub use hsm_harness::{condition, eventually, resource, stays};
 pub use serde_json::{Value, json};
-use tokio::sync::{Mutex, MutexGuard};
 
 /// Long enough to span a few of the one-second checks that tests ask for.
 pub const A_WHILE: Duration = Duration::from_secs(3);
@@ -17,14 +16,7 @@ pub async fn prepare() -> FixtureBuilder {
     Fixture::prepare(crate::OPERATOR, &["token-a"]).await
 }
 
-/// A second control plane, for operators that watch every namespace. They take turns on it, and each test
-/// names its operator in a `parentRef`, so that none serves what an earlier one left.
-pub async fn whole_cluster() -> (&'static ControlPlane, MutexGuard<'static, ()>) {
-    static TURN: Mutex<()> = Mutex::const_new(());
-    let turn = TURN.lock().await;
-    (second_plane(), turn)
-}
-
+/// The hub of replicas, and the home of the one operator that watches every namespace.
 pub fn second_plane() -> &'static ControlPlane {
     static PLANE: OnceLock<ControlPlane> = OnceLock::new();
     PLANE.get_or_init(ControlPlane::start)
@@ -117,6 +109,25 @@ pub async fn store(f: &Fixture, path: &str, data: &[(&str, impl AsRef<[u8]>)]) {
         "updatePolicy": "Replace", "deletionPolicy": "Delete",
     });
     f.apply(with(push, "spec", spec)).await;
+}
+
+/// [`store`], and waits until a path that had no writer before is on the token.
+pub async fn store_first(f: &Fixture, path: &str, data: &[(&str, impl AsRef<[u8]>)]) {
+    store(f, path, data).await;
+    f.await_ready(&writer_of(f, path).1, None).await;
+}
+
+/// An HSMSecret that is in sync with its own path, which holds `k: 1`.
+pub async fn synced(f: &Fixture, name: &str, spec: Value) -> Value {
+    store_first(f, &own(f, name), &[("k", "1")]).await;
+    let object = f.hsm_secret(f.tenant(), name, spec).await;
+    f.await_ready(&object, None).await
+}
+
+/// Applies a file of `docs/examples/`.
+pub async fn apply_example(cluster: &Cluster, namespace: &str, file: &str) {
+    let file = hsm_harness::repo_path("docs/examples").join(file);
+    cluster.kubectl(&["apply", "-n", namespace, "-f", file.to_str().unwrap()]).await.unwrap();
 }
 
 /// Deletes a path that [`store`] wrote.

@@ -1,0 +1,216 @@
+//! Workloads restart once for each change that they would see, and for nothing else.
+
+use std::collections::BTreeMap;
+
+use hsm_harness::{AuditLog, Fixture};
+use k8s_openapi::api::core::v1::Pod;
+use kube::api::{Patch, PatchParams};
+
+use super::support::*;
+
+const STAMP: &str = "/spec/template/metadata/annotations/hsm.j5t.io~1reloaded";
+const OPT_IN: &str = "hsm.j5t.io/auto-reload";
+
+/// With no replica, and no node, it has no pods.
+fn workload(f: &Fixture, kind: &str, name: &str, mut pod: Value) -> Value {
+    let labels = json!({"app": name});
+    pod.as_object_mut().unwrap().entry("containers").or_insert(json!([{"name": "app", "image": "app"}]));
+    let mut spec = json!({"selector": {"matchLabels": labels}, "template": {"metadata": {"labels": labels}, "spec": pod}});
+    if kind != "DaemonSet" {
+        spec["replicas"] = json!(0);
+    }
+    let metadata = json!({"name": name, "namespace": f.tenant(), "annotations": {OPT_IN: "true"}});
+    json!({"apiVersion": "apps/v1", "kind": kind, "metadata": metadata, "spec": spec})
+}
+
+fn env_from(secrets: &[&str]) -> Value {
+    let sources: Value = secrets.iter().map(|name| json!({"secretRef": {"name": name}})).collect();
+    json!({"containers": [{"name": "app", "image": "app", "envFrom": sources}]})
+}
+
+/// How often the operator has patched each workload.
+fn restarts(audit: &AuditLog) -> BTreeMap<String, usize> {
+    let mut counts = BTreeMap::new();
+    let patches = audit
+        .writes()
+        .into_iter()
+        .filter(|event| ["deployments", "statefulsets", "daemonsets"].contains(&&*event.resource));
+    patches.for_each(|event| *counts.entry(event.name).or_default() += 1);
+    counts
+}
+
+/// Waits until exactly these have been restarted once since `audit` began, and the operator is idle.
+async fn await_restarts(f: &Fixture, audit: &AuditLog, names: &[&str]) {
+    eventually("the restarts happen", async || restarts(audit).len() >= names.len()).await;
+    await_silence(f).await;
+    assert_eq!(restarts(audit), names.iter().map(|name| (name.to_string(), 1)).collect());
+}
+
+#[tokio::test]
+async fn workloads_restart_exactly_when_their_secrets_change() {
+    let mut f = prepare().await.arg("--reload-debounce=2s").arg("--reload-max-rollouts=1").start().await;
+    // The longest name that a Secret can have.
+    let long = "s".repeat(253);
+    store_first(&f, &own(&f, "db"), &[("password", "1234-pin"), ("other", "1")]).await;
+    for name in ["db", &long] {
+        f.await_ready(
+            &f.hsm_secret(f.tenant(), name, json!({"path": own(&f, "db"), "syncInterval": 1})).await,
+            None,
+        )
+        .await;
+    }
+    synced(&f, "crowd", json!({})).await;
+    f.apply(secret_with(f.tenant(), "unmanaged", &[("k", "1")])).await;
+
+    let audit = f.operator_audit().from_now();
+    let one_key = |key| json!({"containers": [{"name": "app", "image": "app", "env": [{"name": "V", "valueFrom": {"secretKeyRef": {"name": "db", "key": key}}}]}]});
+    let init = |policy: Value| json!({"initContainers": [{"name": "init", "image": "app", "restartPolicy": policy, "envFrom": [{"secretRef": {"name": "db"}}]}]});
+    let annotated = |name, annotations| {
+        with(workload(&f, "Deployment", name, env_from(&["db"])), "metadata.annotations", annotations)
+    };
+    let consumers = [
+        workload(&f, "Deployment", "env", one_key("password")),
+        workload(&f, "Deployment", "two-secrets", env_from(&["db", &long])),
+        workload(&f, "Deployment", "init", init(Value::Null)),
+        workload(&f, "Deployment", "sidecar", init(json!("Always"))),
+        workload(
+            &f,
+            "StatefulSet",
+            "volume",
+            json!({"volumes": [{"name": "other-name", "secret": {"secretName": long}}]}),
+        ),
+        workload(
+            &f,
+            "DaemonSet",
+            "projected",
+            json!({"volumes": [{"name": "v", "projected": {"sources": [{"secret": {"name": "db"}}]}}]}),
+        ),
+        annotated("infisical", json!({"secrets.infisical.com/auto-reload": "true"})),
+    ];
+    let bystanders = [
+        workload(&f, "Deployment", "other-key", one_key("other")),
+        workload(&f, "Deployment", "unmanaged", env_from(&["unmanaged"])),
+        annotated("not-opted-in", json!({})),
+        annotated("reloader", json!({"reloader.stakater.com/auto": "true"})),
+    ];
+    let crowd: Vec<_> = (0..50)
+        .map(|index| workload(&f, "Deployment", &format!("crowd-{index}"), env_from(&["crowd"])))
+        .collect();
+    for object in consumers.iter().chain(&bystanders).chain(&crowd) {
+        f.apply(object.clone()).await;
+    }
+    let names: Vec<_> = consumers.iter().map(|object| object["metadata"]["name"].as_str().unwrap()).collect();
+    await_restarts(&f, &audit, &[]).await;
+
+    nothing_but_data_restarts_anything(&mut f).await;
+
+    let audit = f.operator_audit().from_now();
+    store(&f, &own(&f, "db"), &[("password", "5678-pin"), ("other", "1")]).await;
+    await_restarts(&f, &audit, &names).await;
+    let events = f.events(f.tenant(), "env").await;
+    assert!(
+        events.iter().any(|event| event.message.as_deref() == Some("restarted, since Secret db changed"))
+    );
+    assert_not_leaked(&f, "deployments,statefulsets,daemonsets", "5678-pin").await;
+
+    the_stamp_survives_apply_and_is_not_fought_for(&f, &consumers[0]).await;
+
+    // Killed in the middle of the debounce, and then a change made while it is down.
+    f.operator.command_mut().arg("--reload-reloader-annotation");
+    let audit = f.operator_audit().from_now();
+    store(&f, &own(&f, "db"), &[("password", "third"), ("other", "1")]).await;
+    for name in ["db", &long] {
+        f.await_secret(f.tenant(), name, &[("password", "third"), ("other", "1")]).await;
+    }
+    f.restart().await;
+    await_restarts(&f, &audit, &names).await;
+    let audit = f.operator_audit().from_now();
+    assert!(f.operator.terminate().await.success());
+    store(&f, &own(&f, "db"), &[("password", "third"), ("other", "2")]).await;
+    f.restart().await;
+    await_restarts(&f, &audit, &[&names[1..], &["other-key", "reloader"]].concat()).await;
+
+    rollouts_take_turns(&f).await;
+}
+
+async fn nothing_but_data_restarts_anything(f: &mut Fixture) {
+    let (audit, token, db) =
+        (f.operator_audit().from_now(), f.token("token-a"), resource("HSMSecret", f.tenant(), "db"));
+    f.restart().await;
+    take_out(&token).await;
+    f.await_ready(&db, Some("TokenUnavailable")).await;
+    token.plug();
+    f.await_ready(&db, None).await;
+    f.patch(&db, json!({"spec": {"template": {"labels": {"only": "metadata"}}}})).await;
+    f.apply(secret_with(f.tenant(), "unmanaged", &[("k", "2")])).await;
+    f.delete(&secret(f.tenant(), "crowd")).await;
+    f.await_secret(f.tenant(), "crowd", &[("k", "1")]).await;
+    await_restarts(f, &audit, &[]).await;
+
+    // Losing the key of the stamps restarts nothing either.
+    assert!(f.operator.terminate().await.success());
+    let lost = f
+        .kubectl(&["delete", "secrets", "-n", &f.namespace, "-l", "app.kubernetes.io/component=reload"])
+        .await
+        .unwrap();
+    assert!(lost.contains("deleted"));
+    let since = f.operator_audit().from_now();
+    f.restart().await;
+    eventually("a new ledger is written", async || {
+        since.writes().iter().any(|event| event.name.starts_with("hsm-reload-"))
+    })
+    .await;
+    await_restarts(f, &audit, &[]).await;
+}
+
+async fn the_stamp_survives_apply_and_is_not_fought_for(f: &Fixture, manifest: &Value) {
+    let audit = f.operator_audit().from_now();
+    let applied = f.apply(manifest.clone()).await;
+    assert!(applied.pointer(STAMP).is_some());
+    let ours = applied["metadata"]["managedFields"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .find(|fields| fields["manager"] == "hsm-secrets-operator-reload");
+    assert_eq!(ours.unwrap()["fieldsV1"]["f:spec"].to_string().matches("\"f:").count(), 4);
+    f.kubectl_with_input(&["replace", "-f", "-"], &manifest.to_string()).await.unwrap();
+    await_restarts(f, &audit, &[]).await;
+    assert_eq!(f.get(manifest).await.unwrap().pointer(STAMP), None);
+}
+
+/// Does what a kubelet would.
+async fn make_pods_ready(f: &Fixture) {
+    let pods = f.api::<Pod>(f.tenant());
+    let status = Patch::Merge(
+        json!({"status": {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}}),
+    );
+    for pod in pods.list(&Default::default()).await.unwrap() {
+        // An old pod may be gone by now.
+        pods.patch_status(&pod.metadata.name.unwrap(), &PatchParams::default(), &status).await.ok();
+    }
+}
+
+async fn rollouts_take_turns(f: &Fixture) {
+    synced(f, "paced", json!({})).await;
+    for name in ["paced-a", "paced-b"] {
+        let object = f
+            .apply(with(workload(f, "Deployment", name, env_from(&["paced"])), "spec.replicas", json!(1)))
+            .await;
+        eventually("its pod is ready", async || {
+            make_pods_ready(f).await;
+            f.get(&object).await.unwrap()["status"]["availableReplicas"] == 1
+        })
+        .await;
+    }
+    await_silence(f).await;
+    let audit = f.operator_audit().from_now();
+    store(f, &own(f, "paced"), &[("k", "2")]).await;
+    eventually("one restarts", async || !restarts(&audit).is_empty()).await;
+    stays(A_WHILE, "the other waits for its rollout", async || restarts(&audit).len() == 1).await;
+    eventually("the other follows", async || {
+        make_pods_ready(f).await;
+        restarts(&audit).len() == 2
+    })
+    .await;
+    await_restarts(f, &audit, &["paced-a", "paced-b"]).await;
+}

@@ -11,7 +11,7 @@ PLATFORMS ?= linux/amd64,linux/arm64
 TARGET ?= operator
 BUILDER ?= $(shell docker buildx version >/dev/null 2>&1 && echo docker || echo buildah)
 
-.PHONY: help build demo dev test test-cluster cluster lint image
+.PHONY: help build demo dev test test-cluster cluster lint image plugin
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-14s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -47,6 +47,7 @@ lint: ## Run the formatters' checks and the linters
 	@$(SETUP) lint
 	cargo fmt --all --check
 	cargo clippy --locked --workspace --all-targets --test cluster -- -D warnings
+	cargo clippy --locked --workspace --no-default-features --bin kubectl-hsm -- -D warnings
 	helm lint --strict charts/hsm-secrets-operator --set image.repository=localhost/hsm-operator
 	cd src/web && npm ci --silent --no-audit --no-fund && npm run --silent lint
 	shellcheck src/plugin/commands/completion/*.bash
@@ -61,3 +62,7 @@ else
 	$(BUILDER) build --platform $(PLATFORMS) --target $(TARGET) --manifest $(IMAGE) .
 	$(BUILDER) manifest push --all $(IMAGE) docker://$(IMAGE)
 endif
+
+plugin: ## Pack kubectl-hsm for this machine into dist/, with a krew manifest. URL= says where it will be published
+	cargo build --locked --release --no-default-features --bin kubectl-hsm
+	tests/scripts/package-plugin.sh $(or $(CARGO_TARGET_DIR),target)/release/kubectl-hsm dist $(URL)

@@ -91,8 +91,8 @@ impl Format {
     fn parse(self, text: &str) -> Result<Vec<Node>, Problem> {
         match self {
             Self::Env => Ok(vec![dotenv::parse(text)?]),
-            Self::Json => json::parse(text),
-            Self::Yaml => yaml::parse(text),
+            Self::Json => json::parse(text).map_err(|problem| text::explain(problem, text)),
+            Self::Yaml => yaml::parse(text).map_err(|problem| text::explain(problem, text)),
         }
     }
 }

@@ -99,7 +99,7 @@ impl Search<'_> {
                 .try_for_each(|item| self.manifest(item, item.text("kind").unwrap_or(item_kind)));
         }
         if kind != "Secret" {
-            self.notes.push(format!("line {}: skipped a resource that is not a Secret", manifest.line));
+            self.notes.push(format!("line {}: skipped a resource whose kind is not Secret", manifest.line));
             return Ok(());
         }
         let field = |name| manifest.get("metadata").and_then(|metadata| metadata.text(name));
@@ -170,7 +170,10 @@ impl Search<'_> {
     fn finish(self) -> Result<Import, Problem> {
         let Self { options, found, notes, .. } = self;
         match found.len() {
-            0 => return Err(Problem::new("there is no secret in it")),
+            0 => {
+                let skipped = notes.first().map(|note| format!(" ({note})")).unwrap_or_default();
+                return Err(Problem::new(format!("there is no secret in it{skipped}")));
+            }
             count @ 2.. if options.path.is_some() => {
                 return Err(Problem::new(format!(
                     "it holds {count} secrets and --path names one; use --prefix"

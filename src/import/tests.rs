@@ -87,6 +87,10 @@ fn errors_give_the_line_and_the_cause_but_not_the_value() {
         ("s.json", b"{\n\"a\": 007}", "put it in quotes"),
         ("s.json", b"{\"a\": 1,\n\"a\": \"canary\"}", "on line 1 too"),
         ("s.json", b"{\"a\": {\"k\": 1},\n\"b\": \"canary\"}", "--path"),
+        ("s.json", b"{\"a\": \"canary\",\n}", "remove the comma"),
+        ("s.json", b"{\n// canary\n}", "no comments"),
+        ("s.json", b"\n```json\n{}", "Markdown"),
+        ("s.yaml", "a:\u{a0}canary\nb: 1".as_bytes(), "no-break space"),
         ("s.yaml", b"a: 1\nb: #canary", "quote it"),
         ("s.yaml", b"a: 1\nb: &canary", "quote it"),
         ("s.yaml", b"a: 1\nb: !canary", "quote it"),
@@ -133,6 +137,7 @@ fn files_that_would_be_misread_are_refused() {
     for (file, text, cause) in [
         (".env", "a=1", "give --path"),
         ("s.env", "# nothing\n", "no secret"),
+        ("s.yaml", "apiVersion: v1\nkind: secret", "kind is not Secret"),
         ("s.yaml", "a: ENC[x]\nsops: {mac: x}", "SOPS"),
         ("s.json", r#"{"encrypted": false, "items": []}"#, "Secrets Manager"),
         ("s.json", &format!("{}{}", "[".repeat(100), "]".repeat(100)), "too deep"),

@@ -38,6 +38,24 @@ pub fn line_at(text: &[u8], offset: usize) -> usize {
     1 + text.iter().take(offset).filter(|byte| **byte == b'\n').count()
 }
 
+/// Adds the likely cause where a parser's own words would hide it: what pasting leaves, and what JSON lacks.
+pub fn explain(mut problem: Problem, text: &str) -> Problem {
+    let lines: Vec<_> = text.lines().take(problem.line.unwrap_or(0)).map(str::trim_ascii).collect();
+    let mut recent = lines.iter().rev().filter(|line| !line.is_empty());
+    let (line, previous) = (recent.next().unwrap_or(&""), recent.next().unwrap_or(&""));
+    let json = problem.cause.starts_with("not valid JSON");
+    if line.starts_with("```") {
+        problem.cause = "this is a Markdown fence; remove it".into();
+    } else if line.contains('\u{a0}') || previous.contains('\u{a0}') {
+        problem.cause += "; there is a no-break space here or on the line before";
+    } else if json && line.starts_with(['#', '/']) {
+        problem.cause += "; JSON has no comments";
+    } else if json && line.starts_with(['}', ']']) && previous.ends_with(',') {
+        problem.cause += "; remove the comma before this line";
+    }
+    problem
+}
+
 fn utf8(bytes: &[u8]) -> Result<&str, Problem> {
     // Guessing a code page would store other bytes than the ones that the password was made of.
     str::from_utf8(bytes).map_err(|error| {

@@ -9,6 +9,7 @@
 mod failures;
 mod lab;
 mod node;
+mod plugin;
 mod release;
 mod tokens;
 mod usb;

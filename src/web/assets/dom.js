@@ -63,7 +63,7 @@ export const spacer = () => h("span", { class: "spacer" });
 /** @param {unknown} error */
 export function problem(error) {
   const message = error instanceof Error ? error.message : String(error);
-  return h("p", { class: "notice bad", role: "alert" }, message.charAt(0).toUpperCase() + message.slice(1));
+  return h("p", { class: "notice bad", role: "alert" }, message);
 }
 
 /** Names and values; a pair without a value is left out. @param {[string, Child][]} pairs */

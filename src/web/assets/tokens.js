@@ -64,7 +64,7 @@ function deviceSection(device) {
       badge(device.reason, device.ready ? "good" : "bad"),
     ),
     !device.ready && device.message && h("p", { class: "notice bad" }, device.message),
-    h("div", { class: "nodes" }, ...nodes),
+    ...nodes,
   );
 }
 
@@ -79,7 +79,8 @@ function tokenCard(token) {
     h("div", { class: "row" }, name, badge(token.state, tone)),
     capacity(token),
     facts([
-      ["Model", token.info && `${token.info.Manufacturer} ${token.info.Model}`],
+      ["Model", token.info?.Model],
+      ["Maker", token.info?.Manufacturer],
       ["Firmware", token.info?.FirmwareVersion],
       ["Secrets", token.secrets?.toLocaleString("en")],
       ["Mirror", token.inSync != null && (token.inSync ? "Up to date" : "Behind")],

@@ -204,7 +204,7 @@ async fn the_tree_shows_agents_answers_while_one_is_frozen_and_restarts_an_actor
     let restart =
         async |path: &str| api.send(Method::POST, "debug/actors/restart", json!({"path": path})).await;
     for path in ["pool/lab-pool/device/token-a/agent/token", "pool/lab-pool/catalog"] {
-        let before = actor(path).await["restarts"].as_u64().unwrap();
+        let before = eventually("it is in the tree", async || actor(path).await["restarts"].as_u64()).await;
         restart(path).await.data(200);
         eventually("it has restarted", async || actor(path).await["restarts"].as_u64() > Some(before)).await;
     }
@@ -220,7 +220,13 @@ async fn the_tree_shows_agents_answers_while_one_is_frozen_and_restarts_an_actor
 
     let agent = lab.operator.children()[0].to_string();
     let signal = |name| {
-        assert!(std::process::Command::new("kill").args([name, agent.as_str()]).status().unwrap().success())
+        assert!(
+            std::process::Command::new("sh")
+                .args(["-c", &format!("kill {name} {agent}")])
+                .status()
+                .unwrap()
+                .success()
+        )
     };
     signal("-STOP");
     let frozen = api.get("debug/actors").await;

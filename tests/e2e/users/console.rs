@@ -16,7 +16,7 @@ const HOSTILE: &str = "<img src=x onerror=\"document.title='owned'\"><b>&amp;";
 #[tokio::test]
 async fn the_console_shows_and_changes_secrets_by_mouse_and_keyboard() {
     let builder = Fixture::prepare(OPERATOR, &["token-a", "token-b"]).await;
-    let lab = Lab::of(builder.device_field("pkcs11.maxBytes", json!(65536))).await;
+    let lab = Lab::of(builder.device_field("pkcs11.maxBytes", json!(1 << 20))).await;
     lab.await_token("token-b", "Ready").await;
     let (api, orders) = (&lab.admin, format!("ns/{}/orders-db", lab.tenant()));
     let body = json!({"data": {"username": "orders", "password": "pässword-1"}, "metadata": {"description": HOSTILE}});
@@ -39,7 +39,7 @@ async fn the_console_shows_and_changes_secrets_by_mouse_and_keyboard() {
     browser.paste(&api.token).await;
     browser.press(ENTER).await;
     browser.sees("main", "2 of 2").await;
-    browser.sees("article", "KiB free").await;
+    browser.sees("article", "iB free").await;
     browser.screenshot("tokens").await;
     assert_eq!(
         browser.evaluate("[localStorage.length, sessionStorage.length, document.cookie]").await,

@@ -67,6 +67,8 @@ impl Lab {
             tokens
                 .clone()
                 .find(|token| token["serial"] == serial && token["state"] == state)
+                // Discovery can miss a token before its agent does, and until then the store still uses it.
+                .filter(|token| state != "Lost" || token["secrets"].is_null())
                 .cloned()
                 .ok_or(devices.to_string())
         })

@@ -41,6 +41,9 @@ impl Error {
         move |error| {
             let (status, cause) = match error {
                 kube::Error::Api(status) => (Some(status.code), status.message),
+                kube::Error::UpgradeConnection(kube::client::UpgradeConnectionError::ProtocolSwitch(
+                    status,
+                )) => (Some(status.as_u16()), status.to_string()),
                 other => (None, describe(&other)),
             };
             Self::Kubernetes { action: action.to_string(), status, cause }

@@ -114,8 +114,8 @@ async fn manager(options: &Options, cluster: &Cluster) -> (Check, Option<String>
         ),
         Err(error) => {
             let service = cluster.find_service(options).await;
-            let hidden = error.is_forbidden() || service.as_ref().is_err_and(Error::is_forbidden);
-            let check = if hidden {
+
+            let check = if error.is_forbidden() {
                 Check::skipped(Link::Manager, error)
             } else {
                 Check::broken(Link::Manager, error)

@@ -121,3 +121,27 @@ pub fn run(args: Args) -> Outcome {
         hsm_agent::run(AgentConfig { token, timing, listen, run_pcscd }, shutdown)
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use clap::Parser;
+
+    #[derive(Parser)]
+    struct Line {
+        #[command(flatten)]
+        args: super::Args,
+    }
+
+    #[test]
+    fn plaintext_beyond_loopback_must_be_asked_for() {
+        for (flags, is_allowed) in [
+            ("", false),
+            ("--bind-address ::1", true),
+            ("--allow-plaintext", true),
+            ("--tls-cert-file a --tls-key-file b --tls-client-ca-file c", true),
+        ] {
+            let line = Line::parse_from(["agent"].into_iter().chain(flags.split_whitespace()));
+            assert_eq!(line.args.listen().is_ok(), is_allowed, "{flags}");
+        }
+    }
+}

@@ -1,6 +1,7 @@
 //! The offline tool, as a person uses it.
 
-use strict_token::{Call, Profile};
+use hsm_harness::{Process, eventually};
+use strict_token::{Call, Effect, Profile};
 
 use crate::rig::{Rig, failed, many, text};
 
@@ -209,4 +210,27 @@ fn init_takes_the_vendors_route_on_a_smartcard_hsm() {
         rig.token.set_wrong_pins(3).unwrap();
         rig.fails("init", "has a user PIN already");
     }
+}
+
+#[tokio::test]
+async fn an_interrupt_lets_the_destroy_in_hand_finish() {
+    let rig = Rig::strict(Profile::Pico023);
+    rig.ok("put a --from-literal k=1");
+    rig.token.at_call(Some(Call::CreateObject), 1, Effect::Hang).unwrap();
+    let mut put = rig.operator("token put a --from-literal k=2");
+    put.env("HSM_PIN", rig.profile.pin());
+    let mut put = Process::spawn("put", put);
+    eventually("it is writing", async || rig.token.faults().hung).await;
+    rig.token.at_call(Some(Call::DestroyObject), 1, Effect::Hang).unwrap();
+    let destroys = rig.counts().of(Call::DestroyObject);
+    rig.token.set_faults(|faults| faults.hung = false).unwrap();
+    eventually("it is destroying", async || {
+        rig.counts().of(Call::DestroyObject) > destroys && rig.token.faults().hung
+    })
+    .await;
+    put.signal(rustix::process::Signal::INT);
+    eventually("it has heard", async || put.log().contains("Interrupted")).await;
+    rig.token.set_faults(|faults| faults.hung = false).unwrap();
+    put.exited().await;
+    assert_eq!((rig.ok("get a --key k"), rig.labels("hsmop:page").len()), ("2".into(), 1));
 }

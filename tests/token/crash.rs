@@ -170,7 +170,9 @@ on_each_profile!(first_set_up, create, update, multi_page_update, delete, repack
 #[test]
 fn a_dropped_write_is_never_acknowledged_nor_taken_for_damage_after_a_crash() {
     for profile in [Profile::Pico027, Profile::SmartCardHsm, Profile::YubiHsm, Profile::Plain] {
-        let start = filled(profile);
+        let mut start = filled(profile);
+        // SoftHSM's own profile trusts it not to answer from memory, which the strict token does.
+        start.flags.extend((profile == Profile::Plain).then(|| "--profile=generic".into()));
         start.file("large", [2; 4000]);
         let (old, line, done) = (start.secrets(), "put b --from-file k=large", start.copy());
         let creates = done.counting(|| done.ok(line)).of(Call::CreateObject);
@@ -183,7 +185,6 @@ fn a_dropped_write_is_never_acknowledged_nor_taken_for_damage_after_a_crash() {
                 rig.token.at_call(Some(Call::CreateObject), creates, Effect::KillAfter).unwrap();
             }
             let output = rig.run(line);
-            // The strict YubiHSM, unlike the real one, would read a dropped write back from memory.
             assert!(!output.status.success(), "{profile:?} {nth}: {}", text(&output));
             assert!(rig.secrets() == old, "{profile:?} {nth}");
             rig.ok(line);

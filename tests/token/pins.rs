@@ -23,6 +23,7 @@ fn the_tool_tries_a_wrong_pin_once_and_leaves_the_final_try_to_a_person() {
     for pin in ["222222", rig.profile.pin()] {
         failed(&rig.run_with_pin(pin, "list --retry-pin"), "--final-try");
     }
+    failed(&rig.run_with_pin("111111", "list --final-try"), "not tried again");
     assert_eq!(rig.token.wrong_pins(), 2);
     rig.file("pin", format!("{}\r\n", rig.profile.pin()));
     assert!(

@@ -327,13 +327,14 @@ spec:
                   maxObjects:
                     description: Overrides the profile's limit on the number of objects.
                     format: int32
-                    minimum: 8.0
+                    minimum: 10.0
                     nullable: true
                     type: integer
                   pageBytes:
                     description: Overrides the profile's limit on the bytes of one object.
                     format: int32
-                    minimum: 512.0
+                    maximum: 1048576.0
+                    minimum: 1024.0
                     nullable: true
                     type: integer
                   pinSecret:

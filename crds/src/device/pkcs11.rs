@@ -33,7 +33,7 @@ pub struct Pkcs11 {
     pub profile: Option<Profile>,
     /// Overrides the profile's limit on the number of objects.
     #[serde(skip_serializing_if = "Option::is_none")]
-    #[schemars(range(min = 8))]
+    #[schemars(range(min = 10))]
     pub max_objects: Option<i32>,
     /// Overrides the profile's limit on the bytes of all objects together.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -41,7 +41,7 @@ pub struct Pkcs11 {
     pub max_bytes: Option<i64>,
     /// Overrides the profile's limit on the bytes of one object.
     #[serde(skip_serializing_if = "Option::is_none")]
-    #[schemars(range(min = 512))]
+    #[schemars(range(min = 1024, max = 1_048_576))]
     pub page_bytes: Option<i32>,
 }
 

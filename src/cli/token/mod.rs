@@ -1,5 +1,6 @@
 //! `hsm-operator token`: works on a token directly. Results go to stdout, all else to stderr.
 
+mod interrupt;
 mod maintain;
 mod pin;
 mod rejections;

@@ -13,7 +13,7 @@ use hsm_agent::{
 use hsm_proto::{Content, Origin, Record, SecretPath, Seen, StoreId, TokenId};
 use hsm_supervisor::Failure;
 
-use super::{pin, rejections::Rejections};
+use super::{interrupt, pin, rejections::Rejections};
 
 /// Long enough for another run of this tool to finish; an agent never lets go.
 const CLAIM_PATIENCE: Duration = Duration::from_secs(2);
@@ -49,15 +49,15 @@ impl Access {
     }
 
     pub fn open(&self) -> Result<Session, Failure> {
-        let mut token = self.find(&Library::new(self.config.library.clone()))?;
+        let library = Library::new(self.config.library.clone());
+        let mut token = self.find(&library)?;
         if !token.sighting().tries.has_pin {
             return Err(TokenError::Uninitialized.into());
         }
         let (pin, rejections, tries) =
             (self.pin.read()?, Rejections::of(&token.sighting().identity), token.sighting().tries);
-        if !(self.pin.retry_pin || self.pin.final_try || tries.final_try || tries.locked)
-            && rejections.contains(&pin, tries)
-        {
+        let would_try = !tries.locked && (self.pin.final_try || !tries.final_try);
+        if would_try && !self.pin.retry_pin && rejections.contains(&pin, tries) {
             return Err("the token rejected this PIN before, so it was not tried again; correct it, or pass --retry-pin".into());
         }
         match token.log_in(&pin, if self.pin.final_try { FinalTry::Spend } else { FinalTry::Refuse }) {
@@ -80,6 +80,7 @@ impl Access {
             }
             Err(error) => return Err(error.into()),
         }
+        interrupt::only_between(library.calls.clone())?;
         let settings = token.settings();
         Ok(Session { store: Store::load(&mut token, settings)?, token })
     }

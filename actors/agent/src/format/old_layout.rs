@@ -56,6 +56,10 @@ impl OldEntry {
         self.reading.as_ref().ok()?.as_ref()
     }
 
+    pub fn is_all_by_go_operator(&self) -> bool {
+        self.labels.iter().all(|(_, by_go_operator)| *by_go_operator)
+    }
+
     /// Its objects may hold something that no reading of this path shows.
     pub fn is_untouchable(&self) -> bool {
         matches!(self.reading, Err(Doubt::Ambiguous(_) | Doubt::InvalidKey(_)))

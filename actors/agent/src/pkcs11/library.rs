@@ -20,6 +20,8 @@ use crate::error::TokenError;
 pub struct Calls {
     counts: Mutex<BTreeMap<&'static str, u64>>,
     running: Mutex<Option<(&'static str, Instant)>>,
+    /// Held for the length of each call.
+    turn: Mutex<()>,
 }
 
 impl Calls {
@@ -33,11 +35,18 @@ impl Calls {
         self.running.lock().filter(|(_, since)| since.elapsed() > limit).map(|(function, _)| function)
     }
 
+    /// Waits up to `patience` for the running call, and lets no other begin. For a process that is
+    /// about to exit: an interrupted destroy leaves OpenSC with an object that can never be removed.
+    pub fn stop(&self, patience: Duration) {
+        std::mem::forget(self.turn.try_lock_for(patience));
+    }
+
     pub(super) fn make<T>(
         &self,
         function: &'static str,
         call: impl FnOnce() -> Result<T, Error>,
     ) -> Result<T, CallError> {
+        let _turn = self.turn.lock();
         *self.counts.lock().entry(function).or_default() += 1;
         *self.running.lock() = Some((function, Instant::now()));
         let outcome = call();

@@ -167,15 +167,12 @@ impl Medium for Token {
 
     fn has_application(&mut self, label: &str, application: &[u8]) -> Result<bool, TokenError> {
         for object in self.labelled(label) {
-            // OpenSC read the Go operator's attribute on to the next NUL, so bytes may follow it.
-            let is_it = |own: Vec<u8>| {
-                own == application || (self.sighting.profile.is_opensc() && own.starts_with(application))
-            };
-            let own = self.link()?.call("C_GetAttributeValue", |session| {
-                session.get_attributes(object, &[AttributeType::Application])
-            });
-            if !matches!(own?.pop(), Some(Attribute::Application(own)) if own != label.as_bytes() && is_it(own.clone()))
-            {
+            // OpenSC copies the label where there is no application, and it read the Go operator's
+            // on to the next NUL, so bytes may follow that.
+            let own =
+                self.attribute(object, AttributeType::Application)?.filter(|own| own != label.as_bytes());
+            let is_opensc = self.sighting.profile.is_opensc();
+            if !own.is_some_and(|own| own == application || (is_opensc && own.starts_with(application))) {
                 return Ok(false);
             }
         }

@@ -19,7 +19,7 @@ use crate::{
         header::{Header, HeaderFault},
         label,
         mark::{Lineage, Mark},
-        old_layout::{self, Doubt, GO_APPLICATION, OldLayout, OldObjects},
+        old_layout::{self, Doubt, GO_APPLICATION, OldEntry, OldLayout, OldObjects},
         page::{Body, assemble},
     },
 };
@@ -81,8 +81,10 @@ impl Store {
             let readable = old.entries.values_mut().filter(|entry| entry.reading.is_ok());
             readable.for_each(|entry| entry.reading = Err(Doubt::Unidentified));
         }
-        let old_records =
-            old.entries.iter().filter_map(|(path, entry)| Some((path.clone(), entry.record()?.clone())));
+        // A write leaves other programs' objects in place, so a lost page may hold what replaced them.
+        let is_current = |entry: &OldEntry| layout.lost.is_empty() || entry.is_all_by_go_operator();
+        let current = old.entries.iter().filter(|(_, entry)| is_current(entry));
+        let old_records = current.filter_map(|(path, entry)| Some((path.clone(), entry.record()?.clone())));
         let mut catalog: super::Catalog =
             old_records.map(|(path, record)| (path, Entry { record, old_layout: true })).collect();
         let mut broken = BTreeSet::new();

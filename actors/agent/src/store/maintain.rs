@@ -77,7 +77,12 @@ impl Store {
     pub fn accept_damage(&mut self, medium: &mut dyn Medium, token_id: TokenId) -> Result<(), StoreError> {
         self.check_token(token_id)?;
         let remains: Vec<_> = self.broken.iter().cloned().map(Edit::dropping).collect();
-        self.apply(medium, &remains, self.layout.lineage.clone(), self.is_damaged())?;
+        if remains.is_empty() && !self.is_damaged() {
+            return self.recover(medium);
+        }
+        self.apply(medium, &remains, self.layout.lineage.clone(), true)?;
+        // Old entries that the damage put in doubt are served again.
+        self.reload(medium)?;
         self.recover(medium)
     }
 
@@ -159,7 +164,7 @@ impl Store {
         match &entry.reading {
             Err(doubt) if !is_replaced || entry.is_untouchable() => Some(doubt.to_string()),
             _ if adopt => None,
-            _ if entry.labels.iter().any(|(_, by_go_operator)| !by_go_operator) => {
+            _ if !entry.is_all_by_go_operator() => {
                 Some("the Go operator did not write all of its objects; pass --adopt to convert and remove them".into())
             }
             _ if self.old_entry_is_later(path) => Some(

@@ -26,6 +26,21 @@ fn a_pico_holds_a_thousand_secrets_through_ten_thousand_updates_of_one_page_each
     update(&mut bench, Some(1000));
 }
 
+/// The figures of docs/tokens.md.
+#[test]
+fn each_profile_holds_what_the_manual_says() {
+    for (profile, promised) in
+        [(Profile::Pico, 1200), (Profile::OpenSc, 300), (Profile::YubiHsm, 550), (Profile::Generic, 2600)]
+    {
+        let mut bench = Bench::new(settings(profile, None));
+        let records: Vec<_> = (0..promised * 11 / 10).map(|number| typical(&mut bench, number)).collect();
+        let fits = |count: usize| {
+            bench.store.rehearse(&bench.request(&records[..count], Precondition::None).changes).is_ok()
+        };
+        assert_eq!((fits(promised), fits(records.len())), (true, false), "{profile:?}");
+    }
+}
+
 /// Adds secrets of each size in turn until not even the last fits.
 fn fill_up(bench: &mut Bench, sizes: &[usize]) -> Vec<(String, usize)> {
     let mut held = Vec::new();

@@ -123,7 +123,8 @@ fn one_header_mends_the_other() {
 
 #[test]
 fn pages_without_their_key_or_header_are_an_error_and_stay_untouched() {
-    let cases: [(fn(&mut Card), Unusable); 4] = [
+    type Harm = fn(&mut Card);
+    let cases: [(Harm, Unusable); 4] = [
         (|card| card.keys.clear(), Unusable::MissingKey),
         (|card| card.keys[0] = 99, Unusable::MissingKey),
         (|card| label::HEADERS.into_iter().for_each(|label| HARMS[0](card, label)), Unusable::MissingHeader),
@@ -144,4 +145,18 @@ fn pages_without_their_key_or_header_are_an_error_and_stay_untouched() {
         assert_eq!(blank.store.set_up(&mut card, STORE), Err(expected.into()));
         assert_eq!(card.writes(), writes);
     }
+}
+
+#[test]
+fn a_lost_tombstone_does_not_bring_back_the_old_objects_that_it_hid() {
+    let mut bench = Bench::new(settings(Profile::Pico, None));
+    bench.card.plant("by-hand/k", b"1", false);
+    bench.card.plant("go/k", b"1", true);
+    bench.reopen();
+    bench.put("by-hand", None).unwrap();
+    let page = bench.card.labels("hsmop:page").remove(0);
+    HARMS[0](&mut bench.card, &page);
+    bench.reopen();
+    assert!(matches!(bench.get("by-hand"), Err(StoreError::Unknown(_))));
+    assert!(bench.get("go").unwrap().is_some());
 }

@@ -1,0 +1,167 @@
+//! Everything that sends a PIN to the token.
+
+use hsm_proto::{
+    Pin,
+    wire::agent_v1::{PinOutcome, PinReply},
+};
+
+use super::{Keeper, State, Turn};
+use crate::{
+    error::{StoreError, TokenError},
+    pkcs11::{self, FinalTry, Initiative},
+    store::Medium,
+    token::{
+        Attempt, Refusal,
+        handle::{Reply, answer},
+    },
+};
+
+impl Keeper<'_> {
+    /// Also gives what became of the PIN; `None` if the token was lost while it judged it.
+    pub(super) fn log_in(&mut self, pin: &Pin, final_try: FinalTry) -> (Option<PinOutcome>, Turn) {
+        let mut token = match self.take_state() {
+            State::Waiting(token, _) => token,
+            other => {
+                self.state = other;
+                return (Some(PinOutcome::NotTried), Ok(()));
+            }
+        };
+        let logged_in = token.log_in(pin, final_try);
+        if token.pin().is_some() {
+            self.memory.pins.accepted(&token.sighting().identity, pin);
+            self.memory.fruitless_logins += 1;
+            return (
+                Some(PinOutcome::Accepted),
+                logged_in.map_err(Into::into).and_then(|()| self.open(token)),
+            );
+        }
+        let error = logged_in.err().unwrap_or(TokenError::LoggedOut);
+        let outcome = match error {
+            TokenError::PinRejected | TokenError::PinForm(_) => {
+                self.memory.pins.rejected(&token.sighting().identity, pin, token.sighting().tries);
+                PinOutcome::Rejected
+            }
+            TokenError::Uninitialized | TokenError::Locked | TokenError::FinalTry => PinOutcome::NotTried,
+            TokenError::Call { function: "C_Login", .. } => {
+                self.memory.fruitless_logins += 1;
+                return (None, Err(error.into()));
+            }
+            _ => return (Some(PinOutcome::NotTried), Err(error.into())),
+        };
+        self.state = State::Waiting(token, (outcome == PinOutcome::Rejected).then_some(error));
+        (Some(outcome), Ok(()))
+    }
+
+    fn answer_pin(&self, reply: Reply<PinReply>, outcome: PinOutcome, message: Option<String>) {
+        let revision = self.publish();
+        let message = message.unwrap_or_else(|| self.handle.view().status.message.clone());
+        answer(reply, Ok(PinReply { outcome: outcome.into(), message, revision }));
+    }
+
+    pub(super) fn unlock(&mut self, pin: &Pin, attempt: Attempt, reply: Reply<PinReply>) -> Turn {
+        // Its sender no longer stands behind it, and would not learn that a try was spent.
+        if reply.is_closed() {
+            return Ok(());
+        }
+        if matches!(self.state, State::Absent(_)) {
+            self.find();
+        }
+        let rejected = |why: &str| (Some(PinOutcome::Rejected), Some(why.to_owned()), Ok(()));
+        let (outcome, message, turn) = match &self.state {
+            State::Open(token, _) | State::Unusable(token, _) if token.pin() == Some(pin) => {
+                (Some(PinOutcome::Accepted), None, Ok(()))
+            }
+            State::Open(..) | State::Unusable(..) => {
+                rejected("the token is open with another PIN; no try was spent")
+            }
+            _ if attempt == Attempt::Confirm => (Some(PinOutcome::NotTried), None, Ok(())),
+            State::Waiting(token, _)
+                if attempt == Attempt::Automatic
+                    && !self.memory.pins.may_try(&token.sighting().identity, pin, token.sighting().tries) =>
+            {
+                rejected("the token rejected this PIN before, so it was not tried again; correct it")
+            }
+            _ => {
+                let final_try =
+                    if let Attempt::ByPerson(final_try) = attempt { final_try } else { FinalTry::Refuse };
+                let (outcome, turn) = self.log_in(pin, final_try);
+                (outcome, turn.as_ref().err().map(ToString::to_string), turn)
+            }
+        };
+        if turn.is_err() {
+            drop(self.take_state());
+        }
+        match outcome {
+            Some(outcome) => self.answer_pin(reply, outcome, message),
+            None => answer(reply, Err(Refusal::Interrupted)),
+        }
+        turn
+    }
+
+    pub(super) fn change_pin(&mut self, pin: &Pin, reply: Reply<PinReply>) -> Turn {
+        let (State::Open(token, _) | State::Unusable(token, _)) = &mut self.state else {
+            self.answer_pin(reply, PinOutcome::NotTried, None);
+            return Ok(());
+        };
+        if let Err(error) = token.probe() {
+            self.answer_pin(reply, PinOutcome::NotTried, Some(error.to_string()));
+            return Err(error.into());
+        }
+        let (identity, old) = (token.sighting().identity.clone(), token.pin().cloned());
+        match if old.as_ref() == Some(pin) { Ok(()) } else { token.change_pin(pin) } {
+            Ok(()) => {
+                self.memory.pins.accepted(&identity, pin);
+                self.answer_pin(reply, PinOutcome::Accepted, None);
+            }
+            Err(error @ TokenError::PinForm(_)) => {
+                self.answer_pin(reply, PinOutcome::Rejected, Some(error.to_string()))
+            }
+            Err(error @ (TokenError::FinalTry | TokenError::Locked)) => {
+                self.answer_pin(reply, PinOutcome::NotTried, Some(error.to_string()))
+            }
+            Err(error) => {
+                match (&error, old) {
+                    (TokenError::PinRejected, Some(old)) => {
+                        self.memory.pins.rejected(&identity, &old, token.sighting().tries)
+                    }
+                    _ if error.needs_reset() => self.memory.pins.forget_kept(),
+                    _ => {}
+                }
+                let error = StoreError::from(error);
+                answer(reply, Err(error.clone().into()));
+                return if error.needs_reset() { Err(error) } else { Ok(()) };
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn provision(
+        &mut self,
+        pin: &Pin,
+        so_pin: &Pin,
+        initiative: Initiative,
+        reply: Reply,
+    ) -> Turn {
+        let refusal = match &self.state {
+            State::Absent(_) => Some(self.not_open()),
+            State::Waiting(token, _) if !token.sighting().tries.has_pin => None,
+            _ => Some(StoreError::from(TokenError::has_pin_already()).into()),
+        };
+        if let Some(refusal) = refusal {
+            answer(reply, Err(refusal));
+            return Ok(());
+        }
+        drop(self.take_state());
+        let outcome = pkcs11::provision(
+            &self.handle.0.library,
+            &self.handle.0.config,
+            (pin, so_pin),
+            initiative,
+            || Ok(()),
+        );
+        self.find();
+        let revision = self.publish();
+        answer(reply, outcome.map(|_| revision).map_err(|error| StoreError::from(error).into()));
+        Ok(())
+    }
+}

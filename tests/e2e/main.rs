@@ -5,9 +5,11 @@
 // Helpers outside `#[test]` functions fail their test in the same way.
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
+mod chart;
 mod harness;
 mod sync;
 mod users;
+mod manager;
 
 /// The `hsm-operator` under test.
 const OPERATOR: &str = env!("CARGO_BIN_EXE_hsm-operator");

@@ -54,6 +54,10 @@
 - apiGroups: [""]
   resources: [pods]
   verbs: [list, watch, patch, delete]
+# It binds an agent's pod when the scheduler lacks only the news that the node has the token.
+- apiGroups: [""]
+  resources: [pods/binding]
+  verbs: [create]
 {{- if .Values.leaderElection.enabled }}
 - apiGroups: [coordination.k8s.io]
   resources: [leases]

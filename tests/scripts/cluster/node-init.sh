@@ -98,9 +98,7 @@ resolvConf: ""
 clusterDomain: cluster.local
 clusterDNS: [10.77.0.1]
 volumePluginDir: /var/lib/kubelet/volumeplugins
-# The scheduler learns of a token, and a pod of a renewed Secret, this often.
-nodeStatusUpdateFrequency: 2s
-nodeStatusReportFrequency: 5m
+# A pod learns of a renewed Secret this often.
 syncFrequency: 10s
 # A collected image could not be pulled again.
 imageGCHighThresholdPercent: 100

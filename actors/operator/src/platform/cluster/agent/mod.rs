@@ -4,15 +4,21 @@ mod plan;
 #[cfg(test)]
 mod tests;
 
-use std::{convert::Infallible, net::SocketAddr, sync::Arc};
+use std::{
+    convert::Infallible,
+    net::SocketAddr,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use hsm_supervisor::{Child, Context, Outcome, Worker};
 use jiff::Timestamp;
 use k8s_openapi::api::{apps::v1::Deployment, core::v1::Pod};
 use kube::{
     Api, ResourceExt,
-    api::{Patch, PatchParams},
+    api::{Patch, PatchParams, PostParams},
 };
+use serde::de::IgnoredAny;
 use serde_json::json;
 
 use self::plan::{Action, Observed, Outlook, Plan, ROUTINE_WAIT};
@@ -24,6 +30,9 @@ use crate::{
     signal::Subscription,
 };
 
+/// After a kubelet has rejected a pod, how long only the scheduler places the next ones.
+const CAUTION: Duration = Duration::from_secs(300);
+
 pub fn agent(cluster: &Arc<Shared>, pool: &Pool, seat: &Arc<Seat>) -> Child<Infallible> {
     let (cluster, pool, seat) = (cluster.clone(), pool.clone(), seat.clone());
     let make = move || DeployedAgent {
@@ -31,6 +40,7 @@ pub fn agent(cluster: &Arc<Shared>, pool: &Pool, seat: &Arc<Seat>) -> Child<Infa
         pool: pool.clone(),
         seat: seat.clone(),
         dialled: None,
+        rejected_at: None,
         failures: 0,
         _inputs: Vec::new(),
     };
@@ -43,6 +53,7 @@ struct DeployedAgent {
     seat: Arc<Seat>,
     /// The uid and address of the pod that the seat's channel leads to.
     dialled: Option<(String, SocketAddr)>,
+    rejected_at: Option<Instant>,
     failures: usize,
     _inputs: Vec<Subscription>,
 }
@@ -76,8 +87,12 @@ impl Worker for DeployedAgent {
             deployments: &deployments,
             pods: &self.cluster.pods_of(&self.pool.name),
             offers: &self.cluster.offers.read(|all| all.get(&self.pool.name).cloned().unwrap_or_default()),
+            rejected: self.rejected_at.is_some_and(|at| at.elapsed() < CAUTION),
             now: Timestamp::now(),
         })?;
+        if actions.iter().any(|action| matches!(action, Action::DeletePod(_))) {
+            self.rejected_at = Some(Instant::now());
+        }
         let mut problem = None;
         match self.perform(actions).await {
             Ok(()) => self.failures = 0,
@@ -108,6 +123,7 @@ impl Worker for DeployedAgent {
 impl DeployedAgent {
     async fn perform(&self, actions: Vec<Action>) -> Result<(), ApiError> {
         let manager = &self.pool.manager;
+        let pods = Api::<Pod>::namespaced(manager.client.clone(), &manager.settings.namespace);
         for action in actions {
             match action {
                 Action::Put { existing, desired } => {
@@ -119,8 +135,26 @@ impl DeployedAgent {
                 Action::DeletePod(pod) => {
                     write::delete::<Pod>(manager, &pod.name, Some(pod.uid.clone())).await?
                 }
+                Action::Bind(pod) => {
+                    let (metadata, target) = (
+                        json!({"name": pod.name, "uid": pod.uid}),
+                        json!({"kind": "Node", "name": pod.node}),
+                    );
+                    let binding = json!({"apiVersion": "v1", "kind": "Binding", "metadata": metadata, "target": target});
+                    let parameters = PostParams::default();
+                    // If this fails, the scheduler gets there in its own time.
+                    if let Err(error) = request(pods.create_subresource::<_, IgnoredAny>(
+                        "binding",
+                        &pod.name,
+                        &parameters,
+                        &binding,
+                    ))
+                    .await
+                    {
+                        tracing::debug!("did not bind the pod {}: {error}", pod.name);
+                    }
+                }
                 Action::LiftGate(pod) => {
-                    let pods = Api::<Pod>::namespaced(manager.client.clone(), &manager.settings.namespace);
                     let patch = Patch::Strategic(
                         json!({"spec": {"schedulingGates": [{"name": GATE, "$patch": "delete"}]}}),
                     );

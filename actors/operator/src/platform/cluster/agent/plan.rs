@@ -31,6 +31,8 @@ pub struct Observed<'a> {
     /// Those of this HSMDevice.
     pub pods: &'a [Arc<PodView>],
     pub offers: &'a Offers,
+    /// Whether a kubelet has lately rejected or evicted one of this token's pods.
+    pub rejected: bool,
     pub now: Timestamp,
 }
 
@@ -44,6 +46,8 @@ pub enum Action {
     /// A rejected or evicted pod, which its ReplicaSet would leave lying.
     DeletePod(Arc<PodView>),
     LiftGate(Arc<PodView>),
+    /// To the node that it is pinned to.
+    Bind(Arc<PodView>),
 }
 
 #[derive(Debug, Default, PartialEq)]
@@ -194,6 +198,9 @@ fn follow_pod(
             .map_or(Outlook::Starting, |why| Outlook::Failing(format!("its agent's pod is refused: {why}")));
     };
     if !pod.gated {
+        if is_offered(observed, at) && lacks_only_news_of_the_token(observed, pod) {
+            actions.push(Action::Bind(pod.clone()));
+        }
         return outlook(observed, pod);
     }
     match observed.pods.iter().find(|other| could_hold(other, at)) {
@@ -214,6 +221,22 @@ fn follow_pod(
             format!("discovery on {} does not offer it to the kubelet; see its log", at.node),
         ),
     }
+}
+
+/// The scheduler hears of a token only with the node's next status, up to ten seconds after the kubelet has.
+/// When it has found the node fit in every other way, we need not wait. Any doubt leaves the pod to it.
+fn lacks_only_news_of_the_token(observed: &Observed, pod: &PodView) -> bool {
+    let verdict = pod.unschedulable.as_deref().unwrap_or_default();
+    let lacking: Vec<_> = verdict.split("Insufficient ").skip(1).collect();
+    // It looks at volume claims only after resources.
+    let volumes = &observed.workloads.agent.extra_volumes;
+    let has_claims =
+        volumes.iter().any(|volume| volume.persistent_volume_claim.is_some() || volume.ephemeral.is_some());
+    !lacking.is_empty()
+        && lacking.iter().all(|resource| resource.starts_with("hsm.j5t.io/"))
+        && !verdict.contains("Too many pods")
+        && !has_claims
+        && !observed.rejected
 }
 
 /// Whether that pod may have the token open. A token that is attached here cannot be open on another node.

@@ -18,6 +18,7 @@ struct World {
     deployments: Vec<Arc<Deployment>>,
     pods: Vec<PodView>,
     offers: Offers,
+    rejected: bool,
     seconds: i64,
 }
 
@@ -67,6 +68,7 @@ impl World {
             deployments: &self.deployments,
             pods: &pods,
             offers: &self.offers,
+            rejected: self.rejected,
             now: Timestamp::from_second(self.seconds).unwrap(),
         })
         .unwrap();
@@ -87,6 +89,7 @@ impl World {
                 format!("delete {}", agent.name_any())
             }
             Action::DeletePod(pod) => format!("delete {}", pod.name),
+            Action::Bind(pod) => format!("bind {} to {}", pod.name, pod.node),
             Action::LiftGate(pod) => {
                 self.pods.iter_mut().filter(|own| own.name == pod.name).for_each(|own| own.gated = false);
                 format!("lift {}", pod.name)
@@ -194,4 +197,21 @@ fn the_go_operators_agent_goes_first() {
     assert!(world.is_quiet(), "an index-named agent does not say which token it holds");
     world.pods.remove(0);
     assert_eq!(world.step().0, ["lift pod-1"]);
+}
+
+#[test]
+fn a_pod_is_bound_only_if_the_scheduler_misses_nothing_but_the_token() {
+    let lacks_token = "0/2 nodes are available: 1 Insufficient hsm.j5t.io/a, 1 node(s) didn't satisfy plugin(s) [NodeAffinity].";
+    for (verdict, rejected, bound) in [
+        (lacks_token, false, true),
+        (lacks_token, true, false),
+        ("0/1 nodes are available: 1 Insufficient hsm.j5t.io/a, 1 Insufficient memory.", false, false),
+        ("0/1 nodes are available: 1 Insufficient hsm.j5t.io/a, 1 Too many pods.", false, false),
+        ("0/1 nodes are available: 1 node(s) were unschedulable.", false, false),
+    ] {
+        let mut world = World::running(usb(5));
+        (world.pods[0].address, world.pods[0].unschedulable, world.rejected) =
+            (None, Some(verdict.into()), rejected);
+        assert_eq!(world.step().0, Vec::from_iter(bound.then_some("bind pod-0 to n1")), "{verdict}");
+    }
 }

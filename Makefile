@@ -11,7 +11,7 @@ PLATFORMS ?= linux/amd64,linux/arm64
 TARGET ?= operator
 BUILDER ?= $(shell docker buildx version >/dev/null 2>&1 && echo docker || echo buildah)
 
-.PHONY: help build demo dev test test-cluster cluster lint image plugin
+.PHONY: help build demo dev test test-cluster bench-cluster cluster lint image plugin
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-14s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -39,6 +39,11 @@ test-cluster: ## Install the chart on two real nodes and test it; needs root. ON
 	cargo test --locked --workspace --test cluster --no-run
 	$(CLUSTER) cargo test --frozen --workspace --test cluster -- --test-threads=1 $(ONLY)
 
+bench-cluster: ## Time a token's move between those nodes, against a bare pod's start; needs root
+	@$(SETUP) cluster
+	cargo test --locked --workspace --test bench-cluster --no-run
+	$(CLUSTER) cargo test --frozen --workspace --test bench-cluster -- --nocapture
+
 cluster: build ## Open a shell beside that cluster, which lasts until the shell ends; needs root
 	@$(SETUP) cluster
 	$(CLUSTER) bash
@@ -46,7 +51,7 @@ cluster: build ## Open a shell beside that cluster, which lasts until the shell 
 lint: ## Run the formatters' checks and the linters
 	@$(SETUP) lint
 	cargo fmt --all --check
-	cargo clippy --locked --workspace --all-targets --test cluster -- -D warnings
+	cargo clippy --locked --workspace --all-targets --test cluster --test bench-cluster -- -D warnings
 	cargo clippy --locked --workspace --no-default-features --bin kubectl-hsm -- -D warnings
 	helm lint --strict charts/hsm-secrets-operator --set image.repository=localhost/hsm-operator
 	cd src/web && npm ci --silent --no-audit --no-fund && npm run --silent lint

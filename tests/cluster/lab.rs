@@ -40,11 +40,48 @@ impl Deref for Lab {
 }
 
 impl Lab {
+    async fn connect() -> Self {
+        for node in [NODE_1, NODE_2] {
+            std::fs::create_dir_all(node.var_lib("sysfs-fixture/bus/usb/devices")).unwrap();
+        }
+        Self {
+            cluster: Cluster::connect(&cluster_directory()).await,
+            written: Vec::new(),
+            seen: Arc::default(),
+        }
+    }
+
+    async fn is_installed(&self) -> bool {
+        self.get(&resource_of("v1", "Namespace", None, NAMESPACE)).await.is_some()
+    }
+
+    /// With nothing installed.
+    pub async fn empty() -> Self {
+        let lab = Self::connect().await;
+        if lab.is_installed().await {
+            lab.remove_everything().await;
+        }
+        lab
+    }
+
+    /// Follows "Uninstall" in `docs/install.md`, then removes the namespaces and the tokens too.
+    pub async fn remove_everything(&self) {
+        let page = commands_of("docs/install.md");
+        let rest = &page[page.find(&format!("kubectl -n {NAMESPACE} delete hsmdevices")).unwrap()..];
+        let secrets = "kubectl get secrets -A -l managed-by=hsm-secrets-operator -o name";
+        let before = self.shell(secrets).await;
+        self.shell(&format!("helm uninstall {RELEASE} -n {NAMESPACE} --wait\n{rest}")).await;
+        assert_eq!(self.shell(secrets).await, before);
+        self.shell(&format!("kubectl delete namespace {NAMESPACE} prod shop blog --ignore-not-found")).await;
+        for node in [NODE_1, NODE_2] {
+            node.shell("rm -rf /var/lib/hsm-tokens /var/lib/sysfs-fixture/bus/usb/devices/*").await;
+        }
+    }
+
     /// Installed, with `token-a` served on node 1 and the Secret in step.
     pub async fn ready() -> Self {
-        let cluster = Cluster::connect(&cluster_directory()).await;
-        let mut lab = Self { cluster, written: Vec::new(), seen: Arc::default() };
-        if lab.get(&resource_of("v1", "Namespace", None, NAMESPACE)).await.is_none() {
+        let mut lab = Self::connect().await;
+        if !lab.is_installed().await {
             lab.follow_the_walk_through().await;
         }
         lab.await_token("lab", "token-a", "Ready").await;
@@ -57,13 +94,8 @@ impl Lab {
     }
 
     async fn follow_the_walk_through(&self) {
-        for node in [NODE_1, NODE_2] {
-            std::fs::create_dir_all(node.var_lib("sysfs-fixture/bus/usb/devices")).unwrap();
-        }
-        let page = std::fs::read_to_string(repo_path("docs/first-token.md")).unwrap();
-        let blocks = page.split("```sh\n").skip(1).map(|rest| rest.split_once("```").unwrap().0);
-        let on_node_1 = "sudo() { tests/scripts/cluster/node.sh exec 1 \"$@\"; }\n";
-        let output = self.shell(&[on_node_1].into_iter().chain(blocks).collect::<String>()).await;
+        let on_node_1 = r#"sudo() { tests/scripts/cluster/node.sh exec 1 "$@"; }"#;
+        let output = self.shell(&format!("{on_node_1}\n{}", commands_of("docs/first-token.md"))).await;
         assert!(output.ends_with("\ncorrect-horse"), "{output}");
     }
 
@@ -251,6 +283,12 @@ impl Agent {
         let container = pod["status"]["containerStatuses"][0]["containerID"].clone();
         Self { pod: pod["metadata"]["name"].as_str().unwrap().into(), container }
     }
+}
+
+/// The `sh` blocks of a page of the manual.
+pub fn commands_of(page: &str) -> String {
+    let text = std::fs::read_to_string(repo_path(page)).unwrap();
+    text.split("```sh\n").skip(1).map(|rest| rest.split_once("```").unwrap().0).collect()
 }
 
 pub fn is_ready(pod: &Value) -> bool {

@@ -6,6 +6,7 @@
 // Helpers outside `#[test]` functions fail their test in the same way.
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
+mod after_go;
 mod failures;
 mod lab;
 mod node;

@@ -9,17 +9,25 @@ use rustix::net::{AddressFamily, SendFlags, SocketType};
 use serde_json::json;
 
 use crate::lab::{Lab, NAMESPACE, OPERATOR, deployment, pool, vendor_device};
-use crate::node::{NODE_2, cluster_directory, relocate};
+use crate::node::{NODE_2, Node, cluster_directory, relocate};
 
 const SERIAL: &str = "E6614C311B2F";
 
-fn enumerate(sysfs: &Path, number: &str) {
+/// They have the numbers of /dev/zero: reading one shows that the device cgroup allows it.
+pub async fn make_device_nodes(node: Node) {
+    node.shell(
+        "mkdir -p /dev/bus/usb/001; cd /dev/bus/usb/001; for n in 005 006; do cp -af /dev/zero $n; done",
+    )
+    .await;
+}
+
+pub fn enumerate(sysfs: &Path, serial: &str, number: &str) {
     let (staged, device) = (sysfs.join("staged"), sysfs.join("bus/usb/devices/1-2"));
     std::fs::create_dir_all(&staged).unwrap();
     let attributes = [
         ("idVendor", "2e8a"),
         ("idProduct", "10fd"),
-        ("serial", SERIAL),
+        ("serial", serial),
         ("busnum", "1"),
         ("devnum", number),
     ];
@@ -34,13 +42,8 @@ fn enumerate(sysfs: &Path, number: &str) {
 async fn a_re_enumerated_device_gets_a_new_pod() {
     let lab = Lab::ready().await;
     let sysfs = NODE_2.var_lib("sysfs-fixture");
-    // They have the numbers of /dev/zero: reading one shows that the device cgroup allows it.
-    NODE_2
-        .shell(
-            "mkdir -p /dev/bus/usb/001; cd /dev/bus/usb/001; for n in 005 006; do cp -a /dev/zero $n; done",
-        )
-        .await;
-    enumerate(&sysfs, "5");
+    make_device_nodes(NODE_2).await;
+    enumerate(&sysfs, SERIAL, "5");
     // By libccid's list in the image, on node 2 alone.
     let mut device = vendor_device("pico", NODE_2, json!({"autoDiscovery": true})).await;
     device["spec"]["nodeSelector"] = json!({"hsm.j5t.io/enabled": "true"});
@@ -55,7 +58,7 @@ async fn a_re_enumerated_device_gets_a_new_pod() {
     assert_eq!((&status["phase"], &status["expectedPods"]), (&json!("Ready"), &json!(1)));
     assert_eq!(status["aggregatedDevices"][0]["deviceInfo"]["vendor-id"], "2e8a");
 
-    enumerate(&sysfs, "6");
+    enumerate(&sysfs, SERIAL, "6");
     let second = lab.agent(SERIAL, NODE_2, Some(&first)).await;
     assert_eq!(lab.in_pod(&second, look).await, "/dev/bus/usb/001/006\n");
     lab.await_token("pico", SERIAL, "Ready").await;
@@ -86,7 +89,7 @@ async fn a_uevent_prompts_a_scan() {
     let mut discovery = Process::spawn("discovery", command);
     eventually("the first scan", async || discovery.log().contains("tokens on this node")).await;
 
-    enumerate(&sysfs, "7");
+    enumerate(&sysfs, SERIAL, "7");
     let socket =
         rustix::net::socket(AddressFamily::NETLINK, SocketType::DGRAM, Some(KOBJECT_UEVENT)).unwrap();
     let event = b"add@/devices/usb1/1-2\0ACTION=add\0SUBSYSTEM=usb\0DEVNAME=bus/usb/001/007\0";

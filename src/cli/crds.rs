@@ -34,7 +34,8 @@ pub fn run(args: Args) -> Outcome {
 
 async fn apply() -> Outcome {
     let api = Api::<CustomResourceDefinition>::all(Client::try_default().await.map_err(StartError::from)?);
-    for crd in hsm_crds::all_crds() {
+    // Through the YAML, so that this and the chart install the very same text.
+    for crd in serde_saphyr::from_multiple::<CustomResourceDefinition>(&hsm_crds::all_crds_yaml()?)? {
         let (name, parameters) = (crd.name_any(), PatchParams::apply(OPERATOR).force());
         let applied = request(api.patch(&name, &parameters, &Patch::Apply(&crd))).await;
         applied.map_err(|error| format!("cannot apply the CRD {name}: {error}"))?;

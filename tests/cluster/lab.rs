@@ -3,6 +3,7 @@
 use std::ops::Deref;
 use std::path::Path;
 use std::process::Command;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 
 use futures::StreamExt;
@@ -23,6 +24,9 @@ pub const RELEASE: &str = "hsm-secrets-operator";
 pub const MANAGER: &str = "hsm-secrets-operator-controller-manager";
 pub const OPERATOR: &str = env!("CARGO_BIN_EXE_hsm-operator");
 
+/// Later scenarios would only wait out their deadlines.
+static IN_DISARRAY: AtomicBool = AtomicBool::new(false);
+
 /// Dereferences to its [`Cluster`].
 pub struct Lab {
     cluster: Cluster,
@@ -41,6 +45,7 @@ impl Deref for Lab {
 
 impl Lab {
     async fn connect() -> Self {
+        assert!(!IN_DISARRAY.load(Ordering::Relaxed), "an earlier scenario failed, and did not tidy up");
         for node in [NODE_1, NODE_2] {
             std::fs::create_dir_all(node.var_lib("sysfs-fixture/bus/usb/devices")).unwrap();
         }
@@ -260,6 +265,7 @@ impl Lab {
 impl Drop for Lab {
     fn drop(&mut self) {
         if std::thread::panicking() {
+            IN_DISARRAY.store(true, Ordering::Relaxed);
             let script = format!(
                 "k='kubectl -n {NAMESPACE} --request-timeout=10s'; $k get pods -o wide; $k get hsmpools -o yaml; \
                  $k get events --sort-by=.lastTimestamp | tail -n 30; \

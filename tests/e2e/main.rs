@@ -7,9 +7,9 @@
 
 mod chart;
 mod harness;
+mod manager;
 mod sync;
 mod users;
-mod manager;
 
 /// The `hsm-operator` under test.
 const OPERATOR: &str = env!("CARGO_BIN_EXE_hsm-operator");

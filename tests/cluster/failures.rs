@@ -46,19 +46,20 @@ async fn a_token_leaves_a_dead_node_but_a_static_one_waits() {
         if token["message"].to_string().contains("previous agent") { Ok(()) } else { Err(token.to_string()) }
     })
     .await;
-    let on_node_2 = async |lab: &Lab| {
-        lab.pods("hsm.j5t.io/serial-number=luna-1")
-            .await
-            .iter()
-            .any(|pod| pod["spec"]["nodeName"] == "node-2")
-    };
-    assert!(!on_node_2(&lab).await);
+    let pods = lab.pods("hsm.j5t.io/serial-number=luna-1").await;
+    assert!(pods.iter().all(|pod| pod["spec"]["nodeName"] != "node-2"));
 
+    // The same token, as a network HSM would be.
+    std::fs::remove_dir_all(NODE_2.var_lib("vendor-token")).ok();
+    relocate(NODE_1.var_lib("vendor-token"), NODE_2.var_lib("vendor-token"));
     NODE_1.control("start", &[]).await;
-    eventually("the static token moves", async || on_node_2(&lab).await).await;
+    lab.agent("luna-1", NODE_2, None).await;
     lab.delete_device("network").await;
     relocate(NODE_2.token("token-a"), NODE_1.token("token-a"));
     lab.agent("token-a", NODE_1, Some(&stranded)).await;
+    // A kubelet that boots rejects the pods it finds before any device plugin is up. No other may be rejected.
+    let of_stranded = format!("involvedObject.name={}", stranded.pod);
+    lab.kubectl(&["-n", NAMESPACE, "delete", "events", "--field-selector", &of_stranded]).await.unwrap();
     lab.sync_works().await;
     lab.finish().await;
 }

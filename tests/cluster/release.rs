@@ -10,11 +10,11 @@ use crate::node::NODE_1;
 async fn an_upgrade_rolls_the_pods_and_brings_the_crds_along() {
     let mut lab = Lab::ready().await;
     let crd = resource_of("apiextensions.k8s.io/v1", "CustomResourceDefinition", None, "hsmpools.hsm.j5t.io");
-    lab.patch(&crd, json!({"spec": {"names": {"shortNames": ["outdated"]}}})).await;
+    lab.patch(&crd, json!({"spec": {"names": {"categories": ["outdated"]}}})).await;
     let agent = lab.agent("token-a", NODE_1, None).await;
     lab.upgrade("--set image.tag=next").await;
     lab.agent("token-a", NODE_1, Some(&agent)).await;
-    assert_eq!(lab.get(&crd).await.unwrap()["spec"]["names"]["shortNames"], json!(["hsmpool"]));
+    assert_eq!(lab.get(&crd).await.unwrap()["spec"]["names"]["categories"], json!(["hsm"]));
     lab.sync_works().await;
     lab.shell(&format!("helm test {RELEASE} -n {NAMESPACE}")).await;
     lab.finish().await;

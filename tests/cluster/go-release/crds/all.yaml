@@ -5,7 +5,7 @@ metadata: {name: hsmdevices.hsm.j5t.io}
 spec:
   group: hsm.j5t.io
   scope: Namespaced
-  names: {kind: HSMDevice, plural: hsmdevices}
+  names: {kind: HSMDevice, plural: hsmdevices, shortNames: [hsmdev]}
   versions:
     - name: v1alpha1
       served: true
@@ -18,7 +18,7 @@ metadata: {name: hsmpools.hsm.j5t.io}
 spec:
   group: hsm.j5t.io
   scope: Namespaced
-  names: {kind: HSMPool, plural: hsmpools}
+  names: {kind: HSMPool, plural: hsmpools, shortNames: [hsmpool]}
   versions:
     - name: v1alpha1
       served: true
@@ -31,7 +31,7 @@ metadata: {name: hsmsecrets.hsm.j5t.io}
 spec:
   group: hsm.j5t.io
   scope: Namespaced
-  names: {kind: HSMSecret, plural: hsmsecrets}
+  names: {kind: HSMSecret, plural: hsmsecrets, shortNames: [hsmsec]}
   versions:
     - name: v1alpha1
       served: true

@@ -154,7 +154,7 @@ async fn state(lab: &Lab) -> Vec<Value> {
 
 #[tokio::test]
 async fn the_upgrade_page_changes_no_secret() {
-    let lab = Lab::empty().await;
+    let mut lab = Lab::empty().await;
     attach_tokens().await;
     install_the_go_operator(&lab).await;
     sync_as_the_go_operator(&lab).await;

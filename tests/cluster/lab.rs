@@ -30,6 +30,8 @@ static IN_DISARRAY: AtomicBool = AtomicBool::new(false);
 /// Dereferences to its [`Cluster`].
 pub struct Lab {
     cluster: Cluster,
+    /// The requests that have not been checked yet.
+    requests: AuditLog,
     /// The passwords that the Secret `prod/orders-db` should have held, in order.
     written: Vec<String>,
     /// Those that a watch has seen it hold, each time it changed in any way.
@@ -49,11 +51,8 @@ impl Lab {
         for node in [NODE_1, NODE_2] {
             std::fs::create_dir_all(node.var_lib("sysfs-fixture/bus/usb/devices")).unwrap();
         }
-        Self {
-            cluster: Cluster::connect(&cluster_directory()).await,
-            written: Vec::new(),
-            seen: Arc::default(),
-        }
+        let cluster = Cluster::connect(&cluster_directory()).await;
+        Self { requests: cluster.audit().from_now(), cluster, written: Vec::new(), seen: Arc::default() }
     }
 
     async fn is_installed(&self) -> bool {
@@ -62,7 +61,7 @@ impl Lab {
 
     /// With nothing installed.
     pub async fn empty() -> Self {
-        let lab = Self::connect().await;
+        let mut lab = Self::connect().await;
         if lab.is_installed().await {
             lab.remove_everything().await;
         }
@@ -70,12 +69,13 @@ impl Lab {
     }
 
     /// Follows "Uninstall" in `docs/install.md`, then removes the namespaces and the tokens too.
-    pub async fn remove_everything(&self) {
+    pub async fn remove_everything(&mut self) {
         let page = commands_of("docs/install.md");
         let rest = &page[page.find(&format!("kubectl -n {NAMESPACE} delete hsmdevices")).unwrap()..];
         let secrets = "kubectl get secrets -A -l managed-by=hsm-secrets-operator -o name";
         let before = self.shell(secrets).await;
-        self.shell(&format!("helm uninstall {RELEASE} -n {NAMESPACE} --wait\n{rest}")).await;
+        self.uninstall().await;
+        self.shell(rest).await;
         assert_eq!(self.shell(secrets).await, before);
         self.shell(&format!("kubectl delete namespace {NAMESPACE} prod shop blog --ignore-not-found")).await;
         for node in [NODE_1, NODE_2] {
@@ -236,6 +236,24 @@ impl Lab {
         self.audit().by_user(&format!("system:serviceaccount:{NAMESPACE}:{RELEASE}"))
     }
 
+    fn assert_nothing_forbidden(&self) {
+        let ours = format!("system:serviceaccount:{NAMESPACE}:");
+        let mut forbidden = self.requests.events();
+        forbidden.retain(|event| event.code == 403 && event.user.starts_with(&ours));
+        assert_eq!(forbidden, []);
+    }
+
+    /// Helm takes the manager's rights away as it stops it, so its last requests are refused. Those are not counted.
+    pub async fn uninstall(&mut self) {
+        self.assert_nothing_forbidden();
+        self.shell(&format!("helm uninstall {RELEASE} -n {NAMESPACE} --wait")).await;
+        eventually("the manager is gone", async || {
+            self.pods("control-plane=controller-manager").await.is_empty()
+        })
+        .await;
+        self.requests = self.audit().from_now();
+    }
+
     /// The checks that hold throughout.
     pub async fn finish(self) {
         eventually("the watch has caught up", async || {
@@ -247,10 +265,7 @@ impl Lab {
         seen.dedup();
         assert_eq!(seen, self.written, "the Secret changed in a way that nobody asked for");
 
-        let ours = format!("system:serviceaccount:{NAMESPACE}:");
-        let mut forbidden = self.audit().events();
-        forbidden.retain(|event| event.code == 403 && event.user.starts_with(&ours));
-        assert_eq!(forbidden, []);
+        self.assert_nothing_forbidden();
 
         let rejections = ListParams::default().fields("reason=UnexpectedAdmissionError");
         let rejected = self.api::<Event>(NAMESPACE).list(&rejections).await.unwrap().items;

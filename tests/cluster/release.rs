@@ -37,9 +37,7 @@ async fn uninstalling_deletes_no_secret() {
     let mut lab = Lab::ready().await;
     let list = "kubectl get secrets -A -l owner!=helm -o jsonpath={..metadata.uid}";
     let before = lab.shell(list).await;
-    lab.shell(&format!("helm uninstall {RELEASE} -n {NAMESPACE} --wait")).await;
-    eventually("the manager is gone", async || lab.pods("control-plane=controller-manager").await.is_empty())
-        .await;
+    lab.uninstall().await;
     lab.kubectl(&["get", "hsmsecret", "orders-db", "-n", "prod"]).await.unwrap();
     assert_eq!(lab.shell(list).await, before);
 

@@ -23,7 +23,7 @@ async fn the_plugin_reaches_the_leader_through_any_replica_under_the_charts_role
              kubectl hsm actors -o json --server \"$address\" --service-account {RELEASE}-kubectl"
         );
         let wanted =
-            ["pool/lab-pool/device/token-a/agent/token", "pool/lab-pool/discovery/node/host-2/scanner"];
+            ["pool/lab-pool/device/token-a/agent/token", "pool/lab-pool/discovery/node/node-2/scanner"];
         eventually("the replica shows the whole tree", async || {
             let tree = lab.try_shell(&script).await?;
             wanted.iter().all(|path| tree.contains(path)).then_some(()).ok_or(tree)

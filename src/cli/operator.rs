@@ -68,7 +68,11 @@ pub async fn run(manager: Manager, probes: Option<SocketAddr>, shutdown: Shutdow
     }
     let tree = Tree::start(hsm_manager::root(&manager), &manager.inspector).await?;
     tracing::info!(version = env!("CARGO_PKG_VERSION"), namespace = manager.settings.namespace, "started");
-    Ok(tree.run_until(shutdown).await?)
+    let stopping = async {
+        shutdown.await;
+        manager.prepare_to_stop();
+    };
+    Ok(tree.run_until(stopping).await?)
 }
 
 /// Neither depends on a token: the operator must come up without one.

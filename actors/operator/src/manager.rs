@@ -159,6 +159,11 @@ impl Manager {
         }))
     }
 
+    /// Call this before stopping the tree, so that no status records the agents' going.
+    pub fn prepare_to_stop(&self) {
+        self.pools.read(|pools| pools.values().for_each(|pool| pool.store.close()));
+    }
+
     /// It acts, or stands by to.
     pub fn is_ready(&self) -> bool {
         self.active.get() || !self.platform.may_act()

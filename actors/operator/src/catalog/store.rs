@@ -56,6 +56,7 @@ pub(super) struct State {
     pub min_copies: usize,
     /// Rises whenever a comparison of Go-written copies that is under way may be out of date.
     pub old_epoch: u64,
+    closing: bool,
 }
 
 pub(super) struct Inner {
@@ -72,7 +73,13 @@ pub struct Store(pub(super) Arc<Inner>);
 
 impl Store {
     pub(crate) fn new(marks: Marks) -> Self {
-        let state = State { view: View::new(marks), links: BTreeMap::new(), min_copies: 1, old_epoch: 0 };
+        let state = State {
+            view: View::new(marks),
+            links: BTreeMap::new(),
+            min_copies: 1,
+            old_epoch: 0,
+            closing: false,
+        };
         let (paths, anything, tick, writer) = Default::default();
         Self(Arc::new(Inner { state: RwLock::new(state), paths, anything, tick, writer }))
     }
@@ -100,8 +107,14 @@ impl Store {
 
     pub(crate) fn settle(&self) {
         if !self.is_settled() {
-            self.change_everything(|state| state.view.settled = true);
+            self.change_everything(|state| state.view.settled = !state.closing);
         }
+    }
+
+    /// The tokens are about to be let go of. As during a start, that is no outage to report.
+    pub(crate) fn close(&self) {
+        let mut state = self.0.state.write();
+        (state.closing, state.view.settled) = (true, false);
     }
 
     pub(crate) fn configure(&self, mirrors: bool, min_copies: usize) {

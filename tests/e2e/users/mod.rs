@@ -7,6 +7,7 @@ mod browser;
 mod console;
 mod metrics;
 mod plugin;
+mod pool;
 mod replicas;
 
 use std::{

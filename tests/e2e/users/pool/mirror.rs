@@ -1,0 +1,281 @@
+//! Three tokens and real agents, through the faults that lose data under the Go operator.
+
+use hsm_harness::ControlPlane;
+use reqwest::Method;
+use strict_token::{Call, Effect};
+
+use super::*;
+
+async fn three() -> Lab {
+    let lab = Lab::of(Fixture::prepare(OPERATOR, &THREE).await).await;
+    lab.await_in_sync(&THREE).await;
+    lab
+}
+
+async fn delete(lab: &Lab, route: &str) {
+    lab.admin.send(Method::DELETE, route, json!({})).await.data(200);
+}
+
+#[tokio::test]
+async fn a_returning_token_takes_deletions_and_newer_writes_and_gives_nothing_old() {
+    let lab = three().await;
+    let metadata = json!({"description": "kept", "labels": {"team": "orders"}});
+    for path in ["deleted", "recreated", "rewritten", "pruned", "framed"] {
+        for round in 0..3 {
+            let body = json!({"data": {"k": format!("old-{round}"), "a": "bc"}, "metadata": metadata});
+            assert_eq!(lab.admin.send(Method::PUT, &secret(path), body).await.data(201)["copies"], 3);
+        }
+    }
+
+    // The two that are away outnumber the one that is written to.
+    lab.unplug(&["a", "b"]).await;
+    delete(&lab, &secret("deleted")).await;
+    delete(&lab, &secret("recreated")).await;
+    assert_eq!(lab.write("recreated", "new").await, 1);
+    lab.admin.send(Method::PATCH, &secret("rewritten"), json!({"data": {"k": "new"}})).await.data(200);
+    delete(&lab, &format!("{}/a", secret("pruned"))).await;
+    lab.admin.put("framed", json!({"k": "old-2", "ab": "c"})).await.data(201);
+    lab.await_pool("single copies are counted", |status| status["singleCopySecrets"] == 4).await;
+    let version = lab.admin.get(&secret("rewritten")).await.data(200)["version"].take();
+
+    lab.plug(&["a", "b"]).await;
+    let status = lab.await_pool("all are mirrored", |status| status["singleCopySecrets"] == 0).await;
+    assert!(status["conflicts"].is_null() && status["mirroring"]["enabled"] == true);
+    lab.await_in_sync(&THREE).await;
+    lab.unplug(&["b", "c"]).await;
+    lab.admin.get(&secret("deleted")).await.refused(404, "secret_not_found");
+    assert_eq!(lab.value("recreated").await, "new");
+    let keys = async |path| lab.hsm(&format!("get {path} -o json")).await.json();
+    let rewritten = keys("rewritten").await;
+    assert_eq!(
+        [
+            &rewritten["data"]["k"],
+            &rewritten["metadata"]["description"],
+            &rewritten["metadata"]["labels"]["team"]
+        ],
+        ["new", "kept", "orders"]
+    );
+    assert_eq!(lab.admin.get(&secret("rewritten")).await.data(200)["version"], version);
+    assert_eq!(keys("pruned").await["data"], json!({"k": "old-2"}));
+    assert_eq!(keys("framed").await["data"], json!({"k": "old-2", "ab": "c"}));
+}
+
+#[tokio::test]
+async fn a_stale_token_alone_rolls_nothing_back_and_a_concurrent_write_is_kept() {
+    let mut lab = three().await;
+    let path = format!("ns/{}/x", lab.tenant());
+    let (tenant, name) = (lab.tenant().to_owned(), "x");
+    lab.write(&path, "old").await;
+    let synced = lab.hsm_secret(&tenant, name, json!({})).await;
+    lab.unplug(&["c"]).await;
+    lab.write(&path, "new").await;
+    lab.await_secret(&tenant, name, &[("k", "new")]).await;
+
+    lab.unplug(&["a", "b"]).await;
+    lab.await_saved().await;
+    lab.token("c").plug();
+    lab.restart().await;
+    assert_mentions(
+        &condition(&lab.await_ready(&synced, Some("StaleToken")).await, "Ready")["message"],
+        "missed writes",
+    );
+    lab.await_ready(&lab.pool(), Some("StaleToken")).await;
+    assert_eq!(lab.admin.get(&secret(&path)).await.status, 503);
+    assert_eq!(
+        lab.admin.send(Method::PATCH, &secret(&path), json!({"data": {"more": "1"}})).await.status,
+        503
+    );
+    lab.await_secret(&tenant, name, &[("k", "new")]).await;
+
+    lab.unplug(&["c"]).await;
+    offline(&lab.token("c"), "put", &[&path, "--from-literal", "k=later"]).await;
+    lab.plug(&THREE).await;
+    lab.await_secret(&tenant, name, &[("k", "later")]).await;
+    lab.await_in_sync(&THREE).await;
+    let status = lab.await_pool("the conflict", |status| status["conflicts"][0].is_string()).await;
+    let [conflict] = &status["conflicts"].as_array().unwrap()[..] else { panic!("{status}") };
+    assert_eq!(lab.value(conflict.as_str().unwrap()).await, "new");
+    lab.await_event("ConflictingWrites").await;
+    lab.patch(&lab.device(), json!({"spec": {"access": [{"namespaces": ["*"], "paths": ["**"]}]}})).await;
+    lab.await_ready(&lab.hsm_secret(&tenant, "loser", json!({"path": conflict})).await, Some("AccessDenied"))
+        .await;
+}
+
+#[tokio::test]
+async fn concurrent_writers_lose_no_update_while_a_token_catches_up() {
+    let lab = three().await;
+    lab.write("x", "0").await;
+    lab.unplug(&["a"]).await;
+    lab.write("x", "1").await;
+    lab.token("a").plug();
+    let merge =
+        |writer| lab.admin.send(Method::PATCH, "hsm/secrets/x", json!({"data": {format!("w{writer}"): "1"}}));
+    let replies = futures::future::join_all((0..8).map(merge)).await;
+    let versions: std::collections::BTreeSet<_> =
+        replies.into_iter().map(|reply| reply.data(200)["version"].to_string()).collect();
+    assert_eq!(versions.len(), 8);
+    lab.await_in_sync(&THREE).await;
+    lab.hsm("mirror sync").await.text();
+    lab.unplug(&["b", "c"]).await;
+    assert_eq!(lab.hsm("get x -o json").await.json()["data"].as_object().unwrap().len(), 9);
+    assert_eq!(lab.hsm("list -o json").await.json()["count"], 1, "no write was taken for a conflict");
+}
+
+#[tokio::test]
+async fn a_frozen_or_failing_token_holds_nobody_up_and_min_copies_is_kept() {
+    let (builder, tokens) = strict(&THREE).await;
+    let lab = Lab::of(builder.device_field("mirroring.minCopies", json!(2))).await;
+    lab.await_in_sync(&THREE).await;
+    lab.write("x", "1").await;
+
+    // The first in line for reads and writes.
+    let frozen = lab.agent("a").unwrap();
+    signal(frozen, "STOP");
+    assert_eq!(lab.value("x").await, "1");
+    assert_eq!(lab.write("x", "2").await, 2);
+    signal(frozen, "CONT");
+    lab.hsm("mirror sync").await.text();
+    lab.await_in_sync(&THREE).await;
+
+    // It answers CKR_OK and stores nothing, which must not count as a copy.
+    tokens[2].set_faults(|faults| faults.drop_writes = true).unwrap();
+    assert_eq!(lab.write("x", "3").await, 2);
+    lab.unplug(&["b", "c"]).await;
+    assert_mentions(&lab.admin.put("x", json!({"k": "4"})).await.body["error"]["message"], "minCopies");
+    assert_eq!(lab.value("x").await, "3");
+
+    // A value that no token has room for costs the old one nothing.
+    lab.plug(&["b"]).await;
+    assert_mentions(
+        &lab.admin.put("x", json!({"k": "x".repeat(500_000)})).await.body["error"]["message"],
+        "room",
+    );
+    lab.admin.put("x", json!({})).await.refused(400, "invalid_secret");
+    assert_eq!(lab.value("x").await, "3");
+    assert_eq!(lab.hsm("list -o json").await.json()["count"], 1, "no write was taken for a conflict");
+}
+
+#[tokio::test]
+async fn a_damaged_page_is_no_deletion_and_heals_from_another_copy() {
+    let (builder, tokens) = strict(&["a", "b"]).await;
+    let lab = Lab::of(builder).await;
+    lab.await_in_sync(&["a", "b"]).await;
+    // Each fills most of a page.
+    let value = |path: &str| path.repeat(1200);
+    for path in ["x", "y", "z"] {
+        lab.write(path, &value(path)).await;
+        lab.await_ready(&lab.sync(path).await, None).await;
+    }
+    lab.unplug(&["b"]).await;
+    let mut pages = tokens[0].objects();
+    pages.retain(|object| object.value.as_ref().is_some_and(|value| value.len() > 1200));
+    tokens[0].damage(&pages[0].label, |bytes| bytes[600] ^= 1).unwrap();
+    tokens[0].replug().unwrap();
+    let damaged = lab.await_member("a", json!({"state": "Damaged", "damagedPages": 1, "secrets": 2})).await;
+    assert_mentions(&damaged["message"], "another copy");
+    let mut statuses = Vec::new();
+    for path in ["x", "y", "z"] {
+        statuses.push(lab.admin.get(&secret(path)).await.status);
+        lab.await_value(path, &value(path)).await;
+    }
+    statuses.sort();
+    assert_eq!(statuses, [200, 200, 503]);
+
+    // A read that fails while the other token opens must not be taken for an absence either.
+    StrictToken::open(lab.token("b").in_drawer())
+        .at_call(Some(Call::GetAttributeValue), 9, Effect::Fail(5))
+        .unwrap();
+    lab.token("b").plug();
+    lab.await_member("a", json!({"state": "Ready", "damagedPages": 0, "secrets": 3})).await;
+    lab.unplug(&["b"]).await;
+    for path in ["x", "y", "z"] {
+        assert_eq!(lab.value(path).await, value(path));
+    }
+}
+
+#[tokio::test]
+async fn a_destroyed_token_is_replaced_and_the_replacement_works_in_another_cluster() {
+    let lab = three().await;
+    for (path, value) in [("x", "1"), ("y", "2"), ("gone", "3")] {
+        lab.write(path, value).await;
+    }
+    lab.await_ready(&lab.sync("x").await, None).await;
+    delete(&lab, &secret("gone")).await;
+    lab.unplug(&["a"]).await;
+    std::fs::remove_dir_all(lab.token("a").in_drawer()).unwrap();
+    lab.hsm("purge").await.fails("devices forget a");
+    lab.hsm("devices forget a --force").await.text();
+    lab.hsm("purge").await.says("1");
+    lab.tokens.create("spare").await;
+    lab.await_member("spare", json!({"inSync": true, "secrets": 2})).await;
+    let holders = eventually("the HSMSecret lists the spare", async || {
+        let holders = lab.get(&lab.sync("x").await).await.unwrap()["status"]["deviceSyncStatus"].take();
+        Some(holders)
+            .filter(|holders| holders[2]["deviceName"] == "spare" && holders[2]["status"] == "InSync")
+    });
+    assert_eq!(holders.await[0]["deviceName"], "b");
+    lab.unplug(&["spare"]).await;
+
+    let elsewhere = ControlPlane::start();
+    let builder = Fixture::prepare_on(&elsewhere, OPERATOR, &[]).await.device_field("serials", json!([]));
+    std::fs::rename(lab.token("spare").in_drawer(), builder.tokens.get("spare").path()).unwrap();
+    let fresh = builder.start().await;
+    for (name, value) in [("x", "1"), ("y", "2")] {
+        fresh.hsm_secret(&fresh.namespace, name, json!({})).await;
+        fresh.await_secret(&fresh.namespace, name, &[("k", value)]).await;
+    }
+    fresh
+        .await_ready(&fresh.hsm_secret(&fresh.namespace, "gone", json!({})).await, Some("PathNotFound"))
+        .await;
+}
+
+#[tokio::test]
+async fn only_disabled_stops_mirroring_and_a_note_says_so() {
+    let builder = Fixture::prepare(OPERATOR, &["a", "b"]).await;
+    let lab = Lab::of(builder.device_field("mirroring", json!({"policy": "Disabled"}))).await;
+    lab.await_in_sync(&["a", "b"]).await;
+    assert_eq!(lab.write("x", "1").await, 1);
+    lab.await_member("a", json!({"secrets": 1})).await;
+    lab.hsm("mirror sync").await.fails("Disabled");
+    lab.await_member("b", json!({"secrets": 0, "usedObjects": 0})).await;
+
+    lab.patch(&lab.device(), json!({"spec": {"mirroring": {"policy": "None", "autoFailover": true}}})).await;
+    lab.await_member("b", json!({"secrets": 1})).await;
+    let notes = lab.await_pool("the notes", |status| status["notes"][1].is_string()).await["notes"].take();
+    assert_mentions(&notes[0], "mirrors like Active");
+    assert_mentions(&notes[1], "autoFailover");
+}
+
+#[tokio::test]
+async fn go_written_tokens_that_differ_are_not_written_to_until_migrate_settles_them() {
+    let (builder, tokens) = strict(&["a", "b"]).await;
+    let plant = |token: &StrictToken, label, value: &str| {
+        token.plant(label, "hsm-secrets-operator", value.as_bytes()).unwrap()
+    };
+    for token in &tokens {
+        plant(token, "same/k", "agreed");
+    }
+    plant(&tokens[0], "split/k", "newer");
+    plant(&tokens[0], "split/_metadata", r#"{"labels":{"sync.version":"2"}}"#);
+    // The copy without metadata is the one that the Go operator would stamp as the winner.
+    plant(&tokens[1], "split/k", "older");
+    let lab = Lab::of(builder).await;
+    let split = lab.await_ready(&lab.sync("split").await, Some("TokensDisagree")).await;
+    lab.sync("same").await;
+    lab.await_value("same", "agreed").await;
+    lab.await_member("b", json!({"oldLayoutSecrets": 2, "inSync": false})).await;
+    assert_eq!(tokens.iter().map(|token| token.counts().unwrap().writes()).sum::<u64>(), 0);
+
+    lab.hsm("devices migrate a").await.says("split");
+    lab.hsm("devices migrate b").await.text();
+    lab.await_ready(&split, None).await;
+    lab.await_value("split", "newer").await;
+    lab.await_in_sync(&["a", "b"]).await;
+    let status = lab.await_pool("the loser", |status| status["conflicts"][0].is_string()).await;
+    assert_eq!(lab.value(status["conflicts"][0].as_str().unwrap()).await, "older");
+    assert_eq!(
+        (status["conflicts"].as_array().unwrap().len(), lab.write("same", "next").await),
+        (1, json!(2))
+    );
+    lab.await_member("b", json!({"oldLayoutSecrets": 0})).await;
+}

@@ -11,7 +11,7 @@ PLATFORMS ?= linux/amd64,linux/arm64
 TARGET ?= operator
 BUILDER ?= $(shell docker buildx version >/dev/null 2>&1 && echo docker || echo buildah)
 
-.PHONY: help build demo dev test test-cluster bench-cluster cluster lint image plugin
+.PHONY: help build demo dev test test-cluster bench-cluster cluster lint image plugin dist
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-14s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -56,6 +56,7 @@ lint: ## Run the formatters' checks and the linters
 	helm lint --strict charts/hsm-secrets-operator --set image.repository=localhost/hsm-operator
 	cd src/web && npm ci --silent --no-audit --no-fund && npm run --silent lint
 	shellcheck src/plugin/commands/completion/*.bash
+	actionlint
 	shellcheck -x .ci/run $$(find tests -name '*.sh' -not -path '*/node_modules/*')
 
 image: ## Build and push IMAGE for PLATFORMS, with docker buildx or buildah
@@ -71,3 +72,8 @@ endif
 plugin: ## Pack kubectl-hsm for this machine into dist/, with a krew manifest. URL= says where it will be published
 	cargo build --locked --release --no-default-features --bin kubectl-hsm
 	tests/scripts/package-plugin.sh $(or $(CARGO_TARGET_DIR),target)/release/kubectl-hsm dist $(URL)
+
+dist: ## Pack this machine's binaries and the chart into dist/, with checksums. URL= as for plugin
+	@$(SETUP) helm
+	cargo build --locked --release
+	tests/scripts/dist.sh $(or $(CARGO_TARGET_DIR),target)/release $(URL)

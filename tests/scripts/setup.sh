@@ -12,6 +12,7 @@ set -euo pipefail
 kubernetes_version=1.34.3
 etcd_version=3.5.16
 helm_version=4.2.0
+actionlint_version=1.7.7
 coredns_version=1.12.4
 
 case $(uname -m) in
@@ -128,6 +129,10 @@ group_helm() {
 group_lint() {
     packages shellcheck:shellcheck nodejs:node npm:npm
     group_helm
+    local url=https://github.com/rhysd/actionlint/releases/download/v$actionlint_version/actionlint_$actionlint_version
+    have actionlint || from_conda actionlint actionlint ||
+        from_archive actionlint actionlint "${url}_linux_$arch.tar.gz" "${url}_checksums.txt" ||
+        die "actionlint is missing: put it on PATH"
 }
 
 group_browser() {

@@ -1,0 +1,79 @@
+name: CI
+
+on:
+  pull_request:
+  push:
+    branches: [main]
+    tags: ["v*"]
+
+permissions:
+  contents: read
+
+jobs:
+  test:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 60
+    steps:
+      - uses: actions/checkout@v4
+      - run: rustup toolchain install 1.95 --profile minimal --component clippy,rustfmt && rustup default 1.95
+      # The cluster test needs root.
+      - run: sudo --preserve-env env "PATH=$PATH" "RUSTUP_HOME=$HOME/.rustup" "CARGO_HOME=$HOME/.cargo" .ci/run
+
+  dependencies:
+    runs-on: ubuntu-24.04
+    steps:
+      - uses: actions/checkout@v4
+      - uses: EmbarkStudios/cargo-deny-action@v2
+
+  binaries:
+    strategy:
+      matrix:
+        include:
+          - {runner: ubuntu-22.04, platform: linux-amd64, target: dist}
+          - {runner: ubuntu-22.04-arm, platform: linux-arm64, target: dist}
+          - {runner: macos-14, platform: darwin-arm64, target: plugin}
+    runs-on: ${{ matrix.runner }}
+    steps:
+      - uses: actions/checkout@v4
+      - run: rustup toolchain install 1.95 --profile minimal && rustup default 1.95
+      - run: |
+          make "$TARGET" URL="$GITHUB_SERVER_URL/$GITHUB_REPOSITORY/releases/download/$GITHUB_REF_NAME"
+          mv dist/hsm.yaml "dist/krew-$PLATFORM.yaml"
+        env:
+          TARGET: ${{ matrix.target }}
+          PLATFORM: ${{ matrix.platform }}
+      - uses: actions/upload-artifact@v4
+        with:
+          name: ${{ matrix.platform }}
+          path: dist/
+
+  publish:
+    if: github.ref_type == 'tag'
+    needs: [test, dependencies, binaries]
+    runs-on: ubuntu-24.04
+    permissions:
+      contents: write
+      packages: write
+    env:
+      GH_TOKEN: ${{ github.token }}
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/download-artifact@v4
+        with:
+          path: artifacts
+      - uses: docker/setup-qemu-action@v3
+      - uses: docker/setup-buildx-action@v3
+      - name: Collect the archives
+        run: |
+          mkdir dist
+          find artifacts -type f ! -name SHA256SUMS -exec cp {} dist/ \;
+          test -e "dist/hsm-secrets-operator-${GITHUB_REF_NAME#v}.tgz"
+          cd dist && sha256sum -- *.tar.gz *.tgz >SHA256SUMS
+      - name: Push the image and the chart
+        run: |
+          docker login ghcr.io --username "$GITHUB_ACTOR" --password-stdin <<<"$GH_TOKEN"
+          helm registry login ghcr.io --username "$GITHUB_ACTOR" --password-stdin <<<"$GH_TOKEN"
+          make image IMAGE="ghcr.io/${GITHUB_REPOSITORY,,}:$GITHUB_REF_NAME" PLATFORMS=linux/amd64,linux/arm64
+          helm push dist/*.tgz "oci://ghcr.io/${GITHUB_REPOSITORY_OWNER,,}/charts"
+      - name: Publish the release
+        run: gh release create "$GITHUB_REF_NAME" dist/* --generate-notes

@@ -7,6 +7,7 @@
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
 mod after_go;
+mod consumers;
 mod failures;
 mod lab;
 mod node;

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use hsm_harness::ControlPlane;
+use hsm_proto::tls::provider;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
 use rustls::{ClientConfig, RootCertStore, ServerConfig};
@@ -35,13 +36,19 @@ impl HubProxy {
         let file = |name| hub.directory().join(name);
         let certificate = |name| CertificateDer::from_pem_file(file(name)).unwrap();
         let key = PrivateKeyDer::from_pem_file(file("apiserver.key")).unwrap();
-        let server = ServerConfig::builder()
+        let server = ServerConfig::builder_with_provider(provider().into())
+            .with_safe_default_protocol_versions()
+            .unwrap()
             .with_no_client_auth()
             .with_single_cert(vec![certificate("apiserver.crt")], key)
             .unwrap();
         let mut roots = RootCertStore::empty();
         roots.add(certificate("ca.crt")).unwrap();
-        let client = ClientConfig::builder().with_root_certificates(roots).with_no_client_auth();
+        let client = ClientConfig::builder_with_provider(provider().into())
+            .with_safe_default_protocol_versions()
+            .unwrap()
+            .with_root_certificates(roots)
+            .with_no_client_auth();
         let upstream = std::fs::read_to_string(file("server")).unwrap().trim().replace("https://", "");
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let ((mode, modes), (holds, held)) = (watch::channel(Mode::Forward), watch::channel(0));

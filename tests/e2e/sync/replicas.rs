@@ -76,16 +76,21 @@ async fn replicas_and_services_need_no_token() {
     let mut builder = Fixture::prepare(crate::OPERATOR, &[]).await;
     let neighbour = builder.add_tenant().await;
     builder.device = None;
+    let metrics = hsm_harness::free_port();
+    let builder = builder.arg(format!("--metrics-bind-address=127.0.0.1:{metrics}"));
     let builder = builder.arg(format!("--allowed-hub-servers={},{}", hub.url, proxy.url));
     let mut f = builder.arg("--allowed-service-ranges=192.0.2.0/24,2001:db8::/32").start().await;
     tokio::join!(
         the_example_copies_data_and_type_and_follows_its_credential(&f, &hub),
         only_our_copy_of_a_deleted_source_goes(&f, &hub),
         a_kubeconfig_is_not_trusted(&f, &hub),
-        a_hub_that_is_away_or_silent_deletes_nothing_by_mistake(&f, &hub, &proxy),
+        a_hub_that_is_away_or_silent_deletes_nothing_by_mistake(&f, &hub, &proxy, metrics),
         a_local_source_must_name_the_namespace(&f, &neighbour),
         super::services::services_follow_the_secret(&f),
     );
+    for kind in ["SecretReplica", "SecretService"] {
+        await_metric(metrics, &format!(r#"hsm_syncs_total{{kind="{kind}",result="InSync"}}"#)).await;
+    }
     it_catches_up_after_downtime_and_stands_down_for_an_uninstall(&mut f, &hub).await;
 }
 
@@ -208,7 +213,12 @@ async fn a_kubeconfig_is_not_trusted(f: &Fixture, hub: &Hub) {
     f.await_secret(f.tenant(), "guarded", &[("k", "hub")]).await;
 }
 
-async fn a_hub_that_is_away_or_silent_deletes_nothing_by_mistake(f: &Fixture, hub: &Hub, proxy: &HubProxy) {
+async fn a_hub_that_is_away_or_silent_deletes_nothing_by_mistake(
+    f: &Fixture,
+    hub: &Hub,
+    proxy: &HubProxy,
+    metrics: u16,
+) {
     let (tenant, mut held) = (f.tenant(), proxy.held.clone());
     hub.put("proxied", "1").await;
     let object = f.await_ready(&hub.replica(f, &proxy.url, "proxied", json!({})).await, None).await;
@@ -221,6 +231,8 @@ async fn a_hub_that_is_away_or_silent_deletes_nothing_by_mistake(f: &Fixture, hu
     hub.put("proxied", "found by the timeout").await;
     f.await_secret(tenant, "proxied", &[("k", "found by the timeout")]).await;
     held.wait_for(|count| *count >= 2).await.unwrap();
+    let text = await_metric(metrics, r#"hsm_watch_stale_seconds{kind="hub"}"#).await;
+    assert!(!text.contains("hsm_watch_stale_seconds{kind=\"hub\"} 0.0\n"), "{text}");
     hub.cluster.delete(&secret(HUB_NAMESPACE, "proxied")).await;
     proxy.mode.send_replace(Mode::Expired);
     await_gone(f, &secret(tenant, "proxied")).await;

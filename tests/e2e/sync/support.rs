@@ -152,6 +152,23 @@ pub async fn await_silence(f: &Fixture) {
     .await;
 }
 
+/// Waits until the metrics on that port contain `sample`, and returns them.
+pub async fn await_metric(port: u16, sample: &str) -> String {
+    let client = reqwest::Client::builder().no_proxy().build().unwrap();
+    eventually(sample, async || {
+        let text = client
+            .get(format!("http://127.0.0.1:{port}/metrics"))
+            .send()
+            .await
+            .unwrap()
+            .text()
+            .await
+            .unwrap();
+        if text.contains(sample) { Ok(text) } else { Err(text) }
+    })
+    .await
+}
+
 pub async fn event_reasons(cluster: &Cluster, namespace: &str, name: &str) -> BTreeSet<String> {
     cluster.events(namespace, name).await.into_iter().filter_map(|event| event.reason).collect()
 }

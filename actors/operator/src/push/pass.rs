@@ -9,7 +9,7 @@ use kube::ResourceExt;
 
 use super::plan::{self, NeedsRandom, Outcome};
 use super::{owner_name, wanted};
-use crate::access::{self, Growth, Verb};
+use crate::access::{self, Growth, Subject, Verb};
 use crate::catalog::{Expected, StoreError, Write};
 use crate::generator::{Random, SEED_BYTES};
 use crate::pool::Pool;
@@ -64,11 +64,14 @@ impl Pass<'_> {
         spec.resync()
             .map_err(|error| Problem::new(reasons::INVALID_SPEC, format!("resyncInterval: {error}")))?;
         let path = self.destination()?;
+        let may_read = |subject: Subject| access::check(self.device, subject, Verb::Read, &path).is_ok();
+        let blind = !self.pool.as_namespace(self.namespace(), may_read);
         for _ in 0..MAX_RACES {
             let record = self.pool.store.read(&path).await?;
             let stored = record.as_ref().and_then(Record::content).cloned().unwrap_or_default();
             let place = (&*self.pool.name, &path);
-            let (wanted, problem) = wanted::gather(&self.pool.manager, self.resource, place, &stored).await?;
+            let (wanted, problem) =
+                wanted::gather(&self.pool.manager, self.resource, place, &stored, blind).await?;
             let outcome = self.plan(&stored, &wanted).await?;
             if outcome.content != stored {
                 if !self.replace(&path, record.as_ref(), &outcome.content).await? {

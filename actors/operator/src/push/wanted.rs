@@ -26,6 +26,7 @@ pub async fn gather(
     resource: &HSMPushSecret,
     place: Place<'_>,
     stored: &Content,
+    blind: bool,
 ) -> Result<(Wanted, Option<Problem>), ApiError> {
     let source = match source_key(resource) {
         None => Ok(Some(BTreeMap::new())),
@@ -60,6 +61,7 @@ pub async fn gather(
             owner: owner_name(resource),
             source: source.ok().flatten(),
             generated,
+            blind,
             replaces,
             drops_generated,
         },

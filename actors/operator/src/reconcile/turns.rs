@@ -71,3 +71,50 @@ impl Turns {
         Err(Ticket { lane, turn, _waiting: waiting })
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::convert::Infallible;
+
+    use hsm_supervisor::{Child, Inspector, Outcome, Restart, Tree, Worker};
+
+    use super::*;
+
+    /// Fills the routine lane, queues behind it, and says when its turn has come.
+    struct Probe {
+        turns: Turns,
+        held: Vec<Turn>,
+        ticket: Option<Ticket>,
+        done: Arc<tokio::sync::Notify>,
+    }
+
+    impl Worker for Probe {
+        type Message = Infallible;
+
+        async fn wake(&mut self, cx: &mut Context) -> Outcome {
+            if self.ticket.is_some() {
+                assert!(self.turns.take(self.ticket.take(), Lane::Routine, cx).is_ok());
+                self.done.notify_one();
+                return Ok(());
+            }
+            self.held = std::iter::from_fn(|| self.turns.take(None, Lane::Routine, cx).ok()).collect();
+            assert_eq!(self.held.len(), ROUTINE_TURNS);
+            let queued = self.turns.take(None, Lane::Routine, cx).err();
+            assert!(self.turns.take(queued, Lane::Urgent, cx).is_ok());
+            self.ticket = self.turns.take(None, Lane::Routine, cx).err();
+            self.held.pop();
+            Ok(())
+        }
+    }
+
+    #[tokio::test]
+    async fn urgent_work_leaves_the_backlog_and_the_rest_is_woken_in_turn() {
+        let done = Arc::new(tokio::sync::Notify::new());
+        let signal = done.clone();
+        let probe =
+            move || Probe { turns: Turns::default(), held: Vec::new(), ticket: None, done: signal.clone() };
+        let child = Child::new("probe", probe).restart(Restart::Never);
+        let _tree = Tree::start(child, &Inspector::default()).await.unwrap();
+        tokio::time::timeout(std::time::Duration::from_secs(60), done.notified()).await.unwrap();
+    }
+}

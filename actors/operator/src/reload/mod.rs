@@ -12,7 +12,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use hsm_crds::reasons;
-use hsm_supervisor::{Child, Context, Outcome, Worker};
+use hsm_supervisor::{Backoff, Child, Context, Outcome, Worker};
 use jiff::Timestamp;
 use kube::runtime::events::EventType;
 use tokio::time::Instant;
@@ -21,10 +21,13 @@ use self::ledger::{Ledger, LedgerError};
 use self::tenant::Tenant;
 use self::workloads::Workloads;
 use crate::Manager;
-use crate::kubernetes::RETRY;
+use crate::metrics::record_sync;
 use crate::reconcile::Retry;
 use crate::signal::Feed;
 use crate::watch::Key;
+
+/// Between tries to stamp a workload.
+const REFUSED: Backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(300));
 
 #[derive(Debug, Clone)]
 pub struct ReloadSettings {
@@ -188,11 +191,19 @@ impl Reload {
                 if let Err(error) = workloads.stamp(&self.manager.client, workload, &restart.stamp).await {
                     // An admission policy may refuse this one workload for good.
                     let note = format!("cannot restart for the change of Secret {secrets}: {error}");
-                    self.manager.events.publish(about, EventType::Warning, reasons::API_ERROR, &note).await;
-                    pending.due = now + RETRY.longest;
-                    next.push(RETRY.longest);
+                    if pending.refusals == 0 {
+                        self.manager
+                            .events
+                            .publish(about, EventType::Warning, reasons::API_ERROR, &note)
+                            .await;
+                    }
+                    record_sync("Reload", reasons::API_ERROR, cx.busy_for());
+                    let delay = REFUSED.delay(pending.refusals);
+                    (pending.due, pending.refusals) = (now + delay, pending.refusals + 1);
+                    next.push(delay);
                     continue;
                 }
+                record_sync("Reload", reasons::RELOADED, cx.busy_for());
                 tracing::info!(
                     "restarted {}/{} for Secret {secrets}",
                     namespace,

@@ -31,6 +31,8 @@ pub struct Pending {
     pub restart: Restart,
     since: Instant,
     pub due: Instant,
+    /// How often the API server has refused the stamp.
+    pub refusals: usize,
 }
 
 impl Tenant {
@@ -72,7 +74,8 @@ impl Tenant {
                     Some(earlier) => (earlier.since, (now + quiet).min(earlier.since + quiet * LONGEST_WAIT)),
                     None => (now, now + quiet),
                 };
-                pending.insert(uid.clone(), Pending { restart, since, due });
+                let refusals = self.pending.get(&uid).map_or(0, |earlier| earlier.refusals);
+                pending.insert(uid.clone(), Pending { restart, since, due, refusals });
             }
             entries.insert(uid, assessment.entry);
         }

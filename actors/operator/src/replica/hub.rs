@@ -3,12 +3,13 @@
 //! It lists and watches by name, so a Role limited by `resourceNames` is enough. Only a list that succeeded or a
 //! deletion event says that the Secret is gone.
 
+use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures::StreamExt;
 use hsm_crds::reasons;
-use hsm_supervisor::{Backoff, Context, Task};
+use hsm_supervisor::{Backoff, Child, Context, Outcome, Reporter, Worker};
 use k8s_openapi::api::core::v1::Secret;
 use kube::api::{ListParams, WatchEvent, WatchParams};
 use kube::{Api, ResourceExt};
@@ -34,28 +35,21 @@ pub enum Source {
     Failing(Problem),
 }
 
+/// Named like the other watches, so that it shows beside them in the tree and in the metrics.
+pub const CHILD: &str = "watch/hub";
+
 pub struct Hub {
     source: Arc<Published<Source>>,
-    _running: (Subscription, Task),
+    _subscription: Subscription,
 }
 
 impl Hub {
-    pub fn watch(api: Api<Secret>, name: &str, cx: &Context) -> Self {
+    pub async fn watch(api: Api<Secret>, name: &str, cx: &mut Context) -> Self {
         let source = Arc::new(Published::default());
-        let (published, selector) = (source.clone(), format!("metadata.name={name}"));
         let subscription = source.subscribe(cx.waker());
-        let task = cx.task(async move {
-            let mut failures = 0;
-            loop {
-                let began = Instant::now();
-                if let Err(error) = follow(&api, &selector, &published).await {
-                    published.set(Source::Failing(explain(&error)));
-                }
-                failures = if began.elapsed() > RECONNECT.longest { 0 } else { failures + 1 };
-                sleep(RECONNECT.delay(failures)).await;
-            }
-        });
-        Self { source, _running: (subscription, task) }
+        let watch = Watch { api, selector: format!("metadata.name={name}"), source: source.clone() };
+        cx.spawn(Child::new(CHILD, move || watch.clone())).await;
+        Self { source, _subscription: subscription }
     }
 
     pub fn source(&self) -> Source {
@@ -63,8 +57,45 @@ impl Hub {
     }
 }
 
-/// Returns when events may have been missed, and it is time to list again.
-async fn follow(api: &Api<Secret>, selector: &str, source: &Published<Source>) -> Result<(), ApiError> {
+#[derive(Clone)]
+struct Watch {
+    api: Api<Secret>,
+    selector: String,
+    source: Arc<Published<Source>>,
+}
+
+impl Worker for Watch {
+    type Message = Infallible;
+
+    async fn start(&mut self, cx: &mut Context) -> Outcome {
+        let (Self { api, selector, source }, report) = (self.clone(), cx.report());
+        report.healthy("Listing");
+        cx.run(async move {
+            let (mut failures, mut went_silent) = (0, false);
+            loop {
+                let began = Instant::now();
+                if let Err(error) = follow(&api, &selector, &source, &report, &mut went_silent).await {
+                    let problem = explain(&error);
+                    report.troubled("Failing", &*problem.message);
+                    source.set(Source::Failing(problem));
+                }
+                failures = if began.elapsed() > RECONNECT.longest { 0 } else { failures + 1 };
+                sleep(RECONNECT.delay(failures)).await;
+            }
+        });
+        Ok(())
+    }
+}
+
+/// Returns when events may have been missed, and it is time to list again. A watch that `went_silent` counts as
+/// stale until the hub is heard on one again, since opening it proves nothing.
+async fn follow(
+    api: &Api<Secret>,
+    selector: &str,
+    source: &Published<Source>,
+    report: &Reporter,
+    went_silent: &mut bool,
+) -> Result<(), ApiError> {
     let present = |secret: Secret| Source::Present(Arc::new(secret.into()));
     let list = request(api.list(&ListParams::default().fields(selector))).await?;
     // Whatever stands between us and the hub may answer 200 with something else.
@@ -78,7 +109,12 @@ async fn follow(api: &Api<Secret>, selector: &str, source: &Published<Source>) -
         let mut events = request(api.watch(&parameters, &revision)).await?.boxed();
         listed.take().into_iter().for_each(|listed| source.set(listed));
         loop {
-            match timeout_at(began + WATCH_DEADLINE, events.next()).await {
+            if !*went_silent {
+                report.healthy("Watching");
+            }
+            let next = timeout_at(began + WATCH_DEADLINE, events.next()).await;
+            *went_silent = next.is_err();
+            match next {
                 Ok(Some(Ok(WatchEvent::Added(secret) | WatchEvent::Modified(secret)))) => {
                     revision = secret.resource_version().unwrap_or_default();
                     source.set(present(secret));
@@ -95,7 +131,14 @@ async fn follow(api: &Api<Secret>, selector: &str, source: &Published<Source>) -
                 Ok(Some(Err(kube::Error::Api(status)))) if matches!(status.code, 401 | 403) => {
                     return Err(kube::Error::Api(status).into());
                 }
-                Ok(_) | Err(_) => return Ok(()),
+                Ok(_) => return Ok(()),
+                Err(_deadline) => {
+                    report.troubled(
+                        "Silent",
+                        "the hub holds the watch open and says nothing, so changes come late",
+                    );
+                    return Ok(());
+                }
             }
         }
     }

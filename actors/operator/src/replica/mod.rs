@@ -113,7 +113,7 @@ impl Replica {
     ) -> Option<Verdict> {
         let (copy, from) = (self.copy_key(resource), &resource.spec.source);
         if self.is_uninstalling() {
-            self.memory.source = Default::default();
+            self.memory.source.close(cx);
             return Some(
                 Problem::new(
                     reasons::UNINSTALLING,

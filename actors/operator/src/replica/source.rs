@@ -8,7 +8,7 @@ use hsm_supervisor::Context;
 use kube::core::ObjectMeta;
 use kube::{Api, Client};
 
-use super::hub::{Hub, Source};
+use super::hub::{self, Hub, Source};
 use super::kubeconfig::{self, KubeconfigError};
 use crate::reconcile::{Failure, Problem, fingerprint};
 use crate::watch::Key;
@@ -45,19 +45,25 @@ enum Opened {
 }
 
 impl Follower {
+    pub fn close(&mut self, cx: &mut Context) {
+        self.opened = None;
+        cx.remove(hub::CHILD);
+    }
+
     /// Asks the API server only when the spec or the local input has changed.
     pub async fn look(
         &mut self,
         manager: &Manager,
         namespace: &str,
         source: &ReplicaSource,
-        cx: &Context,
+        cx: &mut Context,
     ) -> Result<Source, Failure> {
         let input = local_input(namespace, source);
         let inputs = fingerprint((format!("{source:?}"), manager.secret_revision(&input)));
         let opened = match self.opened.take().filter(|(opened_for, _)| *opened_for == inputs) {
             Some((_, opened)) => opened,
             None => {
+                self.close(cx);
                 let opened = match &source.kubeconfig_secret_ref {
                     Some(reference) => connect(manager, &input, source, reference, cx).await.map(Opened::Hub),
                     None => read_local(manager, namespace, &input, source).await.map(Opened::Local),
@@ -81,7 +87,7 @@ async fn connect(
     secret: &Key,
     source: &ReplicaSource,
     reference: &KubeconfigRef,
-    cx: &Context,
+    cx: &mut Context,
 ) -> Result<Hub, Failure> {
     let field = "source.kubeconfigSecretRef.namespace";
     access::check_reference(&secret.namespace, reference.namespace.as_deref(), field)
@@ -106,7 +112,7 @@ async fn connect(
     )?;
     let client = Client::try_from(config)
         .map_err(|_| invalid(reasons::INVALID_KUBECONFIG, &"its token, certificate or key is malformed"))?;
-    Ok(Hub::watch(Api::namespaced(client, &source.namespace), &source.name, cx))
+    Ok(Hub::watch(Api::namespaced(client, &source.namespace), &source.name, cx).await)
 }
 
 async fn read_local(

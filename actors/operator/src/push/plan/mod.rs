@@ -21,6 +21,8 @@ pub struct Wanted {
     pub source: Option<BTreeMap<KeyName, Value>>,
     pub generated: BTreeMap<KeyName, Generation>,
     pub replaces: bool,
+    /// The namespace may not read the path, so it must not learn whether a foreign key holds what it guessed.
+    pub blind: bool,
     /// The token has the only copy of a generated key, so it goes with its generator only if this is set.
     pub drops_generated: bool,
 }
@@ -127,7 +129,7 @@ impl Draft<'_> {
     }
 
     fn copy(&mut self, key: &KeyName, value: &Value) {
-        if self.outcome.content.data.get(key) == Some(value) {
+        if self.outcome.content.data.get(key) == Some(value) && (self.owns(key) || !self.wanted.blind) {
             if !self.owns(key) {
                 self.outcome.coinciding.push(key.clone());
             }

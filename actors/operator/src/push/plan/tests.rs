@@ -58,6 +58,8 @@ fn a_foreign_key_is_reported_or_replaced() {
         );
         let outcome = run(&stored, &Wanted { replaces: true, ..wanted.clone() }, 2);
         assert_eq!((outcome.content == first(&wanted), outcome.blocked.is_empty()), (replaced, replaced));
+        let guess = Wanted { blind: true, ..copying("me", &[("a", "theirs")]) };
+        assert_eq!(run(&stored, &guess, 2), run(&stored, &copying("me", &[("a", "wrong")]), 2));
         let same = run(&stored, &copying("me", &[("a", "theirs")]), 2);
         assert_eq!((same.content, same.coinciding), (stored, vec![key("a")]));
     }
@@ -117,6 +119,7 @@ fn any_push(owner: &'static str) -> impl Strategy<Value = Wanted> {
             source: Some(source),
             generated: if generates { generating(&request, None).generated } else { BTreeMap::new() },
             replaces,
+            blind: false,
             drops_generated,
         },
     )

@@ -1,0 +1,72 @@
+//! Secrets reach real pods: by a restart, and as a Service.
+
+use hsm_harness::{eventually, resource};
+use serde_json::{Value, json};
+
+use crate::lab::{Lab, is_ready, resource_of};
+
+fn pod_spec(script: &str) -> Value {
+    let container =
+        json!({"name": "app", "image": "localhost/busybox:test", "command": ["sh", "-c", script]});
+    json!({"containers": [container], "terminationGracePeriodSeconds": 0})
+}
+
+#[tokio::test]
+async fn a_value_changed_on_the_token_arrives_in_a_restarted_pod() {
+    let mut lab = Lab::ready().await;
+    let (labels, mut pod) = (json!({"app": "orders"}), pod_spec("exec sleep 3600"));
+    pod["containers"][0]["envFrom"] = json!([{"secretRef": {"name": "orders-db"}}]);
+    let mut workload = resource_of("apps/v1", "Deployment", Some("prod"), "orders");
+    workload["metadata"]["annotations"] = json!({"hsm.j5t.io/auto-reload": "true"});
+    workload["spec"] = json!({"selector": {"matchLabels": labels}, "template": {"metadata": {"labels": labels}, "spec": pod}});
+    let workload = lab.apply(workload).await;
+    for is_last in [false, true] {
+        let expected =
+            String::from_utf8(lab.secret_data("prod", "orders-db").await.unwrap()["password"].clone())
+                .unwrap();
+        eventually("the pod has the Secret's value", async || {
+            let seen = lab
+                .kubectl(&["-n", "prod", "exec", "deployment/orders", "--", "sh", "-c", "echo $password"])
+                .await?;
+            if seen.trim() == expected { Ok(()) } else { Err(seen) }
+        })
+        .await;
+        if !is_last {
+            lab.sync_works().await;
+        }
+    }
+    assert_eq!(
+        lab.get(&workload).await.unwrap()["metadata"]["annotations"]["deployment.kubernetes.io/revision"],
+        "2"
+    );
+    lab.delete(&workload).await;
+    lab.finish().await;
+}
+
+#[tokio::test]
+async fn a_pod_reaches_a_server_through_a_secret_service() {
+    let lab = Lab::ready().await;
+    let mut pods = Vec::new();
+    for (name, script) in [
+        ("server", "echo hello > /index.html; exec busybox httpd -f -p 8080 -h /"),
+        ("client", "exec sleep 3600"),
+    ] {
+        let mut pod = resource_of("v1", "Pod", Some("prod"), name);
+        pod["spec"] = pod_spec(script);
+        let pod = lab.apply(pod).await;
+        pods.push(eventually("the pod runs", async || lab.get(&pod).await.filter(is_ready)).await);
+    }
+    let address = pods[0]["status"]["podIP"].as_str().unwrap();
+    lab.shell(&format!("kubectl hsm create backends --for prod --from-literal billing={address}:8080")).await;
+    let mut service = resource_of("apps.j5t.io/v1", "SecretService", Some("prod"), "backends");
+    service["spec"] = json!({"secretName": "backends"});
+    let resources = [lab.apply(resource("HSMSecret", "prod", "backends")).await, lab.apply(service).await];
+    let fetch =
+        ["-n", "prod", "exec", "client", "--", "busybox", "wget", "-qO-", "-T", "5", "http://billing:8080"];
+    assert_eq!(eventually("the Service answers", async || lab.kubectl(&fetch).await).await, "hello\n");
+    for object in pods.iter().chain(&resources) {
+        lab.delete(object).await;
+    }
+    lab.shell("kubectl hsm delete backends --for prod --force").await;
+    lab.finish().await;
+}

@@ -2,7 +2,6 @@
 
 use std::io::Write;
 
-use hsm_crds::names::OPERATOR;
 use hsm_manager::kubernetes::request;
 use hsm_supervisor::Outcome;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
@@ -12,6 +11,9 @@ use kube::{
 };
 
 use super::{operator::StartError, process};
+
+/// Helm 4 applies a chart's `crds/` at every install, and fails on fields that another manager set.
+const FIELD_MANAGER: &str = "helm";
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -36,7 +38,7 @@ async fn apply() -> Outcome {
     let api = Api::<CustomResourceDefinition>::all(Client::try_default().await.map_err(StartError::from)?);
     // Through the YAML, so that this and the chart install the very same text.
     for crd in serde_saphyr::from_multiple::<CustomResourceDefinition>(&hsm_crds::all_crds_yaml()?)? {
-        let (name, parameters) = (crd.name_any(), PatchParams::apply(OPERATOR).force());
+        let (name, parameters) = (crd.name_any(), PatchParams::apply(FIELD_MANAGER).force());
         let applied = request(api.patch(&name, &parameters, &Patch::Apply(&crd))).await;
         applied.map_err(|error| format!("cannot apply the CRD {name}: {error}"))?;
         writeln!(std::io::stdout(), "{name} applied")?;

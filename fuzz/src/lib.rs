@@ -1,0 +1,41 @@
+//! The product's own decoder sources, compiled without the networking that their crates bring along.
+//! This crate stands in for `hsm_proto` and for `hsm_agent` at once.
+
+extern crate self as hsm_proto;
+
+#[path = "../../proto/src/catalog.rs"]
+mod catalog;
+#[path = "../../proto/src/content.rs"]
+mod content;
+#[path = "../../actors/agent/src/format/mod.rs"]
+pub mod format;
+#[path = "../../proto/src/id.rs"]
+mod id;
+#[path = "../../proto/src/path.rs"]
+mod path;
+#[path = "../../proto/src/record.rs"]
+mod record;
+#[path = "../../proto/src/secret.rs"]
+mod secret;
+#[path = "../../actors/agent/src/store/survey.rs"]
+pub mod survey;
+#[path = "../../proto/src/version.rs"]
+mod version;
+
+pub use self::{catalog::*, content::*, id::*, path::*, record::*, secret::*, version::*};
+
+pub mod wire {
+    pub use self::agent::v1 as agent_v1;
+
+    pub mod agent {
+        pub mod v1 {
+            include!(concat!(env!("OUT_DIR"), "/hsm.agent.v1.rs"));
+        }
+    }
+
+    pub mod record {
+        pub mod v1 {
+            include!(concat!(env!("OUT_DIR"), "/hsm.record.v1.rs"));
+        }
+    }
+}

@@ -92,6 +92,13 @@ impl Api {
 
     /// Until the first listing, an HSMDevice that exists would seem not to.
     async fn started(&self) -> Result<()> {
+        // A standby of `standalone` has no way to its leader.
+        if self.replicas.is_none() && self.manager.stands_by() {
+            return Err(ApiError::unavailable(
+                "no_leader",
+                "this process is standing by; call the one that leads",
+            ));
+        }
         let active = self.manager.active.wait_for(START_UP, |active| active.then_some(())).await;
         active.ok_or_else(|| ApiError::unavailable("no_agents", "the operator is starting; try again"))
     }

@@ -7,7 +7,6 @@ use std::{
 };
 
 use clap::ArgAction;
-use futures::FutureExt;
 use hsm_crds::duration::parse as parse_duration;
 use hsm_manager::{
     Manager,
@@ -16,17 +15,14 @@ use hsm_manager::{
     platform::cluster::{Cluster, ClusterSettings, PodOptions, Workloads},
 };
 use hsm_supervisor::{Failure, Outcome};
-use kube::{Client, Config, client::ClientBuilder};
-use tower::util::MapRequestLayer;
+use kube::{Client, Config};
 
 use super::{
     discovery::parse_interval,
-    logging,
+    election, logging,
     operator::{self, StartError},
     process, serving,
 };
-
-const DEPOSED: &str = "this replica no longer holds the Lease, and stops so that another can act";
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -203,31 +199,12 @@ pub fn run(args: Args, logging: &logging::Args) -> Outcome {
         });
         let manager = Manager::new(
             args.scope.settings(namespace),
-            fenced_client(config, leadership.clone())?,
+            election::fenced_client(config, leadership.clone())?,
             platform,
         );
 
         args.api.start(&manager, args.pod_ip, leadership.clone(), &certificates).await?;
 
-        let shutdown = shutdown.shared();
-        let running = operator::run(manager, Some(args.health_probe_bind_address), shutdown.clone().boxed());
-        tokio::select! {
-            biased;
-            outcome = running => outcome,
-            // Dropping the tree kills it: an orderly stop would go on acting.
-            () = leadership.deposed() => if shutdown.peek().is_some() { Ok(()) } else { Err(DEPOSED.into()) },
-        }
+        election::run(manager, Some(args.health_probe_bind_address), leadership, shutdown).await
     })
-}
-
-/// A process that was frozen past its term runs on as if nothing had happened. This stops it at its first write.
-fn fenced_client(config: Config, leadership: Leadership) -> kube::Result<Client> {
-    let fence = MapRequestLayer::new(move |request: http::Request<kube::client::Body>| {
-        if request.method() != http::Method::GET && leadership.is_deposed() {
-            tracing::error!("{DEPOSED}");
-            std::process::exit(1);
-        }
-        request
-    });
-    Ok(ClientBuilder::try_from(config)?.with_layer(&fence).build())
 }

@@ -4,6 +4,7 @@ mod agent;
 mod capabilities;
 mod crds;
 mod discovery;
+mod election;
 mod go_flags;
 mod logging;
 mod manager;

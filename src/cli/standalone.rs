@@ -3,11 +3,16 @@
 use std::net::SocketAddr;
 
 use hsm_discovery::{Host, Scanner};
-use hsm_manager::{Manager, platform::local::Local};
+use hsm_manager::{
+    Manager,
+    lease::{Candidate, Leadership},
+    platform::local::{Election, Local},
+};
 use hsm_supervisor::Outcome;
+use kube::{Client, Config};
 
 use super::{
-    logging,
+    election, logging,
     operator::{self, StartError},
     process, serving,
 };
@@ -22,6 +27,12 @@ pub struct Args {
     /// What to call this machine in statuses and in discovery.static
     #[arg(long, default_value = "localhost")]
     node_name: String,
+    /// Act, and open tokens, only while holding the Lease; end on losing it
+    #[arg(long)]
+    leader_elect: bool,
+    /// This process's name in the Lease, which no other may share. Restarted under it, a leader leads again at once [default: a random one]
+    #[arg(long, value_name = "NAME", requires = "leader_elect")]
+    replica_name: Option<String>,
     /// Serve the REST API and the console on this port of 127.0.0.1
     #[arg(long, value_name = "PORT")]
     api_port: Option<u16>,
@@ -33,20 +44,26 @@ pub struct Args {
 }
 
 pub fn run(args: Args, logging: &logging::Args) -> Outcome {
-    let platform = Local {
-        node: args.node_name,
-        scanner: |selectors, node| {
-            let mut scanner = Scanner::new(selectors, Host::local(node));
-            Box::new(move || scanner.scan())
-        },
-        program: std::env::current_exe()?,
-        flags: logging.to_flags(),
-    };
+    let leadership = if args.leader_elect { Leadership::default() } else { Leadership::alone() };
+    let candidate = Candidate::new(args.replica_name, None)?;
     process::serve(|shutdown| async move {
-        let client = kube::Client::try_default().await.map_err(StartError::from)?;
+        let config =
+            Config::infer().await.map_err(|error| StartError::from(kube::Error::InferConfig(error)))?;
+        let election = args.leader_elect.then(|| Client::try_from(config.clone())).transpose()?;
+        let platform = Local {
+            node: args.node_name,
+            scanner: |selectors, node| {
+                let mut scanner = Scanner::new(selectors, Host::local(node));
+                Box::new(move || scanner.scan())
+            },
+            program: std::env::current_exe()?,
+            flags: logging.to_flags(),
+            election: election.map(|client| Election::new(client, candidate, leadership.clone())),
+        };
+        let client = election::fenced_client(config, leadership.clone())?;
         let manager = Manager::new(args.scope.settings(args.namespace), client, platform);
         let ports = serving::Ports::on_loopback(args.api_port);
         args.serving.start(&manager, ports, None).await?;
-        operator::run(manager, args.health_probe_bind_address, shutdown).await
+        election::run(manager, args.health_probe_bind_address, leadership, shutdown).await
     })
 }

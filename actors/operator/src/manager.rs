@@ -164,6 +164,10 @@ impl Manager {
         self.pools.read(|pools| pools.values().for_each(|pool| pool.store.close()));
     }
 
+    pub fn stands_by(&self) -> bool {
+        !self.platform.may_act()
+    }
+
     /// It acts, or stands by to.
     pub fn is_ready(&self) -> bool {
         self.active.get() || !self.platform.may_act()

@@ -20,6 +20,8 @@ pub(crate) enum Envelope {
     /// The backoff of this child is over.
     Respawn(Arc<str>),
     TaskFailed(String),
+    #[cfg(debug_assertions)]
+    Panic,
 }
 
 /// ractor's mailboxes have no length, so this counts what it sends.

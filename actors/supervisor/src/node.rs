@@ -129,6 +129,12 @@ impl Node {
 
     /// An actor that is not running has nothing to stop, and is left to its policy.
     pub fn request_restart(&self) {
+        // The soak's way to make an actor panic. Release builds leave it out.
+        #[cfg(debug_assertions)]
+        if std::env::var_os("HSM_PANIC_ON_RESTART").is_some() {
+            self.waker.0.post(crate::address::Envelope::Panic);
+            return;
+        }
         if matches!(self.status.lock().lifecycle, Lifecycle::Starting | Lifecycle::Running) {
             self.restart_requested.store(true, Ordering::SeqCst);
             tokio::spawn(self.stop());

@@ -90,6 +90,9 @@ pub async fn render(manager: &Manager) -> Result<String, std::fmt::Error> {
     let leader = Gauge::<i64>::default();
     leader.set(manager.active.get().into());
     scrape.add("leader", "Whether this replica acts", leader);
+    let tasks = Gauge::<i64>::default();
+    tasks.set(tokio::runtime::Handle::current().metrics().num_alive_tasks().try_into().unwrap_or(i64::MAX));
+    scrape.add("tasks", "Asynchronous tasks in this process", tasks);
     scrape.add("syncs", "Passes over resources", SYNCS.count.clone());
     scrape.add("sync_duration_seconds", "How long a pass takes", SYNCS.seconds.clone());
     scrape.add("api_requests", "Requests to the REST API", REQUESTS.count.clone());

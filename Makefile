@@ -11,7 +11,7 @@ PLATFORMS ?= linux/amd64,linux/arm64
 TARGET ?= operator
 BUILDER ?= $(shell docker buildx version >/dev/null 2>&1 && echo docker || echo buildah)
 
-.PHONY: help build demo dev test test-cluster bench-cluster cluster lint image plugin dist
+.PHONY: help build demo dev test soak test-cluster bench-cluster cluster lint image plugin dist
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-14s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -34,6 +34,10 @@ test: ## Run every test that needs no root
 	@$(SETUP) control-plane token helm browser
 	cargo test --locked --workspace
 
+soak: ## Write under faults and check the promises. DURATION=5m by default; SEED=n repeats a run's choices
+	@$(SETUP) control-plane token
+	SEED=$(SEED) DURATION=$(DURATION) cargo test --locked --workspace --test soak -- --nocapture
+
 test-cluster: ## Install the chart on two real nodes and test it; needs root. ONLY=name picks scenarios
 	@$(SETUP) cluster
 	cargo test --locked --workspace --test cluster --no-run
@@ -51,7 +55,7 @@ cluster: build ## Open a shell beside that cluster, which lasts until the shell 
 lint: ## Run the formatters' checks and the linters
 	@$(SETUP) lint
 	cargo fmt --all --check
-	cargo clippy --locked --workspace --all-targets --test cluster --test bench-cluster -- -D warnings
+	cargo clippy --locked --workspace --all-targets --test cluster --test bench-cluster --test soak -- -D warnings
 	cargo clippy --locked --workspace --no-default-features --bin kubectl-hsm -- -D warnings
 	helm lint --strict charts/hsm-secrets-operator --set image.repository=localhost/hsm-operator
 	cd src/web && npm ci --silent --no-audit --no-fund && npm run --silent lint

@@ -1,0 +1,96 @@
+//! Faults that end a manager, or its term.
+
+use std::{
+    sync::atomic::Ordering,
+    time::{Duration, Instant},
+};
+
+use fastrand::Rng;
+use hsm_harness::eventually;
+use rustix::process::Signal;
+use tokio::time::sleep;
+
+use super::{Fault, pause};
+use crate::{lab::Lab, managers::Manager};
+
+#[derive(Clone, Copy, Debug)]
+pub enum Ending {
+    /// It is back at once, and takes its own Lease again.
+    KillLeader,
+    KillLeaderPastLease,
+    TerminateLeader,
+    KillStandby,
+    FreezeLeaderPastLease,
+    /// What it had sent reaches the API server after the other has taken over.
+    StallLeaderPastLease,
+    KillApiServer,
+}
+
+use Ending::*;
+
+pub const FIRST: &[Ending] =
+    &[KillLeader, TerminateLeader, KillStandby, FreezeLeaderPastLease, KillApiServer];
+pub const LATER: &[Ending] = &[KillLeader, KillLeaderPastLease, StallLeaderPastLease];
+/// About what the slowest of these takes, with the pause before it.
+pub const LONGEST: Duration = Duration::from_secs(30);
+
+impl Fault for Ending {
+    async fn strike(self, lab: &Lab, rng: &mut Rng) {
+        let manager =
+            if matches!(self, KillStandby) { lab.managers.standby() } else { lab.managers.leader() };
+        self.record(lab, if matches!(self, KillApiServer) { "kube-apiserver" } else { manager.name });
+        match self {
+            KillLeader | KillStandby => manager.process.lock().restart(),
+            KillLeaderPastLease => down(manager, Signal::KILL, succession(lab, manager)).await,
+            TerminateLeader => {
+                let exit =
+                    eventually("the leader exits", async || manager.process.lock().exit_status().is_some());
+                down(manager, Signal::TERM, exit).await;
+            }
+            FreezeLeaderPastLease => {
+                signal(manager, Signal::STOP);
+                succession(lab, manager).await;
+                pause(rng, 0..3000).await;
+                signal(manager, Signal::CONT);
+            }
+            StallLeaderPastLease => {
+                let stall = manager.proxy.stall();
+                succession(lab, manager).await;
+                pause(rng, 0..3000).await;
+                drop(stall);
+            }
+            KillApiServer => {
+                let plane = lab.plane.clone();
+                let restart = move || {
+                    plane.stop_api_server();
+                    plane.start_api_server();
+                };
+                tokio::task::spawn_blocking(restart).await.unwrap();
+            }
+        }
+    }
+}
+
+/// It may just have lost its Lease and ended.
+fn signal(manager: &Manager, signal: Signal) {
+    let mut process = manager.process.lock();
+    if process.exit_status().is_none() {
+        process.signal(signal);
+    }
+}
+
+async fn down(manager: &Manager, by: Signal, until: impl Future<Output = ()>) {
+    manager.held_down.store(true, Ordering::Relaxed);
+    signal(manager, by);
+    until.await;
+    manager.process.lock().restart();
+    manager.held_down.store(false, Ordering::Relaxed);
+}
+
+/// Waits until the other manager holds the Lease.
+async fn succession(lab: &Lab, of: &Manager) {
+    let began = Instant::now();
+    while lab.managers.leader().name == of.name && began.elapsed() < Duration::from_secs(60) {
+        sleep(Duration::from_millis(100)).await;
+    }
+}

@@ -1,0 +1,80 @@
+//! The fault soak: writers and faults against two managers and three tokens, then a check of all that was seen.
+//! `make soak` runs it, and docs/soak.md describes it.
+
+// A helper that cannot do its job fails the run.
+#![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
+
+mod api;
+mod check;
+mod faults;
+mod history;
+mod lab;
+mod layout;
+mod managers;
+mod observer;
+mod proxy;
+mod rest;
+mod tokens;
+mod usage;
+mod writers;
+
+use std::{env, fs, path::PathBuf, time::Duration};
+
+use fastrand::Rng;
+use futures::future::join;
+
+use crate::{faults::Weather, history::Event, lab::Lab};
+
+/// The violations that a failed run prints; its directory has them all.
+const SHOWN: usize = 25;
+
+fn variable(name: &str) -> Option<String> {
+    env::var(name).ok().filter(|value| !value.is_empty())
+}
+
+#[tokio::test]
+async fn the_promises_hold_under_faults() {
+    let seed = variable("SEED")
+        .map_or_else(|| fastrand::u64(..1_000_000), |seed| seed.parse().expect("SEED is a number"));
+    let duration = hsm_crds::duration::parse(&variable("DURATION").unwrap_or("5m".into()))
+        .expect("DURATION is a time, such as 90s or 30m");
+    let output = PathBuf::from(env!("CARGO_TARGET_TMPDIR")).join(format!("soak-{seed}"));
+    fs::create_dir_all(&output).unwrap();
+    println!("SEED={seed} for {duration:?}; the history and the logs go to {}", output.display());
+
+    let lab = Lab::build(&output).await;
+    tokio::select! {
+        () = soak(&lab, Rng::with_seed(seed), duration) => {}
+        _ = join(lab.managers.keep_running(&lab), observer::watch_secrets(&lab)) => {}
+    }
+    lab.managers.stop(&lab);
+    for token in &lab.tokens.members {
+        lab.history.record(lab.tokens.dump(token).await);
+    }
+
+    let history = lab.history.entries();
+    let violations: Vec<_> = check::check(&history).iter().map(ToString::to_string).collect();
+    fs::write(output.join("violations.txt"), violations.join("\n")).unwrap();
+    println!("{}", history::summary(&history));
+    let shown = violations[..violations.len().min(SHOWN)].join("\n");
+    assert!(violations.is_empty(), "SEED={seed}: {} violations\n{shown}", violations.len());
+}
+
+/// Growth shows only in a process that lives on, so the faults that end a manager come first.
+async fn soak(lab: &Lab, mut rng: Rng, duration: Duration) {
+    writers::fill(lab).await;
+    if !rest::settle(lab).await {
+        return;
+    }
+    for (weather, percent) in [(Weather::Storm, 60), (Weather::Rain, 10), (Weather::Rain, 30)] {
+        lab.history.record(Event::Phase { name: format!("{weather:?}") });
+        let writing = rng.fork();
+        writers::during(lab, writing, faults::rage(lab, &mut rng, weather, duration * percent / 100)).await;
+        if !rest::settle(lab).await {
+            return;
+        }
+        if weather == Weather::Rain {
+            usage::measure(lab).await;
+        }
+    }
+}

@@ -1,0 +1,66 @@
+//! What the processes hold while they are at rest.
+
+use std::{
+    collections::BTreeMap,
+    fs,
+    time::{Duration, Instant},
+};
+
+use hsm_harness::eventually;
+use tokio::time::sleep;
+
+use crate::{
+    check,
+    history::{Event, Usage},
+    lab::Lab,
+    layout::SERIALS,
+    managers::Manager,
+};
+
+/// Idle connections are kept for 90 s.
+const LINGERING: Duration = Duration::from_secs(120);
+
+/// Records the usage. If it is above an earlier one, it first gets time to come down.
+pub async fn measure(lab: &Lab) {
+    let before = (lab.history.entries().into_iter())
+        .find_map(|entry| if let Event::Usage { of, .. } = entry.event { Some(of) } else { None });
+    // A burst leaves idle connections, which would hide a leak in the first measure and feign one in the last.
+    lab.managers.both.iter().for_each(|manager| manager.proxy.cut());
+    let began = Instant::now();
+    let of = loop {
+        sleep(Duration::from_secs(3)).await;
+        let of = eventually("every process can be measured", async || sample(lab).await).await;
+        if before.as_ref().is_none_or(|before| check::growth(before, &of).is_empty())
+            || began.elapsed() > LINGERING
+        {
+            break of;
+        }
+    };
+    lab.history.record(Event::Usage { leader: lab.managers.leader().id(), of });
+}
+
+async fn sample(lab: &Lab) -> Option<BTreeMap<String, Usage>> {
+    let (leader, mut all) = (lab.managers.leader(), BTreeMap::new());
+    for (role, manager) in [("leader", leader), ("standby", lab.managers.standby())] {
+        all.insert(role.into(), Usage { tasks: tasks(lab, manager).await?, ..of_process(manager.id())? });
+    }
+    for serial in SERIALS {
+        all.insert(format!("the agent of {serial}"), of_process(leader.agent(serial)?)?);
+    }
+    Some(all)
+}
+
+async fn tasks(lab: &Lab, manager: &Manager) -> Option<u64> {
+    let url = format!("http://127.0.0.1:{}/metrics", manager.metrics_port);
+    let metrics = lab.api.http.get(url).send().await.ok()?.text().await.ok()?;
+    metrics.lines().find_map(|line| line.strip_prefix("hsm_tasks ")?.parse().ok())
+}
+
+fn of_process(id: u32) -> Option<Usage> {
+    let status = fs::read_to_string(format!("/proc/{id}/status")).ok()?;
+    let field = |name| {
+        status.lines().find_map(|line| line.strip_prefix(name)?.split_whitespace().next()?.parse().ok())
+    };
+    let descriptors = fs::read_dir(format!("/proc/{id}/fd")).ok()?.count() as u64;
+    Some(Usage { memory_kib: field("RssAnon:")?, descriptors, tasks: field("Threads:")? })
+}

@@ -1,0 +1,121 @@
+//! The load: callers of the API, and someone who edits the Secrets that are pushed.
+
+use std::{cell::Cell, sync::atomic::Ordering, time::Duration};
+
+use fastrand::Rng;
+use futures::{StreamExt, future::join_all, stream};
+use hsm_harness::eventually;
+use hsm_secrets_operator::rest::{Deleted, Written};
+use k8s_openapi::{ByteString, api::core::v1::Secret};
+use kube::api::{ObjectMeta, Patch, PatchParams};
+use reqwest::Method;
+use serde_json::json;
+use tokio::time::{sleep, timeout};
+
+use crate::{
+    api::{Failure, route},
+    history::{Event, Outcome, Write},
+    lab::Lab,
+    layout::{APPS, Item},
+};
+
+const API_WRITERS: usize = 4;
+/// The mean pause between one writer's requests, in milliseconds.
+const PAUSE: u64 = 1000;
+
+/// Gives every item its first value.
+pub async fn fill(lab: &Lab) {
+    let first = async |item: Item| {
+        eventually(&format!("{item} is written"), async || match write(lab, item, false).await {
+            Outcome::Acknowledged(_) => Ok(()),
+            other => Err(other),
+        })
+        .await;
+    };
+    // A write in doubt could land twice, and quiet items are to be written once.
+    eventually("a manager serves", async || lab.api.read(lab.managers.leader(), Item(0)).await).await;
+    stream::iter(Item::all()).for_each_concurrent(50, first).await;
+}
+
+/// Writes until `faults` ends, and then until each request in hand has its answer.
+pub async fn during(lab: &Lab, mut rng: Rng, faults: impl Future<Output = ()>) {
+    let over = Cell::new(false);
+    let writer = async |pushes: bool, mut rng: Rng| {
+        while !over.get() {
+            if pushes {
+                write(lab, pick(&mut rng, Item::is_pushed), false).await;
+            } else {
+                request(lab, &mut rng).await;
+            }
+            sleep(Duration::from_millis(rng.u64(..PAUSE * if pushes { 4 } else { 2 }))).await;
+        }
+    };
+    let writers = join_all((0..=API_WRITERS).map(|number| writer(number == 0, rng.fork())));
+    tokio::join!(writers, async {
+        faults.await;
+        over.set(true);
+    });
+}
+
+fn pick(rng: &mut Rng, suits: impl Fn(Item) -> bool) -> Item {
+    rng.choice(Item::all().filter(|item| suits(*item)).collect::<Vec<_>>()).unwrap()
+}
+
+async fn request(lab: &Lab, rng: &mut Rng) {
+    let item = match rng.u8(..4) {
+        0 | 1 => pick(rng, Item::is_hot),
+        2 => pick(rng, Item::is_deletable),
+        _ => pick(rng, |_| true),
+    };
+    if item.is_quiet() || item.is_pushed() || rng.u8(..4) == 0 {
+        let (manager, began) = (lab.managers.leader(), lab.history.now());
+        if let Ok(value) = lab.api.read(manager, item).await {
+            lab.history.record(Event::Read { item, began, reign: lab.managers.reign(manager), value });
+        }
+    } else {
+        write(lab, item, item.is_deletable() && rng.u8(..3) == 0).await;
+    }
+}
+
+async fn write(lab: &Lab, item: Item, deletes: bool) -> Outcome {
+    let (id, manager) = (lab.last_write.fetch_add(1, Ordering::Relaxed) + 1, lab.managers.leader());
+    let (began, reign) = (lab.history.now(), lab.managers.reign(manager));
+    let failed = |failure: Failure| {
+        if failure.is_harmless {
+            Outcome::Refused(failure.message)
+        } else {
+            Outcome::InDoubt(failure.message)
+        }
+    };
+    let outcome = if item.is_pushed() {
+        edit_source(lab, item, id).await
+    } else if deletes {
+        match lab.api.call::<Deleted>(manager, Method::DELETE, &route(item), None).await {
+            Ok(deleted) if deleted.existed => Outcome::Acknowledged(None),
+            // Its own tombstone may be why: a write that meets another is made again.
+            Ok(_) => Outcome::InDoubt("there was nothing to delete".into()),
+            Err(failure) => failed(failure),
+        }
+    } else {
+        let body = Some(json!({"data": item.data(id)}));
+        let written = lab.api.call::<Written>(manager, Method::PUT, &route(item), body).await;
+        written.map_or_else(failed, |written| {
+            lab.acknowledged.send_modify(|count| *count += 1);
+            Outcome::Acknowledged(Some(written.version.parse().unwrap()))
+        })
+    };
+    lab.history.record(Event::Write(Write { item, id, deletes, began, reign, outcome: outcome.clone() }));
+    outcome
+}
+
+async fn edit_source(lab: &Lab, item: Item, id: u64) -> Outcome {
+    let data = item.data(id).into_iter().map(|(key, value)| (key, ByteString(value.into()))).collect();
+    let metadata = ObjectMeta { name: Some(item.source()), ..ObjectMeta::default() };
+    let source = Patch::Apply(Secret { metadata, data: Some(data), ..Secret::default() });
+    let (secrets, parameters) = (lab.cluster.api::<Secret>(APPS), PatchParams::apply("soak"));
+    match timeout(Duration::from_secs(60), secrets.patch(&item.source(), &parameters, &source)).await {
+        Ok(Ok(_)) => Outcome::Acknowledged(None),
+        Ok(Err(error)) => Outcome::InDoubt(error.to_string()),
+        Err(late) => Outcome::InDoubt(late.to_string()),
+    }
+}

@@ -28,3 +28,10 @@ softhsm_module() {
     done
     return 1
 }
+
+# Prints the Debian mirror that this system's apt uses, if it uses one.
+debian_mirror() {
+    # shellcheck disable=SC2016 # apt expands it
+    apt-get indextargets --format '$(REPO_URI)' 'Origin: Debian' 'Label: Debian' 2>/dev/null | sed -n 1p | grep . ||
+        apt-get indextargets --no-release-info --format '$(REPO_URI)' 2>/dev/null | grep '/debian/$' | sed -n 1p | grep .
+}

@@ -91,12 +91,13 @@ etcd_is_recent() {
 
 # Unpacks Debian 13's package, which also runs on Debian 12, without touching the system's sources.
 etcd_from_debian() {
-    local keyring=/usr/share/keyrings/debian-archive-keyring.gpg apt=$work/apt
-    have apt-get && [[ -f $keyring ]] || return 1
+    local keyring=/usr/share/keyrings/debian-archive-keyring.gpg apt=$work/apt mirror
+    mirror=$(debian_mirror) || true
+    [[ $mirror && -f $keyring ]] || return 1
     say "Unpacking etcd from Debian 13 into $cache/bin"
     mkdir -p "$apt"/{lists/partial,cache,none}
     : >"$apt/status"
-    echo "deb [signed-by=$keyring] http://deb.debian.org/debian trixie main" >"$apt/sources.list"
+    echo "deb [signed-by=$keyring] $mirror trixie main" >"$apt/sources.list"
     local options=(-qq -o "Dir::Etc::sourcelist=$apt/sources.list" -o "Dir::Etc::sourceparts=$apt/none"
         -o "Dir::State::lists=$apt/lists" -o "Dir::State::status=$apt/status" -o "Dir::Cache=$apt/cache"
         -o "APT::Sandbox::User=$(id -un)")

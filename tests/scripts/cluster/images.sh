@@ -30,10 +30,11 @@ logged() {
 base=$(awk '$1 == "FROM" && $NF == "runtime" { print $2 }' "$repo/Dockerfile")
 if ! exists "$base"; then
     suite=${base##*:} suite=${suite%-slim}
+    mirror=$(debian_mirror) || true
     logged "Bootstrapping $base" mmdebstrap --variant=apt --dpkgopt=force-unsafe-io \
         --dpkgopt='path-exclude=/usr/share/doc/*' --dpkgopt='path-exclude=/usr/share/locale/*' \
         --dpkgopt='path-exclude=/usr/share/man/*' --keyring=/usr/share/keyrings/debian-archive-keyring.gpg \
-        "$suite" "$work/base" "deb http://deb.debian.org/debian $suite main"
+        "$suite" "$work/base" ${mirror:+"deb $mirror $suite main"}
     container=$(buildah from scratch)
     buildah add -q "$container" "$work/base" / >/dev/null
     buildah config --env PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin "$container"

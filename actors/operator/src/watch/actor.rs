@@ -1,6 +1,6 @@
 //! The actor that keeps a cache up to date.
 
-use std::{collections::BTreeSet, convert::Infallible, fmt::Debug, sync::Arc};
+use std::{collections::BTreeSet, convert::Infallible, fmt::Debug, sync::Arc, time::Duration};
 
 use futures::{StreamExt, stream};
 use hsm_supervisor::{Child, Context, Outcome, Reporter, Worker};
@@ -14,13 +14,15 @@ use kube::{
 };
 use serde::de::DeserializeOwned;
 
-use super::{Cache, Key, cache::revision, lenient::Lenient};
+use super::{Cache, Key, cache::revision, lenient::Lenient, recovery::restarting};
 use crate::kubernetes::ApiError;
 
 /// A connection that stays silent for a little longer than this is taken to be dead.
 const WATCH_SECONDS: u32 = 120;
 /// A page is held whole while it is parsed, other people's large annotations included.
 const PAGE_SIZE: u32 = 100;
+/// A watch that has said nothing for this long since it failed lists again.
+const SILENCE_AFTER_FAILURE: Duration = Duration::from_secs(20);
 
 pub trait Watchable:
     Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug + Send + Sync + 'static
@@ -108,10 +110,9 @@ impl<K: Watchable, V: Send + Sync + 'static> Worker for Watch<K, V> {
 
 async fn follow<K: Watchable, V>(cache: Cache<K, V>, scope: Arc<Scope<K>>, report: Reporter) -> Outcome {
     let mut events = stream::select_all(scope.streams.iter().enumerate().map(|(index, (_, api))| {
-        watcher::watcher(api.clone(), scope.config.clone())
-            .default_backoff()
-            .map(move |event| (index, event))
-            .boxed()
+        let (api, config) = (api.clone(), scope.config.clone());
+        let start = move || watcher::watcher(api.clone(), config.clone()).default_backoff().boxed();
+        restarting(SILENCE_AFTER_FAILURE, start).map(move |event| (index, event)).boxed()
     }));
     let mut listed = vec![BTreeSet::new(); scope.streams.len()];
     let mut unlisted: BTreeSet<_> = (0..scope.streams.len()).collect();

@@ -4,6 +4,7 @@ mod actor;
 mod cache;
 mod follower;
 mod lenient;
+mod recovery;
 pub(crate) mod trim;
 
 pub use actor::{Scope, Watchable, watch, watch_as};

@@ -11,7 +11,7 @@ PLATFORMS ?= linux/amd64,linux/arm64
 TARGET ?= operator
 BUILDER ?= $(shell docker buildx version >/dev/null 2>&1 && echo docker || echo buildah)
 
-.PHONY: help build demo dev test soak test-cluster bench-cluster cluster lint image plugin dist
+.PHONY: help build demo dev test soak test-cluster bench bench-cluster cluster lint image plugin dist
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-14s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -32,7 +32,7 @@ dev: ## Leave the demo's set-up running, to try things by hand
 
 test: ## Run every test that needs no root
 	@$(SETUP) control-plane token helm browser
-	cargo test --locked --workspace
+	cargo test --locked --workspace --no-fail-fast
 
 soak: ## Write under faults and check the promises. DURATION=5m by default; SEED=n repeats a run's choices
 	@$(SETUP) control-plane token
@@ -52,10 +52,14 @@ cluster: build ## Open a shell beside that cluster, which lasts until the shell 
 	@$(SETUP) cluster
 	$(CLUSTER) bash
 
+bench: ## Measure the release build against a bare client. ONLY="cold steady memory token" picks parts
+	@$(SETUP) control-plane token
+	cargo test --locked --workspace --release --test bench -- $(ONLY)
+
 lint: ## Run the formatters' checks and the linters
 	@$(SETUP) lint
 	cargo fmt --all --check
-	cargo clippy --locked --workspace --all-targets --test cluster --test bench-cluster --test soak -- -D warnings
+	cargo clippy --locked --workspace --all-targets --test cluster --test bench --test bench-cluster --test soak -- -D warnings
 	cargo clippy --locked --workspace --no-default-features --bin kubectl-hsm -- -D warnings
 	helm lint --strict charts/hsm-secrets-operator --set image.repository=localhost/hsm-operator
 	cd src/web && npm ci --silent --no-audit --no-fund && npm run --silent lint

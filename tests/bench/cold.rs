@@ -1,0 +1,184 @@
+//! From the start of the process until every HSMSecret is Ready. Each run has a control plane of its own.
+
+use std::time::Instant;
+
+use futures::{StreamExt, stream};
+use hsm_crds::HSMSecret;
+use hsm_harness::ControlPlane;
+use k8s_openapi::api::core::v1::Secret;
+use kube::{
+    ResourceExt,
+    api::{ListParams, Patch},
+};
+use serde_json::json;
+
+use crate::{
+    report::{Report, Samples},
+    site::{self, SecretWatcher, Writer},
+};
+
+const CONCURRENCIES: [usize; 5] = [4, 8, 16, 32, 64];
+
+/// What the operator wrote for one HSMSecret, for the bare client to write for all.
+#[derive(Clone)]
+struct Model {
+    secret: Secret,
+    resource: HSMSecret,
+}
+
+struct Run {
+    seconds: f64,
+    cpu: f64,
+    memory: f64,
+    agent_memory: f64,
+    writes_each: f64,
+    urgent_millis: f64,
+    backlog_then: f64,
+    model: Model,
+}
+
+async fn operator(count: usize) -> Run {
+    let plane = ControlPlane::start();
+    let builder = site::prepare(&plane, count, false).await;
+    let (cluster, tenant, last) =
+        (builder.cluster.clone(), builder.tenants[0].clone(), site::name(count - 1));
+    let writer = Writer::new(&cluster, &builder.namespace).await;
+    let mut watcher = SecretWatcher::start(&cluster, &tenant, &format!("metadata.name={last}")).await;
+    let (mut progress, all_ready) = site::watch_readiness(&cluster, &tenant, count).await;
+
+    let started = Instant::now();
+    let fixture = builder.start().await;
+    // The last in the queue, while most of the queue is still ahead of it.
+    progress.wait_for(|ready| *ready >= count / 10).await.unwrap();
+    let acknowledged = writer.change(&fixture, &last, "urgent").await;
+    let urgent = watcher.sees("urgent").await.saturating_duration_since(acknowledged);
+    let backlog_then = (count - *progress.borrow()) as f64;
+    let seconds = (all_ready.await.unwrap() - started).as_secs_f64();
+
+    let (manager, first) = (fixture.operator.id(), site::name(0));
+    let run = Run {
+        seconds,
+        cpu: site::cpu_seconds(manager),
+        memory: site::peak_memory(manager),
+        agent_memory: site::peak_memory(fixture.operator.children()[0]),
+        writes_each: site::tenant_writes(&fixture.operator_audit(), &tenant) as f64 / count as f64,
+        urgent_millis: urgent.as_secs_f64() * 1e3,
+        backlog_then,
+        model: Model {
+            secret: cluster.api(&tenant).get(&first).await.unwrap(),
+            resource: cluster.api(&tenant).get(&first).await.unwrap(),
+        },
+    };
+    site::verify(&cluster, &tenant, count, Some(&last)).await;
+    run
+}
+
+/// It knows every value and UID beforehand, watches nothing, and has only to write.
+async fn floor(count: usize, concurrency: usize, model: &Model) -> f64 {
+    let plane = ControlPlane::start();
+    let builder = site::prepare(&plane, count, false).await;
+    let (cluster, tenant) = (&builder.cluster, &builder.tenants[0]);
+    let (secrets, resources) = (cluster.api::<Secret>(tenant), cluster.api::<HSMSecret>(tenant));
+    let owners = resources.list_metadata(&ListParams::default()).await.unwrap().items;
+    let (_, all_ready) = site::watch_readiness(cluster, tenant, count).await;
+    let status =
+        serde_json::from_value(json!([{"op": "add", "path": "/status", "value": model.resource.status}]));
+    let status = Patch::<()>::Json(status.unwrap());
+
+    let started = Instant::now();
+    let write = async |owner: kube::core::PartialObjectMeta<HSMSecret>| {
+        let (name, mut secret) = (owner.name_any(), model.secret.clone());
+        let mut reference = secret.owner_references()[0].clone();
+        (reference.name, reference.uid) = (name.clone(), owner.uid().unwrap());
+        secret.metadata = kube::core::ObjectMeta {
+            name: Some(name.clone()),
+            labels: secret.metadata.labels,
+            annotations: secret.metadata.annotations,
+            owner_references: Some(vec![reference]),
+            ..Default::default()
+        };
+        secret.data = Some(
+            site::data(&name).map(|(key, value)| (key.into(), k8s_openapi::ByteString(value.into()))).into(),
+        );
+        secrets.create(&Default::default(), &secret).await.unwrap();
+        resources.patch_status(&name, &Default::default(), &status).await.unwrap();
+    };
+    stream::iter(owners).for_each_concurrent(concurrency, write).await;
+    let seconds = (all_ready.await.unwrap() - started).as_secs_f64();
+    site::verify(cluster, tenant, count, None).await;
+    seconds
+}
+
+async fn best_concurrency(count: usize) -> usize {
+    let (model, mut best) = (operator(count).await.model, (f64::MAX, 0));
+    for concurrency in CONCURRENCIES {
+        let seconds = floor(count, concurrency, &model).await;
+        eprintln!("a bare client with {concurrency} in flight writes {count} in {seconds:.2} s");
+        best = if seconds < best.0 { (seconds, concurrency) } else { best };
+    }
+    best.1
+}
+
+pub async fn measure(sizes: &[usize], repeats: usize, report: &mut Report) {
+    let concurrency = best_concurrency(sizes[0]).await;
+    let mut by_size = Vec::new();
+    for &count in sizes {
+        let (mut runs, mut floors) = (Vec::new(), Samples::default());
+        for _ in 0..repeats {
+            let run = operator(count).await;
+            floors.0.push(floor(count, concurrency, &run.model).await);
+            runs.push(run);
+        }
+        let each = |figure: fn(&Run) -> f64| runs.iter().map(figure).collect::<Samples>();
+        let (seconds, memory, writes) =
+            (each(|run| run.seconds), each(|run| run.memory), each(|run| run.writes_each));
+        let (ratio, cpu) = (seconds.over(&floors), each(|run| run.cpu));
+        let result = format!(
+            "{ratio} x: {seconds} s, {:.2} s of it the manager's CPU; bare client with {concurrency} in flight {floors} s",
+            cpu.median()
+        );
+        report.row(&format!("Cold sync of {count}"), result, "1.2 x", ratio.median() <= 1.2);
+        report.row(
+            &format!("API writes for each of {count} new HSMSecrets"),
+            format!("{writes:.3}"),
+            "2",
+            writes.median() <= 2.0,
+        );
+        let (urgent, backlog) = (each(|run| run.urgent_millis), each(|run| run.backlog_then));
+        let result = format!("{urgent:.0} ms, with {backlog:.0} still waiting");
+        report.row(
+            &format!("An urgent change during the cold sync of {count}"),
+            result,
+            "ahead of the backlog",
+            backlog.median() > count as f64 / 2.0,
+        );
+        let limit = if count <= 1000 { 40.0 } else { 200.0 };
+        report.row(
+            &format!("Manager's peak RSS with {count}"),
+            format!("{memory:.1} MiB"),
+            &format!("{limit} MiB"),
+            memory.median() <= limit,
+        );
+        if count == 1000 {
+            let agent = each(|run| run.agent_memory);
+            report.row(
+                "Agent's peak RSS with 1000",
+                format!("{agent:.1} MiB"),
+                "25 MiB",
+                agent.median() <= 25.0,
+            );
+        }
+        by_size.push((count, seconds, memory));
+    }
+    if let [(few, seconds, memory), (many, more_seconds, more_memory)] = &by_size[..] {
+        let (time, memory, limit) =
+            (more_seconds.over(seconds), more_memory.over(memory), 1.1 * *many as f64 / *few as f64);
+        let met = time.median() <= limit && memory.median() <= limit;
+        report.row(
+            &format!("From {few} to {many}"),
+            format!("{time:.1} x the time, {memory:.1} x the memory"),
+            &format!("{limit:.0} x"),
+            met,
+        );
+    }
+}

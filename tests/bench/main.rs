@@ -1,0 +1,59 @@
+//! `make bench`: the release operator against the floor, which is what a bare client needs for the
+//! same writes. A wrong Secret fails it; a slow one is only reported. See docs/performance.md.
+
+// A helper that cannot do its job ends the benchmark.
+#![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
+
+mod cold;
+mod report;
+mod site;
+mod steady;
+mod token;
+
+use clap::{Parser, ValueEnum};
+
+const OPERATOR: &str = env!("CARGO_BIN_EXE_hsm-operator");
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Part {
+    Cold,
+    Steady,
+    Memory,
+    Token,
+}
+
+#[derive(Parser)]
+struct Args {
+    /// Run only these parts
+    #[arg(value_enum)]
+    parts: Vec<Part>,
+    /// How often each measure is taken
+    #[arg(long, default_value_t = 3)]
+    repeats: usize,
+    /// The numbers of HSMSecrets for the cold sync
+    #[arg(long, value_delimiter = ',', default_value = "1000,10000")]
+    sizes: Vec<usize>,
+    #[arg(long, default_value_t = 120)]
+    idle_seconds: u64,
+}
+
+#[tokio::main]
+async fn main() {
+    let args = Args::parse();
+    hsm_proto::tls::provider().install_default().ok();
+    let wanted = |part| args.parts.is_empty() || args.parts.contains(&part);
+    let mut report = report::Report::default();
+    if wanted(Part::Cold) {
+        cold::measure(&args.sizes, args.repeats, &mut report).await;
+    }
+    if wanted(Part::Steady) {
+        steady::measure(args.repeats, std::time::Duration::from_secs(args.idle_seconds), &mut report).await;
+    }
+    if wanted(Part::Memory) {
+        steady::memory(args.repeats, &mut report).await;
+    }
+    if wanted(Part::Token) {
+        token::measure(args.repeats, &mut report).await;
+    }
+    println!("{report}");
+}

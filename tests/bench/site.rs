@@ -1,0 +1,232 @@
+//! A new control plane with a filled token and its HSMSecrets, and ways to look at what runs on it.
+
+use std::{collections::HashSet, path::Path, process::Command, time::Instant};
+
+use futures::{StreamExt, TryStreamExt, stream};
+use hsm_crds::{HSMSecret, conditions};
+use hsm_harness::{Cluster, ControlPlane, Fixture, FixtureBuilder, PIN, Token, resource, run};
+use k8s_openapi::api::core::v1::Secret;
+use kube::{
+    ResourceExt,
+    api::{ListParams, WatchEvent, WatchParams},
+};
+use serde_json::{Value, json};
+use tokio::task::JoinHandle;
+
+use crate::OPERATOR;
+
+pub const SERIAL: &str = "a";
+
+pub fn name(index: usize) -> String {
+    format!("s{index:05}")
+}
+
+/// Two keys and 40 bytes of values.
+pub fn data(name: &str) -> [(&'static str, String); 2] {
+    [("password", format!("{name:*>24}")), ("username", format!("{name:_>16}"))]
+}
+
+/// `hsm-operator token VERB` through any module.
+pub async fn token_command(token: &Token, module: &Path, pin: &str, arguments: &[&str]) -> String {
+    let mut command = Command::new(OPERATOR);
+    command.arg("token").args(arguments).arg("--pkcs11-library").arg(module);
+    command.env("SOFTHSM2_CONF", token.config()).env("HSM_PIN", pin);
+    run(command, b"").await.unwrap()
+}
+
+pub async fn import(token: &Token, module: &Path, pin: &str, secrets: impl Iterator<Item = (String, Value)>) {
+    let file = tempfile::Builder::new().suffix(".json").tempfile().unwrap();
+    std::fs::write(&file, Value::Object(secrets.collect()).to_string()).unwrap();
+    token_command(token, module, pin, &["import", file.path().to_str().unwrap()]).await;
+}
+
+pub fn secrets(namespace: &str, count: usize) -> impl Iterator<Item = (String, Value)> {
+    (0..count)
+        .map(name)
+        .map(move |name| (format!("ns/{namespace}/{name}"), data(&name).into_iter().collect()))
+}
+
+/// The operator is ready to start. Its token is SoftHSM's or, if `counted`, that behind the strict token.
+pub async fn prepare(plane: &ControlPlane, count: usize, counted: bool) -> FixtureBuilder {
+    let mut builder =
+        Fixture::prepare_on(plane, OPERATOR, &[SERIAL]).await.watching_all_namespaces().with_api();
+    let (token, tenant) = (builder.tokens.get(SERIAL), builder.tenants[0].clone());
+    if count > 0 {
+        import(&token, &hsm_harness::softhsm_module(), PIN, secrets(&tenant, count)).await;
+    }
+    if counted {
+        strict_token::StrictToken::attach(token.path(), strict_token::Profile::Plain).unwrap();
+        builder = builder.device_field("pkcs11.libraryPath", json!(strict_token::module_path().unwrap()));
+    }
+    let api = builder.cluster.api::<HSMSecret>(&tenant);
+    let create = async |name: String| {
+        let mut object = resource("HSMSecret", &tenant, &name);
+        object["spec"] = json!({});
+        api.create(&Default::default(), &serde_json::from_value(object).unwrap()).await.unwrap();
+    };
+    stream::iter((0..count).map(name)).for_each_concurrent(32, create).await;
+    // Made beforehand, so that the clock starts with the process.
+    let mut device = resource("HSMDevice", &builder.namespace, "lab");
+    device["spec"] = builder.device.take().unwrap();
+    device["spec"]["namespaceQuota"] = json!({"writesPerMinute": 0});
+    builder.cluster.apply(device).await;
+    let kubeconfig = builder
+        .cluster
+        .kubeconfig_for_user(&format!("user-{}", builder.namespace), &["system:masters"])
+        .await;
+    builder.env("KUBECONFIG", kubeconfig)
+}
+
+/// Follows the HSMSecrets from now on. The task ends, with the time, when `count` of them are Ready.
+pub async fn watch_readiness(
+    cluster: &Cluster,
+    namespace: &str,
+    count: usize,
+) -> (tokio::sync::watch::Receiver<usize>, JoinHandle<Instant>) {
+    let api = cluster.api::<HSMSecret>(namespace);
+    let mut version =
+        api.list(&ListParams::default().limit(1)).await.unwrap().metadata.resource_version.unwrap();
+    let (progress, receiver) = tokio::sync::watch::channel(0);
+    let follow = async move {
+        let mut ready = HashSet::new();
+        while ready.len() < count {
+            let mut events = api.watch(&WatchParams::default(), &version).await.unwrap().boxed();
+            while ready.len() < count
+                && let Some(event) = events.try_next().await.unwrap()
+            {
+                let WatchEvent::Modified(object) = event else { continue };
+                version = object.resource_version().unwrap();
+                if object
+                    .status
+                    .as_ref()
+                    .is_some_and(|status| conditions::is_true(&status.conditions, conditions::READY))
+                {
+                    ready.insert(object.name_any());
+                    progress.send_replace(ready.len());
+                }
+            }
+        }
+        Instant::now()
+    };
+    (receiver, tokio::spawn(follow))
+}
+
+/// Panics unless each Secret but `changed` holds what was imported.
+pub async fn verify(cluster: &Cluster, namespace: &str, count: usize, changed: Option<&str>) {
+    let found = cluster.api::<Secret>(namespace).list(&ListParams::default()).await.unwrap().items;
+    assert_eq!(found.len(), count, "the number of Secrets");
+    for secret in found.into_iter().filter(|secret| Some(&*secret.name_any()) != changed) {
+        let expected = data(&secret.name_any())
+            .map(|(key, value)| (key.to_owned(), k8s_openapi::ByteString(value.into())));
+        assert!(secret.data == Some(expected.into()), "Secret {} is wrong", secret.name_any());
+    }
+}
+
+/// An administrator of the REST API.
+pub struct Writer {
+    http: reqwest::Client,
+    token: String,
+}
+
+impl Writer {
+    pub async fn new(cluster: &Cluster, namespace: &str) -> Self {
+        let token = cluster.service_account_token(namespace, "bench").await;
+        let account = format!("--serviceaccount={namespace}:bench");
+        cluster
+            .kubectl(&["create", "clusterrolebinding", namespace, "--clusterrole=cluster-admin", &account])
+            .await
+            .unwrap();
+        Self { http: reqwest::Client::builder().no_proxy().tls_certs_only([]).build().unwrap(), token }
+    }
+
+    async fn send(&self, method: reqwest::Method, fixture: &Fixture, name: &str, body: Value) -> bool {
+        let url = format!(
+            "http://127.0.0.1:{}/api/v1/hsm/secrets/ns%2F{}%2F{name}",
+            fixture.api_port.unwrap(),
+            fixture.tenant()
+        );
+        self.http
+            .request(method, url)
+            .bearer_auth(&self.token)
+            .json(&body)
+            .send()
+            .await
+            .unwrap()
+            .status()
+            .is_success()
+    }
+
+    /// Changes the password, and returns when that is acknowledged.
+    pub async fn change(&self, fixture: &Fixture, name: &str, password: &str) -> Instant {
+        let body = json!({"data": {"password": password, "username": data(name)[1].1}});
+        assert!(self.send(reqwest::Method::PUT, fixture, name, body).await, "the write was refused");
+        Instant::now()
+    }
+
+    pub async fn can_read(&self, fixture: &Fixture, name: &str) -> bool {
+        self.send(reqwest::Method::GET, fixture, name, Value::Null).await
+    }
+}
+
+/// When each change of a namespace's Secrets was seen, and the password then.
+pub struct SecretWatcher(tokio::sync::mpsc::UnboundedReceiver<(Instant, Vec<u8>)>, tokio::task::AbortHandle);
+
+impl SecretWatcher {
+    pub async fn start(cluster: &Cluster, namespace: &str, fields: &str) -> Self {
+        let api = cluster.api::<Secret>(namespace);
+        let version =
+            api.list(&ListParams::default().limit(1)).await.unwrap().metadata.resource_version.unwrap();
+        let mut events = api.watch(&WatchParams::default().fields(fields), &version).await.unwrap().boxed();
+        let (seen, receiver) = tokio::sync::mpsc::unbounded_channel();
+        let task = tokio::spawn(async move {
+            while let Ok(Some(event)) = events.try_next().await {
+                if let WatchEvent::Added(secret) | WatchEvent::Modified(secret) = event {
+                    seen.send((Instant::now(), secret.data.unwrap().remove("password").unwrap().0)).ok();
+                }
+            }
+        });
+        Self(receiver, task.abort_handle())
+    }
+
+    pub async fn sees(&mut self, password: &str) -> Instant {
+        loop {
+            let next = tokio::time::timeout(std::time::Duration::from_secs(120), self.0.recv()).await;
+            let (at, seen) = next.ok().flatten().expect("the change never reached its Secret");
+            if seen == password.as_bytes() {
+                return at;
+            }
+        }
+    }
+}
+
+impl Drop for SecretWatcher {
+    fn drop(&mut self) {
+        self.1.abort();
+    }
+}
+
+/// The most that the process has had resident so far, in MiB.
+pub fn peak_memory(process: u32) -> f64 {
+    let status = std::fs::read_to_string(format!("/proc/{process}/status")).unwrap();
+    let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap();
+    line.trim_end_matches("kB").trim().parse::<f64>().unwrap() / 1024.0
+}
+
+/// The seconds that its live threads have run.
+pub fn cpu_seconds(process: u32) -> f64 {
+    let threads = std::fs::read_dir(format!("/proc/{process}/task")).unwrap();
+    let nanoseconds = |thread: std::io::Result<std::fs::DirEntry>| {
+        std::fs::read_to_string(thread.ok()?.path().join("schedstat"))
+            .ok()?
+            .split(' ')
+            .next()?
+            .parse::<f64>()
+            .ok()
+    };
+    threads.filter_map(nanoseconds).sum::<f64>() / 1e9
+}
+
+/// Writes for the resources of the tenant, which leaves out the pool's own.
+pub fn tenant_writes(audit: &hsm_harness::AuditLog, tenant: &str) -> usize {
+    audit.writes().iter().filter(|write| write.namespace == tenant).count()
+}

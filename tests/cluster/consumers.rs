@@ -61,8 +61,9 @@ async fn a_pod_reaches_a_server_through_a_secret_service() {
     let mut service = resource_of("apps.j5t.io/v1", "SecretService", Some("prod"), "backends");
     service["spec"] = json!({"secretName": "backends"});
     let resources = [lab.apply(resource("HSMSecret", "prod", "backends")).await, lab.apply(service).await];
-    let fetch =
-        ["-n", "prod", "exec", "client", "--", "busybox", "wget", "-qO-", "-T", "5", "http://billing:8080"];
+    // Not wget's own -T, which crashes Debian 12's busybox.
+    let script = "busybox timeout 5 busybox wget -qO- http://billing:8080";
+    let fetch = ["-n", "prod", "exec", "client", "--", "sh", "-c", script];
     assert_eq!(eventually("the Service answers", async || lab.kubectl(&fetch).await).await, "hello\n");
     for object in pods.iter().chain(&resources) {
         lab.delete(object).await;

@@ -149,7 +149,9 @@ impl Store {
 
     /// The token is out of reach, or no longer to be used.
     pub(crate) fn withdraw(&self, serial: &Serial) {
-        if self.0.state.read().links.contains_key(serial) {
+        // An actor that planned just before the close would still write what it saw after.
+        let is_serving = |state: &State| !state.closing && state.links.contains_key(serial);
+        if is_serving(&self.0.state.read()) {
             self.change_everything(|state| {
                 state.links.remove(serial);
                 state.view.replicas.remove(serial);

@@ -34,8 +34,10 @@ impl Events {
         reason: &str,
         note: &str,
     ) {
+        // The recorder folds Events that differ only in their notes into the first, and so drops the later notes.
+        let action = format!("Reconcile-{}", hsm_proto::naming::short_hash(note, 8));
         let note = Some(note[..note.floor_char_boundary(MAX_NOTE_BYTES)].to_owned());
-        let event = Event { type_, reason: reason.into(), note, action: "Reconcile".into(), secondary: None };
+        let event = Event { type_, reason: reason.into(), note, action, secondary: None };
         if let Err(error) = Box::pin(request(self.0.publish(&event, &about))).await {
             tracing::debug!("could not post the Event {reason}: {error}");
         }

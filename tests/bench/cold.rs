@@ -56,12 +56,16 @@ async fn operator(count: usize) -> Run {
     let seconds = (all_ready.await.unwrap() - started).as_secs_f64();
 
     let (manager, first) = (fixture.operator.id(), site::name(0));
+    // The last one has been changed as well, so it is not counted.
+    let writes = fixture.operator_audit().writes();
     let run = Run {
         seconds,
         cpu: site::cpu_seconds(manager),
         memory: site::peak_memory(manager),
         agent_memory: site::peak_memory(fixture.operator.children()[0]),
-        writes_each: site::tenant_writes(&fixture.operator_audit(), &tenant) as f64 / count as f64,
+        writes_each: writes.iter().filter(|write| write.namespace == tenant && write.name != last).count()
+            as f64
+            / (count - 1) as f64,
         urgent_millis: urgent.as_secs_f64() * 1e3,
         backlog_then,
         model: Model {

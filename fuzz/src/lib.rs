@@ -1,7 +1,19 @@
 //! The product's own decoder sources, compiled without the networking that their crates bring along.
-//! This crate stands in for `hsm_proto` and for `hsm_agent` at once.
+//! This crate stands in for all of them at once.
 
+extern crate self as hsm_crds;
 extern crate self as hsm_proto;
+
+#[path = "../../actors/operator/src/service/address.rs"]
+pub mod address;
+#[path = "../../crds/src/duration.rs"]
+pub mod duration;
+#[path = "../../src/import/mod.rs"]
+pub mod import;
+#[path = "../../actors/operator/src/access/pattern.rs"]
+pub mod pattern;
+#[path = "../../crds/src/reasons.rs"]
+pub mod reasons;
 
 #[path = "../../proto/src/catalog.rs"]
 mod catalog;

@@ -52,7 +52,7 @@ pub struct SecretServiceStatus {
     /// The keys that have a Service.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub services: Vec<String>,
-    /// The keys that were passed over.
+    /// The first 100 keys that were passed over.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub skipped: Vec<SkippedKey>,
 }

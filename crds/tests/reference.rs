@@ -23,6 +23,18 @@ fn type_of(schema: &Value) -> String {
     }
 }
 
+fn bounds(schema: &Value) -> String {
+    [
+        ("minimum", "at least", ""),
+        ("maximum", "at most", ""),
+        ("maxLength", "at most", " characters"),
+        ("maxItems", "at most", ""),
+    ]
+    .iter()
+    .filter_map(|(name, words, unit)| Some(format!("; {words} {}{unit}", schema[name].as_f64()?)))
+    .collect()
+}
+
 fn rows(path: &str, schema: &Value, page: &mut String) {
     if schema["type"] == "array" {
         return rows(&format!("{path}[]"), &schema["items"], page);
@@ -37,7 +49,13 @@ fn rows(path: &str, schema: &Value, page: &mut String) {
             .get("default")
             .map(|default| format!("; default `{default}`"))
             .or(required.then(|| "; required".into()));
-        writeln!(page, "| `{path}` | {}{} | {text} |", type_of(field), remark.unwrap_or_default()).unwrap();
+        writeln!(
+            page,
+            "| `{path}` | {}{} | {text} |",
+            type_of(field) + &bounds(field),
+            remark.unwrap_or_default()
+        )
+        .unwrap();
         if !NOT_EXPANDED.contains(&name.as_str()) {
             rows(&path, field, page);
         }

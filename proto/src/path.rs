@@ -66,11 +66,6 @@ impl SecretPath {
     pub fn is_conflict(&self) -> bool {
         self.is_under(CONFLICTS)
     }
-
-    /// The path that this conflict copy was made from.
-    pub fn conflict_of(&self) -> Option<&str> {
-        Some(self.0.strip_prefix(CONFLICTS)?.strip_prefix('/')?.rsplit_once('/')?.0)
-    }
 }
 
 impl FromStr for SecretPath {
@@ -173,6 +168,6 @@ mod tests {
             assert_eq!(copy.as_str().parse(), Ok(copy.clone()));
             assert!(copy.is_conflict() && copy.namespace().is_none());
         }
-        assert_eq!(path("ns/prod/db").conflict(loser).conflict_of(), Some("ns/prod/db"));
+        assert!(path("ns/prod/db").conflict(loser).is_under("_conflicts/ns/prod/db"));
     }
 }

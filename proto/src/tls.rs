@@ -130,7 +130,7 @@ impl TlsFiles {
     }
 }
 
-/// The manager's connections, for tonic's `serve_with_incoming`. Fails if the files are unusable now.
+/// The manager's connections, for [`serve`](crate::serve). Fails if the files are unusable now.
 pub fn incoming(
     listener: TcpListener,
     files: TlsFiles,

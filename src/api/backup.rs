@@ -99,7 +99,7 @@ pub async fn restore(
         let write = match (action, record.content()) {
             (Action::Copy, _) if !dry_run => Write::restore(record.clone()),
             (Action::Rewrite, Some(content)) if !dry_run => {
-                Write::put(path.clone(), Expected::Anything, content.clone())
+                Write::new(path.clone(), Expected::Anything, Some(content.clone()))
             }
             _ => return outcome,
         };

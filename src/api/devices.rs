@@ -14,7 +14,7 @@ use super::{
 };
 use crate::rest::{Connections, Device, Devices, Health, Success, Token, TokenInfo, TokenInfos};
 
-/// Whether any token serves; always 200
+/// Whether any token serves; 200 either way
 #[utoipa::path(get, path = "/api/v1/health", security(()), responses((status = 200, body = Success<Health>)))]
 pub async fn health(State(api): State<Arc<Api>>) -> Result {
     let (mut active_nodes, mut replication_enabled) = (0, false);

@@ -1,9 +1,9 @@
 //! Accepting connections, plain or TLS, with bounds on how many there are and how long they may idle.
 
-use std::{net::SocketAddr, path::PathBuf, sync::Arc, time::Duration};
+use std::{net::SocketAddr, path::PathBuf, pin::Pin, sync::Arc, time::Duration};
 
 use axum::{Extension, Router};
-use hsm_proto::{Value, tls::provider};
+use hsm_proto::{Io, Value, tls::provider};
 use hsm_supervisor::{Outcome, describe};
 use hyper::server::conn::{http1, http2};
 use hyper_util::{
@@ -15,7 +15,6 @@ use rustls::{
     pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
 };
 use tokio::{
-    io::{AsyncRead, AsyncWrite},
     net::{TcpListener, TcpStream},
     sync::Semaphore,
 };
@@ -109,19 +108,14 @@ impl Listener {
 
     async fn admit(&self, stream: TcpStream, peer: SocketAddr) -> Outcome {
         stream.set_nodelay(true)?;
-        let Some(source) = &self.tls else { return self.converse(stream, peer, false).await };
+        let Some(source) = &self.tls else { return self.converse(Box::pin(stream), peer, false).await };
         let handshake = TlsAcceptor::from(source.current()?.server(self.http2)?).accept(stream);
         let stream = tokio::time::timeout(PATIENCE, handshake).await??;
         let http2 = stream.get_ref().1.alpn_protocol() == Some(b"h2");
-        self.converse(stream, peer, http2).await
+        self.converse(Box::pin(stream), peer, http2).await
     }
 
-    async fn converse(
-        &self,
-        mut stream: impl AsyncRead + AsyncWrite + Send + Unpin,
-        peer: SocketAddr,
-        http2: bool,
-    ) -> Outcome {
+    async fn converse(&self, mut stream: Pin<Box<dyn Io>>, peer: SocketAddr, http2: bool) -> Outcome {
         let service =
             TowerToHyperService::new(Extension(Peer(peer.ip().to_canonical())).layer(self.routes.clone()));
         let io = TokioIo::new(&mut stream);

@@ -85,5 +85,9 @@ pub fn save(path: &std::path::Path, sealed: &[u8]) -> Result<(), BackupError> {
     file.write_all(sealed)
         .and_then(|()| file.sync_all())
         .inspect_err(|_| _ = std::fs::remove_file(path))
-        .map_err(failed)
+        .map_err(failed)?;
+    // Not every system can open a directory.
+    let directory = path.parent().filter(|parent| !parent.as_os_str().is_empty());
+    let _ = std::fs::File::open(directory.unwrap_or(".".as_ref())).and_then(|directory| directory.sync_all());
+    Ok(())
 }

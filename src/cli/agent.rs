@@ -4,11 +4,10 @@ use std::{net::IpAddr, path::PathBuf, time::Duration};
 
 use clap::ValueEnum;
 use hsm_agent::{AgentConfig, Listen, Timing, pkcs11::Library};
-use hsm_proto::tls::TlsFiles;
 use hsm_supervisor::{Failure, Outcome};
 use tokio::io::{copy, sink, stdin};
 
-use super::{process, token_flags};
+use super::{process, tls_flags, token_flags};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -24,18 +23,8 @@ pub struct Args {
     /// The port of /healthz and /readyz
     #[arg(long, default_value_t = 8093)]
     health_port: u16,
-    /// The agent's certificate, for mutual TLS
-    #[arg(long, value_name = "FILE", requires_all = ["tls_key_file", "tls_client_ca_file"])]
-    tls_cert_file: Option<PathBuf>,
-    /// Its key
-    #[arg(long, value_name = "FILE", requires = "tls_cert_file")]
-    tls_key_file: Option<PathBuf>,
-    /// The CA of the manager's certificate
-    #[arg(long, value_name = "FILE", requires = "tls_cert_file")]
-    tls_client_ca_file: Option<PathBuf>,
-    /// Serve without TLS beyond loopback: whoever reaches the port can read every secret
-    #[arg(long)]
-    allow_plaintext: bool,
+    #[command(flatten)]
+    tls: tls_flags::Flags,
     /// Serve on this Unix socket, in a private directory, instead of the ports
     #[arg(long, value_name = "PATH", conflicts_with_all = ["port", "health_port", "bind_address", "tls_cert_file"])]
     socket: Option<PathBuf>,
@@ -79,14 +68,7 @@ impl Args {
         if let Some(path) = &self.socket {
             return Ok(Listen::Socket(path.clone()));
         }
-        let files =
-            self.tls_cert_file.clone().zip(self.tls_key_file.clone()).zip(self.tls_client_ca_file.clone());
-        let tls = files.map(|((cert, key), client_ca)| TlsFiles { cert, key, client_ca });
-        if tls.is_none() && !self.bind_address.is_loopback() && !self.allow_plaintext {
-            return Err("without TLS, whoever reaches the port could read every secret; give --tls-cert-file, \
-                        --tls-key-file and --tls-client-ca-file, or --bind-address 127.0.0.1, or --allow-plaintext"
-                .into());
-        }
+        let tls = self.tls.files(self.bind_address)?;
         Ok(Listen::Tcp {
             grpc: (self.bind_address, self.port).into(),
             health: (self.bind_address, self.health_port).into(),

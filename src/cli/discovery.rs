@@ -3,10 +3,10 @@
 use std::{net::IpAddr, path::PathBuf, time::Duration};
 
 use hsm_discovery::{Host, Scanner, Settings};
-use hsm_proto::{discovery::Selectors, tls::TlsFiles};
+use hsm_proto::discovery::Selectors;
 use hsm_supervisor::{Inspector, Outcome, Tree};
 
-use super::process;
+use super::{process, tls_flags};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -53,18 +53,8 @@ pub struct Args {
     /// The port of /healthz and /readyz
     #[arg(long, default_value_t = 8093)]
     health_port: u16,
-    /// The server's certificate, read anew for each connection
-    #[arg(long, requires_all = ["tls_key_file", "tls_client_ca_file"])]
-    tls_cert_file: Option<PathBuf>,
-    /// That certificate's key
-    #[arg(long, requires = "tls_cert_file")]
-    tls_key_file: Option<PathBuf>,
-    /// The CA of the manager's certificate
-    #[arg(long, requires = "tls_cert_file")]
-    tls_client_ca_file: Option<PathBuf>,
-    /// Serve other machines without TLS
-    #[arg(long)]
-    allow_plaintext: bool,
+    #[command(flatten)]
+    tls: tls_flags::Flags,
 }
 
 pub fn run(args: Args) -> Outcome {
@@ -80,11 +70,7 @@ pub fn run(args: Args) -> Outcome {
             &Scanner::new(args.selectors, host).scan(),
         )?);
     }
-    let tls = match (args.tls_cert_file, args.tls_key_file, args.tls_client_ca_file) {
-        (Some(cert), Some(key), Some(client_ca)) => Some(TlsFiles { cert, key, client_ca }),
-        _ if args.allow_plaintext || args.bind_address.is_loopback() => None,
-        _ => return Err("give the three --tls-*-file flags, or --allow-plaintext".into()),
-    };
+    let tls = args.tls.files(args.bind_address)?;
     let settings = Settings {
         namespace: args.namespace.unwrap_or_default(),
         device: args.device_name.unwrap_or_default(),

@@ -12,6 +12,7 @@ mod operator;
 mod process;
 mod serving;
 mod standalone;
+mod tls_flags;
 mod token;
 mod token_flags;
 
@@ -43,6 +44,8 @@ enum Command {
     Token(Box<token::Args>),
     /// Print every CustomResourceDefinition
     Crds(crds::Args),
+    #[command(name = hsm_manager::SANDBOX_COMMAND, hide = true)]
+    TemplateSandbox,
 }
 
 pub fn main() -> ExitCode {
@@ -66,5 +69,6 @@ fn run(cli: Cli) -> Outcome {
         Command::Agent(args) => agent::run(*args),
         Command::Token(args) => token::run(*args),
         Command::Crds(args) => crds::run(args),
+        Command::TemplateSandbox => Ok(hsm_manager::serve_sandbox()?),
     }
 }

@@ -68,11 +68,7 @@ pub async fn run(manager: Manager, probes: Option<SocketAddr>, shutdown: Shutdow
     }
     let tree = Tree::start(hsm_manager::root(&manager), &manager.inspector).await?;
     tracing::info!(version = env!("CARGO_PKG_VERSION"), namespace = manager.settings.namespace, "started");
-    let stopping = async {
-        shutdown.await;
-        manager.prepare_to_stop();
-    };
-    Ok(tree.run_until(stopping).await?)
+    Ok(tree.run_until(shutdown).await?)
 }
 
 /// Neither depends on a token: the operator must come up without one.

@@ -46,6 +46,7 @@ pub struct Args {
 pub fn run(args: Args, logging: &logging::Args) -> Outcome {
     let leadership = if args.leader_elect { Leadership::default() } else { Leadership::alone() };
     let candidate = Candidate::new(args.replica_name, None)?;
+    let flags = logging.to_flags();
     process::serve(|shutdown| async move {
         let config =
             Config::infer().await.map_err(|error| StartError::from(kube::Error::InferConfig(error)))?;
@@ -57,7 +58,7 @@ pub fn run(args: Args, logging: &logging::Args) -> Outcome {
                 Box::new(move || scanner.scan())
             },
             program: std::env::current_exe()?,
-            flags: logging.to_flags(),
+            flags,
             election: election.map(|client| Election::new(client, candidate, leadership.clone())),
         };
         let client = election::fenced_client(config, leadership.clone())?;

@@ -1,7 +1,7 @@
 //! YAML, read as events so that scalars keep their spelling. Where YAML would drop part of what was
 //! typed (a password that starts with `#`, `&` or `!`), the value is refused.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use serde_saphyr::granit_parser::{ErrorKind, Event, Parser, ScalarStyle, ScanError, Tag};
 
@@ -10,7 +10,7 @@ use super::{
     document::{Entry, Kind, MAX_DEPTH, NESTED, Node, from_base64},
 };
 
-/// Aliases copy their node, so a small file could otherwise fill the memory.
+/// Anchors and aliases copy their node, so a small file could otherwise fill the memory.
 const MAX_ALIASED_BYTES: usize = 64 << 20;
 const NO_VALUE: &str = "YAML reads no value here; quote it if it is null or ~ or starts with # or &, and write \"\" for an empty one";
 const TAGGED: &str = "the value starts with a tag; quote it if the ! belongs to it";
@@ -55,7 +55,7 @@ impl Builder<'_> {
     fn take(&mut self, event: Event, line: usize) -> Result<(), Problem> {
         match event {
             Event::Scalar(text, style, anchor, tag) => {
-                self.add(self.scalar(&text, style, tag.as_deref(), line), anchor);
+                self.add(self.scalar(&text, style, tag.as_deref(), line), anchor)?;
             }
             Event::SequenceStart(_, anchor, _) | Event::MappingStart(_, anchor, _) => {
                 if self.open.len() == MAX_DEPTH {
@@ -67,17 +67,14 @@ impl Builder<'_> {
             Event::SequenceEnd | Event::MappingEnd => {
                 let Some(Open { line, anchor, is_map, nodes }) = self.open.pop() else { return Ok(()) };
                 let list = |nodes| Node { line, kind: Kind::List(nodes), value: Err(NESTED) };
-                self.add(if is_map { mapping(line, nodes)? } else { list(nodes) }, anchor);
+                self.add(if is_map { mapping(line, nodes)? } else { list(nodes) }, anchor)?;
             }
             Event::Alias(anchor) => {
                 let unknown =
                     || Problem::at(line, "the alias has no anchor; quote a value that starts with *");
                 let node = self.anchors.get(&anchor).ok_or_else(unknown)?;
-                self.aliased_bytes += weight(node, self.open.len());
-                if self.aliased_bytes > MAX_ALIASED_BYTES {
-                    return Err(Problem::at(line, "the aliases expand too far"));
-                }
-                self.add(Node { line, ..node.clone() }, 0);
+                count_copy(&mut self.aliased_bytes, node, self.open.len(), line)?;
+                self.add(Node { line, ..node.clone() }, 0)?;
             }
             _ => {}
         }
@@ -109,8 +106,9 @@ impl Builder<'_> {
         }
     }
 
-    fn add(&mut self, node: Node, anchor: usize) {
+    fn add(&mut self, node: Node, anchor: usize) -> Result<(), Problem> {
         if anchor != 0 {
+            count_copy(&mut self.aliased_bytes, &node, 0, node.line)?;
             self.anchors.insert(anchor, node.clone());
         }
         match self.open.last_mut() {
@@ -118,7 +116,13 @@ impl Builder<'_> {
             None if node.as_text() == Some("") => {}
             None => self.documents.push(node),
         }
+        Ok(())
     }
+}
+
+fn count_copy(total: &mut usize, node: &Node, depth: usize, line: usize) -> Result<(), Problem> {
+    *total += weight(node, depth);
+    if *total > MAX_ALIASED_BYTES { Err(Problem::at(line, "the aliases expand too far")) } else { Ok(()) }
 }
 
 fn weight(node: &Node, depth: usize) -> usize {
@@ -149,10 +153,9 @@ fn mapping(line: usize, nodes: Vec<Node>) -> Result<Node, Problem> {
             name => entries.push(Entry { line: key.line, name: name.to_owned(), node }),
         }
     }
-    for inherited in merged.iter().flat_map(Node::entries) {
-        if !entries.iter().any(|entry| entry.name == inherited.name) {
-            entries.push(inherited.clone());
-        }
-    }
+    let mut names: HashSet<_> = entries.iter().map(|entry| &entry.name).collect();
+    let inherited: Vec<_> =
+        merged.iter().flat_map(Node::entries).filter(|entry| names.insert(&entry.name)).cloned().collect();
+    entries.extend(inherited);
     Node::map(line, entries)
 }

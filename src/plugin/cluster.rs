@@ -3,13 +3,17 @@
 use std::{net::SocketAddr, sync::Arc};
 
 use hsm_supervisor::describe;
-use k8s_openapi::api::core::v1::{Pod, Service};
+use k8s_openapi::api::{
+    authorization::v1::{ResourceAttributes, SubjectAccessReview, SubjectAccessReviewSpec},
+    core::v1::{Pod, Service},
+};
 use kube::{
     Api, Config, ResourceExt,
     api::ListParams,
     config::{KubeConfigOptions, Kubeconfig},
 };
 use parking_lot::Mutex;
+use secrecy::ExposeSecret;
 use tokio::net::TcpListener;
 
 use super::{
@@ -51,6 +55,13 @@ impl Cluster {
         if let Some(token) = &options.token {
             config.auth_info =
                 kube::config::AuthInfo { token: Some(token.as_str().into()), ..Default::default() };
+        }
+        // kube panics on a token that cannot be a header.
+        let token = config.auth_info.token.as_ref().map_or("", ExposeSecret::expose_secret);
+        if !token.bytes().all(|byte| byte.is_ascii_graphic()) {
+            return Err(Error::stopped(
+                "the token has a space, a line break or a control character; remove it",
+            ));
         }
         config.default_retry = false;
         config.read_timeout = Some(options.request_timeout);
@@ -121,7 +132,39 @@ impl Cluster {
         let forward = Forward::start(pods, pod.name_any()).await?;
         let plugin_account = service.annotations().get(ACCOUNT_ANNOTATION).cloned();
         let manager_account = pod.spec.and_then(|spec| spec.service_account_name);
+        self.vouch_for(&namespace, manager_account.as_deref().unwrap_or("default")).await?;
         Ok((Install { namespace, plugin_account, manager_account }, forward))
+    }
+
+    /// Any tenant can label a Service. Only an installer can let an account review tokens, as a manager must.
+    async fn vouch_for(&self, namespace: &str, account: &str) -> Result {
+        let reviewing = ResourceAttributes {
+            group: Some("authentication.k8s.io".into()),
+            resource: Some("tokenreviews".into()),
+            verb: Some("create".into()),
+            ..Default::default()
+        };
+        let spec = SubjectAccessReviewSpec {
+            user: Some(format!("system:serviceaccount:{namespace}:{account}")),
+            groups: Some(vec![
+                "system:serviceaccounts".into(),
+                format!("system:serviceaccounts:{namespace}"),
+            ]),
+            resource_attributes: Some(reviewing),
+            ..Default::default()
+        };
+        let (reviews, review) =
+            (Api::all(self.client.clone()), SubjectAccessReview { spec, ..Default::default() });
+        match reviews.create(&Default::default(), &review).await {
+            Ok(answer) if answer.status.as_ref().is_some_and(|status| status.allowed) => Ok(()),
+            Ok(_) => Err(Error::stopped(format!(
+                "the Service in namespace {namespace} is not an operator's, so it gets no token; -n names the \
+                 operator's namespace"
+            ))),
+            // A user who may not ask cannot be told.
+            Err(kube::Error::Api(status)) if status.is_forbidden() => Ok(()),
+            Err(error) => Err(Error::kubernetes("check the manager's ServiceAccount")(error)),
+        }
     }
 }
 

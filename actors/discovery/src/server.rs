@@ -30,13 +30,11 @@ impl Worker for Server {
             tonic::transport::Server::builder().add_service(DiscoveryServer::new(self.clone())).add_service(
                 TreeService::server(move || reader.snapshot_json(), move |path| restarter.restart(path)),
             );
-        match self.0.settings.tls.clone() {
-            Some(files) => {
-                let incoming = hsm_proto::tls::incoming(listener, files)?;
-                cx.run(async { Ok(router.serve_with_incoming(incoming).await?) });
-            }
-            None => cx.run(async { Ok(router.serve_with_incoming(TcpIncoming::from(listener)).await?) }),
-        }
+        let serving = match self.0.settings.tls.clone() {
+            Some(files) => hsm_proto::serve(router, hsm_proto::tls::incoming(listener, files)?),
+            None => hsm_proto::serve(router, TcpIncoming::from(listener)),
+        };
+        cx.run(async { Ok(serving.await?) });
         Ok(())
     }
 }

@@ -74,4 +74,16 @@ mod tests {
         ));
         assert!(!concerns_a_device_node(b""));
     }
+
+    #[tokio::test]
+    async fn a_failed_socket_ends_the_relay_and_is_not_read_again() {
+        // A peer that closes with bytes unread resets the connection.
+        let (mut ours, theirs) = std::os::unix::net::UnixStream::pair().unwrap();
+        io::Write::write_all(&mut ours, b"x").unwrap();
+        drop(theirs);
+        ours.set_nonblocking(true).unwrap();
+        let socket = UnixDatagram::from_std(std::os::fd::OwnedFd::from(ours).into()).unwrap();
+        let ended = tokio::time::timeout(std::time::Duration::from_secs(10), relay(socket, Waker::default()));
+        assert!(ended.await.unwrap().is_err());
+    }
 }

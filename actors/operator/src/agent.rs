@@ -66,6 +66,6 @@ pub async fn within<T>(
     limit: Duration,
     call: impl Future<Output = Result<Response<T>, Status>>,
 ) -> Result<T, AgentError> {
-    let late = |_| AgentError::Unavailable("the agent did not answer in time".into());
+    let late = |_| AgentError::Unavailable("it did not answer in time".into());
     Ok(tokio::time::timeout(limit, Box::pin(call)).await.map_err(late)??.into_inner())
 }

@@ -35,3 +35,4 @@ pub mod watch;
 pub use introspection::RestartError;
 pub use manager::{Caches, Manager, Settings, Unbound};
 pub use root::root;
+pub use template::{SANDBOX_COMMAND, serve_sandbox};

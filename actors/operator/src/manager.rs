@@ -159,11 +159,6 @@ impl Manager {
         }))
     }
 
-    /// Call this before stopping the tree, so that no status records the agents' going.
-    pub fn prepare_to_stop(&self) {
-        self.pools.read(|pools| pools.values().for_each(|pool| pool.store.close()));
-    }
-
     pub fn stands_by(&self) -> bool {
         !self.platform.may_act()
     }

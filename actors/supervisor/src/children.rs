@@ -1,7 +1,8 @@
 //! A parent's bookkeeping: starting, restarting and stopping its children.
 
 use std::{
-    collections::HashMap,
+    collections::{BTreeMap, HashMap},
+    ops::Bound,
     sync::{Arc, atomic::Ordering},
 };
 
@@ -52,7 +53,7 @@ struct Slot {
 pub(crate) struct Children {
     parent: Arc<Node>,
     cell: ActorCell,
-    slots: HashMap<Arc<str>, Slot>,
+    slots: BTreeMap<Arc<str>, Box<Slot>>,
     running: HashMap<ActorId, Arc<str>>,
     added: u64,
 }
@@ -60,15 +61,18 @@ pub(crate) struct Children {
 impl Children {
     pub fn new(parent: Arc<Node>, cell: ActorCell) -> Self {
         parent.children.lock().clear();
-        Self { parent, cell, slots: HashMap::new(), running: HashMap::new(), added: 0 }
+        Self { parent, cell, slots: BTreeMap::new(), running: HashMap::new(), added: 0 }
     }
 
     pub fn contains(&self, name: &str) -> bool {
-        self.slots.get(name).is_some_and(Slot::is_wanted)
+        self.slots.get(name).is_some_and(|slot| slot.is_wanted())
     }
 
-    pub fn names(&self) -> impl Iterator<Item = &str> {
-        self.slots.iter().filter(|(_, slot)| slot.is_wanted()).map(|(name, _)| &**name)
+    /// It does not visit the others, of which there may be ten thousand.
+    pub fn names_starting<'a>(&'a self, prefix: &'a str) -> impl Iterator<Item = &'a str> {
+        let from_there = self.slots.range::<str, _>((Bound::Included(prefix), Bound::Unbounded));
+        let matching = from_there.take_while(move |(name, _)| name.starts_with(prefix));
+        matching.filter(|(_, slot)| slot.is_wanted()).map(|(name, _)| &**name)
     }
 
     pub async fn add(&mut self, spec: Spec) {
@@ -81,7 +85,7 @@ impl Children {
                 self.added += 1;
                 let (history, started) = (History::default(), Instant::now());
                 let slot = Slot { spec, node, order: self.added, history, started, phase: Phase::Ended };
-                self.slots.insert(name.clone(), slot);
+                self.slots.insert(name.clone(), Box::new(slot));
                 self.run(name).await;
             }
         }
@@ -173,7 +177,7 @@ impl Children {
 
     /// Last started, first stopped; neighbours of a uniform set stop together.
     pub async fn stop_all(&mut self) {
-        let mut slots: Vec<_> = self.slots.drain().map(|(_, slot)| slot).collect();
+        let mut slots: Vec<_> = std::mem::take(&mut self.slots).into_values().collect();
         slots.sort_unstable_by_key(|slot| std::cmp::Reverse(slot.order));
         for group in slots.chunk_by(|a, b| a.spec.one_of_many && b.spec.one_of_many) {
             join_all(group.iter().map(|slot| slot.node.stop())).await;

@@ -8,7 +8,11 @@ use ractor::ActorRef;
 use tokio::task::AbortHandle;
 
 use crate::{
-    Child, Outcome, Reporter, Timer, Waker, address::Envelope, children::Children, describe, node::Node,
+    Child, Outcome, Reporter, Timer, Waker,
+    address::Envelope,
+    children::Children,
+    describe,
+    node::{Node, push_exact},
     runner::panic_message,
 };
 
@@ -85,20 +89,21 @@ impl Context {
     /// Removes the children whose names start with `prefix`, but for those whose rest `keep` accepts.
     pub fn retain_children(&mut self, prefix: &str, keep: impl Fn(&str) -> bool) {
         let unwanted = |name: &&str| name.strip_prefix(prefix).is_some_and(|rest| !keep(rest));
-        let names: Vec<_> = self.children.names().filter(unwanted).map(str::to_owned).collect();
+        let names: Vec<_> =
+            self.children.names_starting(prefix).filter(unwanted).map(str::to_owned).collect();
         names.iter().for_each(|name| self.remove(name));
     }
 
     /// Wakes this actor after `delay`, in place of an earlier timer of that name.
     pub fn wake_after(&mut self, name: &'static str, delay: Duration) {
         self.cancel_timer(name);
-        self.node.status.lock().timers.push(timer(name, delay));
+        push_exact(&mut self.node.status.lock().timers, timer(name, delay));
         let waker = self.waker();
         let alarm = async move {
             tokio::time::sleep(delay).await;
             waker.wake();
         };
-        self.timers.push((name, Task::spawn(alarm)));
+        push_exact(&mut self.timers, (name, Task::spawn(alarm)));
     }
 
     pub fn cancel_timer(&mut self, name: &str) {

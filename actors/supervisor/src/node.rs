@@ -17,6 +17,12 @@ use crate::{Lifecycle, Snapshot, Timer, Transition, Waker, child::Spec};
 
 const TRANSITIONS_KEPT: usize = 8;
 
+/// There may be ten thousand actors, each with one or two of these.
+pub(crate) fn push_exact<T>(list: &mut Vec<T>, item: T) {
+    list.reserve_exact(1);
+    list.push(item);
+}
+
 pub(crate) struct Node {
     pub name: Arc<str>,
     pub path: Box<str>,
@@ -49,7 +55,7 @@ impl Status {
         if self.transitions.len() == TRANSITIONS_KEPT {
             self.transitions.remove(0);
         }
-        self.transitions.push(Transition { state, at: Timestamp::now() });
+        push_exact(&mut self.transitions, Transition { state, at: Timestamp::now() });
     }
 
     pub fn is_in(&self, state: &str) -> bool {

@@ -75,6 +75,11 @@ impl Life {
         }
     }
 
+    async fn stop_children(&mut self) {
+        self.worker.iter_mut().for_each(|worker| worker.ending());
+        self.cx.children.stop_all().await;
+    }
+
     /// ractor kills the children of an actor that fails, so they are stopped in order first.
     async fn step(&mut self, step: Step) -> Result<(), ActorProcessingErr> {
         let node = self.cx.node.clone();
@@ -88,7 +93,7 @@ impl Life {
             Err(panic) => panic_message(&*panic),
         };
         node.status.lock().failure = Some(failure.clone());
-        self.cx.children.stop_all().await;
+        self.stop_children().await;
         self.worker = None;
         Err(failure.into())
     }
@@ -153,7 +158,7 @@ impl Actor for Runner {
     }
 
     async fn post_stop(&self, _: ActorRef<Envelope>, life: &mut Box<Life>) -> Result<(), ActorProcessingErr> {
-        life.cx.children.stop_all().boxed().await;
+        life.stop_children().boxed().await;
         // Taken, because ractor would keep the state alive until the parent reads of this end.
         if let Some(mut worker) = life.worker.take() {
             worker.stop().await;

@@ -41,6 +41,9 @@ pub trait Worker: Send + 'static {
         async { Ok(()) }
     }
 
+    /// Runs before the children are stopped, whether this life ends in order or by a failure.
+    fn ending(&mut self) {}
+
     /// Runs on an orderly stop, after the children's. Clean-up after a failure belongs in `Drop`.
     fn stop(&mut self) -> impl Future<Output = ()> + Send {
         async {}
@@ -52,6 +55,7 @@ pub(crate) trait AnyWorker: Send {
     fn start<'a>(&'a mut self, cx: &'a mut Context) -> BoxFuture<'a, Outcome>;
     fn wake<'a>(&'a mut self, cx: &'a mut Context) -> BoxFuture<'a, Outcome>;
     fn handle<'a>(&'a mut self, message: Box<dyn Any + Send>, cx: &'a mut Context) -> BoxFuture<'a, Outcome>;
+    fn ending(&mut self);
     fn stop(&mut self) -> BoxFuture<'_, ()>;
 }
 
@@ -70,6 +74,10 @@ impl<W: Worker> AnyWorker for W {
             // `Child::at` ties an address to its worker's message type, so this is a fault of ours.
             Err(_) => Box::pin(async { Err("a message of another actor's type".into()) }),
         }
+    }
+
+    fn ending(&mut self) {
+        Worker::ending(self);
     }
 
     fn stop(&mut self) -> BoxFuture<'_, ()> {

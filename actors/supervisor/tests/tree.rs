@@ -39,6 +39,10 @@ impl Worker for Puppet {
         Ok(())
     }
 
+    fn ending(&mut self) {
+        self.1.lock().push(format!("ending {}", self.0));
+    }
+
     async fn stop(&mut self) {
         self.1.lock().push(format!("stop {}", self.0));
     }
@@ -166,8 +170,11 @@ async fn shutdown_goes_in_reverse_and_kills_what_hangs() {
     })
     .await;
     stage.tree.run_until(async {}).await.unwrap();
-    let stops: Vec<_> = stage.log.lock().iter().filter(|line| line.starts_with("stop")).cloned().collect();
-    assert_eq!(stops, ["stop last", "stop inner", "stop first", "stop root"]);
+    let stops: Vec<_> = stage.log.lock().iter().filter(|line| !line.starts_with("wake")).cloned().collect();
+    assert_eq!(
+        stops.join(", "),
+        "ending root, ending last, stop last, ending first, ending inner, stop inner, stop first, stop root"
+    );
 }
 
 #[tokio::test]
@@ -222,5 +229,5 @@ async fn a_successor_waits_for_the_child_it_replaces() {
     assert_eq!(new.send(Order::Do(Box::new(|_| Ok(())))), Err(CallError::NotRunning));
     release.send(()).unwrap();
     until("the successor", || stage.count("wake a") == 2).await;
-    assert_eq!(stage.log.lock()[2..], ["stop a", "wake a"]);
+    assert_eq!(stage.log.lock()[2..], ["ending a", "stop a", "wake a"]);
 }

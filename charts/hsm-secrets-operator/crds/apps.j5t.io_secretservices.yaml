@@ -129,7 +129,7 @@ spec:
                   type: string
                 type: array
               skipped:
-                description: The keys that were passed over.
+                description: The first 100 keys that were passed over.
                 items:
                   description: A key that was passed over.
                   properties:

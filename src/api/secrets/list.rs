@@ -12,7 +12,7 @@ use hsm_manager::{
     catalog::{Listed, PathState},
 };
 
-use super::{Users, may};
+use super::Users;
 use crate::{
     api::{
         Api, DeviceQuery,
@@ -48,7 +48,7 @@ pub async fn list(
         !matches!(listed.state, PathState::Deleted(_)) && listed.path.as_str().starts_with(wanted)
     });
     let mut warnings = keep_visible(&api, &caller, wanted, &mut found).await?;
-    found.retain(|listed| may(&pool, &device, namespace_of(&api, listed), Verb::Read, &listed.path).is_ok());
+    found.retain(|listed| pool.may(&device, namespace_of(&api, listed), Verb::Read, &listed.path).is_ok());
     if !pool.store.lineage().is_whole {
         warnings
             .push("a token is damaged or away, so secrets may be missing; see `kubectl hsm devices`".into());

@@ -15,10 +15,7 @@ use axum::{
     http::{Method, request::Parts},
 };
 use hsm_crds::HSMDevice;
-use hsm_manager::{
-    access::{self, Denied, Verb},
-    pool::Pool,
-};
+use hsm_manager::{access::Verb, pool::Pool};
 use hsm_proto::{SecretPath, Version};
 use jiff::Timestamp;
 use parking_lot::Mutex;
@@ -65,19 +62,9 @@ impl FromRequestParts<Arc<Api>> for Target {
             parts.extensions.get().ok_or_else(|| ApiError::unavailable("auth_unavailable", "no caller"))?;
         api.guard.reviewer.require(caller, Right::values(verb, &namespace, path.as_str())).await?;
         let (pool, device) = api.pool(&parts.uri).await?;
-        may(&pool, &device, &namespace, access, &path)?;
+        pool.may(&device, &namespace, access, &path)?;
         Ok(Self { path, namespace, pool, device })
     }
-}
-
-fn may(
-    pool: &Pool,
-    device: &HSMDevice,
-    namespace: &str,
-    verb: Verb,
-    path: &SecretPath,
-) -> std::result::Result<(), Denied> {
-    pool.as_namespace(namespace, |subject| access::check(device, subject, verb, path))
 }
 
 impl Target {
@@ -85,7 +72,7 @@ impl Target {
     fn readers(&self) -> Vec<String> {
         let manager = &self.pool.manager;
         let reads =
-            |namespace: &String| may(&self.pool, &self.device, namespace, Verb::Read, &self.path).is_ok();
+            |namespace: &String| self.pool.may(&self.device, namespace, Verb::Read, &self.path).is_ok();
         let mut candidates = BTreeSet::from([manager.settings.namespace.clone(), self.namespace.clone()]);
         for rule in &self.device.spec.access {
             candidates.extend(rule.namespaces.iter().cloned());

@@ -1,16 +1,13 @@
 //! Changing one secret: read, edit, and write on the condition that it is still as it was read.
 
-use std::{sync::Arc, time::Instant};
+use std::sync::Arc;
 
 use axum::{
     body::Body,
     extract::State,
     http::{HeaderMap, Method, StatusCode, Uri, header},
 };
-use hsm_manager::{
-    access::{Growth, Reservation},
-    catalog::{self, Expected, StoreError, Write},
-};
+use hsm_manager::catalog::{self, Expected, StoreError, Write};
 use hsm_proto::{Content, KeyName, Record};
 
 use super::{
@@ -81,12 +78,9 @@ impl Target {
             if let Some(held) = stored.and_then(|stored| self.held_already(&stored, content.as_ref())) {
                 return Ok(Change { existed, wrote: false, keys, held: Some(held) });
             }
-            let _reservation = self.admit(content.as_ref())?;
-            let write = match content {
-                Some(content) => Write::put(self.path.clone(), expected, content),
-                None => Write::delete(self.path.clone(), expected),
-            };
-            match store.write(write).await {
+            let _reservation =
+                self.pool.admit(&self.device, &self.namespace, &self.path, content.as_ref())?;
+            match store.write(Write::new(self.path.clone(), expected, content)).await {
                 Ok(held) => return Ok(Change { existed, wrote: true, keys, held: Some(held) }),
                 Err(StoreError::Changed) => {}
                 Err(error) => return Err(ApiError::of_store(error, code)),
@@ -107,17 +101,6 @@ impl Target {
             holders,
             missing: Vec::new(),
         })
-    }
-
-    fn admit(&self, content: Option<&Content>) -> Result<Reservation> {
-        let store = &self.pool.store;
-        let added = content.map_or(0, |content| (content.stored_bytes() + self.path.as_str().len()) as u64);
-        let growth = Growth {
-            used: store.bytes_under(&format!("ns/{}", self.namespace)),
-            added: added.saturating_sub(store.bytes_at(&self.path)),
-            capacity: store.capacity(),
-        };
-        Ok(self.pool.limiter.admit(&self.device, &self.namespace, growth, Instant::now())?)
     }
 }
 

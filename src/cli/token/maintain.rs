@@ -38,7 +38,8 @@ impl Init {
         };
         let (library, pins) =
             (Library::new(access.config.library.clone()), (&pin, given.as_ref().unwrap_or(&made)));
-        let took_label = pkcs11::provision(&library, &access.config, pins, Initiative::Person, announce)?;
+        let initiative = if given.is_some() { Initiative::Person } else { Initiative::PersonWithoutSoPin };
+        let took_label = pkcs11::provision(&library, &access.config, pins, initiative, announce)?;
         if !took_label && access.config.selector.label.is_some() {
             eprintln!(
                 "Note: the token keeps its factory label, as setting one crashes a Pico; choose it by --serial or by no flag"

@@ -14,7 +14,7 @@ use std::{
 
 use hsm_agent::pkcs11::{Identity, Tries};
 use hsm_proto::{Pin, random_bytes};
-use ring::{digest, pbkdf2};
+use ring::pbkdf2;
 
 const ROUNDS: NonZeroU32 = NonZeroU32::MIN.saturating_add(49_999);
 const SALT_BYTES: usize = 8;
@@ -36,10 +36,7 @@ impl Rejections {
     pub fn of(token: &Identity) -> Self {
         let Identity { label, manufacturer, serial, usb_serial, .. } = token;
         let parts = [label, manufacturer, serial, usb_serial.as_deref().unwrap_or_default()];
-        let name: String = digest::digest(&digest::SHA256, parts.join("\n").as_bytes()).as_ref()[..8]
-            .iter()
-            .map(|byte| format!("{byte:02x}"))
-            .collect();
+        let name = hsm_proto::naming::short_hash(&parts.join("\n"), 16);
         let state =
             env::var_os("XDG_STATE_HOME").filter(|directory| !directory.is_empty()).map(PathBuf::from);
         let state = state.or_else(|| Some(env::home_dir()?.join(".local/state")));

@@ -1,4 +1,4 @@
-//! `auth` and `console`.
+//! `auth`.
 
 use serde_json::json;
 
@@ -6,10 +6,10 @@ use crate::{
     plugin::{
         client::Client,
         cluster::Cluster,
-        error::{Error, Result},
+        error::Result,
         login::Saved,
         options::Options,
-        output::{self, row, table},
+        output::{row, table},
     },
     rest::Info,
 };
@@ -58,21 +58,4 @@ impl Auth {
             }
         }
     }
-}
-
-pub async fn console(client: &Client<'_>) -> Result {
-    client.health().await?;
-    let url = client.base.join("web/").map_err(Error::stopped)?;
-    client.options.output.print(&json!({"url": url.as_str()}), || format!("The console is at {url}"))?;
-    let install = client.install().await?;
-    let account = install.plugin_account.as_deref().unwrap_or("ACCOUNT");
-    output::note(format!(
-        "Sign in with the output of: kubectl -n {} create token {account}",
-        install.namespace
-    ));
-    if client.options.server.is_none() {
-        output::note("Press Ctrl-C to stop.");
-        tokio::signal::ctrl_c().await?;
-    }
-    Ok(())
 }

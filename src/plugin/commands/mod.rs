@@ -5,6 +5,7 @@ mod admin;
 mod auth;
 mod backup;
 mod completion;
+mod console;
 mod devices;
 mod doctor;
 mod import;
@@ -83,7 +84,7 @@ impl Command {
             Self::Health => devices::health(&Client::connect(options).await?).await,
             Self::Doctor(command) => command.run(options).await,
             Self::Actors(command) => command.run(&Client::connect(options).await?).await,
-            Self::Console => auth::console(&Client::connect(options).await?).await,
+            Self::Console => console::run(&Client::connect(options).await?).await,
             Self::Auth(command) => command.run(options).await,
             Self::Version => {
                 let version = env!("CARGO_PKG_VERSION");

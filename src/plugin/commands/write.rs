@@ -49,6 +49,9 @@ impl Write {
         if must_exist && self.replace {
             return Err(Error::stopped("update only merges; to replace every key, use `create --replace`"));
         }
+        if self.show_values && !(self.diff || (self.dry_run && options.output == output::Format::Text)) {
+            return Err(Error::stopped("--show-values is for --diff, or for --dry-run with -o text"));
+        }
         let (path, data) = (options.path(&self.name)?, self.values()?);
         let client = Client::connect(options).await?;
         let mut precondition = must_exist.then(|| (header::IF_MATCH, "*".to_owned()));

@@ -27,6 +27,7 @@ pub struct AuditEvent {
     pub subresource: String,
     pub name: String,
     pub code: u64,
+    pub received: jiff::Timestamp,
 }
 
 impl AuditEvent {
@@ -48,6 +49,7 @@ impl AuditEvent {
             subresource: text("/objectRef/subresource"),
             name: text("/objectRef/name"),
             code: event["responseStatus"]["code"].as_u64().unwrap_or_default(),
+            received: text("/requestReceivedTimestamp").parse().ok()?,
         })
     }
 }

@@ -39,6 +39,8 @@ impl ControlPlane {
             let output = kubectl.args(verb).arg("-f").arg(&file).output().expect("cannot run kubectl");
             assert!(output.status.success(), "CRDs: {}", String::from_utf8_lossy(&output.stderr));
         }
+        // kubectl would go on believing that there are no such kinds.
+        std::fs::remove_dir_all(plane.directory.join("kubectl-cache")).unwrap();
         plane
     }
 
@@ -67,6 +69,11 @@ impl ControlPlane {
     /// An administrator's connection, bound to the calling test's runtime.
     pub async fn connect(&self) -> Cluster {
         Cluster::connect(&self.directory).await
+    }
+
+    /// The ids of etcd, the API server and the controller manager.
+    pub fn processes(&self) -> Vec<u32> {
+        crate::process::children_of(self.script.lock().unwrap().child.id())
     }
 
     /// Kills the API server. Never call it on the shared control plane.

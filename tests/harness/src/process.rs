@@ -42,9 +42,7 @@ impl Process {
 
     /// The ids of its direct children.
     pub fn children(&self) -> Vec<u32> {
-        let threads = std::fs::read_dir(format!("/proc/{}/task", self.id())).into_iter().flatten().flatten();
-        let lists = threads.filter_map(|thread| std::fs::read_to_string(thread.path().join("children")).ok());
-        lists.collect::<String>().split_whitespace().map(|id| id.parse().unwrap()).collect()
+        children_of(self.id())
     }
 
     /// `None` while it runs.
@@ -95,6 +93,12 @@ impl Drop for Process {
             eprintln!("---- log of {} ----\n{}", self.name, tail.join("\n"));
         }
     }
+}
+
+pub(crate) fn children_of(process: u32) -> Vec<u32> {
+    let threads = std::fs::read_dir(format!("/proc/{process}/task")).into_iter().flatten().flatten();
+    let lists = threads.filter_map(|thread| std::fs::read_to_string(thread.path().join("children")).ok());
+    lists.collect::<String>().split_whitespace().map(|id| id.parse().unwrap()).collect()
 }
 
 /// The kernel kills the child when its parent *thread* ends, so each child gets a thread that lasts

@@ -147,7 +147,10 @@ struct Group<'a> {
 impl<'a> Group<'a> {
     fn with_metadata(objects: &'a OldObjects) -> Self {
         let parse = |value: &Value| serde_json::from_slice::<GoMetadata>(value.expose()).ok();
-        let parsed: Vec<_> = objects.values.iter().flatten().map(parse).collect();
+        // Sorted, so that a tie does not depend on the order of the token's listing.
+        let mut values: Vec<_> = objects.values.iter().flatten().collect();
+        values.sort_by_key(|value| value.expose());
+        let parsed: Vec<_> = values.into_iter().map(parse).collect();
         let metadata_is_odd = parsed.iter().any(Option::is_none);
         let newest =
             parsed.into_iter().flatten().max_by_key(|metadata| (metadata.version(), metadata.written_at()));

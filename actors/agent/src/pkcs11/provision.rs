@@ -21,6 +21,8 @@ const SLOTS_A_READER: u64 = 4;
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Initiative {
     Person,
+    /// A person who gave no SO PIN, so that ours is new and cannot be the token's.
+    PersonWithoutSoPin,
     /// `pkcs11.autoProvision`. It never leads to `C_InitToken`: a SoftHSM whose directory is missing looks blank.
     Automatic,
 }
@@ -58,6 +60,9 @@ pub fn provision(
         _ if initiative == Initiative::Automatic => refuse(
             "autoProvision serves only the SmartCard-HSM family; run `kubectl hsm devices init` or `hsm-operator token init`",
         ),
+        _ if initiative == Initiative::PersonWithoutSoPin && token.sighting.is_initialized => {
+            refuse("it has an SO PIN already; give it in HSM_SO_PIN")
+        }
         _ => {
             let label = config.selector.label.as_deref().unwrap_or(DEFAULT_LABEL);
             if label.len() > MAX_LABEL_BYTES {

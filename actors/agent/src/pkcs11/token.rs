@@ -252,7 +252,18 @@ impl Token {
         let (old, wanted) = (as_text(self.pin.as_ref().ok_or(TokenError::LoggedOut)?)?, as_text(new)?);
         match self.link()?.call("C_SetPIN", |session| session.set_pin(&old, &wanted)) {
             Ok(()) => self.pin = Some(new.clone()),
-            Err(error) if error.code() == Some(RvError::FunctionNotSupported) => return Err(error.refusal()),
+            Err(error)
+                if matches!(
+                    error.code(),
+                    Some(
+                        RvError::FunctionNotSupported
+                            | RvError::SessionReadOnly
+                            | RvError::TokenWriteProtected
+                    )
+                ) =>
+            {
+                return Err(error.refusal());
+            }
             Err(error) => return Err(self.pin_failure(error)),
         }
         self.flush()

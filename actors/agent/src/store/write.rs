@@ -3,7 +3,6 @@
 use std::collections::BTreeSet;
 
 use hsm_proto::{Record, SecretPath, Seen, StoreId, TokenId, Version};
-use prost::Message;
 
 use super::{
     Medium, Store,
@@ -195,9 +194,5 @@ impl Store {
 
 /// A record's size as its writer sees it, without the clocks, which may lengthen by themselves.
 fn weight(record: &Record) -> usize {
-    record.content().map_or(0, |content| {
-        let keys = content.data.iter().map(|(key, value)| key.as_str().len() + value.len());
-        keys.chain(content.owners.values().map(Message::encoded_len)).sum::<usize>()
-            + content.metadata.encoded_len()
-    })
+    record.content().map_or(0, hsm_proto::Content::stored_bytes)
 }

@@ -157,11 +157,18 @@ impl View {
             old.old_layout == new.old_layout
                 && (std::ptr::eq(old.record.encoded(), new.record.encoded()) || old == new)
         };
-        let changed = self.catalog.iter().filter(|(path, new)| {
-            !known.and_then(|known| known.get(*path)).is_some_and(|old| is_same(old, new))
-        });
-        let removed =
-            known.into_iter().flat_map(|known| known.keys()).filter(|path| !self.catalog.contains_key(*path));
+        let mut before = known.into_iter().flat_map(|known| known.iter()).peekable();
+        let (mut changed, mut removed) = (Vec::new(), Vec::new());
+        for (path, new) in self.catalog.iter() {
+            while let Some((gone, _)) = before.next_if(|(next, _)| *next < path) {
+                removed.push(gone);
+            }
+            if !before.next_if(|(next, _)| *next == path).is_some_and(|(_, old)| is_same(old, new)) {
+                changed.push((path, new));
+            }
+        }
+        removed.extend(before.map(|(path, _)| path));
+        let (changed, removed) = (changed.into_iter(), removed.into_iter());
         CatalogEvent {
             revision: self.revision,
             status: Some(self.status.clone()),

@@ -73,7 +73,8 @@ impl Endpoint {
             presence: self.presence.clone(),
             endpoint: cx.waker(),
         };
-        let serving = Server::builder().serve_with_incoming(DevicePluginServer::new(service), connections);
+        let serving =
+            hsm_proto::serve(Server::builder().add_service(DevicePluginServer::new(service)), connections);
         self.server = Some(cx.task(async { Ok(serving.await?) }));
 
         let request = RegisterRequest {

@@ -169,7 +169,10 @@ impl Store {
         };
         // As the routes saw it: a later attempt must fail if its token has changed since.
         let held: Vec<_> = origins.iter().map(|serial| (serial, held(serial))).collect();
-        self.0.state.write().view.marks.clock = version.clock;
+        {
+            let marks = &mut self.0.state.write().view.marks;
+            marks.clock = marks.clock.max(version.clock);
+        }
         // An earlier attempt may yet land, so a later one counts as having seen it.
         let attempts = &Mutex::new(Seen::default());
         let attempt = |serial: Serial| {

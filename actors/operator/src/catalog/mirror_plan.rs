@@ -1,7 +1,5 @@
 //! What one token needs next to hold what the others do. Pure.
 
-use std::hash::{DefaultHasher, Hash, Hasher};
-
 use hsm_proto::{SecretPath, Seen, Summary, Version};
 
 use super::{
@@ -14,6 +12,7 @@ use super::{
 pub struct Copy {
     pub path: SecretPath,
     pub version: Version,
+    /// With what it replaces, which may be kept in the same request.
     pub size: u32,
     pub sources: Vec<Serial>,
     /// What the token holds now.
@@ -57,10 +56,10 @@ pub fn plan(view: &View, serial: &Serial) -> Plan {
         return plan;
     }
     let resolver = Resolver::new(view);
-    let has_old_layout = replica.entries.values().any(|entry| entry.old_layout);
+    let has_old_layout = view.replicas.len() > 1 && replica.entries.values().any(|entry| entry.old_layout);
     let (mut copies, mut incomplete, mut strays) = (Vec::new(), false, false);
     // A lone token has nobody to differ from.
-    for path in if view.replicas.len() > 1 { view.paths() } else { Vec::new() } {
+    for path in if view.replicas.len() > 1 { view.paths_in_question(replica) } else { Vec::new() } {
         let held = replica.entries.get(path);
         let best = resolver.best(path).filter(|best| held.is_none_or(|held| held.version <= best.version));
         let Some(best) = best else {
@@ -99,7 +98,7 @@ pub fn plan(view: &View, serial: &Serial) -> Plan {
         copies.push(Copy {
             path: path.clone(),
             version: best.version,
-            size: best.size,
+            size: best.size.saturating_add(held.map_or(0, |held| held.size)),
             sources: resolver.holders(path, best.version).cloned().collect(),
             replaces: held.map(|held| held.version),
             keep_at: keep_at(&resolver, serial, path, best),
@@ -150,9 +149,8 @@ pub fn conflict_path(serial: &str, path: &SecretPath, loser: Version) -> SecretP
     if !loser.is_legacy() {
         return path.conflict(loser);
     }
-    let mut hasher = DefaultHasher::new();
-    (serial, loser.write_id).hash(&mut hasher);
-    path.conflict(Version::legacy(hasher.finish()))
+    let digits = hsm_proto::naming::short_hash(&format!("{serial}\0{}", loser.write_id), 16);
+    path.conflict(Version::legacy(u64::from_str_radix(&digits, 16).unwrap_or_default()))
 }
 
 /// The horizon that frees every tombstone, and how many there are. All of `members` must be in sync.

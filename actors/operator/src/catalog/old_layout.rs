@@ -33,7 +33,8 @@ impl Worker for Comparer {
         let (epoch, paths): (_, Vec<_>) = {
             let state = self.store.0.state.read();
             let resolver = Resolver::new(&state.view);
-            let paths = if state.view.replicas.len() > 1 { state.view.paths() } else { Vec::new() };
+            let may_differ = state.view.replicas.len() > 1 && state.old_epoch > 0;
+            let paths = if may_differ { state.view.paths() } else { Vec::new() };
             (
                 state.old_epoch,
                 paths.into_iter().filter(|path| resolver.needs_comparing(path)).cloned().collect(),

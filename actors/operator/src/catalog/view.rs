@@ -92,6 +92,27 @@ impl View {
         paths
     }
 
+    /// The paths but for those that every replica holds as `own` does, in order.
+    pub fn paths_in_question<'a>(&'a self, own: &'a Replica) -> Vec<&'a SecretPath> {
+        let mut paths = Vec::new();
+        for other in self.replicas.values().filter(|other| !std::ptr::eq(*other, own)) {
+            let (mut theirs, same_horizon) = (other.entries.iter().peekable(), other.horizon == own.horizon);
+            for (path, held) in &own.entries {
+                while let Some((lacking, _)) = theirs.next_if(|(next, _)| *next < path) {
+                    paths.push(lacking);
+                }
+                let twin = theirs.next_if(|(next, _)| *next == path).map(|(_, entry)| entry.version);
+                if twin != Some(held.version) || held.version.is_legacy() || !same_horizon {
+                    paths.push(path);
+                }
+            }
+            paths.extend(theirs.map(|(path, _)| path));
+        }
+        paths.sort();
+        paths.dedup();
+        paths
+    }
+
     /// The pool has no history yet, so it takes on that of the first token to bring one.
     pub fn is_fresh(&self) -> bool {
         self.marks.members.values().all(|mark| mark.seen.is_empty() && !mark.holds_old)

@@ -28,6 +28,11 @@ impl Store {
         if let Body::Content(content) = &write.body {
             content.check()?;
         }
+        // Its size may be any that was ever stored, but a backup cannot hold a secret without keys.
+        if matches!(&write.body, Body::Restored(record) if record.content().is_some_and(|content| content.data.is_empty()))
+        {
+            return Err(hsm_proto::ContentError::Empty.into());
+        }
         let path = write.path.clone();
         self.lookup_when_started(&path).await;
         let began = Instant::now();

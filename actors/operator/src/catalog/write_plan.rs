@@ -34,12 +34,9 @@ pub struct Write {
 }
 
 impl Write {
-    pub fn put(path: SecretPath, expected: Expected, content: Content) -> Self {
-        Self { path, expected, body: Body::Content(content) }
-    }
-
-    pub fn delete(path: SecretPath, expected: Expected) -> Self {
-        Self { path, expected, body: Body::Tombstone }
+    /// Without `content` it deletes.
+    pub fn new(path: SecretPath, expected: Expected, content: Option<Content>) -> Self {
+        Self { path, expected, body: content.map_or(Body::Tombstone, Body::Content) }
     }
 
     pub fn restore(record: Record) -> Self {

@@ -1,4 +1,4 @@
-//! Which of the three Secrets to write. Pure but for key generation.
+//! Which of the certificates' Secrets to write. Pure but for key generation.
 
 use std::collections::BTreeMap;
 

@@ -263,10 +263,9 @@ impl Device {
 
     /// A blank token under a bound serial is a new one, and may be a wiped or unreadable old one.
     fn may_provision(&self, device: &HSMDevice) -> bool {
-        let unbound = self
-            .pool
-            .ledger
-            .read(|state| admission::terms(&device.spec, state, &self.seat.serial).bound_to.is_none());
+        let unbound = self.pool.ledger.read(|state| {
+            state.members.get(&self.seat.serial).is_none_or(|member| member.token_id.is_none())
+        });
         device.spec.pkcs11_settings().auto_provision && unbound
     }
 

@@ -110,7 +110,9 @@ impl Follower {
 
     /// `Ok` asks for a new stream, which begins with the whole catalog.
     async fn follow(&self, failures: &mut usize) -> Result<(), AgentError> {
-        let mut stream = agent::within(agent::QUICK, self.agent.client().watch_catalog(Empty {})).await?;
+        // The whole catalog is one message, which only the token's capacity bounds.
+        let mut client = self.agent.client().max_decoding_message_size(usize::MAX);
+        let mut stream = agent::within(agent::QUICK, client.watch_catalog(Empty {})).await?;
         while let Some(mut event) = stream.message().await? {
             *failures = 0;
             let wanted = self.wanted.lock();

@@ -220,7 +220,13 @@ fn pin_verdict(observed: &Observed) -> Verdict {
                 "one more wrong PIN locks it; make sure of the PIN, then run `kubectl hsm devices unlock {serial} --final-try`"
             ),
         ),
-        (Some(Block::TriedOn { rejected: false, .. }), _) | (_, SecretPin::NotReadYet) => STARTING,
+        (_, SecretPin::NotReadYet) => STARTING,
+        (Some(Block::TriedOn { serial: other, rejected: false }), _) => say(
+            TokenState::Starting,
+            format!(
+                "the PIN is being tried on token {other} first; if that one does not answer, run `kubectl hsm devices unlock {serial}`"
+            ),
+        ),
         (Some(Block::TriedOn { serial: other, .. }), _) => say(
             TokenState::WaitingForPin,
             format!(

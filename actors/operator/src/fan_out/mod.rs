@@ -8,10 +8,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::{StreamExt, stream};
-use hsm_crds::{ClusterHSMSecret, ClusterHSMSecretStatus, HSMSecret, NamespaceFailure, names, reasons};
+use hsm_crds::{ClusterHSMSecret, ClusterHSMSecretStatus, HSMSecret, NamespaceFailure, reasons};
 use hsm_supervisor::{Child, Context, Outcome, Worker};
 use kube::Api;
-use kube::api::{DeleteParams, PostParams, Preconditions};
+use kube::api::{DeleteParams, Preconditions};
 use tokio::time::Instant;
 
 use self::plan::{Selection, Step};
@@ -192,7 +192,7 @@ async fn carry_out(
     standing: Option<Arc<HSMSecret>>,
 ) -> (Arc<str>, Result<(), ApiError>) {
     let api = Api::<HSMSecret>::namespaced(manager.client.clone(), &key.namespace);
-    let post = PostParams { field_manager: Some(names::OPERATOR.to_owned()), dry_run: false };
+    let post = crate::kubernetes::post();
     let record = |written| manager.caches.hsm_secrets.record(written);
     let result = match (step, standing) {
         (Step::Write(child), None) => request(api.create(&post, &child)).await.map(record),

@@ -2,6 +2,7 @@
 
 mod error;
 mod events;
+mod parse;
 mod status;
 
 use std::time::Duration;
@@ -9,6 +10,8 @@ use std::time::Duration;
 pub use error::ApiError;
 pub use events::Events;
 use hsm_supervisor::Backoff;
+use kube::api::PostParams;
+pub(crate) use parse::parse_object;
 pub use status::write_status;
 
 /// kube has no read timeout, and would retry an overloaded server for minutes.
@@ -20,4 +23,9 @@ pub const RETRY: Backoff = Backoff::new(Duration::from_millis(250), Duration::fr
 /// Gives a request a deadline, and an error that is safe to show.
 pub async fn request<T>(call: impl Future<Output = kube::Result<T>>) -> Result<T, ApiError> {
     Ok(tokio::time::timeout(REQUEST_DEADLINE, call).await.map_err(|_| ApiError::TimedOut)??)
+}
+
+/// For a create or a replace in our name.
+pub fn post() -> PostParams {
+    PostParams { field_manager: Some(hsm_crds::names::OPERATOR.to_owned()), dry_run: false }
 }

@@ -1,15 +1,20 @@
 //! Writing a resource's status.
 
-use kube::{
-    Client, Resource, ResourceExt,
-    api::{Patch, PatchParams},
-    core::{Request, object::HasStatus},
-};
+use hsm_crds::names::OPERATOR;
+use http::header::CONTENT_TYPE;
+use kube::{Client, ResourceExt, core::object::HasStatus};
 use serde::Serialize;
-use serde_json::json;
 
-use super::{ApiError, request};
+use super::{ApiError, parse_object, request};
 use crate::watch::{Cache, Watchable};
+
+/// Of a JSON patch. kube's own type would copy the status twice on its way out.
+#[derive(Serialize)]
+struct Operation<T> {
+    op: &'static str,
+    path: &'static str,
+    value: T,
+}
 
 /// Replaces the status whole if it differs, and says whether it did. It fails rather than
 /// write to a namesake that has replaced the object.
@@ -25,19 +30,20 @@ where
     if object.status() == Some(status) {
         return Ok(false);
     }
-    let operations = json!([
-        {"op": "test", "path": "/metadata/uid", "value": object.uid()},
-        {"op": "add", "path": "/status", "value": status},
-    ]);
-    let patch = Patch::<()>::Json(serde_json::from_value(operations).map_err(|_| ApiError::Unparsable)?);
-    let parameters =
-        PatchParams { field_manager: Some(hsm_crds::names::OPERATOR.into()), ..Default::default() };
-    let http = Request::new(<K as Resource>::url_path(&(), object.meta().namespace.as_deref()))
-        .patch_subresource("status", &object.name_any(), &parameters, &patch)
-        .map_err(kube::Error::BuildRequest)?;
-    match request(client.request::<K>(http)).await {
+    let operations = (
+        Operation { op: "test", path: "/metadata/uid", value: &object.meta().uid },
+        Operation { op: "add", path: "/status", value: status },
+    );
+    let collection = K::url_path(&(), object.meta().namespace.as_deref());
+    let http =
+        http::Request::patch(format!("{collection}/{}/status?fieldManager={OPERATOR}", object.name_any()))
+            .header(CONTENT_TYPE, "application/json-patch+json")
+            .body(serde_json::to_vec(&operations).map_err(|_| ApiError::Unparsable)?)
+            .map_err(kube::Error::HttpError)?;
+    match request(client.request_text(http)).await {
         Ok(written) => {
-            cache.record(written);
+            // If it does not parse, someone else has made it so, and the watch will say that.
+            parse_object(&written).into_iter().for_each(|written| cache.record(written));
             Ok(true)
         }
         // The watch is about to say what became of it.

@@ -1,5 +1,5 @@
 //! Prometheus metrics. Events are counted as they happen; all else is read from the live state at each scrape,
-//! so nothing lingers for a token that is gone. No label holds a path or a resource's name.
+//! so nothing lingers for a token that is gone. No label holds a path or the name of a tenant's resource.
 
 mod actors;
 mod tokens;

@@ -18,14 +18,10 @@ use crate::{Manager, catalog::Serial, pool::Pool, signal::Published};
 
 pub trait Platform: Send + Sync + 'static {
     /// The root's first children, which also run on a standby. They wake `root` when `may_act` changes.
-    fn services(&self, _manager: &Manager, _root: Waker) -> Vec<Child<Infallible>> {
-        Vec::new()
-    }
+    fn services(&self, manager: &Manager, root: Waker) -> Vec<Child<Infallible>>;
 
     /// Once true it stays so: a platform that loses the right to act ends the process.
-    fn may_act(&self) -> bool {
-        true
-    }
+    fn may_act(&self) -> bool;
 
     /// The child `discovery`, which keeps `pool.survey` up to date.
     fn discovery(&self, pool: &Pool) -> Child<Infallible>;

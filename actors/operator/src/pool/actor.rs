@@ -84,6 +84,11 @@ impl Worker for PoolActor {
         cx.report().healthy(if running.pool.store.is_settled() { "Running" } else { "Opening" });
         Ok(())
     }
+
+    /// So that no status records the agents' going.
+    fn ending(&mut self) {
+        self.running.iter().for_each(|running| running.pool.store.close());
+    }
 }
 
 impl PoolActor {

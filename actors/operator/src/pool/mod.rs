@@ -7,6 +7,7 @@ pub(crate) mod ledger;
 mod misplaced;
 mod pin_secret;
 mod residents;
+mod rights;
 mod rotation;
 mod status;
 
@@ -35,7 +36,7 @@ pub struct Parts {
     pub name: Arc<str>,
     pub manager: Manager,
     pub store: Store,
-    pub limiter: WriteLimiter,
+    limiter: WriteLimiter,
     pub survey: Published<Survey>,
     /// What each device actor says of its token.
     pub tokens: Published<BTreeMap<Serial, TokenReport>>,

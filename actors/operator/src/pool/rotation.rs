@@ -96,9 +96,9 @@ impl Pool {
         self.ledger.change(|state| state.begin_rotation(old, new.clone()))?;
         let outcome = |state: &PoolState, serial: &Serial| match state.pins.get(serial) {
             Some(history) if history.working.as_ref() == Some(&new) => PinChange::Changed,
-            Some(history) if history.refused_change.as_ref() == Some(&new) => {
-                PinChange::Failed("the token does not take a PIN of that length or form".into())
-            }
+            Some(history) if history.refused_change.as_ref() == Some(&new) => PinChange::Failed(
+                "the token does not take a PIN of that length or form, or cannot change its PIN".into(),
+            ),
             _ => PinChange::Deferred,
         };
         let answered = |state: &PoolState| {

@@ -1,7 +1,5 @@
 //! One pass of an HSMPushSecret: read the token, plan, and write it by compare-and-set.
 
-use std::time::Instant;
-
 use hsm_crds::{HSMDevice, HSMPushSecret, HSMPushSecretStatus, reasons, time};
 use hsm_proto::{Content, KeyName, Record, SecretPath, now_millis};
 use jiff::Timestamp;
@@ -9,7 +7,7 @@ use kube::ResourceExt;
 
 use super::plan::{self, NeedsRandom, Outcome};
 use super::{owner_name, wanted};
-use crate::access::{self, Growth, Subject, Verb};
+use crate::access::{self, Verb};
 use crate::catalog::{Expected, StoreError, Write};
 use crate::generator::{Random, SEED_BYTES};
 use crate::pool::Pool;
@@ -41,18 +39,28 @@ impl Pass<'_> {
         let path = path
             .parse()
             .map_err(|error| Problem::new(reasons::INVALID_SPEC, format!("path {path:?}: {error}")))?;
-        self.pool.as_namespace(self.namespace(), |subject| {
-            access::check(self.device, subject, Verb::Write, &path)
-        })?;
+        self.pool.may(self.device, self.namespace(), Verb::Write, &path)?;
         Ok(path)
     }
 
-    /// The path that status says was pushed to before. It is only a hint: access and ownership are checked again.
-    fn earlier_destination(&self, status: &HSMPushSecretStatus) -> Option<SecretPath> {
-        let here = self.resource.spec.cleans_up() && status.device == self.device.metadata.name;
-        let earlier =
-            status.path.as_ref().filter(|path| here && **path != self.resource.destination_path())?;
-        self.writable(earlier).ok()
+    /// Status says where that was. It is only a hint: access and ownership are checked again.
+    async fn leave_earlier_destination(&self, status: &HSMPushSecretStatus) -> Result<(), Failure> {
+        let same_store = status.device == self.device.metadata.name;
+        let moved = |path: &&String| !same_store || **path != self.resource.destination_path();
+        let Some(earlier) = status.path.as_ref().filter(moved).filter(|_| self.resource.spec.cleans_up())
+        else {
+            return Ok(());
+        };
+        let why = match self.writable(earlier) {
+            Ok(path) if same_store => return self.withdraw(&path).await,
+            _ if status.owned_keys.is_empty() => return Ok(()),
+            Err(problem) if same_store => problem.message,
+            _ => "they are in the store of another HSMDevice".to_owned(),
+        };
+        let note =
+            format!("it has moved, and left the keys {} at {earlier}: {why}", status.owned_keys.join(", "));
+        self.pool.manager.events.warning(self.resource, reasons::KEYS_LEFT_BEHIND, &note).await;
+        Ok(())
     }
 
     pub async fn push(&self, status: &mut HSMPushSecretStatus) -> Passed {
@@ -64,8 +72,7 @@ impl Pass<'_> {
         spec.resync()
             .map_err(|error| Problem::new(reasons::INVALID_SPEC, format!("resyncInterval: {error}")))?;
         let path = self.destination()?;
-        let may_read = |subject: Subject| access::check(self.device, subject, Verb::Read, &path).is_ok();
-        let blind = !self.pool.as_namespace(self.namespace(), may_read);
+        let blind = self.pool.may(self.device, self.namespace(), Verb::Read, &path).is_err();
         for _ in 0..MAX_RACES {
             let record = self.pool.store.read(&path).await?;
             let stored = record.as_ref().and_then(Record::content).cloned().unwrap_or_default();
@@ -79,9 +86,7 @@ impl Pass<'_> {
                 }
                 status.last_push_time = Some(time::to_api(Timestamp::now()));
             }
-            if let Some(earlier) = self.earlier_destination(status) {
-                self.withdraw(&earlier).await?;
-            }
+            self.leave_earlier_destination(status).await?;
             self.describe(status, &path, &outcome);
             return Ok((problem.map_or_else(|| verdict(&outcome), Verdict::from), outcome.next_rotation));
         }
@@ -89,9 +94,7 @@ impl Pass<'_> {
     }
 
     pub async fn clean_up(&self, status: &HSMPushSecretStatus) -> Passed {
-        if let Some(earlier) = self.earlier_destination(status) {
-            self.withdraw(&earlier).await?;
-        }
+        self.leave_earlier_destination(status).await?;
         match self.destination() {
             Ok(path) => self.withdraw(&path).await?,
             // It never pushed there, so there is nothing to wait for.
@@ -138,32 +141,12 @@ impl Pass<'_> {
         standing: Option<&Record>,
         content: &Content,
     ) -> Result<bool, Failure> {
-        let (store, limiter) = (&self.pool.store, &self.pool.limiter);
         let expected = standing.map_or(Expected::Absent, |record| Expected::Version(record.version()));
-        let (write, added) = if content.data.is_empty() {
-            (Write::delete(path.clone(), expected), 0)
-        } else {
-            content.check().map_err(StoreError::from)?;
-            let before = standing
-                .and_then(Record::content)
-                .map_or(0, |before| path.as_str().len() + before.stored_bytes());
-            (
-                Write::put(path.clone(), expected, content.clone()),
-                (path.as_str().len() + content.stored_bytes()).saturating_sub(before),
-            )
-        };
-        let growth = match path.namespace().filter(|namespace| *namespace == self.namespace()) {
-            Some(namespace) => Growth {
-                used: store.bytes_under(&format!("ns/{namespace}")),
-                added: added as u64,
-                capacity: store.capacity(),
-            },
-            None => Growth::default(),
-        };
-        let _reservation = limiter
-            .admit(self.device, self.namespace(), growth, Instant::now())
-            .map_err(|error| Failure::passing(error.into()))?;
-        match store.write(write).await {
+        let content = Some(content).filter(|content| !content.data.is_empty());
+        content.map_or(Ok(()), Content::check).map_err(StoreError::from)?;
+        let admitted = self.pool.admit(self.device, self.namespace(), path, content);
+        let _reservation = admitted.map_err(|error| Failure::passing(error.into()))?;
+        match self.pool.store.write(Write::new(path.clone(), expected, content.cloned())).await {
             Ok(written) => {
                 tracing::info!(target: "audit", who = %format_args!("HSMPushSecret {}", owner_name(self.resource)), %path, version = %written.version, "write");
                 Ok(true)

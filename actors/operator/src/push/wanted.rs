@@ -10,8 +10,7 @@ use kube::ResourceExt;
 use super::feedback::{self, Place};
 use super::owner_name;
 use super::plan::{Generation, Wanted};
-use crate::kubernetes::ApiError;
-use crate::reconcile::{Problem, SecretContent};
+use crate::reconcile::{Failure, Problem, SecretContent};
 use crate::watch::Key;
 use crate::{Manager, generator, template};
 
@@ -27,7 +26,7 @@ pub async fn gather(
     place: Place<'_>,
     stored: &Content,
     blind: bool,
-) -> Result<(Wanted, Option<Problem>), ApiError> {
+) -> Result<(Wanted, Option<Problem>), Failure> {
     let source = match source_key(resource) {
         None => Ok(Some(BTreeMap::new())),
         Some(key) => {
@@ -36,16 +35,18 @@ pub async fn gather(
             } else {
                 None
             };
-            let missing = || {
-                Problem::new(
-                    reasons::SOURCE_NOT_FOUND,
-                    format!("Secret {} does not exist; what it pushed stays on the token", key.name),
-                )
-            };
-            secret
-                .ok_or_else(missing)
-                .and_then(|secret| source_keys(manager, resource, secret, place, stored))
+            let missing = format!("Secret {} does not exist; what it pushed stays on the token", key.name);
+            match secret {
+                Some(secret) => {
+                    source_keys(manager, resource, secret, place, (!blind).then_some(stored)).await
+                }
+                None => Err(Problem::new(reasons::SOURCE_NOT_FOUND, missing).into()),
+            }
         }
+    };
+    let source = match source {
+        Err(failure) if failure.passing => return Err(failure),
+        other => other.map_err(|failure| failure.problem),
     };
     let mut problem = source.as_ref().err().cloned();
     let mut generated = BTreeMap::new();
@@ -74,17 +75,17 @@ fn parse_key(key: &str) -> Result<KeyName, Problem> {
         .map_err(|error| Problem::new(reasons::INVALID_SECRET_DATA, format!("the key {key:?}: {error}")))
 }
 
-/// `None` for a source that only echoes the destination.
-fn source_keys(
+/// `None` for a source that only echoes the destination. Comparing with what is not `readable` would test guesses.
+async fn source_keys(
     manager: &Manager,
     resource: &HSMPushSecret,
     secret: SecretContent,
     place: Place<'_>,
-    stored: &Content,
-) -> Result<Option<BTreeMap<KeyName, Value>>, Problem> {
+    readable: Option<&Content>,
+) -> Result<Option<BTreeMap<KeyName, Value>>, Failure> {
     let data = match resource.spec.push.secret.as_ref().and_then(|source| source.template.as_ref()) {
         Some(shape) => {
-            template::render_data(&shape.data, shape.include_all_secrets == Some(true), secret.data)?
+            template::render_data(&shape.data, shape.include_all_secrets == Some(true), secret.data).await?
         }
         None => secret.data,
     };
@@ -94,7 +95,9 @@ fn source_keys(
         .collect::<Result<BTreeMap<_, _>, Problem>>()?;
     if !feedback::closes_loop(manager, &secret.meta, place) {
         Ok(Some(keys))
-    } else if keys.iter().all(|(key, value)| stored.data.get(key) == Some(value)) {
+    } else if readable
+        .is_some_and(|stored| keys.iter().all(|(key, value)| stored.data.get(key) == Some(value)))
+    {
         Ok(None)
     } else {
         let (name, path) = (secret.meta.name.unwrap_or_default(), place.1);
@@ -103,7 +106,7 @@ fn source_keys(
             format!(
                 "Secret {name} is itself filled from {path}, so its keys are not pushed back; push to another path"
             ),
-        ))
+        ).into())
     }
 }
 

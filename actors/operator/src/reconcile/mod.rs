@@ -1,7 +1,7 @@
 //! What the actors of users' resources have in common.
 
-mod binding;
 mod finalizer;
+mod pace;
 mod report;
 mod retry;
 mod secrets;
@@ -10,6 +10,7 @@ mod turns;
 use std::hash::{DefaultHasher, Hash, Hasher};
 
 pub use self::finalizer::set_finalizer;
+pub use self::pace::Pace;
 pub use self::report::{Failure, Problem, Verdict, publish};
 pub use self::retry::{Contest, Retries, Retry};
 pub use self::secrets::SecretContent;

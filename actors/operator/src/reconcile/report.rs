@@ -17,6 +17,9 @@ use crate::target::WriteError;
 use crate::template::TemplateError;
 use crate::watch::{Cache, Watchable};
 
+/// What is kept of each end of a long message.
+const MESSAGE_END_BYTES: usize = 2048;
+
 /// What is wrong and what to do, in words that hold no value.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Problem {
@@ -26,7 +29,15 @@ pub struct Problem {
 
 impl Problem {
     pub fn new(reason: &'static str, message: impl Display) -> Self {
-        Self { reason, message: message.to_string() }
+        // It may quote a field of any length, and a status must still fit beside that field.
+        let mut message = message.to_string();
+        if message.len() > 2 * MESSAGE_END_BYTES {
+            let middle = message.floor_char_boundary(MESSAGE_END_BYTES)
+                ..message.ceil_char_boundary(message.len() - MESSAGE_END_BYTES);
+            message.replace_range(middle, "...");
+            message.shrink_to_fit();
+        }
+        Self { reason, message }
     }
 }
 
@@ -60,6 +71,12 @@ impl From<Problem> for Failure {
 impl From<ApiError> for Failure {
     fn from(error: ApiError) -> Self {
         Self::passing(error.into())
+    }
+}
+
+impl From<TemplateError> for Failure {
+    fn from(error: TemplateError) -> Self {
+        Self { passing: matches!(error, TemplateError::NoSandbox(_)), problem: error.into() }
     }
 }
 

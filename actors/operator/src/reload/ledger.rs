@@ -39,8 +39,7 @@ pub fn prefix(manager: &Manager) -> String {
     let settings = &manager.settings;
     // The default instance's name can be a pod's, which changes.
     let instance = if settings.default_instance { "" } else { &settings.instance };
-    let digest = ring::digest::digest(&ring::digest::SHA256, instance.as_bytes());
-    format!("hsm-reload-{}-", hex::encode(digest.as_ref().iter().take(3).copied().collect::<Vec<_>>()))
+    format!("hsm-reload-{}-", hsm_proto::naming::short_hash(instance, 6))
 }
 
 impl Ledger {

@@ -221,7 +221,9 @@ impl Reload {
             }
             let timeout = i64::try_from(self.settings.rollout_timeout.as_secs()).unwrap_or(i64::MAX);
             let mut entry = restart.entry.clone();
-            entry.counts_until = if workload.disruptable { second.saturating_add(timeout) } else { 0 };
+            // A place is not renewed, or a stuck rollout whose Secret keeps changing would hold it for good.
+            let until = if has_place { entry.counts_until } else { second.saturating_add(timeout) };
+            entry.counts_until = if workload.disruptable { until } else { 0 };
             room -= usize::from(needs_place);
             tenant.pending.remove(&uid);
             tenant.ledger.entries.insert(uid, entry);

@@ -9,6 +9,7 @@ use kube::Config;
 use kube::config::{AuthInfo, Kubeconfig};
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
+use secrecy::ExposeSecret;
 
 const MAX_BYTES: usize = 256 << 10;
 
@@ -16,10 +17,14 @@ const MAX_BYTES: usize = 256 << 10;
 pub enum KubeconfigError {
     #[error("it is not a kubeconfig in YAML or JSON")]
     Malformed,
+    #[error("it is over 256 KiB; make one with `kubectl config view --minify --flatten`")]
+    TooLarge,
     #[error("it has no {0}; make one with `kubectl config view --minify --flatten`")]
     Incomplete(&'static str),
     #[error("it uses {0}, which is refused; give a token or a client certificate, and the CA, inline")]
     Refused(&'static str),
+    #[error("its token has a space, a line break or a control character; remove it")]
+    BadToken,
     #[error("its server is not an https:// URL")]
     NotHttps,
     #[error("its server is not among the operator's --allowed-hub-servers; ask the installer to add it")]
@@ -46,7 +51,10 @@ impl std::str::FromStr for HubServer {
 
 pub fn settings(kubeconfig: &[u8], allowed: &[HubServer]) -> Result<Config, KubeconfigError> {
     use KubeconfigError::*;
-    let text = str::from_utf8(kubeconfig).ok().filter(|text| text.len() <= MAX_BYTES).ok_or(Malformed)?;
+    if kubeconfig.len() > MAX_BYTES {
+        return Err(TooLarge);
+    }
+    let text = str::from_utf8(kubeconfig).map_err(|_| Malformed)?;
     let Kubeconfig { contexts, clusters, auth_infos, current_context, .. } =
         Kubeconfig::from_yaml(text).map_err(|_| Malformed)?;
     let current = current_context.filter(|name| !name.is_empty());
@@ -85,6 +93,11 @@ pub fn settings(kubeconfig: &[u8], allowed: &[HubServer]) -> Result<Config, Kube
     }
 
     let AuthInfo { token, client_certificate_data, client_key_data, .. } = user;
+    // kube panics on a token that cannot be a header.
+    if token.as_ref().is_some_and(|token| !token.expose_secret().bytes().all(|byte| byte.is_ascii_graphic()))
+    {
+        return Err(BadToken);
+    }
     let mut config = Config::new(server.0);
     config.auth_info = AuthInfo { token, client_certificate_data, client_key_data, ..AuthInfo::default() };
     config.root_cert = cluster.certificate_authority_data.as_deref().map(certificates).transpose()?;

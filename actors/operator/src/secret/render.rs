@@ -1,21 +1,21 @@
-//! Builds the desired Secret from an HSMSecret and its records. Pure.
+//! Builds the desired Secret from an HSMSecret and its records.
 
 use hsm_crds::names::{annotations, labels};
 use hsm_crds::{CreationPolicy, HSMSecret, KeySelector, reasons};
 use hsm_proto::{Metadata, Record};
 use kube::ResourceExt;
 
-use crate::reconcile::Problem;
+use crate::reconcile::{Failure, Problem};
 use crate::target::{Data, Desired, Origin, Strings, is_label_value};
 use crate::template;
 
 /// `sources` are in the order of the spec's. A tombstone among them adds no key.
-pub fn render(
+pub async fn render(
     resource: &HSMSecret,
     origin: Origin,
     main: &Record,
     sources: &[Record],
-) -> Result<Desired, Problem> {
+) -> Result<Desired, Failure> {
     let spec = &resource.spec;
     let mut data = Data::new();
     select(main, &spec.keys, &mut data)?;
@@ -30,9 +30,10 @@ pub fn render(
     if let Some(template) = &spec.template {
         let (name, namespace) = (resource.name_any(), resource.namespace().unwrap_or_default());
         let variables = [("name", &*name), ("namespace", &*namespace), ("path", main.path().as_str())];
-        labels.extend(template::render_metadata(&template.labels, &variables)?);
-        annotations.extend(template::render_metadata(&template.annotations, &variables)?);
-        data = template::render_data(&template.data, template.include_all_secrets == Some(true), data)?;
+        labels.extend(template::render_metadata(&template.labels, &variables).await?);
+        annotations.extend(template::render_metadata(&template.annotations, &variables).await?);
+        data =
+            template::render_data(&template.data, template.include_all_secrets == Some(true), data).await?;
     }
     Ok(Desired {
         type_: spec.target_type().to_owned(),

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use kube::ResourceExt;
 
 use super::plan::{self, Intent};
-use crate::catalog::{Holder, PathState, Store};
+use crate::catalog::{Holder, PathState, Store, Unknown};
 use crate::reconcile::{Problem, Verdict};
 use crate::target::{Origin, Written};
 
@@ -130,6 +130,8 @@ fn conclude(mut status: HSMSecretStatus, resource: &HSMSecret, verdict: &Verdict
 fn describe_tokens(status: &mut HSMSecretStatus, store: &Store, path: Option<&SecretPath>) {
     let newest = match path.map(|path| store.lookup(path)) {
         Some(PathState::Present(version) | PathState::Deleted(version)) => Some(version),
+        // The store has begun to close since the plan was made, and that is no news about the tokens.
+        Some(PathState::Unknown(Unknown::Starting)) => return,
         _ => None,
     };
     let holders = path.map(|path| store.holders(path)).unwrap_or_default();
@@ -168,4 +170,25 @@ fn describe_token(holder: Holder, newest: Option<Version>, before: &[DeviceSyncS
 
 pub fn is_catching_up(token: &DeviceSyncStatus) -> bool {
     token.online && token.last_error.is_none() && token.status != Some(SyncStatus::InSync)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::catalog::Marks;
+
+    #[test]
+    fn a_store_that_is_closing_changes_nothing_that_status_says_of_the_tokens() {
+        let store = Store::new(Marks::new(hsm_proto::StoreId::random().unwrap()));
+        store.settle();
+        store.close();
+        let before =
+            json!({"hsmChecksum": "1-1", "primaryDevice": "a", "deviceSyncStatus": [{"deviceName": "a"}]});
+        let before: HSMSecretStatus = serde_json::from_value(before).unwrap();
+        let mut status = before.clone();
+        describe_tokens(&mut status, &store, Some(&"db".parse().unwrap()));
+        assert_eq!(status, before);
+    }
 }

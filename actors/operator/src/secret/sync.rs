@@ -26,10 +26,8 @@ impl Sync<'_> {
         match intent {
             Intent::Sync(planned) => {
                 let (origin, main, sources) = self.read(planned).await?;
-                let written = target
-                    .write(&site, &render(self.resource, origin.clone(), &main, &sources)?)
-                    .await
-                    .map_err(failure)?;
+                let desired = render(self.resource, origin.clone(), &main, &sources).await?;
+                let written = target.write(&site, &desired).await.map_err(failure)?;
                 site.leave(self.resource.status.as_ref().and_then(|status| status.secret_ref.as_ref()))
                     .await?;
                 Ok(Standing::Synced(Box::new(origin), Box::new(written)))

@@ -2,10 +2,10 @@
 
 use std::net::SocketAddr;
 
-use hsm_crds::{SecretService, names};
+use hsm_crds::SecretService;
 use k8s_openapi::api::core::v1::Service;
 use k8s_openapi::api::discovery::v1::EndpointSlice;
-use kube::api::{DeleteParams, PostParams, Preconditions};
+use kube::api::{DeleteParams, Preconditions};
 use kube::core::{NamespaceResourceScope, ObjectMeta};
 use kube::{Api, Resource, ResourceExt};
 use serde::Serialize;
@@ -20,7 +20,7 @@ pub struct Applier<'a> {
     pub manager: &'a Manager,
     pub owner: &'a SecretService,
     pub namespace: &'a str,
-    /// Whether anything has been written.
+    /// Whether anything has been created or replaced.
     pub wrote: bool,
 }
 
@@ -41,6 +41,8 @@ impl Applier<'_> {
             .and_then(|service| service.as_deref())
             .filter(|service| self.is_ours(&service.metadata));
         if cached.is_some() && standing.is_none() {
+            // A slice of ours would send that Service's traffic to our addresses.
+            self.prune_slices(|name| objects::key_of(name) != key).await?;
             return Ok(Err(Skip::Taken("Service")));
         }
         if let Some(service) = objects::service(self.owner, key, addresses, standing) {
@@ -99,7 +101,7 @@ impl Applier<'_> {
     where
         K: Watchable + Serialize + Resource<Scope = NamespaceResourceScope>,
     {
-        let post = PostParams { field_manager: Some(names::OPERATOR.to_owned()), dry_run: false };
+        let post = crate::kubernetes::post();
         let written = match object.resource_version() {
             Some(_) => request(self.api().replace(&object.name_any(), &post, object)).await,
             None => request(self.api().create(&post, object)).await,

@@ -24,6 +24,9 @@ use crate::watch::Key;
 /// Each key's addresses, or why it has none.
 type Entries = BTreeMap<String, Result<Vec<SocketAddr>, Skip>>;
 
+/// A Secret can have more keys than a status has room for.
+const MOST_SKIPPED_LISTED: usize = 100;
+
 pub fn child(name: &str, key: Key, manager: &Manager) -> Child<Infallible> {
     let manager = manager.clone();
     Child::new(name, move || ServiceActor {
@@ -186,7 +189,9 @@ impl ServiceActor {
             }
             None => self.memory.retries.work.succeeded(cx),
         }
-        Ok(Some(match status.skipped.len() {
+        let skipped = status.skipped.len();
+        status.skipped.truncate(MOST_SKIPPED_LISTED);
+        Ok(Some(match skipped {
             0 => Verdict::ready(reasons::IN_SYNC, ""),
             count => Verdict::ready(
                 reasons::KEYS_SKIPPED,

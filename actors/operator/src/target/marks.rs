@@ -34,8 +34,7 @@ pub struct Holder {
 impl Holder {
     /// Short enough for an annotation's name and a field manager's, whatever the resource is called.
     pub fn tag(&self) -> String {
-        let digest = ring::digest::digest(&ring::digest::SHA256, self.to_string().as_bytes());
-        hex::encode(digest.as_ref().iter().take(8).copied().collect::<Vec<_>>())
+        hsm_proto::naming::short_hash(&self.to_string(), 16)
     }
 }
 

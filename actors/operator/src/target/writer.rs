@@ -13,7 +13,7 @@ use zeroize::Zeroize;
 use super::plan::{self, Existing, Removal, Shape, Step, Withdrawal};
 use super::{Data, Desired, Holder, Owner, Refusal, marks};
 use crate::Manager;
-use crate::kubernetes::{ApiError, request};
+use crate::kubernetes::{ApiError, post, request};
 use crate::reconcile::{Contest, Failure, SecretContent};
 use crate::watch::Key;
 
@@ -275,10 +275,6 @@ impl Drop for Outgoing {
     fn drop(&mut self) {
         self.0.data.iter_mut().flatten().for_each(|(_, bytes)| bytes.0.zeroize());
     }
-}
-
-fn post() -> PostParams {
-    PostParams { field_manager: Some(names::OPERATOR.to_owned()), dry_run: false }
 }
 
 /// As preconditions: they keep an apply from creating the Secret, or from acting on one we have not seen.

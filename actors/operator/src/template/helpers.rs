@@ -6,7 +6,7 @@ use minijinja::{Environment, Error, ErrorKind, State};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
 use serde_json::{Value as Json, json};
 
-use super::{Safe, bytes};
+use super::{bytes, engine::Safe};
 
 /// Everything but RFC 3986's unreserved characters, so the result fits any part of a URL.
 const URL_ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');

@@ -1,7 +1,7 @@
 //! Bounds how deeply a template nests.
 //!
 //! The engine limits brackets and blocks, but not chains such as `a ~ b ~ c` or `elif`. It recurses through those,
-//! and a stack overflow would end the whole process.
+//! and a stack overflow would leave no word of the cause.
 
 pub const MAX_TAG_BYTES: usize = 512;
 pub const MAX_BRANCHES: usize = 50;

@@ -1,3 +1,4 @@
+use hsm_proto::{MAX_SECRET_BYTES, Value};
 use proptest::prelude::*;
 
 use super::nesting::{MAX_BRANCHES, MAX_TAG_BYTES};
@@ -5,8 +6,8 @@ use super::*;
 
 fn render(source: &str, value: &[u8]) -> Result<Vec<u8>, String> {
     let data = ["v", "tls.crt"].map(|key| (key.to_owned(), Value::new(value))).into();
-    let rendered =
-        render_data(&[("out".into(), source.into())].into(), false, data).map_err(|e| e.to_string())?;
+    let rendered = engine::render(&[("out".into(), source.into())].into(), &data, Purpose::Values)
+        .map_err(|e| e.to_string())?;
     assert_eq!(rendered.len(), 1);
     Ok(rendered["out"].expose().to_vec())
 }
@@ -73,8 +74,10 @@ fn the_longest_allowed_chain_fits_the_stack() {
 
 #[test]
 fn labels_see_no_value() {
-    let label = |source: &str| render_metadata(&[("l".into(), source.into())].into(), &[("name", "db")]);
-    assert_eq!(label("{{ name }}-x").unwrap()["l"], "db-x");
+    let variables = [("name".into(), Value::new("db"))].into();
+    let label =
+        |source: &str| engine::render(&[("l".into(), source.into())].into(), &variables, Purpose::Metadata);
+    assert_eq!(label("{{ name }}-x").unwrap()["l"].expose(), b"db-x");
     assert!(label("{{ keys }}").is_err() && label("{{ password }}").is_err());
 }
 

@@ -26,7 +26,10 @@ impl Key {
     }
 
     pub fn of(object: &impl Resource) -> Self {
-        let ObjectMeta { namespace, name, .. } = object.meta();
+        Self::named_in(object.meta())
+    }
+
+    pub(super) fn named_in(ObjectMeta { namespace, name, .. }: &ObjectMeta) -> Self {
         Self::new(namespace.as_deref().unwrap_or_default(), name.as_deref().unwrap_or_default())
     }
 }
@@ -41,8 +44,8 @@ impl fmt::Display for Key {
 }
 
 /// The API server's resourceVersions of one kind are rising numbers.
-pub(super) fn revision(object: &impl Resource) -> u64 {
-    object.meta().resource_version.as_deref().and_then(|text| text.parse().ok()).unwrap_or(0)
+pub(super) fn revision(metadata: &ObjectMeta) -> u64 {
+    metadata.resource_version.as_deref().and_then(|text| text.parse().ok()).unwrap_or(0)
 }
 
 /// How a kind's watch is doing.
@@ -75,7 +78,7 @@ impl<K, V> Clone for Cache<K, V> {
     }
 }
 
-impl<K: Resource> Default for Cache<K> {
+impl<K: Resource + Clone> Default for Cache<K> {
     fn default() -> Self {
         Self::projecting(super::trim::object)
     }
@@ -132,7 +135,7 @@ impl<K: Resource, V> Cache<K, V> {
 
     /// Takes in the API server's reply to a write, so that the writer's next look is not stale.
     pub fn record(&self, written: K) {
-        let (key, revision) = (Key::of(&written), revision(&written));
+        let (key, revision) = (Key::of(&written), revision(written.meta()));
         let mut objects = self.0.objects.write();
         // If the watch is past this write it knows better: the object may be gone again.
         let reached = objects.reached.get(&key.namespace).or(objects.reached.get("")).copied();
@@ -166,7 +169,7 @@ impl<K: Resource, V> Cache<K, V> {
 
     /// An item of a list. It wins over what is held: revisions go back when etcd is restored.
     pub(super) fn relist(&self, key: Key, object: K) {
-        let revision = revision(&object);
+        let revision = revision(object.meta());
         let mut objects = self.0.objects.write();
         if objects.by_key.get(&key).is_none_or(|(held, _)| *held != revision) {
             objects.by_key.insert(key.clone(), (revision, Arc::new((self.0.project)(object))));
@@ -220,7 +223,7 @@ mod tests {
     }
 
     fn held(cache: &Cache<ConfigMap>, namespace: &str) -> Option<u64> {
-        cache.get(&Key::new(namespace, "x")).map(|object| revision(&*object))
+        cache.get(&Key::new(namespace, "x")).map(|object| revision(&object.metadata))
     }
 
     #[test]

@@ -3,8 +3,9 @@
 mod actor;
 mod cache;
 mod follower;
-mod lenient;
-mod recovery;
+mod json;
+mod source;
+mod stream;
 pub(crate) mod trim;
 
 pub use actor::{Scope, Watchable, watch, watch_as};

@@ -7,13 +7,14 @@ use kube::{Resource, core::PartialObjectMeta};
 /// On a Secret, it holds the values.
 const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 
-pub fn object<K: Resource>(mut object: K) -> K {
+pub fn object<K: Resource + Clone>(mut object: K) -> K {
     let metadata = object.meta_mut();
     metadata.managed_fields = None;
     if let Some(annotations) = &mut metadata.annotations {
         annotations.remove(LAST_APPLIED);
     }
-    object
+    // Parsing leaves spare room in every list, and a clone has none.
+    object.clone()
 }
 
 /// Of a Secret that we do not manage, only the annotations addressed to us are kept.

@@ -46,7 +46,9 @@ fn rules(device: &HSMDevice, secrets: &[HSMSecret]) -> Vec<AccessRule> {
         let own =
             device.namespace().as_ref() == Some(&namespace) || path.starts_with(&format!("ns/{namespace}/"));
         let elsewhere = secret.spec.device().is_some_and(|name| name != device.name_any());
-        if !(served || own || elsewhere || device.spec.access.iter().any(listed)) {
+        // In a rule, what is no path could be a pattern.
+        let malformed = path.parse::<hsm_proto::SecretPath>().is_err();
+        if !(served || own || elsewhere || malformed || device.spec.access.iter().any(listed)) {
             needed.entry(namespace).or_default().insert(path);
         }
     }
@@ -56,4 +58,20 @@ fn rules(device: &HSMDevice, secrets: &[HSMSecret]) -> Vec<AccessRule> {
         ..AccessRule::default()
     };
     device.spec.access.iter().cloned().chain(needed.into_iter().map(rule)).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_tenants_text_becomes_no_pattern() {
+        let device =
+            json!({"metadata": {"name": "lab", "namespace": "home"}, "spec": {"deviceType": "PicoHSM"}});
+        let secrets = ["db", "**", "a*", "a b"]
+            .map(|path| json!({"metadata": {"name": "x", "namespace": "shop"}, "spec": {"hsmPath": path}}))
+            .map(|secret| serde_json::from_value(secret).unwrap());
+        let rules = rules(&serde_json::from_value(device).unwrap(), &secrets);
+        assert_eq!(json!(rules), json!([{"namespaces": ["shop"], "paths": ["db"]}]));
+    }
 }

@@ -113,7 +113,7 @@ impl Keeper<'_> {
                 self.memory.pins.accepted(&identity, pin);
                 self.answer_pin(reply, PinOutcome::Accepted, None);
             }
-            Err(error @ TokenError::PinForm(_)) => {
+            Err(error @ (TokenError::PinForm(_) | TokenError::Refused { .. })) => {
                 self.answer_pin(reply, PinOutcome::Rejected, Some(error.to_string()))
             }
             Err(error @ (TokenError::FinalTry | TokenError::Locked)) => {

@@ -52,7 +52,7 @@ fn a_stale_token_stays_stale_after_a_write_of_its_own() {
     world.put("x").only(&["t1"]).put("x").only(&["t2"]).put("y");
     assert_eq!(world.state("x"), PathState::Unknown(Unknown::Stale));
     let view = world.view();
-    let merge = write_plan::route(&Resolver::new(&view), &Write::delete(x(), Expected::Absent), 1);
+    let merge = write_plan::route(&Resolver::new(&view), &Write::new(x(), Expected::Absent, None), 1);
     assert_eq!(merge, Err(StoreError::Unknown(Unknown::Stale)));
     assert!(matches!(world.only(&["t1", "t2"]).state("x"), PathState::Present(_)));
 }
@@ -60,7 +60,7 @@ fn a_stale_token_stays_stale_after_a_write_of_its_own() {
 #[test]
 fn too_few_tokens_refuse_before_anything_is_written() {
     let view = World::new(3).only(&["t1"]).view();
-    let route = write_plan::route(&Resolver::new(&view), &Write::delete(x(), Expected::Anything), 2);
+    let route = write_plan::route(&Resolver::new(&view), &Write::new(x(), Expected::Anything, None), 2);
     assert_eq!(route, Err(StoreError::TooFewTokens { reachable: 1, needed: 2 }));
 }
 

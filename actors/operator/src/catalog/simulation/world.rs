@@ -122,7 +122,7 @@ impl World {
             PathState::Present(version) => Expected::Version(version),
             _ => Expected::Absent,
         };
-        let Ok(route) = write_plan::route(&resolver, &Write::delete(path.clone(), expected), 1) else {
+        let Ok(route) = write_plan::route(&resolver, &Write::new(path.clone(), expected, None), 1) else {
             return;
         };
         let origin = &route.origins[skip % route.origins.len()];

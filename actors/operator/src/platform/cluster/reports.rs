@@ -80,3 +80,46 @@ async fn listen(
         heard.set(Heard::Report { report, offered });
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use futures::stream::{self, BoxStream, StreamExt};
+    use hsm_proto::{
+        tls::Dialer,
+        wire::discovery_v1::{
+            WatchReply,
+            discovery_server::{Discovery, DiscoveryServer},
+        },
+    };
+    use tonic::{
+        Request, Response, Status,
+        transport::{Server, server::TcpIncoming},
+    };
+
+    use super::*;
+
+    /// Reports once, and then only keeps the stream open.
+    struct Hung;
+
+    #[tonic::async_trait]
+    impl Discovery for Hung {
+        type WatchStream = BoxStream<'static, Result<WatchReply, Status>>;
+
+        async fn watch(&self, _: Request<WatchRequest>) -> Result<Response<Self::WatchStream>, Status> {
+            Ok(Response::new(stream::iter([Ok(WatchReply::default())]).chain(stream::pending()).boxed()))
+        }
+    }
+
+    #[tokio::test]
+    async fn a_report_expires_when_the_scans_stop() {
+        let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let channel = Dialer::Plaintext.channel(listener.local_addr().unwrap()).unwrap();
+        tokio::spawn(
+            Server::builder().serve_with_incoming(DiscoveryServer::new(Hung), TcpIncoming::from(listener)),
+        );
+        let heard = Published::default();
+        let Err(error) = listen(&channel, Duration::from_secs(1), &heard).await;
+        assert!(matches!(heard.get(), Heard::Report { .. }));
+        assert_eq!(error.to_string(), "its scans have stopped");
+    }
+}

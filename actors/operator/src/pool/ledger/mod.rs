@@ -52,8 +52,8 @@ struct Stored {
     /// None if there is no Secret.
     version: Option<String>,
     document: Value,
-    /// A write whose reply was lost may have left this instead.
-    unconfirmed: Value,
+    /// A write whose reply was lost may have left one of these instead.
+    unconfirmed: Vec<Value>,
 }
 
 pub struct Ledger {
@@ -161,7 +161,8 @@ impl Ledger {
         if written.as_ref().is_err_and(|error| error.is_conflict() || error.is_not_found()) {
             let current = request(self.api.get_opt(&self.secret_name)).await.map_err(failed)?;
             let ours = |held: Value| {
-                !held.is_empty() && [&stored.document, &stored.unconfirmed, &bytes].contains(&&held)
+                !held.is_empty()
+                    && ([&stored.document, &bytes].contains(&&held) || stored.unconfirmed.contains(&held))
             };
             if current.as_ref().is_some_and(|secret| !ours(document_of(secret))) {
                 self.superseded.set(true);
@@ -171,9 +172,10 @@ impl Ledger {
                 .write(&document.pool, &bytes, current.and_then(|secret| secret.metadata.resource_version))
                 .await;
         }
-        stored.unconfirmed = bytes.clone();
-        *stored =
-            Stored { version: written.map_err(failed)?, document: bytes, unconfirmed: Value::default() };
+        if !stored.unconfirmed.contains(&bytes) {
+            stored.unconfirmed.push(bytes.clone());
+        }
+        *stored = Stored { version: written.map_err(failed)?, document: bytes, unconfirmed: Vec::new() };
         *self.saved_members.lock() = document.pool.members.into_keys().collect();
         Ok(true)
     }

@@ -8,22 +8,19 @@ use std::{convert::Infallible, time::Duration};
 use hsm_crds::{
     HSMDevice, HSMPool, conditions,
     names::{self, labels, pool_name},
-    reasons,
 };
 use hsm_supervisor::{Child, Context, Outcome, Worker};
 use jiff::Timestamp;
 use kube::{Api, Resource, ResourceExt, api::PostParams};
-use tokio::time::Instant;
 
 use super::{Pool, ledger::StoredPin};
 use crate::{
     Manager,
-    kubernetes::{ApiError, RETRY, request, write_status},
+    catalog::Unknown,
+    kubernetes::{ApiError, request, write_status},
+    reconcile::Pace,
     signal::Subscription,
 };
-
-/// The figures move with every write to the store.
-const AT_MOST_EVERY: Duration = Duration::from_millis(500);
 
 /// Marks an HSMDevice that has no running pool as not ready.
 pub async fn refuse(
@@ -47,15 +44,13 @@ pub async fn refuse(
 
 pub fn writer(pool: &Pool) -> Child<Infallible> {
     let pool = pool.clone();
-    let make =
-        move || Writer { pool: pool.clone(), not_before: Instant::now(), failures: 0, _inputs: Vec::new() };
+    let make = move || Writer { pool: pool.clone(), pace: Pace::default(), _inputs: Vec::new() };
     Child::new("status", make).stop_within(Duration::from_secs(1))
 }
 
 struct Writer {
     pool: Pool,
-    not_before: Instant,
-    failures: usize,
+    pace: Pace,
     _inputs: Vec<Subscription>,
 }
 
@@ -77,22 +72,9 @@ impl Worker for Writer {
     }
 
     async fn wake(&mut self, cx: &mut Context) -> Outcome {
-        if let Some(wait) = self.not_before.checked_duration_since(Instant::now()) {
-            cx.wake_after("write", wait);
-            return Ok(());
-        }
-        match self.write().await {
-            Ok(wrote) => {
-                self.failures = 0;
-                self.not_before = Instant::now() + if wrote { AT_MOST_EVERY } else { Duration::ZERO };
-                cx.report().healthy("Written");
-            }
-            Err(error) => {
-                let delay = RETRY.delay(self.failures);
-                (self.failures, self.not_before) = (self.failures + 1, Instant::now() + delay);
-                cx.wake_after("write", delay);
-                cx.report().troubled(reasons::API_ERROR, format!("cannot write the HSMPool: {error}"));
-            }
+        if self.pace.allows(cx) {
+            let written = self.write().await.map_err(|error| format!("cannot write the HSMPool: {error}"));
+            self.pace.note(written, "Written", cx);
         }
         Ok(())
     }
@@ -106,8 +88,9 @@ impl Writer {
         };
         self.ensure_resource(&device).await?;
         let Some(resource) = pool.resource() else { return Ok(false) };
-        // What a restart passes through is no news.
-        if !pool.store.is_settled()
+        // What a restart passes through is no news. The store is read last, since it closes first.
+        let (survey, tokens, store) = (pool.survey.get(), pool.tokens.get(), pool.store.summary());
+        if store.outage == Some(Unknown::Starting)
             && resource.status.as_ref().is_some_and(|status| status.store_id.is_some())
         {
             return Ok(false);
@@ -123,9 +106,9 @@ impl Writer {
         let observed = plan::Observed {
             device: &device,
             pool: &resource,
-            survey: &pool.survey.get(),
-            tokens: &pool.tokens.get(),
-            store: &pool.store.summary(),
+            survey: &survey,
+            tokens: &tokens,
+            store: &store,
             store_id: pool.store.id(),
             pin_secret_outdated: pool.ledger.read(retired),
         };

@@ -190,8 +190,7 @@ fn answer(earlier: &str, requests: &[String; 2]) -> String {
             return earlier.to_owned();
         }
         // Room on a token is scarce.
-        let digest = ring::digest::digest(&ring::digest::SHA256, request.as_bytes());
-        hex::encode(digest.as_ref().iter().take(6).copied().collect::<Vec<_>>())
+        hsm_proto::naming::short_hash(request, 12)
     });
     parts.join(",").trim_end_matches(',').to_owned()
 }

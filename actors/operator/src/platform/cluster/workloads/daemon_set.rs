@@ -47,7 +47,10 @@ impl Workloads {
         ];
         let permissions = device.spec.selectors().device_path.and_then(|path| path.permissions);
         arguments.extend(
-            permissions.filter(|text| !text.is_empty()).map(|text| format!("--device-permissions={text}")),
+            // The Go operator ignored it, so a manifest may hold anything, such as "0666".
+            permissions
+                .filter(|text| !text.is_empty() && text.chars().all(|letter| "rwm".contains(letter)))
+                .map(|text| format!("--device-permissions={text}")),
         );
 
         let test_mode = device.annotations().get(annotations::TEST_MODE).is_some_and(|value| value == "true");
@@ -62,7 +65,7 @@ impl Workloads {
         let strategy = json!({"type": "RollingUpdate", "rollingUpdate": {"maxUnavailable": "100%"}});
         let spec =
             json!({"selector": {"matchLabels": labels}, "updateStrategy": strategy, "template": template});
-        serde_json::from_value(owned_by(device, &daemon_set_name(&name), &labels, spec))
+        owned_by(device, &daemon_set_name(&name), &labels, spec)
     }
 
     /// Only what these selectors need.

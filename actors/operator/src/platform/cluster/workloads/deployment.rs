@@ -109,6 +109,6 @@ impl Workloads {
             "selector": {"matchLabels": {"app": name}},
             "template": template,
         });
-        serde_json::from_value(owned_by(device, name, &labels, spec))
+        owned_by(device, name, &labels, spec)
     }
 }

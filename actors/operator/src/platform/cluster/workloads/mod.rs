@@ -11,6 +11,7 @@ use std::{collections::BTreeMap, time::Duration};
 use hsm_crds::HSMDevice;
 use hsm_proto::naming::{MAX_NAME_LENGTH, distinct_name, short_hash};
 use kube::Resource;
+use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 pub use self::{
@@ -54,10 +55,16 @@ fn string_map<const N: usize>(pairs: [(&str, &str); N]) -> BTreeMap<String, Stri
 }
 
 /// Completes a workload whose `spec` has its pod template.
-fn owned_by(device: &HSMDevice, name: &str, labels: &BTreeMap<String, String>, mut spec: Value) -> Value {
+fn owned_by<K: DeserializeOwned>(
+    device: &HSMDevice,
+    name: &str,
+    labels: &BTreeMap<String, String>,
+    mut spec: Value,
+) -> serde_json::Result<K> {
     let revision = short_hash(&spec["template"].to_string(), 16);
     spec["template"]["metadata"]["annotations"][REVISION] = json!(revision);
     let owners = Vec::from_iter(device.controller_owner_ref(&()));
     let metadata = json!({"name": name, "namespace": device.metadata.namespace, "labels": labels, "ownerReferences": owners});
-    json!({"metadata": metadata, "spec": spec})
+    // By way of text, since a second parser of pods would add a third of a megabyte to the program.
+    serde_json::from_str(&json!({"metadata": metadata, "spec": spec}).to_string())
 }

@@ -78,3 +78,36 @@ proptest! {
         prop_assert!(!label.is_empty() && label.is_ascii() && label_value(&label) == label);
     }
 }
+
+#[test]
+fn each_pod_has_its_own_image_and_no_credential_or_privilege() {
+    let workloads =
+        Workloads { agent_image: "agent".into(), discovery_image: "discovery".into(), ..Default::default() };
+    let device = device("lab", json!({"deviceType": "PicoHSM"}));
+    let at = Placement {
+        device: "lab".into(),
+        serial: "a".into(),
+        node: "n".into(),
+        attachment: Attachment::Static,
+    };
+    let agent = json!(workloads.deployment(&device, "name", &at).unwrap());
+    assert_eq!(agent["spec"]["strategy"]["type"], "Recreate");
+    for (workload, image) in [(agent, "agent"), (json!(workloads.daemon_set(&device).unwrap()), "discovery")]
+    {
+        let pod = &workload["spec"]["template"]["spec"];
+        let (container, context) = (&pod["containers"][0], &pod["containers"][0]["securityContext"]);
+        assert_eq!(container["image"], image);
+        assert!(pod["automountServiceAccountToken"] == false && pod["serviceAccountName"].is_null());
+        assert!(context["privileged"] == false && context["capabilities"] == json!({"drop": ["ALL"]}));
+    }
+}
+
+#[test]
+fn permissions_that_only_the_go_operator_accepted_do_not_reach_discovery() {
+    for (permissions, passed) in [("r", true), ("0666", false)] {
+        let path = json!({"path": "/dev/token*", "permissions": permissions});
+        let device = device("lab", json!({"deviceType": "Generic", "discovery": {"devicePath": path}}));
+        let discovery = json!(Workloads::default().daemon_set(&device).unwrap()).to_string();
+        assert_eq!(discovery.contains("--device-permissions"), passed);
+    }
+}

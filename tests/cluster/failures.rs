@@ -40,6 +40,8 @@ async fn a_token_leaves_a_dead_node_but_a_static_one_waits() {
     assert!(lab.get(&resource_of("v1", "Pod", Some(NAMESPACE), &stranded.pod)).await.is_some());
     let phase = async || lab.get(&pool("lab")).await.unwrap()["status"]["phase"].take();
     eventually("the dead node is overdue", async || phase().await == "Partial").await;
+    lab.await_ready(&pool("lab"), None).await;
+    lab.sync_works().await;
 
     // For all the manager knows, the old agent still runs and reaches the network HSM.
     eventually("the static token waits", async || {

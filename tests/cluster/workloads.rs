@@ -14,6 +14,10 @@ async fn agents_hold_no_privilege_and_tenants_get_no_token() {
     let agent = lab.agent("token-a", NODE_1, None).await;
     let script = "grep -E '^(CapEff|NoNewPrivs|Seccomp):' /proc/1/status; ! touch /x; test ! -e /run/secrets";
     assert_eq!(lab.in_pod(&agent, script).await, "CapEff:\t0000000000000000\nNoNewPrivs:\t1\nSeccomp:\t2\n");
+    let script = "ldd /usr/sbin/pcscd /usr/lib/opensc-pkcs11.so /usr/lib/*/libpcsclite_real.so.1 \
+                  /usr/lib/pcsc/drivers/ifd-ccid.bundle/Contents/Linux/libccid.so";
+    let linked = lab.in_pod(&agent, script).await;
+    assert!(linked.contains("libusb") && !linked.contains("not found"), "{linked}");
 
     let name = lab.get(&pool("lab")).await.unwrap()["status"]["aggregatedDevices"][0]["resourceName"].take();
     let mut pod = resource_of("v1", "Pod", Some("prod"), "wants-a-token");
@@ -44,6 +48,13 @@ async fn agents_are_repaired_rolled_and_swept() {
     eventually("the edit is undone", async || {
         let now = lab.get(&edited).await.unwrap();
         now["spec"]["replicas"] == 1 && now["metadata"]["labels"]["app"] == AGENT
+    })
+    .await;
+
+    let discovery = resource_of("apps/v1", "DaemonSet", Some(NAMESPACE), "lab-discovery");
+    lab.patch(&discovery, json!({"spec": {"revisionHistoryLimit": 3}})).await;
+    eventually("discovery is repaired", async || {
+        lab.get(&discovery).await.unwrap()["spec"]["revisionHistoryLimit"] != 3
     })
     .await;
 

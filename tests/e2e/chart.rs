@@ -94,7 +94,8 @@ async fn with_watch_namespaces_roles_are_enough() {
     let (home, tenant) = (cluster.namespace("roles").await, cluster.namespace("tenant").await);
     let install = format!(
         "install r charts/hsm-secrets-operator -n {home} --skip-crds --set fullnameOverride=manager,watchNamespaces={{{tenant}}} \
-         --set image.repository=x,api.enabled=false,metrics.enabled=false,crds.install=false,admissionPolicy.enabled=false"
+         --set image.repository=x,api.enabled=false,metrics.enabled=false,crds.install=false,admissionPolicy.enabled=false \
+         --set config.verboseLogging=true"
     );
     helm(cluster.command("helm"), &install).await.unwrap();
     let manifest = helm(cluster.command("helm"), &format!("get manifest r -n {home}")).await.unwrap();
@@ -124,4 +125,16 @@ async fn with_watch_namespaces_roles_are_enough() {
     })
     .await;
     assert_eq!(audit.events().into_iter().filter(|event| event.code == 403).collect::<Vec<_>>(), []);
+}
+
+#[tokio::test]
+async fn without_metrics_the_manager_still_reviews_tokens_and_deletes_rejected_pods() {
+    let objects = render("--set image.repository=x,metrics.enabled=false").await.unwrap();
+    assert!(objects.iter().any(|object| object["roleRef"]["name"] == "system:auth-delegator"));
+    let role = objects.iter().find(|object| {
+        object["kind"] == "Role" && object["metadata"]["name"].as_str().unwrap().ends_with("-workloads")
+    });
+    let mut rules = role.unwrap()["rules"].as_array().unwrap().iter();
+    let pods = rules.find(|rule| rule["resources"] == json!(["pods"])).unwrap();
+    assert!(pods["verbs"].as_array().unwrap().contains(&json!("delete")));
 }

@@ -12,7 +12,15 @@ async fn a_standby_starts_no_agent_until_the_leader_has_gone() {
     let builder = Fixture::prepare(OPERATOR, &["token-a"]).await.arg("--leader-elect");
     builder.tokens.get("token-a").put("db", &[("password", "first")]).await;
     let mut f = builder.start().await;
-    f.await_ready(&f.device(), None).await;
+    f.await_ready(&f.hsm_secret(&f.namespace, "used", json!({"path": "db"})).await, None).await;
+    let labels = json!({"app": "app"});
+    let container = json!({"name": "app", "image": "app", "envFrom": [{"secretRef": {"name": "used"}}]});
+    let template = json!({"metadata": {"labels": labels}, "spec": {"containers": [container]}});
+    let app = f.apply(json!({
+        "apiVersion": "apps/v1", "kind": "Deployment",
+        "metadata": {"name": "app", "namespace": f.namespace, "annotations": {"hsm.j5t.io/auto-reload": "true"}},
+        "spec": {"replicas": 0, "selector": {"matchLabels": labels}, "template": template},
+    })).await;
 
     let (port, mut command) = (hsm_harness::free_port(), Command::new(OPERATOR));
     let flags = format!(
@@ -39,4 +47,9 @@ async fn a_standby_starts_no_agent_until_the_leader_has_gone() {
     f.hsm_secret(&f.namespace, "db", json!({})).await;
     f.await_secret(&f.namespace, "db", &[("password", "first")]).await;
     assert_eq!(standby.children().len(), 1);
+
+    hsm_harness::stays(std::time::Duration::from_secs(5), "the new leader restarts nothing", async || {
+        f.get(&app).await.unwrap()["spec"]["template"] == app["spec"]["template"]
+    })
+    .await;
 }

@@ -9,6 +9,9 @@ mod chart;
 mod election;
 mod harness;
 mod manager;
+mod manual;
+mod promises;
+mod support;
 mod sync;
 mod users;
 

@@ -23,6 +23,7 @@ async fn start(cluster: &Cluster, namespace: &str, name: &str) -> Replica {
     command.args([
         "--discovery-image",
         "example.com/hsm:2",
+        "--agent-image=example.com/agent:1",
         "--mirror-periodic-interval=5m",
         "--watch-namespaces",
         namespace,

@@ -187,3 +187,13 @@ async fn it_takes_the_go_operators_flags_and_refuses_half_of_tls() {
         "--tls-key-file",
     );
 }
+
+#[tokio::test]
+async fn without_its_module_it_serves_nothing_and_says_why() {
+    let mut rig = Rig::softhsm();
+    rig.library = rig.path("none.so");
+    let agent = Served::start(&rig, QUIET).await;
+    agent.until("it names the library", |status| status.reason == "LibraryUnavailable").await;
+    assert!(agent.read("a").await.is_err());
+    assert_eq!(agent.probe("/readyz").await, 503);
+}

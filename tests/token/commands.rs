@@ -234,3 +234,31 @@ async fn an_interrupt_lets_the_destroy_in_hand_finish() {
     put.exited().await;
     assert_eq!((rig.ok("get a --key k"), rig.labels("hsmop:page").len()), ("2".into(), 1));
 }
+
+#[test]
+fn a_module_without_data_objects_is_named_as_the_cause() {
+    const CKR_TEMPLATE_INCONSISTENT: u64 = 0xd1;
+    let rig = Rig::strict(Profile::Pico027);
+    rig.token.at_call(Some(Call::CreateObject), 1, Effect::Fail(CKR_TEMPLATE_INCONSISTENT)).unwrap();
+    rig.fails("put a --from-literal k=1", "use OpenSC");
+    rig.ok("put a --from-literal k=1");
+}
+
+#[test]
+fn init_does_not_try_an_so_pin_that_it_made_up() {
+    let rig = Rig::empty();
+    let mut tool = std::process::Command::new("pkcs11-tool");
+    tool.arg("--module")
+        .arg(hsm_harness::softhsm_module())
+        .env("SOFTHSM2_CONF", rig.token.configuration().unwrap());
+    assert!(
+        tool.args(["--init-token", "--label", "half", "--so-pin", Profile::SO_PIN])
+            .output()
+            .unwrap()
+            .status
+            .success()
+    );
+    rig.fails("init --token-label half", "HSM_SO_PIN");
+    rig.file("so-pin", Profile::SO_PIN);
+    rig.ok("init --token-label half --so-pin-file so-pin");
+}

@@ -178,3 +178,20 @@ async fn what_another_program_changes_on_a_softhsm_is_noticed() {
     rig.plant("by-hand/k", "other", b"1");
     eventually("the object is served", async || agent.read("by-hand").await.ok().flatten()).await;
 }
+
+#[tokio::test]
+async fn a_token_that_returns_in_another_slot_is_opened_again() {
+    for profile in [Profile::Pico023, Profile::Pico027, Profile::YubiHsm] {
+        let rig = Rig::strict(profile);
+        let agent = Served::open(&rig, EAGER).await;
+        let secret = record("a", 1, Some(b"1"));
+        agent.write(std::slice::from_ref(&secret)).await.unwrap();
+        rig.token.remove().unwrap();
+        agent.until("it is missed", |status| status.state() != TokenState::Open).await;
+        rig.token.set_faults(|faults| faults.reader = 2).and(rig.token.replug()).unwrap();
+        agent.until_state(TokenState::Open).await;
+        assert_eq!(agent.read("a").await.unwrap(), Some(secret));
+        agent.write(&[record("a", 2, Some(b"2"))]).await.unwrap();
+        assert_eq!(rig.counts().rejected_pins(), 0, "{profile:?}");
+    }
+}

@@ -31,7 +31,7 @@ pub struct Rig {
     root: TempDir,
     pub token: StrictToken,
     pub profile: Profile,
-    library: PathBuf,
+    pub library: PathBuf,
     /// Passed to every command.
     pub flags: Vec<String>,
 }

@@ -2,7 +2,7 @@
 
 use hsm_harness::Fixture;
 
-use super::support::*;
+use crate::support::*;
 
 pub async fn hsm_secrets_follow_the_namespaces(f: &Fixture) {
     let namespace = |name: &str, labels: Value| json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name, "labels": labels}});

@@ -4,7 +4,7 @@ use futures::{StreamExt, stream};
 use hsm_harness::Fixture;
 use k8s_openapi::api::core::v1::Secret;
 
-use super::support::*;
+use crate::support::*;
 
 #[tokio::test]
 async fn secrets_follow_the_token() {
@@ -277,4 +277,9 @@ async fn three_hundred_secrets_cost_two_writes_each_and_then_nothing() {
     await_silence(&f).await;
     let requests = busy_requests(&audit).into_iter().filter(|event| event.namespace == tenant);
     assert_eq!(requests.map(|event| event.name).collect::<Vec<_>>(), ["s7", "s7"]);
+
+    // A spare is filled whole, however much there is.
+    f.tokens.create("token-b").await;
+    await_field(&f, &f.pool(), "/status/tokens/1/secrets", json!(COUNT)).await;
+    await_field(&f, &f.pool(), "/status/tokens/1/inSync", json!(true)).await;
 }

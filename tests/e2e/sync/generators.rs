@@ -4,7 +4,7 @@ use hsm_harness::{Fixture, SecretData};
 use percent_encoding::percent_decode;
 
 use super::pushes::{objects, observe, push};
-use super::support::*;
+use crate::support::*;
 
 #[tokio::test]
 async fn an_operator_of_the_whole_cluster_generates_and_fans_out() {

@@ -13,6 +13,5 @@ mod reloads;
 mod replicas;
 mod services;
 mod shaping;
-mod support;
 mod switches;
 mod targets;

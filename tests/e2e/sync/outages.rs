@@ -3,7 +3,7 @@
 use hsm_harness::Fixture;
 use strict_token::{Call, Effect, Profile, StrictToken, module_path};
 
-use super::support::*;
+use crate::support::*;
 
 #[tokio::test]
 async fn a_failed_listing_or_login_deletes_nothing() {
@@ -39,6 +39,22 @@ async fn a_failed_listing_or_login_deletes_nothing() {
         f.await_ready(&object, None).await;
         assert_eq!(f.get(&target).await.as_ref(), Some(&target));
     }
+
+    // The same objects in each other order, and so under other handles.
+    let mut objects = [("db/user", "app"), ("db/password", "old"), ("db-prod/password", "other")];
+    for round in 0..5 {
+        token.remove().unwrap();
+        f.await_ready(&object, Some("TokenUnavailable")).await;
+        objects.swap(round % 2, round % 2 + 1);
+        objects.iter().for_each(|(label, _)| token.erase(label).unwrap());
+        for (label, value) in objects {
+            token.plant(label, "hsm-secrets-operator", value.as_bytes()).unwrap();
+        }
+        token.replug().unwrap();
+        f.await_ready(&object, None).await;
+        assert_eq!(f.get(&target).await.as_ref(), Some(&target));
+    }
+    assert_eq!(token.counts().unwrap().writes(), 0);
 
     assert!(f.operator.terminate().await.success());
     token.erase("db/password").unwrap();

@@ -5,7 +5,7 @@ use std::ffi::OsString;
 
 use hsm_harness::{Fixture, Token};
 
-use super::support::*;
+use crate::support::*;
 
 pub fn push(namespace: &str, name: &str, spec: Value) -> Value {
     with(resource("HSMPushSecret", namespace, name), "spec", spec)
@@ -44,7 +44,7 @@ async fn a_push_keeps_its_own_keys_on_the_token() {
     let (tenant, other) = (builder.tenants[0].clone(), builder.add_tenant().await);
     let by_hand = json!({format!("ns/{tenant}/foreign"): {"theirs": "x", "clash": "theirs"}, format!("ns/{other}/victim"): {"k": "v"}});
     import(&builder.tokens.get("token-a"), by_hand).await;
-    let f = builder.start().await;
+    let mut f = builder.start().await;
     tokio::join!(
         it_follows_its_source_byte_for_byte(&f),
         a_foreign_key_is_reported_or_replaced(&f),
@@ -61,6 +61,7 @@ async fn a_push_keeps_its_own_keys_on_the_token() {
     assert!(!before.is_empty());
     stays(A_WHILE, "resyncs write nothing to the token", async || objects(&token) == before).await;
     drift_is_repaired(&f).await;
+    a_forged_status_is_checked_again(&mut f, &other).await;
     a_deletion_does_not_wait_for_the_token_for_good(&f, &other).await;
 }
 
@@ -201,26 +202,8 @@ async fn it_cannot_reach_another_namespace(f: &Fixture, other: &str) {
         f.await_ready(&object, Some("AccessDenied")).await;
     }
     let object = f.await_ready(&f.apply(push(tenant, "reaching", spec)).await, None).await;
-
-    // A status that claims the other namespace's key changes nothing there.
-    let forged = json!({"status": {"path": victim, "ownedKeys": ["k"]}}).to_string();
-    f.kubectl(&[
-        "patch",
-        "hsmpushsecret",
-        "reaching",
-        "-n",
-        tenant,
-        "--subresource=status",
-        "--type=merge",
-        "-p",
-        &forged,
-    ])
-    .await
-    .unwrap();
     f.delete(&object).await;
     await_gone(f, &object).await;
-    f.hsm_secret(other, "victim", json!({})).await;
-    f.await_secret(other, "victim", &[("k", "v")]).await;
 
     let empty = f.try_apply(&push(tenant, "empty", json!({"push": {}}))).await.unwrap_err();
     assert!(empty.to_string().contains("give a secret, generators or both"));
@@ -290,4 +273,44 @@ async fn a_deletion_does_not_wait_for_the_token_for_good(f: &Fixture, doomed: &s
             "{notes:#?}"
         );
     }
+}
+
+/// A running operator goes by its memory, so the status is forged while it is down.
+async fn a_forged_status_is_checked_again(f: &mut Fixture, other: &str) {
+    let tenant = f.tenant().to_owned();
+    let spec = with(from_secret("reaching"), "deletionPolicy", json!("Delete"));
+    let claims =
+        [("forged-far", format!("ns/{other}/victim"), "k"), ("forged-near", own(f, "foreign"), "theirs")];
+    let mut objects = Vec::new();
+    for (name, ..) in &claims {
+        objects.push(f.await_ready(&f.apply(push(&tenant, name, spec.clone())).await, None).await);
+    }
+    f.operator.kill();
+    for ((name, path, key), object) in claims.iter().zip(&objects) {
+        let forged = json!({"status": {"path": path, "ownedKeys": [key]}}).to_string();
+        let patch = [
+            "patch",
+            "hsmpushsecret",
+            name,
+            "-n",
+            &tenant,
+            "--subresource=status",
+            "--type=merge",
+            "-p",
+            &forged,
+        ];
+        f.kubectl(&patch).await.unwrap();
+        f.delete(object).await;
+    }
+    f.restart().await;
+    for object in &objects {
+        await_gone(f, object).await;
+    }
+    // New resources, since a Secret that exists would outlive its path.
+    for (namespace, path, key) in [(other, &claims[0].1, "k"), (tenant.as_str(), &claims[1].1, "theirs")] {
+        let spec = json!({"path": path, "keys": [{"key": key}]});
+        f.await_ready(&f.hsm_secret(namespace, "survivor", spec).await, None).await;
+    }
+
+    assert!(event_reasons(f, &tenant, "forged-far").await.contains("KeysLeftBehind"));
 }

@@ -6,7 +6,7 @@ use hsm_harness::{AuditLog, Fixture};
 use k8s_openapi::api::core::v1::Pod;
 use kube::api::{Patch, PatchParams};
 
-use super::support::*;
+use crate::support::*;
 
 const STAMP: &str = "/spec/template/metadata/annotations/hsm.j5t.io~1reloaded";
 const OPT_IN: &str = "hsm.j5t.io/auto-reload";
@@ -190,17 +190,20 @@ async fn make_pods_ready(f: &Fixture) {
     }
 }
 
+async fn with_a_ready_pod(f: &Fixture, name: &str, secret: &str) {
+    let object =
+        f.apply(with(workload(f, "Deployment", name, env_from(&[secret])), "spec.replicas", json!(1))).await;
+    eventually("its pod is ready", async || {
+        make_pods_ready(f).await;
+        f.get(&object).await.unwrap()["status"]["availableReplicas"] == 1
+    })
+    .await;
+}
+
 async fn rollouts_take_turns(f: &Fixture) {
     synced(f, "paced", json!({})).await;
     for name in ["paced-a", "paced-b"] {
-        let object = f
-            .apply(with(workload(f, "Deployment", name, env_from(&["paced"])), "spec.replicas", json!(1)))
-            .await;
-        eventually("its pod is ready", async || {
-            make_pods_ready(f).await;
-            f.get(&object).await.unwrap()["status"]["availableReplicas"] == 1
-        })
-        .await;
+        with_a_ready_pod(f, name, "paced").await;
     }
     await_silence(f).await;
     let audit = f.operator_audit().from_now();
@@ -213,4 +216,26 @@ async fn rollouts_take_turns(f: &Fixture) {
     })
     .await;
     await_restarts(f, &audit, &["paced-a", "paced-b"]).await;
+}
+
+#[tokio::test]
+async fn a_stuck_rollout_gives_its_place_up_however_often_its_secret_changes() {
+    let flags = ["--reload-debounce=100ms", "--reload-max-rollouts=1", "--reload-rollout-timeout=5s"];
+    let f = flags.into_iter().fold(prepare().await, |builder, flag| builder.arg(flag)).start().await;
+    for name in ["stuck", "waiting"] {
+        synced(&f, name, json!({})).await;
+        with_a_ready_pod(&f, name, name).await;
+    }
+    await_silence(&f).await;
+    let audit = f.operator_audit().from_now();
+    store(&f, &own(&f, "stuck"), &[("k", "2")]).await;
+    eventually("one restarts", async || restarts(&audit).contains_key("stuck")).await;
+    store(&f, &own(&f, "waiting"), &[("k", "2")]).await;
+    let mut changes = 0;
+    eventually("the other has its turn", async || {
+        changes += 1;
+        store(&f, &own(&f, "stuck"), &[("k", format!("change {changes}"))]).await;
+        restarts(&audit).contains_key("waiting")
+    })
+    .await;
 }

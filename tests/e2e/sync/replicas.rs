@@ -4,7 +4,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use hsm_harness::{Cluster, Fixture};
 
 use super::hub_proxy::{HubProxy, Mode};
-use super::support::*;
+use crate::support::*;
 
 const HUB_NAMESPACE: &str = "cluster-a";
 

@@ -2,7 +2,7 @@
 
 use hsm_harness::Fixture;
 
-use super::support::*;
+use crate::support::*;
 
 pub fn secret_service(namespace: &str, name: &str) -> Value {
     let metadata = json!({"namespace": namespace, "name": name});
@@ -101,4 +101,8 @@ pub async fn services_follow_the_secret(f: &Fixture) {
     assert_eq!(f.get(&theirs).await.as_ref(), Some(&theirs));
     f.delete(&theirs).await;
     await_field(f, &object, "/status/services", json!(["new", "taken"])).await;
+
+    // Our slice would go on taking a share of its traffic.
+    f.patch(&service("new"), json!({"metadata": {"ownerReferences": null}})).await;
+    await_gone(f, &slice("new")).await;
 }

@@ -2,7 +2,7 @@
 
 use hsm_harness::{Fixture, PIN};
 
-use super::support::*;
+use crate::support::*;
 
 const CANARY: &str = "canary-7f3a{not json, not base64";
 

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use hsm_harness::{Fixture, repo_path, run, tool};
 
-use super::support::*;
+use crate::support::*;
 
 /// The chart's value, its flag, and a resource that only it uses.
 const SWITCHES: [(&str, &str, &str); 4] = [

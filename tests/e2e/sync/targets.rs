@@ -4,7 +4,7 @@ use std::process::Command;
 
 use hsm_harness::{Fixture, run};
 
-use super::support::*;
+use crate::support::*;
 
 #[tokio::test]
 async fn a_secret_is_changed_only_as_its_policies_allow() {
@@ -13,6 +13,7 @@ async fn a_secret_is_changed_only_as_its_policies_allow() {
         an_immutable_secret_is_replaced_only_by_opt_in(&f),
         a_type_change_validates_first_and_then_recreates(&f),
         privileged_types_are_refused(&f),
+        a_lasting_refusal_backs_off_in_silence(&f),
         an_existing_secret_is_taken_only_by_adoption(&f),
         two_writers_have_one_winner(&f),
         a_merge_keeps_to_its_own_keys(&f),
@@ -45,6 +46,7 @@ async fn an_immutable_secret_is_replaced_only_by_opt_in(f: &Fixture) {
 async fn a_type_change_validates_first_and_then_recreates(f: &Fixture) {
     let (object, target) = (synced(f, "typed", json!({})).await, secret(f.tenant(), "typed"));
     let before = f.get(&target).await;
+    allow_deletion_only_by_uid(f, "typed").await;
     f.patch(&object, json!({"spec": {"secretType": "kubernetes.io/tls"}})).await;
     assert!(message(&f.await_ready(&object, Some("InvalidSecretData")).await).contains("tls.key"));
     assert_eq!(f.get(&target).await, before);
@@ -67,6 +69,28 @@ async fn a_type_change_validates_first_and_then_recreates(f: &Fixture) {
         await_field(f, &target, "/type", type_).await;
     }
     f.await_ready(&object, None).await;
+}
+
+/// For the operator, and for the dry run that shows when the policy holds.
+async fn allow_deletion_only_by_uid(f: &Fixture, secret: &str) {
+    let (api, name) = ("admissionregistration.k8s.io/v1", format!("{}-uid", f.tenant()));
+    let rule = json!({"apiGroups": [""], "apiVersions": ["v1"], "operations": ["DELETE"], "resources": ["secrets"], "resourceNames": [secret]});
+    let expression = format!(
+        "!(request.dryRun || request.userInfo.username == 'user-{}') \
+         || (has(request.options.preconditions) && has(request.options.preconditions.uid))",
+        f.namespace
+    );
+    let tenant = json!({"matchLabels": {"kubernetes.io/metadata.name": f.tenant()}});
+    let policy = json!({"matchConstraints": {"resourceRules": [rule], "namespaceSelector": tenant}, "validations": [{"expression": expression}]});
+    let binding = json!({"policyName": name, "validationActions": ["Deny"]});
+    for (kind, spec) in [("ValidatingAdmissionPolicy", policy), ("ValidatingAdmissionPolicyBinding", binding)]
+    {
+        f.apply(json!({"apiVersion": api, "kind": kind, "metadata": {"name": name}, "spec": spec})).await;
+    }
+    eventually("the policy holds", async || {
+        f.kubectl(&["delete", "secret", secret, "-n", f.tenant(), "--dry-run=server"]).await.is_err()
+    })
+    .await;
 }
 
 async fn privileged_types_are_refused(f: &Fixture) {
@@ -177,6 +201,11 @@ async fn a_tombstone_deletes_only_when_asked_and_only_ours(f: &Fixture) {
     f.await_secret(tenant, "not-ours", &[("theirs", "x")]).await;
     store(f, &path, &[("k", "again")]).await;
     f.await_secret(tenant, "deleted", &[("k", "again")]).await;
+
+    f.patch(&not_ours, json!({"metadata": {"finalizers": ["hsmsecret.hsm.j5t.io/finalizer"]}})).await;
+    f.delete(&not_ours).await;
+    await_gone(f, &not_ours).await;
+    stays(A_WHILE, "their Secret outlives it", async || f.secret_data(tenant, "not-ours").await).await;
 }
 
 async fn only_a_tombstone_deletes_and_no_stale_token_rolls_back(f: &Fixture) {
@@ -210,4 +239,19 @@ async fn only_a_tombstone_deletes_and_no_stale_token_rolls_back(f: &Fixture) {
     token.plug();
     f.await_ready(&object, None).await;
     assert_eq!(f.get(&target).await.as_ref(), Some(&target));
+}
+
+async fn a_lasting_refusal_backs_off_in_silence(f: &Fixture) {
+    store_first(f, &own(f, "refused"), &[("k", "1")]).await;
+    let audit = f.operator_audit().from_now();
+    let spec = json!({"syncInterval": 1, "template": {"labels": {"a b": "c"}}});
+    let object = f.await_ready(&f.hsm_secret(f.tenant(), "refused", spec).await, Some("APIError")).await;
+    let tries =
+        || audit.writes_to(f.tenant(), "secrets").iter().filter(|write| write.name == "refused").count();
+    eventually("it is retried", async || tries() >= 5).await;
+    let so_far = tries();
+    stays(A_WHILE, "the retries have slowed down", async || tries() <= so_far + 2).await;
+    assert_eq!(revision(f, &object).await, object["metadata"]["resourceVersion"]);
+    assert_eq!(f.events(f.tenant(), "refused").await.len(), 1);
+    f.delete(&object).await;
 }

@@ -7,8 +7,8 @@ use reqwest::Method;
 use serde_json::{Value, json};
 use strict_token::{Profile, StrictToken, module_path};
 
-use super::{Lab, Run};
 use crate::OPERATOR;
+use crate::support::{Lab, Run};
 
 /// Writes a key file, and returns its public key.
 async fn age_key(lab: &Lab, name: &str) -> String {

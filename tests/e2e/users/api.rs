@@ -6,8 +6,8 @@ use hsm_harness::{Fixture, Tokens, eventually, resource};
 use reqwest::Method;
 use serde_json::{Value, json};
 
-use super::{Caller, Lab, Reply, secret};
 use crate::OPERATOR;
+use crate::support::{Caller, Lab, Reply, route_of};
 
 #[tokio::test]
 async fn a_script_for_the_go_operator_works() {
@@ -68,7 +68,7 @@ async fn a_script_for_the_go_operator_works() {
 async fn writes_are_exact_atomic_and_conditional() {
     let lab = Lab::start().await;
     let (api, path) = (&lab.admin, format!("ns/{}/app", lab.tenant()));
-    let (route, bytes) = (secret(&path), (0..=255).collect::<Vec<u8>>());
+    let (route, bytes) = (route_of(&path), (0..=255).collect::<Vec<u8>>());
     let body = json!({"data": {"empty": ""}, "dataBase64": {"bytes": STANDARD.encode(&bytes)}});
     api.send(Method::PUT, &route, body).await.data(201);
     lab.hsm_secret(lab.tenant(), "app", json!({})).await;

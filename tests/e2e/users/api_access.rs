@@ -4,8 +4,8 @@ use hsm_harness::{Fixture, eventually};
 use reqwest::Method;
 use serde_json::{Value, json};
 
-use super::{Caller, EVERY_VERB, Lab, Reply, VALUES, secret};
 use crate::OPERATOR;
+use crate::support::{Caller, EVERY_VERB, Lab, Reply, VALUES, route_of};
 
 /// The routes come from the OpenAPI document, so a new one cannot be forgotten.
 #[tokio::test]
@@ -66,7 +66,7 @@ async fn every_route_refuses_strangers_and_other_namespaces() {
     }
     assert!(operations >= 2 * 15, "{operations}");
     for path in &paths {
-        assert_eq!(lab.admin.get(&secret(path)).await.data(200)["data"], json!({"k": "dg=="}));
+        assert_eq!(lab.admin.get(&route_of(path)).await.data(200)["data"], json!({"k": "dg=="}));
     }
     let basic = nobody.http.get(format!("{}/api/v1/info", nobody.base)).basic_auth("a", Some("b"));
     Reply::to(basic).await.refused(401, "INVALID_AUTH_FORMAT");
@@ -90,24 +90,24 @@ async fn rights_follow_verbs_names_and_the_namespaces_own_limits() {
     let user = lab.caller(&lab.namespace).await;
     user.grant(&lab, Some(tenant), json!({"resources": [VALUES], "verbs": ["get", "list"]})).await;
     assert_eq!(listed(&user).await, json!([own]));
-    user.get(&secret(&own)).await.data(200);
+    user.get(&route_of(&own)).await.data(200);
     assert!(user.put(&own, json!({"k": "w"})).await.refused(403, "forbidden").contains("writer"));
     user.grant(&lab, Some(tenant), json!({"resources": [VALUES], "verbs": ["update"]})).await;
     user.put(&own, json!({"k": "w"})).await.data(201);
-    user.send(Method::DELETE, &secret(&own), Value::Null).await.refused(403, "forbidden");
+    user.send(Method::DELETE, &route_of(&own), Value::Null).await.refused(403, "forbidden");
     user.put(&own, json!({"k": "w".repeat(1000)})).await.refused(403, "quota_exceeded");
 
     let named = lab.caller(tenant).await;
     let rule = json!({"resources": [VALUES], "resourceNames": ["shared/db"], "verbs": ["get", "list"]});
     named.grant(&lab, Some(&lab.namespace), rule).await;
     assert_eq!(listed(&named).await, json!(["shared/db"]));
-    named.get(&secret("shared/db")).await.data(200);
+    named.get(&route_of("shared/db")).await.data(200);
     for path in ["shared/db-prod", "shared/absent"] {
-        named.get(&secret(path)).await.refused(403, "forbidden");
+        named.get(&route_of(path)).await.refused(403, "forbidden");
     }
 
     lab.patch(&lab.device(), json!({"spec": {"namespaceAccess": "None"}})).await;
-    eventually("the device denies it", async || user.get(&secret(&own)).await.status == 403).await;
+    eventually("the device denies it", async || user.get(&route_of(&own)).await.status == 403).await;
     user.put(&own, json!({"k": "x"})).await.refused(403, "access_denied");
     assert_eq!(listed(&user).await, json!([]));
 }

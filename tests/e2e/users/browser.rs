@@ -6,7 +6,7 @@ use base64::{Engine, engine::general_purpose::STANDARD};
 use hsm_harness::{Process, eventually, free_port};
 use serde_json::{Value, json};
 
-use super::{Reply, http_client};
+use crate::support::{Reply, http_client};
 
 pub const TAB: &str = "\u{e004}";
 pub const ENTER: &str = "\u{e007}";

@@ -4,12 +4,9 @@ use hsm_harness::{Fixture, eventually};
 use reqwest::Method;
 use serde_json::json;
 
-use super::{
-    Lab, Reply,
-    browser::{Browser, DOWN, ENTER, ESCAPE, LEFT, TAB},
-    secret,
-};
+use super::browser::{Browser, DOWN, ENTER, ESCAPE, LEFT, TAB};
 use crate::OPERATOR;
+use crate::support::{Lab, Reply, route_of};
 
 const HOSTILE: &str = "<img src=x onerror=\"document.title='owned'\"><b>&amp;";
 
@@ -20,7 +17,7 @@ async fn the_console_shows_and_changes_secrets_by_mouse_and_keyboard() {
     lab.await_token("token-b", "Ready").await;
     let (api, orders) = (&lab.admin, format!("ns/{}/orders-db", lab.tenant()));
     let body = json!({"data": {"username": "orders", "password": "pässword-1"}, "metadata": {"description": HOSTILE}});
-    api.send(Method::PUT, &secret(&orders), body).await.data(201);
+    api.send(Method::PUT, &route_of(&orders), body).await.data(201);
     api.put("shared/wildcard-tls", json!({"tls.crt": "c".repeat(4000)})).await.data(201);
     lab.await_ready(&lab.hsm_secret(lab.tenant(), "orders-db", json!({})).await, None).await;
 

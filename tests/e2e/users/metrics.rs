@@ -3,8 +3,8 @@
 use hsm_harness::{Fixture, eventually, free_port, repo_path};
 use serde_json::json;
 
-use super::{Lab, Reply};
 use crate::OPERATOR;
+use crate::support::{Lab, Reply};
 
 #[tokio::test]
 async fn metrics_follow_the_tokens_name_no_secret_and_feed_every_alert_and_panel() {

@@ -5,8 +5,8 @@ use std::process::Command;
 use hsm_harness::{Fixture, PIN, Process, eventually};
 use serde_json::json;
 
-use super::{Lab, PLUGIN, Run, VALUES};
 use crate::OPERATOR;
+use crate::support::{Lab, PLUGIN, Run, VALUES};
 
 #[tokio::test]
 async fn values_go_in_and_out_as_exact_bytes_and_are_printed_only_on_request() {
@@ -61,6 +61,12 @@ async fn values_go_in_and_out_as_exact_bytes_and_are_printed_only_on_request() {
     assert_eq!(lab.hsm("devices -o json").await.json()["deviceInfos"]["token-a"]["model"], "SoftHSM v2");
     assert_eq!(lab.hsm("health -o json").await.json()["deviceStatus"]["devices"]["token-a"], true);
     lab.hsm("console").await.says("/web/");
+
+    for value in ["a", "a\n", "a\r\n", "a "] {
+        Run::of(lab.plugin("create piped --from-file k=-"), value.as_bytes()).await.says("piped");
+        assert_eq!(lab.hsm("get piped --key k").await.text(), value);
+    }
+    lab.hsm("create piped --from-literal k=v --show-values").await.fails("--diff");
 }
 
 #[tokio::test]

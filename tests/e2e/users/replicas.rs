@@ -6,8 +6,8 @@ use hsm_harness::{Cluster, ControlPlane, Process, eventually, free_port, unique_
 use reqwest::Method;
 use serde_json::json;
 
-use super::{Caller, EVERY_VERB, Reply, VALUES, http_client};
 use crate::OPERATOR;
+use crate::support::{Caller, EVERY_VERB, Reply, VALUES, http_client};
 
 struct Replica {
     process: Process,

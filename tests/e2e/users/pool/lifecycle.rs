@@ -75,7 +75,7 @@ async fn a_killed_agent_is_replaced_and_no_agent_outlives_the_operator() {
     signal(agent, "KILL");
     let successor =
         eventually("a new agent", async || lab.agent("token-a").filter(|new| *new != agent)).await;
-    eventually("the store is back", async || lab.admin.get(&secret("x")).await.status == 200).await;
+    eventually("the store is back", async || lab.admin.get(&route_of("x")).await.status == 200).await;
     assert_eq!(lab.secret_revision("x").await, revision);
     lab.write("x", "2").await;
     lab.await_value("x", "2").await;

@@ -23,27 +23,27 @@ async fn a_returning_token_takes_deletions_and_newer_writes_and_gives_nothing_ol
     for path in ["deleted", "recreated", "rewritten", "pruned", "framed"] {
         for round in 0..3 {
             let body = json!({"data": {"k": format!("old-{round}"), "a": "bc"}, "metadata": metadata});
-            assert_eq!(lab.admin.send(Method::PUT, &secret(path), body).await.data(201)["copies"], 3);
+            assert_eq!(lab.admin.send(Method::PUT, &route_of(path), body).await.data(201)["copies"], 3);
         }
     }
 
     // The two that are away outnumber the one that is written to.
     lab.unplug(&["a", "b"]).await;
-    delete(&lab, &secret("deleted")).await;
-    delete(&lab, &secret("recreated")).await;
+    delete(&lab, &route_of("deleted")).await;
+    delete(&lab, &route_of("recreated")).await;
     assert_eq!(lab.write("recreated", "new").await, 1);
-    lab.admin.send(Method::PATCH, &secret("rewritten"), json!({"data": {"k": "new"}})).await.data(200);
-    delete(&lab, &format!("{}/a", secret("pruned"))).await;
+    lab.admin.send(Method::PATCH, &route_of("rewritten"), json!({"data": {"k": "new"}})).await.data(200);
+    delete(&lab, &format!("{}/a", route_of("pruned"))).await;
     lab.admin.put("framed", json!({"k": "old-2", "ab": "c"})).await.data(201);
     lab.await_pool("single copies are counted", |status| status["singleCopySecrets"] == 4).await;
-    let version = lab.admin.get(&secret("rewritten")).await.data(200)["version"].take();
+    let version = lab.admin.get(&route_of("rewritten")).await.data(200)["version"].take();
 
     lab.plug(&["a", "b"]).await;
     let status = lab.await_pool("all are mirrored", |status| status["singleCopySecrets"] == 0).await;
     assert!(status["conflicts"].is_null() && status["mirroring"]["enabled"] == true);
     lab.await_in_sync(&THREE).await;
     lab.unplug(&["b", "c"]).await;
-    lab.admin.get(&secret("deleted")).await.refused(404, "secret_not_found");
+    lab.admin.get(&route_of("deleted")).await.refused(404, "secret_not_found");
     assert_eq!(lab.value("recreated").await, "new");
     let keys = async |path| lab.hsm(&format!("get {path} -o json")).await.json();
     let rewritten = keys("rewritten").await;
@@ -55,7 +55,7 @@ async fn a_returning_token_takes_deletions_and_newer_writes_and_gives_nothing_ol
         ],
         ["new", "kept", "orders"]
     );
-    assert_eq!(lab.admin.get(&secret("rewritten")).await.data(200)["version"], version);
+    assert_eq!(lab.admin.get(&route_of("rewritten")).await.data(200)["version"], version);
     assert_eq!(keys("pruned").await["data"], json!({"k": "old-2"}));
     assert_eq!(keys("framed").await["data"], json!({"k": "old-2", "ab": "c"}));
 }
@@ -80,9 +80,9 @@ async fn a_stale_token_alone_rolls_nothing_back_and_a_concurrent_write_is_kept()
         "missed writes",
     );
     lab.await_ready(&lab.pool(), Some("StaleToken")).await;
-    assert_eq!(lab.admin.get(&secret(&path)).await.status, 503);
+    assert_eq!(lab.admin.get(&route_of(&path)).await.status, 503);
     assert_eq!(
-        lab.admin.send(Method::PATCH, &secret(&path), json!({"data": {"more": "1"}})).await.status,
+        lab.admin.send(Method::PATCH, &route_of(&path), json!({"data": {"more": "1"}})).await.status,
         503
     );
     lab.await_secret(&tenant, name, &[("k", "new")]).await;
@@ -140,6 +140,7 @@ async fn a_frozen_or_failing_token_holds_nobody_up_and_min_copies_is_kept() {
     // It answers CKR_OK and stores nothing, which must not count as a copy.
     tokens[2].set_faults(|faults| faults.drop_writes = true).unwrap();
     assert_eq!(lab.write("x", "3").await, 2);
+    lab.await_member("c", json!({"inSync": false})).await;
     lab.unplug(&["b", "c"]).await;
     assert_mentions(&lab.admin.put("x", json!({"k": "4"})).await.body["error"]["message"], "minCopies");
     assert_eq!(lab.value("x").await, "3");
@@ -175,7 +176,7 @@ async fn a_damaged_page_is_no_deletion_and_heals_from_another_copy() {
     assert_mentions(&damaged["message"], "another copy");
     let mut statuses = Vec::new();
     for path in ["x", "y", "z"] {
-        statuses.push(lab.admin.get(&secret(path)).await.status);
+        statuses.push(lab.admin.get(&route_of(path)).await.status);
         lab.await_value(path, &value(path)).await;
     }
     statuses.sort();
@@ -200,7 +201,7 @@ async fn a_destroyed_token_is_replaced_and_the_replacement_works_in_another_clus
         lab.write(path, value).await;
     }
     lab.await_ready(&lab.sync("x").await, None).await;
-    delete(&lab, &secret("gone")).await;
+    delete(&lab, &route_of("gone")).await;
     lab.unplug(&["a"]).await;
     std::fs::remove_dir_all(lab.token("a").in_drawer()).unwrap();
     lab.hsm("purge").await.fails("devices forget a");

@@ -9,8 +9,8 @@ use hsm_harness::{Fixture, FixtureBuilder, PIN, Token, condition, eventually, ru
 use serde_json::{Value, json};
 use strict_token::{Profile, StrictToken};
 
-use super::{Lab, secret};
 use crate::OPERATOR;
+use crate::support::{Lab, route_of};
 
 const THREE: [&str; 3] = ["a", "b", "c"];
 const STRICT: Profile = Profile::Pico027;

@@ -134,4 +134,15 @@ async fn a_blank_token_is_provisioned_only_on_request_and_its_so_pin_is_kept() {
     let so_pins: Vec<_> =
         state.iter().filter(|(key, _)| key.starts_with("so-pin.a")).map(|(_, pin)| pin.len()).collect();
     assert_eq!((so_pins, state.len(), stranger.counts().unwrap().total()), (vec![16], 2, 0));
+
+    // What shows no PIN under a serial that has served may be that token, unreadable, whatever admits it.
+    lab.unplug(&["a"]).await;
+    std::fs::remove_dir_all(lab.token("stranger").path()).unwrap();
+    lab.await_ready(&lab.patch(&lab.device(), json!({"spec": {"serials": ["*"]}})).await, Some("TokenLost"))
+        .await;
+    let blank = StrictToken::create_blank(lab.token("a").path(), STRICT).unwrap();
+    lab.await_state("a", "Uninitialized").await;
+    let is_left_alone = async || !lab.token("a").path().join("strict.sc-hsm-tool").exists();
+    hsm_harness::stays(crate::support::A_WHILE, "it is not initialised", is_left_alone).await;
+    assert_eq!(blank.counts().unwrap().writes(), 0);
 }

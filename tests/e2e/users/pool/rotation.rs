@@ -3,7 +3,8 @@
 use reqwest::Method;
 use strict_token::{Call, Effect};
 
-use super::{super::Reply, *};
+use super::*;
+use crate::support::Reply;
 
 async fn rotate(lab: &Lab, old: &str, new: &str) -> Reply {
     lab.admin.send(Method::POST, "hsm/change-pin", json!({"old_pin": old, "new_pin": new})).await
@@ -80,5 +81,22 @@ async fn a_crash_before_after_or_inside_the_change_leaves_every_token_usable() {
     for (serial, token) in THREE.iter().zip(&tokens) {
         assert_eq!(offline_strict(&lab.token(serial), "second-pin", "get", &["x", "--key", "k"]).await, "2");
         assert!(token.counts().unwrap().rejected_pins() <= 1, "{serial}");
+    }
+}
+
+#[tokio::test]
+async fn a_token_that_cannot_change_its_pin_is_asked_once() {
+    const CKR_FUNCTION_NOT_SUPPORTED: u64 = 0x54;
+    const CKR_TOKEN_WRITE_PROTECTED: u64 = 0xe2;
+    let (builder, tokens) = strict(&["a"]).await;
+    let lab = Lab::of(builder).await;
+    for (round, code) in (1..).zip([CKR_FUNCTION_NOT_SUPPORTED, CKR_TOKEN_WRITE_PROTECTED]) {
+        tokens[0].at_call(Some(Call::SetPin), 1, Effect::Fail(code)).unwrap();
+        let refusal =
+            rotate(&lab, STRICT.pin(), &format!("new-pin-{round}")).await.refused(409, "pin_change_failed");
+        assert!(refusal.contains("cannot change its PIN"), "{refusal}");
+        lab.write("x", &round.to_string()).await;
+        let counts = tokens[0].counts().unwrap();
+        assert_eq!((counts.of(Call::SetPin), counts.rejected_pins()), (round, 0));
     }
 }

@@ -1,4 +1,4 @@
-//! What the sync tests share.
+//! Making Kubernetes objects, and waiting on them.
 
 use std::collections::BTreeSet;
 use std::sync::OnceLock;
@@ -171,26 +171,4 @@ pub async fn await_metric(port: u16, sample: &str) -> String {
 
 pub async fn event_reasons(cluster: &Cluster, namespace: &str, name: &str) -> BTreeSet<String> {
     cluster.events(namespace, name).await.into_iter().filter_map(|event| event.reason).collect()
-}
-
-/// Fails if `value`, or a common encoding or digest of it, is in the log or in anything but a Secret's data.
-pub async fn assert_not_leaked(f: &Fixture, kinds: &str, value: &str) {
-    let kinds = format!("{kinds},hsm,events,secrets");
-    let mut listed: Value =
-        serde_json::from_str(&f.kubectl(&["get", &kinds, "-n", f.tenant(), "-o", "json"]).await.unwrap())
-            .unwrap();
-    listed["items"].as_array_mut().unwrap().iter_mut().for_each(|item| item["data"] = Value::Null);
-    let public = format!("{listed}{}", f.operator.log());
-    let digests = [&ring::digest::SHA1_FOR_LEGACY_USE_ONLY, &ring::digest::SHA256, &ring::digest::SHA512];
-    let digests = digests
-        .map(|algorithm| hex::encode(&ring::digest::digest(algorithm, value.as_bytes()).as_ref()[..6]));
-    let encodings = [
-        value.to_owned(),
-        BASE64_STANDARD.encode(value).trim_end_matches('=').to_owned(),
-        hex::encode(value),
-    ];
-    for form in encodings.iter().chain(&digests) {
-        let context = public.find(form).map(|at| &public[at.saturating_sub(200)..at]);
-        assert_eq!(context, None, "{form} has leaked");
-    }
 }

@@ -1,0 +1,230 @@
+//! Each stated limit refuses what is past it, in processes that the kernel ends if they use much memory or time on it.
+
+use std::process::Command;
+
+use futures::future::join_all;
+use reqwest::Method;
+use rustix::process::{Pid, Resource, Rlimit, prlimit};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
+use crate::support::*;
+
+const MIB: usize = 1 << 20;
+/// What the chart gives a manager. It counts stacks and what the allocator has reserved, not only what is in use.
+const MEMORY: u64 = 256 << 20;
+/// Of the processor and a debug build, so a busy machine does not count.
+const SECONDS: u64 = 60;
+
+#[tokio::test]
+async fn each_limit_refuses_under_a_memory_cap() {
+    let mut lab = Lab::start().await;
+    let processes = [lab.operator.id(), lab.operator.children()[0]];
+    for (resource, limit) in [(Resource::Data, MEMORY), (Resource::Cpu, SECONDS)] {
+        for process in processes {
+            let limit = Rlimit { current: Some(limit), maximum: Some(limit) };
+            prlimit(Pid::from_raw(process as i32), resource, limit).unwrap();
+        }
+    }
+    let largest = "x".repeat(MIB);
+    lab.admin.put(&own(&lab, "large"), json!({"v": largest})).await.data(201);
+    requests(&lab).await;
+    a_body_without_end(&lab).await;
+    tokio::join!(resources(&lab), templates(&lab), values_in_secrets(&lab), files(&lab));
+
+    lab.hsm_secret(lab.tenant(), "large", json!({})).await;
+    lab.await_secret(lab.tenant(), "large", &[("v", largest)]).await;
+    assert_eq!(lab.admin.get("hsm/secrets").await.data(200)["total"], 1);
+    assert_eq!((lab.operator.exit_status(), lab.operator.children()), (None, vec![processes[1]]));
+}
+
+async fn requests(lab: &Lab) {
+    let text = |length| "x".repeat(length);
+    let many_keys: Value = (0..40_000).map(|index| (format!("key-{index}"), "")).collect();
+    let (long_path, one_key) = (route_of(&text(513)), json!({"k": "v"}));
+    for (route, body, status, cause) in [
+        ("hsm/secrets/a", json!({"data": {"k": text(MIB + 1)}}).to_string(), 413, "at most 1048576"),
+        ("hsm/secrets/a", json!({"data": {text(254): "v"}}).to_string(), 400, "1 to 253"),
+        ("hsm/secrets/a", json!({"data": many_keys}).to_string(), 413, "limit of 262144"),
+        (
+            "hsm/secrets/a",
+            json!({"data": one_key, "metadata": {"description": text(4097)}}).to_string(),
+            400,
+            "to 4096",
+        ),
+        ("hsm/secrets/a", text(4 * MIB + 1), 413, "limit of 4194304"),
+        ("hsm/secrets/a", format!(r#"{{"ignored": {}"#, "[".repeat(3 * MIB)), 400, "not valid JSON"),
+        (&long_path, json!({"data": one_key}).to_string(), 400, "to 512"),
+        ("hsm/restore", text(4 * MIB + 1), 413, "limit of 4194304"),
+        ("hsm/change-pin", text(65_537), 413, "limit of 65536"),
+        ("auth/token", text(65_537), 413, "limit of 65536"),
+    ] {
+        let send = || Reply::to(lab.admin.request(Method::POST, route).body(body.clone()));
+        for reply in join_all((0..4).map(|_| send())).await {
+            assert!(reply.status == status && reply.body.to_string().contains(cause), "{cause}: {reply:?}");
+        }
+    }
+    let padded = lab.admin.request(Method::GET, "info").header("X-Padding", text(200_000)).send().await;
+    assert!(padded.ok().is_none_or(|reply| reply.status() == 431));
+    let guess =
+        || lab.admin.send(Method::POST, "hsm/change-pin", json!({"old_pin": "wrong", "new_pin": "other"}));
+    eventually("guessing is slowed down", async || {
+        join_all((0..10).map(|_| guess())).await.iter().any(|reply| reply.status == 429)
+    })
+    .await;
+}
+
+/// With no Content-Length to refuse it by.
+async fn a_body_without_end(lab: &Lab) {
+    let connection = tokio::net::TcpStream::connect(("127.0.0.1", lab.api_port.unwrap())).await.unwrap();
+    let (mut replies, mut requests) = connection.into_split();
+    let head = format!(
+        "PUT /api/v1/hsm/secrets/a HTTP/1.1\r\nHost: localhost\r\nAuthorization: Bearer {}\r\nTransfer-Encoding: chunked\r\n\r\n",
+        lab.admin.token
+    );
+    requests.write_all(head.as_bytes()).await.unwrap();
+    let chunk = format!("10000\r\n{}\r\n", " ".repeat(0x10000));
+    let sending = tokio::spawn(async move { while requests.write_all(chunk.as_bytes()).await.is_ok() {} });
+    let mut status = [0; 12];
+    replies.read_exact(&mut status).await.unwrap();
+    sending.abort();
+    assert_eq!(&status, b"HTTP/1.1 413");
+}
+
+async fn resources(lab: &Lab) {
+    let text = |length| "x".repeat(length);
+    let generators = |count| -> Value {
+        (0..count)
+            .map(|key| json!({"destinationSecretName": format!("k{key}"), "generatorRef": {"name": "g"}}))
+            .collect()
+    };
+    let rule = json!({"namespaces": ["a"], "paths": ["a"]});
+    for (kind, spec, cause) in [
+        ("HSMSecret", json!({"path": text(513)}), "512"),
+        ("HSMSecret", json!({"keys": [{"key": text(254)}]}), "253"),
+        ("HSMSecret", json!({"sources": vec![json!({"path": "a"}); 33]}), "32"),
+        ("HSMPushSecret", json!({"push": {"generators": generators(65)}}), "64"),
+        (
+            "HSMPushSecret",
+            json!({"push": {"generators": generators(1)}, "resyncInterval": "soon"}),
+            "should match",
+        ),
+        ("HSMDevice", json!({"deviceType": "Generic", "access": vec![rule; 1025]}), "1024"),
+        ("HSMDevice", json!({"deviceType": "Generic", "pkcs11": {"pageBytes": MIB + 1}}), "1048576"),
+        ("ClusterGenerator", json!({"kind": "Bytes", "generator": {"bytesSpec": {"length": 4097}}}), "4096"),
+        (
+            "ClusterGenerator",
+            json!({"kind": "Password", "generator": {"passwordSpec": {"length": 4097}}}),
+            "4096",
+        ),
+    ] {
+        let mut object = with(resource(kind, lab.tenant(), "limited"), "spec", spec);
+        if kind.starts_with("Cluster") {
+            object["metadata"]["namespace"].take();
+        }
+        let refusal = lab.try_apply(&object).await.unwrap_err().to_string();
+        assert!(refusal.contains(cause), "{kind}: {refusal:.500}");
+    }
+    // The Go operator's field has no bound in its schema.
+    let object = lab.hsm_secret(lab.tenant(), "long", json!({"hsmPath": text(MIB)})).await;
+    lab.await_ready(&object, Some("InvalidSpec")).await;
+}
+
+async fn templates(lab: &Lab) {
+    let many: Value = (0..2000).map(|key| (format!("k{key}"), "{{ v | upper | length }}")).collect();
+    let one = |source: &str| json!({"out": source});
+    for (data, cause) in [
+        (one("{{ v }}!"), "1 MiB"),
+        (json!({"a": "{{ v }}", "b": "{{ v }}"}), "1 MiB"),
+        (one("{% for _ in range(99999) %}{{ v }}{% endfor %}"), "1 MiB"),
+        (one("{{ v * 4000 }}"), "too much memory"),
+        (one("{{ v | replace('x', v) }}"), "too much memory"),
+        (one("{{ ([v] * 9999) | join }}"), "too much memory"),
+        (one("{{ ([v] * 9999) | tojson }}"), "too much memory"),
+        (one("{{ 'a\nb' | indent(4000000000) }}"), "too much memory"),
+        (one("{{ v | list | length }}{{ v | split('x') | list | length }}"), "too much memory"),
+        (one(&"{% set v = v ~ v %}".repeat(40)), "too much memory"),
+        (
+            one("{% for _ in range(99999) %}{% for _ in range(99999) %}{% endfor %}{% endfor %}"),
+            "too many steps",
+        ),
+        (many, "too many steps"),
+        (one(&format!("{{{{ {} }}}}", "(".repeat(100_000))), "split it"),
+        (one(&"{% if 1 %}".repeat(50_000)), "syntax error"),
+        (one(&format!("{{% if 0 %}}{}{{% endif %}}", "{% elif 0 %}".repeat(51))), "elif"),
+        (one("{{ ('[' * 100000) | fromjson }}"), "JSON"),
+        // The engine's own budget misses these.
+        (one("{{ ([v] * 1000) | string }}"), "too much memory"),
+        (
+            one(&format!(
+                "{{% set a = 1 %}}{{% set b = 1 %}}{}{{{{ a == b }}}}",
+                "{% set a = [a, a] %}{% set b = [b, b] %}".repeat(60)
+            )),
+            "too many steps",
+        ),
+        (one(&format!("{{% set v = {}v{} %}}", "[".repeat(50), "]".repeat(50)).repeat(3000)), "simplify"),
+        (one("{% for _ in [1] %}{{ loop.cycle() }}{% endfor %}"), "engine fails"),
+    ] {
+        let spec = json!({"path": own(lab, "large"), "template": {"data": data}});
+        let failed = lab
+            .await_ready(&lab.hsm_secret(lab.tenant(), "rendered", spec).await, Some("TemplateError"))
+            .await;
+        assert!(message(&failed).contains(cause), "{:.100}: {}", data.to_string(), message(&failed));
+    }
+}
+
+async fn values_in_secrets(lab: &Lab) {
+    let tenant = lab.tenant();
+    let addresses: Vec<_> = (1..50_000).map(|port| format!("192.0.2.1:{port}")).collect();
+    let mut data = vec![("A".to_owned(), String::new()), ("a".to_owned(), addresses.join(","))];
+    data.extend((0..10_000).map(|key| (format!("b_{key}"), String::new())));
+    let data: Vec<_> = data.iter().map(|(key, value)| (key.as_str(), value)).collect();
+    lab.apply(secret_with(tenant, "addresses", &data)).await;
+    let service = with(resource("SecretService", tenant, "addresses"), "apiVersion", json!("apps.j5t.io/v1"));
+    let service = lab.apply(with(service, "spec.secretName", json!("addresses"))).await;
+    assert!(
+        lab.await_ready(&service, Some("KeysSkipped")).await["status"].to_string().contains("at most 100")
+    );
+
+    for (name, kubeconfig) in
+        [("long", "#".repeat(256 * 1024 + 1)), ("deep", "[".repeat(200_000)), ("aliased", aliases())]
+    {
+        lab.apply(secret_with(tenant, name, &[("kubeconfig", kubeconfig)])).await;
+        let source = json!({"namespace": "hub", "name": "copy", "kubeconfigSecretRef": {"name": name}});
+        let replica = lab.apply(with(resource("SecretReplica", tenant, name), "spec.source", source)).await;
+        lab.await_ready(&replica, Some("InvalidKubeconfig")).await;
+    }
+}
+
+/// Forty lines that stand for 9^40 values.
+fn aliases() -> String {
+    let level = |n: usize| format!("a{n}: &a{n} [{}]\n", vec![format!("*a{}", n - 1); 9].join(", "));
+    format!("a0: &a0 x\n{}users: *a40\n", (1..=40).map(level).collect::<String>())
+}
+
+async fn files(lab: &Lab) {
+    let anchors: String = (0..60).map(|level| format!("&n{level} [")).collect();
+    let anchored =
+        format!("a: &a {}\nb: {anchors}{}{}", "x".repeat(MIB), ["*a"; 40].join(","), "]".repeat(60));
+    for (file, cause) in [
+        (lab.file("aliased.yaml", aliases()), "expand too far"),
+        (lab.file("anchored.yaml", anchored), "expand too far"),
+        (lab.file("deep.yaml", "[".repeat(MIB)), "line 1"),
+        (lab.file("deep.json", "[".repeat(100_000) + &"]".repeat(100_000)), "too deep"),
+        (lab.file("large.env", format!("K={}", "x".repeat(MIB + 1))), "at most 1048576"),
+    ] {
+        capped_import(lab, &file, MEMORY).await.fails(cause);
+    }
+    // Its buffer doubles as it reads up to the limit.
+    capped_import(lab, "/dev/zero", 3 * MEMORY).await.fails("over 256 MiB");
+}
+
+async fn capped_import(lab: &Lab, file: &str, memory: u64) -> Run {
+    let (plugin, mut capped) =
+        (lab.plugin(&format!("import {file} --path imported")), Command::new("prlimit"));
+    capped
+        .args([format!("--data={memory}"), format!("--cpu={SECONDS}")])
+        .arg(plugin.get_program())
+        .args(plugin.get_args());
+    capped.envs(plugin.get_envs().filter_map(|(name, value)| Some((name, value?))));
+    Run::of(capped, b"").await
+}

@@ -17,7 +17,7 @@ use crate::{
     site::{self, SecretWatcher, Writer},
 };
 
-const CONCURRENCIES: [usize; 5] = [4, 8, 16, 32, 64];
+const CONCURRENCIES: [usize; 4] = [8, 16, 32, 64];
 
 /// What the operator wrote for one HSMSecret, for the bare client to write for all.
 #[derive(Clone)]
@@ -29,6 +29,7 @@ struct Model {
 struct Run {
     seconds: f64,
     cpu: f64,
+    control_plane_cpu: f64,
     memory: f64,
     agent_memory: f64,
     writes_each: f64,
@@ -46,7 +47,7 @@ async fn operator(count: usize) -> Run {
     let mut watcher = SecretWatcher::start(&cluster, &tenant, &format!("metadata.name={last}")).await;
     let (mut progress, all_ready) = site::watch_readiness(&cluster, &tenant, count).await;
 
-    let started = Instant::now();
+    let (started, cpu_before) = (Instant::now(), site::control_plane_seconds(&plane));
     let fixture = builder.start().await;
     // The last in the queue, while most of the queue is still ahead of it.
     progress.wait_for(|ready| *ready >= count / 10).await.unwrap();
@@ -55,12 +56,14 @@ async fn operator(count: usize) -> Run {
     let backlog_then = (count - *progress.borrow()) as f64;
     let seconds = (all_ready.await.unwrap() - started).as_secs_f64();
 
+    let control_plane_cpu = site::control_plane_seconds(&plane) - cpu_before;
     let (manager, first) = (fixture.operator.id(), site::name(0));
     // The last one has been changed as well, so it is not counted.
     let writes = fixture.operator_audit().writes();
     let run = Run {
         seconds,
-        cpu: site::cpu_seconds(manager),
+        cpu: site::cpu_seconds(manager) + site::cpu_seconds(fixture.operator.children()[0]),
+        control_plane_cpu,
         memory: site::peak_memory(manager),
         agent_memory: site::peak_memory(fixture.operator.children()[0]),
         writes_each: writes.iter().filter(|write| write.namespace == tenant && write.name != last).count()
@@ -77,8 +80,9 @@ async fn operator(count: usize) -> Run {
     run
 }
 
-/// It knows every value and UID beforehand, watches nothing, and has only to write.
-async fn floor(count: usize, concurrency: usize, model: &Model) -> f64 {
+/// It knows every value and UID beforehand, watches nothing, and has only to write. Gives its time, and
+/// the control plane's processor time.
+async fn floor(count: usize, concurrency: usize, model: &Model) -> (f64, f64) {
     let plane = ControlPlane::start();
     let builder = site::prepare(&plane, count, false).await;
     let (cluster, tenant) = (&builder.cluster, &builder.tenants[0]);
@@ -89,7 +93,7 @@ async fn floor(count: usize, concurrency: usize, model: &Model) -> f64 {
         serde_json::from_value(json!([{"op": "add", "path": "/status", "value": model.resource.status}]));
     let status = Patch::<()>::Json(status.unwrap());
 
-    let started = Instant::now();
+    let (started, cpu_before) = (Instant::now(), site::control_plane_seconds(&plane));
     let write = async |owner: kube::core::PartialObjectMeta<HSMSecret>| {
         let (name, mut secret) = (owner.name_any(), model.secret.clone());
         let mut reference = secret.owner_references()[0].clone();
@@ -109,14 +113,15 @@ async fn floor(count: usize, concurrency: usize, model: &Model) -> f64 {
     };
     stream::iter(owners).for_each_concurrent(concurrency, write).await;
     let seconds = (all_ready.await.unwrap() - started).as_secs_f64();
+    let control_plane_cpu = site::control_plane_seconds(&plane) - cpu_before;
     site::verify(cluster, tenant, count, None).await;
-    seconds
+    (seconds, control_plane_cpu)
 }
 
 async fn best_concurrency(count: usize) -> usize {
     let (model, mut best) = (operator(count).await.model, (f64::MAX, 0));
     for concurrency in CONCURRENCIES {
-        let seconds = floor(count, concurrency, &model).await;
+        let (seconds, _) = floor(count, concurrency, &model).await;
         eprintln!("a bare client with {concurrency} in flight writes {count} in {seconds:.2} s");
         best = if seconds < best.0 { (seconds, concurrency) } else { best };
     }
@@ -127,10 +132,12 @@ pub async fn measure(sizes: &[usize], repeats: usize, report: &mut Report) {
     let concurrency = best_concurrency(sizes[0]).await;
     let mut by_size = Vec::new();
     for &count in sizes {
-        let (mut runs, mut floors) = (Vec::new(), Samples::default());
+        let (mut runs, mut floors, mut floor_cpu) = (Vec::new(), Samples::default(), Samples::default());
         for _ in 0..repeats {
             let run = operator(count).await;
-            floors.0.push(floor(count, concurrency, &run.model).await);
+            let (seconds, cpu) = floor(count, concurrency, &run.model).await;
+            floors.0.push(seconds);
+            floor_cpu.0.push(cpu);
             runs.push(run);
         }
         let each = |figure: fn(&Run) -> f64| runs.iter().map(figure).collect::<Samples>();
@@ -138,8 +145,11 @@ pub async fn measure(sizes: &[usize], repeats: usize, report: &mut Report) {
             (each(|run| run.seconds), each(|run| run.memory), each(|run| run.writes_each));
         let (ratio, cpu) = (seconds.over(&floors), each(|run| run.cpu));
         let result = format!(
-            "{ratio} x: {seconds} s, {:.2} s of it the manager's CPU; bare client with {concurrency} in flight {floors} s",
-            cpu.median()
+            "{ratio} x: {seconds} s; bare client with {concurrency} in flight {floors} s. Processor time: manager and \
+             agent {:.2} s; control plane {:.2} s, and {:.2} s for the bare client",
+            cpu.median(),
+            each(|run| run.control_plane_cpu).median(),
+            floor_cpu.median(),
         );
         report.row(&format!("Cold sync of {count}"), result, "1.2 x", ratio.median() <= 1.2);
         report.row(

@@ -226,6 +226,11 @@ pub fn cpu_seconds(process: u32) -> f64 {
     threads.filter_map(nanoseconds).sum::<f64>() / 1e9
 }
 
+/// The seconds that the API server, etcd and the controllers have run.
+pub fn control_plane_seconds(plane: &ControlPlane) -> f64 {
+    plane.processes().into_iter().map(cpu_seconds).sum()
+}
+
 /// Writes for the resources of the tenant, which leaves out the pool's own.
 pub fn tenant_writes(audit: &hsm_harness::AuditLog, tenant: &str) -> usize {
     audit.writes().iter().filter(|write| write.namespace == tenant).count()

@@ -19,7 +19,15 @@ const CHANGES: usize = 200;
 const PAUSE: Duration = Duration::from_millis(25);
 /// Long enough for every coalesced write to have been made.
 const SETTLE: Duration = Duration::from_secs(3);
-const PROBE: [Call; 3] = [Call::GenerateRandom, Call::GetTokenInfo, Call::GetSessionInfo];
+/// The probe asks whether the token answers, is logged in, and lists the objects that it should.
+const PROBE: [Call; 6] = [
+    Call::GenerateRandom,
+    Call::GetTokenInfo,
+    Call::GetSessionInfo,
+    Call::FindObjectsInit,
+    Call::FindObjects,
+    Call::FindObjectsFinal,
+];
 
 async fn in_sync(plane: &ControlPlane, count: usize, counted: bool) -> Fixture {
     let builder = site::prepare(plane, count, counted).await;
@@ -64,8 +72,9 @@ async fn idle(fixture: &Fixture, period: Duration, report: &mut Report) {
     let requests = audit.events().iter().filter(|request| request.verb != "watch").count();
     let calls = token.counts().unwrap().since(&calls);
     let beyond_probe = calls.total() - PROBE.iter().map(|call| calls.of(*call)).sum::<u64>();
+    let probes = calls.of(Call::FindObjectsInit);
     let result = format!(
-        "{requests} requests but watch renewals, {beyond_probe} token calls but the probe's, {percent:.2}% of a core with the agent"
+        "{requests} requests but watch renewals, {beyond_probe} token calls but those of {probes} probes, {percent:.2}% of a core with the agent"
     );
     report.row(
         &format!("Idle for {} s with 1000", period.as_secs()),

@@ -66,15 +66,16 @@ async fn soak(lab: &Lab, mut rng: Rng, duration: Duration) {
     if !rest::settle(lab).await {
         return;
     }
-    for (weather, percent) in [(Weather::Storm, 60), (Weather::Rain, 10), (Weather::Rain, 30)] {
+    // On a busy machine a stall can cost the Lease after all, and then the last phase is repeated.
+    let last = std::iter::repeat_n((Weather::Rain, 30), 4);
+    for (weather, percent) in [(Weather::Storm, 60), (Weather::Rain, 10)].into_iter().chain(last) {
         lab.history.record(Event::Phase { name: format!("{weather:?}") });
         let writing = rng.fork();
         writers::during(lab, writing, faults::rage(lab, &mut rng, weather, duration * percent / 100)).await;
-        if !rest::settle(lab).await {
+        if !rest::settle(lab).await || (weather == Weather::Rain && usage::measure(lab).await) {
             return;
         }
-        if weather == Weather::Rain {
-            usage::measure(lab).await;
-        }
     }
+    lab.history
+        .record(Event::Crash { what: "no leader lasted long enough for its growth to be measured".into() });
 }

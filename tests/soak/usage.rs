@@ -20,10 +20,14 @@ use crate::{
 /// Idle connections are kept for 90 s.
 const LINGERING: Duration = Duration::from_secs(120);
 
-/// Records the usage. If it is above an earlier one, it first gets time to come down.
-pub async fn measure(lab: &Lab) {
-    let before = (lab.history.entries().into_iter())
-        .find_map(|entry| if let Event::Usage { of, .. } = entry.event { Some(of) } else { None });
+/// Records the usage. If it is above this leader's earlier one, it first gets time to come down. Says whether
+/// there is an earlier one.
+pub async fn measure(lab: &Lab) -> bool {
+    let leading = lab.managers.leader().id();
+    let before = lab.history.entries().into_iter().find_map(|entry| match entry.event {
+        Event::Usage { leader, of } if leader == leading => Some(of),
+        _ => None,
+    });
     // A burst leaves idle connections, which would hide a leak in the first measure and feign one in the last.
     lab.managers.both.iter().for_each(|manager| manager.proxy.cut());
     let began = Instant::now();
@@ -37,6 +41,7 @@ pub async fn measure(lab: &Lab) {
         }
     };
     lab.history.record(Event::Usage { leader: lab.managers.leader().id(), of });
+    before.is_some() && lab.managers.leader().id() == leading
 }
 
 async fn sample(lab: &Lab) -> Option<BTreeMap<String, Usage>> {

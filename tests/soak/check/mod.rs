@@ -44,7 +44,7 @@ type Finding = (Kind, String);
 
 pub fn check(history: &[Entry]) -> Vec<Violation> {
     let mut values = values::Checker::new(history);
-    let (mut first_rest, mut last_rest, mut first_usage) = (None, None, None);
+    let (mut first_rest, mut last_rest, mut first_usage) = (None, None, BTreeMap::new());
     let mut violations = Vec::new();
     for Entry { at, event } in history {
         let mut findings = values.see(*at, event);
@@ -65,9 +65,11 @@ pub fn check(history: &[Entry]) -> Vec<Violation> {
             Event::Pins { token, is_member: true, rejected_ever: count @ 1.., .. } => {
                 findings.push((Kind::PinSpent, format!("{token} was given {count} wrong PINs")));
             }
-            Event::Usage { of, .. } => {
+            Event::Usage { leader, of } => {
                 findings.extend(
-                    growth(first_usage.get_or_insert(of), of).into_iter().map(|what| (Kind::Growth, what)),
+                    growth(first_usage.entry(leader).or_insert(of), of)
+                        .into_iter()
+                        .map(|what| (Kind::Growth, what)),
                 );
             }
             Event::Crash { what } => findings.push((Kind::Crash, what.clone())),

@@ -11,7 +11,7 @@ PLATFORMS ?= linux/amd64,linux/arm64
 TARGET ?= operator
 BUILDER ?= $(shell docker buildx version >/dev/null 2>&1 && echo docker || echo buildah)
 
-.PHONY: help build demo dev test soak test-cluster bench bench-cluster cluster lint image plugin dist
+.PHONY: help build demo dev test soak fuzz-api test-cluster bench bench-cluster cluster lint image plugin dist
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-14s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -37,6 +37,11 @@ test: ## Run every test that needs no root
 soak: ## Write under faults and check the promises. DURATION=5m by default; SEED=n repeats a run's choices
 	@$(SETUP) control-plane token
 	SEED=$(SEED) DURATION=$(DURATION) cargo test --locked --workspace --test soak -- --nocapture
+
+fuzz-api: ## Send the REST API requests that schemathesis makes of its OpenAPI document; needs Python. SEED=n repeats them
+	@$(SETUP) control-plane token
+	@$(MAKE) --no-print-directory build
+	tests/scripts/fuzz-api.sh $(SEED)
 
 test-cluster: ## Install the chart on two real nodes and test it; needs root. ONLY=name picks scenarios
 	@$(SETUP) cluster

@@ -77,7 +77,7 @@ pub async fn change_pin(State(api): State<Arc<Api>>, uri: Uri, body: Body) -> Re
 }
 
 /// Retry failing mirrors now, and report how each token stands
-#[utoipa::path(post, path = "/api/v1/hsm/mirror/sync", params(DeviceQuery), request_body = MirrorRequest,
+#[utoipa::path(post, path = "/api/v1/hsm/mirror/sync", params(DeviceQuery), request_body = Option<MirrorRequest>,
     responses((status = 200, body = Success<Mirrored>)))]
 pub async fn mirror(State(api): State<Arc<Api>>, uri: Uri, body: Body) -> Result {
     let MirrorRequest { force } = Shape::small(r#"{"force": true}"#).read(body).await?;

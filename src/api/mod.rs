@@ -13,6 +13,7 @@ mod error;
 mod forward;
 mod gate;
 mod listen;
+mod openapi;
 mod rate;
 mod request;
 mod routes;

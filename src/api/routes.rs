@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use axum::{
     Extension, Json, Router,
-    body::{Body, Bytes},
+    body::Body,
     extract::State,
     http::{HeaderMap, StatusCode, header},
     middleware::{from_fn, from_fn_with_state},
@@ -13,10 +13,6 @@ use axum::{
 };
 use hsm_crds::names::OPERATOR;
 use hsm_manager::metrics;
-use utoipa::{
-    OpenApi,
-    openapi::security::{Http, HttpAuthScheme, SecurityScheme},
-};
 use utoipa_axum::{router::OpenApiRouter, routes};
 
 use super::{
@@ -24,22 +20,14 @@ use super::{
     auth::{Caller, Right},
     backup, devices,
     error::{ApiError, Result, ok},
-    forward, gate,
+    forward, gate, openapi,
     request::Shape,
     secrets::{list, read, write},
     tokens,
 };
-use crate::rest::{Failure, Info, IssuedToken, Success, TokenExchange};
+use crate::rest::{Info, IssuedToken, Success, TokenExchange};
 
 const DESCRIPTION: &str = "Keeps secrets on PKCS#11 tokens";
-
-#[derive(OpenApi)]
-#[openapi(
-    info(title = "hsm-secrets-operator", description = "Every failure is a `Failure`, under a 4xx or 5xx status."),
-    security(("bearer" = [])),
-    components(schemas(Failure))
-)]
-struct Document;
 
 impl Api {
     pub fn routes(self: &Arc<Self>) -> Router {
@@ -80,14 +68,11 @@ impl Api {
                 (StatusCode::NOT_FOUND, "no such route; write the slashes of a secret's path as %2F\n")
             })
             .layer(from_fn_with_state(self.clone(), gate::authenticate));
-        let open = OpenApiRouter::with_openapi(Document::openapi())
+        let open = OpenApiRouter::with_openapi(openapi::frame())
             .routes(routes!(devices::health))
             .routes(routes!(exchange));
-        let (router, mut document) = open.merge(guarded).split_for_parts();
-        let bearer = SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer));
-        document.components.get_or_insert_default().add_security_scheme("bearer", bearer);
-        // As text it takes a twentieth of the memory.
-        let document = Bytes::from(document.to_json().unwrap_or_default());
+        let (router, document) = open.merge(guarded).split_for_parts();
+        let document = openapi::finish(document);
         router
             .layer(from_fn(gate::measure))
             .layer(from_fn_with_state(self.clone(), forward::to_leader))

@@ -66,7 +66,7 @@ fn done(message: String) -> Result {
 }
 
 /// Admit a token: it gets the PIN and copies of the secrets
-#[utoipa::path(post, path = "/api/v1/hsm/tokens/{serial}/approve", params(InUrl, DeviceQuery), request_body = ApproveRequest,
+#[utoipa::path(post, path = "/api/v1/hsm/tokens/{serial}/approve", params(InUrl, DeviceQuery), request_body = Option<ApproveRequest>,
     responses((status = 200, body = Success<Approved>)))]
 pub async fn approve(Member { pool, serial }: Member, body: Body) -> Result {
     let ApproveRequest { merge } = Shape::small(r#"{"merge": true}"#).read(body).await?;
@@ -102,7 +102,7 @@ pub async fn init(Member { pool, serial }: Member) -> Result {
 }
 
 /// Read the whole token again, and report what is wrong
-#[utoipa::path(post, path = "/api/v1/hsm/tokens/{serial}/check", params(InUrl, DeviceQuery), request_body = CheckRequest,
+#[utoipa::path(post, path = "/api/v1/hsm/tokens/{serial}/check", params(InUrl, DeviceQuery), request_body = Option<CheckRequest>,
     responses((status = 200, body = Success<Checked>)))]
 pub async fn check(Member { pool, serial }: Member, body: Body) -> Result {
     let CheckRequest { accept_loss } = Shape::small(r#"{"acceptLoss": true}"#).read(body).await?;
@@ -121,7 +121,7 @@ pub async fn check(Member { pool, serial }: Member, body: Body) -> Result {
 }
 
 /// Move what the Go operator wrote into encrypted pages
-#[utoipa::path(post, path = "/api/v1/hsm/tokens/{serial}/migrate", params(InUrl, DeviceQuery), request_body = MigrateRequest,
+#[utoipa::path(post, path = "/api/v1/hsm/tokens/{serial}/migrate", params(InUrl, DeviceQuery), request_body = Option<MigrateRequest>,
     responses((status = 200, body = Success<Migrated>)))]
 pub async fn migrate(Member { pool, serial }: Member, body: Body) -> Result {
     let MigrateRequest { dry_run, adopt } =
@@ -137,7 +137,7 @@ pub async fn migrate(Member { pool, serial }: Member, body: Body) -> Result {
 }
 
 /// Try a PIN on a token, even one that it has rejected before
-#[utoipa::path(post, path = "/api/v1/hsm/tokens/{serial}/unlock", params(InUrl, DeviceQuery), request_body = UnlockRequest,
+#[utoipa::path(post, path = "/api/v1/hsm/tokens/{serial}/unlock", params(InUrl, DeviceQuery), request_body = Option<UnlockRequest>,
     responses((status = 200, body = Success<Done>)))]
 pub async fn unlock(State(api): State<Arc<Api>>, Member { pool, serial }: Member, body: Body) -> Result {
     let UnlockRequest { pin, final_try } =

@@ -17,7 +17,7 @@ use crate::{
     site::{self, SecretWatcher, Writer},
 };
 
-const CONCURRENCIES: [usize; 4] = [8, 16, 32, 64];
+const CONCURRENCIES: [usize; 4] = [16, 32, 64, 128];
 
 /// What the operator wrote for one HSMSecret, for the bare client to write for all.
 #[derive(Clone)]
@@ -120,7 +120,8 @@ async fn floor(count: usize, concurrency: usize, model: &Model) -> (f64, f64) {
 
 async fn best_concurrency(count: usize) -> usize {
     let (model, mut best) = (operator(count).await.model, (f64::MAX, 0));
-    for concurrency in CONCURRENCIES {
+    // Each twice, so that one slow run does not rule out the best.
+    for concurrency in CONCURRENCIES.repeat(2) {
         let (seconds, _) = floor(count, concurrency, &model).await;
         eprintln!("a bare client with {concurrency} in flight writes {count} in {seconds:.2} s");
         best = if seconds < best.0 { (seconds, concurrency) } else { best };

@@ -32,6 +32,7 @@ use crate::rest::SecretItem;
 #[into_params(parameter_in = Path)]
 struct InUrl {
     /// The secret's path, with each `/` as `%2F`.
+    #[param(pattern = "^[A-Za-z0-9._-]+(/[A-Za-z0-9._-]+)*$", max_length = 512)]
     path: String,
 }
 

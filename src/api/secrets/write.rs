@@ -150,7 +150,7 @@ pub async fn delete(State(api): State<Arc<Api>>, target: Target, headers: Header
 }
 
 /// Delete one key; with the last one, the secret
-#[utoipa::path(delete, path = "/api/v1/hsm/secrets/{path}/{key}", params(InUrl, ("key" = String, Path), DeviceQuery),
+#[utoipa::path(delete, path = "/api/v1/hsm/secrets/{path}/{key}", params(InUrl, ("key" = String, Path, pattern = "^[A-Za-z0-9._-]+$", max_length = 253), DeviceQuery),
     responses((status = 200, body = Success<Deleted>), (status = 206, description = "A reachable token lags", body = Success<Deleted>)))]
 pub async fn delete_key(State(api): State<Arc<Api>>, target: Target, uri: Uri, headers: HeaderMap) -> Result {
     let segment = uri.path().rsplit('/').next().unwrap_or_default();

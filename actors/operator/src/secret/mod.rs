@@ -125,8 +125,12 @@ impl SecretActor {
         if intent == Intent::Wait && !has_go_finalizer {
             return cx.report().healthy("WaitingForTokens");
         }
-        let inputs = self.inputs(resource, &intent);
-        let lane = self.lane(&intent, inputs);
+        // The periodic check of a Secret that is in sync has no use for them.
+        let is_compared = self.memory.last_pass.is_some() || self.memory.first_inputs.is_none();
+        let inputs = is_compared.then(|| self.inputs(resource, &intent));
+        if !matches!(intent, Intent::Wait | Intent::Unavailable(_)) {
+            self.memory.first_inputs = self.memory.first_inputs.or(inputs);
+        }
         let standing = self.recall(resource, &intent, inputs);
         let status_for =
             |standing: &Standing| status::status(resource, device, store, path.as_ref(), &intent, standing);
@@ -139,7 +143,8 @@ impl SecretActor {
         if standing.is_some() && self.memory.retries.status.is_waiting() {
             return;
         }
-        let _turn = match manager.turns.take(ticket, lane, cx) {
+        let inputs = inputs.unwrap_or_else(|| self.inputs(resource, &intent));
+        let _turn = match manager.turns.take(ticket, self.lane(&intent, inputs), cx) {
             Ok(turn) => turn,
             Err(ticket) => {
                 self.memory.ticket = Some(ticket);
@@ -175,17 +180,15 @@ impl SecretActor {
         fingerprint((request, intent, self.pool.manager.secret_state(&self.secret_key(resource))))
     }
 
-    fn lane(&mut self, intent: &Intent, inputs: u64) -> Lane {
+    fn lane(&self, intent: &Intent, inputs: u64) -> Lane {
         match intent {
-            Intent::Wait | Intent::Unavailable(_) => Lane::Routine,
-            _ if *self.memory.first_inputs.get_or_insert(inputs) == inputs => Lane::Routine,
-            Intent::Blocked(_) => Lane::Routine,
-            Intent::Sync(_) | Intent::Withdraw(_) => Lane::Urgent,
+            Intent::Sync(_) | Intent::Withdraw(_) if self.memory.first_inputs != Some(inputs) => Lane::Urgent,
+            _ => Lane::Routine,
         }
     }
 
     /// How things stand, if that is known without a request.
-    fn recall(&mut self, resource: &HSMSecret, intent: &Intent, inputs: u64) -> Option<Standing> {
+    fn recall(&mut self, resource: &HSMSecret, intent: &Intent, inputs: Option<u64>) -> Option<Standing> {
         let origin = match intent {
             Intent::Wait => return Some(Standing::Held),
             Intent::Unavailable(problem) | Intent::Blocked(problem) => return Some(problem.clone().into()),
@@ -222,16 +225,16 @@ impl SecretActor {
             .memory
             .last_pass
             .as_ref()
-            .filter(|pass| pass.inputs == inputs && !self.memory.retries.work.is_due())?;
+            .filter(|pass| Some(pass.inputs) == inputs && !self.memory.retries.work.is_due())?;
         Some(pass.standing.clone())
     }
 
     /// False while the last pass on these inputs stands as a failure.
-    fn has_no_news(&self, inputs: u64) -> bool {
+    fn has_no_news(&self, inputs: Option<u64>) -> bool {
         self.memory
             .last_pass
             .as_ref()
-            .is_none_or(|pass| pass.inputs != inputs || !matches!(pass.standing, Standing::Failed(_)))
+            .is_none_or(|pass| Some(pass.inputs) != inputs || !matches!(pass.standing, Standing::Failed(_)))
     }
 
     async fn pass(

@@ -13,7 +13,7 @@ use crate::{
 };
 
 /// A scan reads a few directories, and a person at the machine waits for it.
-const SCAN_INTERVAL: Duration = Duration::from_millis(500);
+const SCAN_INTERVAL: Duration = Duration::from_secs(1);
 
 pub fn discovery(local: &Local, pool: &Pool) -> Child<Infallible> {
     let (local, pool) = (local.clone(), pool.clone());

@@ -4,7 +4,9 @@ HSM_CACHE ?= $(CURDIR)/.cache
 export HSM_CACHE
 export PATH := $(HSM_CACHE)/bin:$(PATH)
 SETUP := tests/scripts/setup.sh
-CLUSTER := tests/scripts/cluster/run.sh $(or $(CARGO_TARGET_DIR),target)/debug/hsm-operator
+BINARIES := $(or $(CARGO_TARGET_DIR),target)
+CLUSTER := tests/scripts/cluster/run.sh
+BENCH := cargo test --locked --workspace --release --test bench
 
 # For `make image`. TARGET=yubihsm adds YubiHSM's module.
 PLATFORMS ?= linux/amd64,linux/arm64
@@ -46,20 +48,21 @@ fuzz-api: ## Send the REST API requests that schemathesis makes of its OpenAPI d
 test-cluster: ## Install the chart on two real nodes and test it; needs root. ONLY=name picks scenarios
 	@$(SETUP) cluster
 	cargo test --locked --workspace --test cluster --no-run
-	$(CLUSTER) cargo test --frozen --workspace --test cluster -- --test-threads=1 $(ONLY)
+	$(CLUSTER) $(BINARIES)/debug/hsm-operator cargo test --frozen --workspace --test cluster -- --test-threads=1 $(ONLY)
 
 bench-cluster: ## Time a token's move between those nodes, against a bare pod's start; needs root
 	@$(SETUP) cluster
+	$(BENCH) --no-run
 	cargo test --locked --workspace --test bench-cluster --no-run
-	$(CLUSTER) cargo test --frozen --workspace --test bench-cluster -- --nocapture
+	$(CLUSTER) $(BINARIES)/release/hsm-operator cargo test --frozen --workspace --test bench-cluster -- --nocapture
 
 cluster: build ## Open a shell beside that cluster, which lasts until the shell ends; needs root
 	@$(SETUP) cluster
-	$(CLUSTER) bash
+	$(CLUSTER) $(BINARIES)/debug/hsm-operator bash
 
 bench: ## Measure the release build against a bare client. ONLY="cold steady memory token" picks parts
 	@$(SETUP) control-plane token
-	cargo test --locked --workspace --release --test bench -- $(ONLY)
+	$(BENCH) -- $(ONLY)
 
 lint: ## Run the formatters' checks and the linters
 	@$(SETUP) lint
@@ -70,6 +73,7 @@ lint: ## Run the formatters' checks and the linters
 	cd src/web && npm ci --silent --no-audit --no-fund && npm run --silent lint
 	shellcheck src/plugin/commands/completion/*.bash
 	actionlint
+	patch -p1 --dry-run --quiet <tests/soak/broken.patch
 	shellcheck -x .ci/run $$(find tests -name '*.sh' -not -path '*/node_modules/*')
 
 image: ## Build and push IMAGE for PLATFORMS, with docker buildx or buildah
@@ -84,9 +88,9 @@ endif
 
 plugin: ## Pack kubectl-hsm for this machine into dist/, with a krew manifest. URL= says where it will be published
 	cargo build --locked --release --no-default-features --bin kubectl-hsm
-	tests/scripts/package-plugin.sh $(or $(CARGO_TARGET_DIR),target)/release/kubectl-hsm dist $(URL)
+	tests/scripts/package-plugin.sh $(BINARIES)/release/kubectl-hsm dist $(URL)
 
 dist: ## Pack this machine's binaries and the chart into dist/, with checksums. URL= as for plugin
 	@$(SETUP) helm
 	cargo build --locked --release
-	tests/scripts/dist.sh $(or $(CARGO_TARGET_DIR),target)/release $(URL)
+	tests/scripts/dist.sh $(BINARIES)/release $(URL)

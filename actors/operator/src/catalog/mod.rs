@@ -12,6 +12,7 @@ mod lineage;
 mod mirror;
 mod mirror_plan;
 mod old_layout;
+mod originate;
 mod read;
 mod resolve;
 #[cfg(test)]

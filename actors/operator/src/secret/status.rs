@@ -184,8 +184,7 @@ mod tests {
         let store = Store::new(Marks::new(hsm_proto::StoreId::random().unwrap()));
         store.settle();
         store.close();
-        let before =
-            json!({"hsmChecksum": "1-1", "primaryDevice": "a", "deviceSyncStatus": [{"deviceName": "a"}]});
+        let before = json!({"hsmChecksum": "1-1", "primaryDevice": "a", "deviceSyncStatus": [{"deviceName": "a", "online": true}]});
         let before: HSMSecretStatus = serde_json::from_value(before).unwrap();
         let mut status = before.clone();
         describe_tokens(&mut status, &store, Some(&"db".parse().unwrap()));

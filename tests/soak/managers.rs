@@ -15,7 +15,10 @@ use hsm_manager::lease::LEASE_NAME;
 use k8s_openapi::api::coordination::v1::Lease;
 use parking_lot::Mutex;
 use serde_json::json;
-use tokio::time::{sleep, timeout};
+use tokio::{
+    sync::watch,
+    time::{sleep, timeout},
+};
 
 use crate::{
     history::{Event, Reign},
@@ -99,6 +102,7 @@ impl Drop for Manager {
 pub struct Managers {
     pub both: [Manager; 2],
     leader: AtomicUsize,
+    lease_revision: watch::Sender<Option<String>>,
     pub pool_panics: AtomicU64,
 }
 
@@ -108,6 +112,7 @@ impl Managers {
         Self {
             both: [start("manager-1").await, start("manager-2").await],
             leader: 0.into(),
+            lease_revision: watch::Sender::default(),
             pool_panics: 0.into(),
         }
     }
@@ -125,6 +130,15 @@ impl Managers {
         (manager.id(), self.pool_panics.load(Ordering::Relaxed))
     }
 
+    /// Waits a while for the Lease to be renewed twice, since the first may have been begun long before.
+    pub async fn await_fresh_term(&self) {
+        let mut revisions = self.lease_revision.subscribe();
+        for _ in 0..2 {
+            let last = revisions.borrow().clone();
+            timeout(Duration::from_secs(10), revisions.wait_for(|now| *now != last)).await.map(drop).ok();
+        }
+    }
+
     pub async fn keep_running(&self, lab: &Lab) {
         let leases = lab.cluster.api::<Lease>(HOME);
         loop {
@@ -134,6 +148,7 @@ impl Managers {
                 && let Some(index) = self.both.iter().position(|manager| manager.name == holder)
             {
                 self.leader.store(index, Ordering::Relaxed);
+                self.lease_revision.send_replace(lease.metadata.resource_version);
             }
             sleep(Duration::from_millis(500)).await;
         }

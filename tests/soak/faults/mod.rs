@@ -60,7 +60,7 @@ pub async fn rage(lab: &Lab, rng: &mut Rng, weather: Weather, duration: Duration
         clock,
         lane(lab, rng.fork(), tokens::ALL, 3000, &over),
         lane(lab, rng.fork(), tokens::ALL, 3000, &over),
-        lane(lab, rng.fork(), network::ALL, 10_000, &over),
+        lane(lab, rng.fork(), network::ALL, 4000, &over),
         lane(lab, rng.fork(), actors::ALL, 3000, &over),
     );
 }

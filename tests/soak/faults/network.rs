@@ -20,6 +20,8 @@ pub const ALL: &[Network] = &[CutConnections, StallConnections, StallThenCut, Ex
 
 impl Fault for Network {
     async fn strike(self, lab: &Lab, rng: &mut Rng) {
+        // Two in a row would add up to a whole term.
+        lab.managers.await_fresh_term().await;
         let leader = lab.managers.leader();
         self.record(lab, leader.name);
         let stall = leader.proxy.stall();

@@ -1,27 +1,33 @@
 //! Accepting connections, plain or TLS, with bounds on how many there are and how long they may idle.
 
-use std::{net::SocketAddr, path::PathBuf, pin::Pin, sync::Arc, time::Duration};
+use std::{
+    net::SocketAddr,
+    pin::{Pin, pin},
+    sync::Arc,
+    time::Duration,
+};
 
-use axum::{Extension, Router};
-use hsm_proto::{Io, Value, tls::provider};
+use axum::{Extension, Router, middleware::AddExtension};
+use futures::FutureExt;
+use hsm_proto::Io;
 use hsm_supervisor::{Outcome, describe};
-use hyper::server::conn::{http1, http2};
+use hyper::{
+    server::conn::{http1, http2},
+    service::{Service, service_fn},
+};
 use hyper_util::{
     rt::{TokioExecutor, TokioIo, TokioTimer},
     service::TowerToHyperService,
 };
-use rustls::{
-    ClientConfig, RootCertStore, ServerConfig,
-    pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
-};
 use tokio::{
     net::{TcpListener, TcpStream},
-    sync::Semaphore,
+    sync::{Notify, Semaphore, watch},
+    time::timeout,
 };
 use tokio_rustls::TlsAcceptor;
 use tower::Layer;
 
-use super::Peer;
+use super::{CertificateSource, Peer};
 
 /// For each listener, so that a flood on one leaves descriptors for the others and for the agents.
 const MAX_CONNECTIONS: usize = 512;
@@ -29,53 +35,7 @@ const MAX_CONNECTIONS: usize = 512;
 const PATIENCE: Duration = Duration::from_secs(30);
 const LINGER: Duration = Duration::from_secs(5);
 
-/// In PEM.
-pub struct Certificate {
-    pub chain: Vec<u8>,
-    pub key: Value,
-    pub authority: Vec<u8>,
-}
-
-/// Asked at each connection, so a renewal needs no restart.
-#[derive(Clone)]
-pub enum CertificateSource {
-    Managed(Arc<dyn Fn() -> Option<Certificate> + Send + Sync>),
-    Files { chain: PathBuf, key: PathBuf },
-}
-
-impl CertificateSource {
-    pub fn current(&self) -> Outcome<Certificate> {
-        let read = |file: &PathBuf| {
-            std::fs::read(file).map_err(|error| format!("cannot read {}: {error}", file.display()))
-        };
-        match self {
-            Self::Managed(current) => Ok(current().ok_or("the certificate has not been issued yet")?),
-            Self::Files { chain, key } => {
-                Ok(Certificate { chain: read(chain)?, key: Value::new(read(key)?), authority: Vec::new() })
-            }
-        }
-    }
-}
-
-impl Certificate {
-    pub fn server(&self, http2: bool) -> Outcome<Arc<ServerConfig>> {
-        let chain = CertificateDer::pem_slice_iter(&self.chain).collect::<Result<_, _>>()?;
-        let key = PrivateKeyDer::from_pem_slice(self.key.expose()).map_err(|_| "the TLS key is not PEM")?;
-        let builder =
-            ServerConfig::builder_with_provider(provider().into()).with_safe_default_protocol_versions()?;
-        let mut config = builder.with_no_client_auth().with_single_cert(chain, key)?;
-        config.alpn_protocols = http2.then(|| b"h2".into()).into_iter().chain([b"http/1.1".into()]).collect();
-        Ok(Arc::new(config))
-    }
-
-    pub(super) fn client(&self) -> Outcome<Arc<ClientConfig>> {
-        let mut roots = RootCertStore::empty();
-        roots.add_parsable_certificates(CertificateDer::pem_slice_iter(&self.authority).flatten());
-        let builder =
-            ClientConfig::builder_with_provider(provider().into()).with_safe_default_protocol_versions()?;
-        Ok(Arc::new(builder.with_root_certificates(roots).with_no_client_auth()))
-    }
-}
+type Routes = AddExtension<Router, Peer>;
 
 #[derive(Clone)]
 pub struct Listener {
@@ -110,24 +70,81 @@ impl Listener {
         stream.set_nodelay(true)?;
         let Some(source) = &self.tls else { return self.converse(Box::pin(stream), peer, false).await };
         let handshake = TlsAcceptor::from(source.current()?.server(self.http2)?).accept(stream);
-        let stream = tokio::time::timeout(PATIENCE, handshake).await??;
+        let stream = timeout(PATIENCE, handshake).await??;
         let http2 = stream.get_ref().1.alpn_protocol() == Some(b"h2");
         self.converse(Box::pin(stream), peer, http2).await
     }
 
     async fn converse(&self, mut stream: Pin<Box<dyn Io>>, peer: SocketAddr, http2: bool) -> Outcome {
-        let service =
-            TowerToHyperService::new(Extension(Peer(peer.ip().to_canonical())).layer(self.routes.clone()));
-        let io = TokioIo::new(&mut stream);
+        let routes = Extension(Peer(peer.ip().to_canonical())).layer(self.routes.clone());
         if http2 {
-            return Ok(http2::Builder::new(TokioExecutor::new()).serve_connection(io, service).await?);
+            return serve_http2(stream, routes, PATIENCE).await;
         }
         let mut builder = http1::Builder::new();
         builder.timer(TokioTimer::new()).header_read_timeout(PATIENCE).max_buf_size(128 << 10);
-        builder.serve_connection(io, service).await?;
+        builder.serve_connection(TokioIo::new(&mut stream), TowerToHyperService::new(routes)).await?;
         // A client whose body was refused may still be sending it. Closing now would reset the connection, and
         // it would never read why.
-        tokio::time::timeout(LINGER, tokio::io::copy(&mut stream, &mut tokio::io::sink())).await??;
+        timeout(LINGER, tokio::io::copy(&mut stream, &mut tokio::io::sink())).await??;
         Ok(())
+    }
+}
+
+/// hyper closes an idle HTTP/1 connection, but keeps an HTTP/2 one, and so its place, for ever.
+async fn serve_http2(stream: Pin<Box<dyn Io>>, routes: Routes, patience: Duration) -> Outcome {
+    let (routes, begun, at_work) = (TowerToHyperService::new(routes), Notify::new(), watch::Sender::new(()));
+    let service = service_fn(|request| {
+        begun.notify_one();
+        let (working, reply) = (at_work.subscribe(), routes.call(request));
+        reply.inspect(|_| drop(working))
+    });
+    let idle = async {
+        while timeout(patience, begun.notified()).await.is_ok() {
+            at_work.closed().await;
+        }
+    };
+    let mut connection =
+        pin!(http2::Builder::new(TokioExecutor::new()).serve_connection(TokioIo::new(stream), service));
+    tokio::select! {
+        biased;
+        ended = &mut connection => return Ok(ended?),
+        () = idle => connection.as_mut().graceful_shutdown(),
+    }
+    Ok(timeout(patience, connection).await??)
+}
+
+#[cfg(test)]
+mod tests {
+    use axum::{body::Body, routing::get};
+
+    use super::*;
+
+    const BRIEF: Duration = Duration::from_millis(20);
+
+    fn slow_routes() -> Routes {
+        let slow = Router::new().route("/", get(async || tokio::time::sleep(5 * BRIEF).await));
+        Extension(Peer([127, 0, 0, 1].into())).layer(slow)
+    }
+
+    #[tokio::test]
+    async fn a_client_that_never_speaks_http2_loses_its_place() {
+        let (_silent, stream) = tokio::io::duplex(4096);
+        assert!(serve_http2(Box::pin(stream), slow_routes(), BRIEF).await.is_err());
+    }
+
+    #[tokio::test]
+    async fn an_http2_connection_lasts_through_a_slow_request_and_ends_when_idle() {
+        let (near, far) = tokio::io::duplex(4096);
+        let handshake = hyper::client::conn::http2::handshake(TokioExecutor::new(), TokioIo::new(near));
+        let (mut client, connection) = handshake.await.unwrap();
+        tokio::spawn(connection);
+        let reply =
+            client.send_request(http::Request::get("https://localhost/").body(Body::empty()).unwrap());
+        // The request is on its way before the server's clock starts.
+        for _ in 0..10 {
+            tokio::task::yield_now().await;
+        }
+        let (reply, _) = tokio::join!(reply, serve_http2(Box::pin(far), slow_routes(), BRIEF));
+        assert_eq!(reply.unwrap().status(), 200);
     }
 }

@@ -8,6 +8,7 @@ mod actors;
 mod admin;
 mod auth;
 mod backup;
+mod certificate;
 mod devices;
 mod error;
 mod forward;
@@ -34,8 +35,9 @@ use self::{
     rate::RateLimit,
 };
 pub use self::{
+    certificate::{Certificate, CertificateSource},
     forward::Leader,
-    listen::{Certificate, CertificateSource, Listener},
+    listen::Listener,
 };
 
 /// A request that comes while the manager or a pool starts waits this long for it.

@@ -57,10 +57,13 @@ async fn a_pod_reaches_a_server_through_a_secret_service() {
         pods.push(eventually("the pod runs", async || lab.get(&pod).await.filter(is_ready)).await);
     }
     let address = pods[0]["status"]["podIP"].as_str().unwrap();
-    lab.shell(&format!("kubectl hsm create backends --for prod --from-literal billing={address}:8080")).await;
+    lab.shell(&format!("kubectl hsm create backends --for prod --from-literal host={address}")).await;
+    let mut backends = resource("HSMSecret", "prod", "backends");
+    // More than an insertion, so that the manager's pod must start the template sandbox.
+    backends["spec"] = json!({"template": {"data": {"billing": "{{ [host, 8080] | join(':') }}"}}});
     let mut service = resource_of("apps.j5t.io/v1", "SecretService", Some("prod"), "backends");
     service["spec"] = json!({"secretName": "backends"});
-    let resources = [lab.apply(resource("HSMSecret", "prod", "backends")).await, lab.apply(service).await];
+    let resources = [lab.apply(backends).await, lab.apply(service).await];
     // Not wget's own -T, which crashes Debian 12's busybox.
     let script = "busybox timeout 5 busybox wget -qO- http://billing:8080";
     let fetch = ["-n", "prod", "exec", "client", "--", "sh", "-c", script];

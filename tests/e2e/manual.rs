@@ -19,23 +19,26 @@ fn manifests(page: &str) -> impl Iterator<Item = String> {
 }
 
 #[tokio::test]
-async fn the_api_server_accepts_every_manifest_of_ours_in_the_manual() {
-    let cluster = ControlPlane::shared().connect().await;
-    let (namespace, mut accepted) = (cluster.namespace("manual").await, 0);
+async fn the_api_server_accepts_every_manifest_in_the_manual() {
+    // Of its own, as the other tests' operators would act on the cluster-wide kinds.
+    let plane = ControlPlane::start();
+    let (cluster, mut accepted) = (plane.connect().await, 0);
     for page in pages(repo_path("docs")).into_iter().chain([repo_path("README.md")]) {
         for text in manifests(&std::fs::read_to_string(&page).unwrap()) {
             let mut manifest: Value = serde_saphyr::from_str(&text).unwrap();
-            if !manifest["apiVersion"].as_str().unwrap().contains(".j5t.io/") {
+            // Flux is not installed.
+            if manifest["apiVersion"].as_str().unwrap().contains(".fluxcd.io/") {
                 continue;
             }
             manifest["metadata"].as_object_mut().unwrap().remove("namespace");
-            let apply = ["apply", "-n", &namespace, "--dry-run=server", "--validate=strict", "-f", "-"];
+            let namespace = cluster.namespace("manual").await;
+            let apply = ["apply", "-n", &namespace, "--validate=strict", "-f", "-"];
             let applied = cluster.kubectl_with_input(&apply, &manifest.to_string()).await;
             applied.unwrap_or_else(|error| panic!("{}: {error}", page.display()));
             accepted += 1;
         }
     }
-    assert!(accepted >= 11, "{accepted}");
+    assert!(accepted >= 13, "{accepted}");
 }
 
 #[test]

@@ -25,6 +25,7 @@ use crate::{
 
 /// A Role's resourceNames can be found only by asking about each path, and any caller can cause the asking.
 const MOST_PATHS_ASKED_ABOUT: usize = 200;
+const BY_NAME: &str = "paths that a Role grants by name may show only under a narrower prefix";
 const REVIEWS_AT_ONCE: usize = 8;
 
 /// The paths that the caller may list
@@ -117,14 +118,14 @@ async fn keep_visible(
     let paths =
         if too_many { BTreeSet::new() } else { granted(api, caller, others.into_iter().collect()).await? };
     if namespaces.is_empty() && paths.is_empty() {
-        return Err(right(of_prefix.unwrap_or(api.namespace()), "").denied_to(caller));
+        // Always with the hint, or it would tell a stranger how many paths there are.
+        let denied = right(of_prefix.unwrap_or(api.namespace()), "").denied_to(caller);
+        return Err(ApiError::new(denied.status, denied.code, format!("{denied}; {BY_NAME}")));
     }
     found.retain(|listed| {
         namespaces.contains(namespace_of(api, listed)) || paths.contains(listed.path.as_str())
     });
-    Ok(Vec::from_iter(
-        too_many.then(|| "paths that a Role grants by name show only under a narrower prefix".to_owned()),
-    ))
+    Ok(Vec::from_iter(too_many.then(|| BY_NAME.to_owned())))
 }
 
 /// The names whose right the caller has.

@@ -1,11 +1,14 @@
 //! Each stated limit refuses what is past it, in processes that the kernel ends if they use much memory or time on it.
 
-use std::process::Command;
+use std::{io::ErrorKind, process::Command, time::Duration};
 
 use futures::future::join_all;
 use reqwest::Method;
 use rustix::process::{Pid, Resource, Rlimit, prlimit};
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    net::TcpStream,
+};
 
 use crate::support::*;
 
@@ -29,11 +32,14 @@ async fn each_limit_refuses_under_a_memory_cap() {
     lab.admin.put(&own(&lab, "large"), json!({"v": largest})).await.data(201);
     requests(&lab).await;
     a_body_without_end(&lab).await;
-    tokio::join!(resources(&lab), templates(&lab), values_in_secrets(&lab), files(&lab));
+    connections(&lab).await;
+    tokio::join!(resources(&lab), templates(&lab), values_in_secrets(&lab), files(&lab), dawdlers(&lab));
 
     lab.hsm_secret(lab.tenant(), "large", json!({})).await;
     lab.await_secret(lab.tenant(), "large", &[("v", largest)]).await;
     assert_eq!(lab.admin.get("hsm/secrets").await.data(200)["total"], 1);
+    // Last, as it also slows the other callers of this address.
+    unknown_tokens(&lab).await;
     assert_eq!((lab.operator.exit_status(), lab.operator.children()), (None, vec![processes[1]]));
 }
 
@@ -73,15 +79,60 @@ async fn requests(lab: &Lab) {
     .await;
 }
 
-/// With no Content-Length to refuse it by.
-async fn a_body_without_end(lab: &Lab) {
-    let connection = tokio::net::TcpStream::connect(("127.0.0.1", lab.api_port.unwrap())).await.unwrap();
-    let (mut replies, mut requests) = connection.into_split();
-    let head = format!(
+async fn unknown_tokens(lab: &Lab) {
+    let stranger = Caller { token: "not-a-token".into(), ..lab.admin.clone() };
+    eventually("they are slowed down", async || {
+        let replies = join_all((0..300).map(|_| stranger.get("info"))).await;
+        replies.iter().any(|reply| reply.status == 429 && reply.body.to_string().contains("limit of 50"))
+    })
+    .await;
+}
+
+async fn connect(lab: &Lab, request: &str) -> TcpStream {
+    let mut connection = TcpStream::connect(("127.0.0.1", lab.api_port.unwrap())).await.unwrap();
+    connection.write_all(request.as_bytes()).await.unwrap();
+    connection
+}
+
+fn start_of_a_write(lab: &Lab) -> String {
+    format!(
         "PUT /api/v1/hsm/secrets/a HTTP/1.1\r\nHost: localhost\r\nAuthorization: Bearer {}\r\nTransfer-Encoding: chunked\r\n\r\n",
         lab.admin.token
-    );
-    requests.write_all(head.as_bytes()).await.unwrap();
+    )
+}
+
+/// Until the server ends the connection.
+async fn all_replies(mut connection: TcpStream) -> String {
+    let mut replies = String::new();
+    let read = tokio::time::timeout(Duration::from_secs(300), connection.read_to_string(&mut replies));
+    read.await.expect("the connection stays open").unwrap();
+    replies
+}
+
+async fn connections(lab: &Lab) {
+    let health = "GET /api/v1/health HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n\r\n";
+    let mut held = Vec::new();
+    for _ in 0..512 {
+        held.push(connect(lab, "").await);
+    }
+    let waiting = connect(lab, health).await;
+    // An answer on an older connection shows that the server has had its chance. That one keeps its place.
+    held[0].write_all(health.replace("close", "keep-alive").as_bytes()).await.unwrap();
+    held[0].read_u8().await.unwrap();
+    assert_eq!(waiting.try_read(&mut [0]).unwrap_err().kind(), ErrorKind::WouldBlock);
+    drop(held);
+    assert!(all_replies(waiting).await.starts_with("HTTP/1.1 200"));
+}
+
+async fn dawdlers(lab: &Lab) {
+    let (silent, bodiless) = (connect(lab, "").await, connect(lab, &start_of_a_write(lab)).await);
+    assert_eq!(all_replies(silent).await, "");
+    assert!(all_replies(bodiless).await.contains("did not arrive whole"));
+}
+
+/// With no Content-Length to refuse it by.
+async fn a_body_without_end(lab: &Lab) {
+    let (mut replies, mut requests) = connect(lab, &start_of_a_write(lab)).await.into_split();
     let chunk = format!("10000\r\n{}\r\n", " ".repeat(0x10000));
     let sending = tokio::spawn(async move { while requests.write_all(chunk.as_bytes()).await.is_ok() {} });
     let mut status = [0; 12];

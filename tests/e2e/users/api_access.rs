@@ -106,6 +106,13 @@ async fn rights_follow_verbs_names_and_the_namespaces_own_limits() {
         named.get(&route_of(path)).await.refused(403, "forbidden");
     }
 
+    // Too many paths to ask about one by one.
+    let bulk: Value = (0..200).map(|index| (format!("bulk/{index}"), json!({"k": "v"}))).collect();
+    lab.hsm(&format!("import {}", lab.file("bulk.json", bulk.to_string()))).await.says("200");
+    assert!(user.get("hsm/secrets").await.data(200)["warnings"].to_string().contains("narrower prefix"));
+    assert!(named.get("hsm/secrets").await.refused(403, "forbidden").contains("narrower prefix"));
+    assert_eq!(named.get("hsm/secrets?prefix=shared/").await.data(200)["secrets"], json!(["shared/db"]));
+
     lab.patch(&lab.device(), json!({"spec": {"namespaceAccess": "None"}})).await;
     eventually("the device denies it", async || user.get(&route_of(&own)).await.status == 403).await;
     user.put(&own, json!({"k": "x"})).await.refused(403, "access_denied");

@@ -181,6 +181,15 @@ mod tests {
     }
 
     #[test]
+    fn a_file_saved_on_windows_is_read() {
+        let file = "\u{feff}clusters:\r\n- name: c\r\n  cluster:\r\n    server: https://hub.example\r\n\
+                    users:\r\n- name: u\r\n  user:\r\n    token: t\r\n\
+                    contexts:\r\n- name: x\r\n  context: {cluster: c, user: u}\r\n";
+        let config = settings(file.as_bytes(), &["https://hub.example".parse().unwrap()]).unwrap();
+        assert_eq!(config.auth_info.token.unwrap().expose_secret(), "t");
+    }
+
+    #[test]
     fn an_error_does_not_quote_the_file() {
         assert_eq!(settings(b"users: canary", &[]).err(), Some(KubeconfigError::Malformed));
     }

@@ -111,3 +111,28 @@ async fn a_bad_address_is_listed_by_key(f: &Fixture) {
     let object = f.apply(super::services::secret_service(f.tenant(), "addresses")).await;
     assert_eq!(f.await_ready(&object, Some("KeysSkipped")).await["status"]["skipped"][0]["key"], "db");
 }
+
+#[tokio::test]
+async fn one_namespaces_runaway_templates_do_not_hold_up_anothers_secrets() {
+    // More than there are turns.
+    const MANY: usize = 60;
+    let mut builder = prepare().await;
+    let neighbour = builder.add_tenant().await;
+    let f = builder.start().await;
+    for path in [own(&f, "app"), format!("ns/{neighbour}/app")] {
+        store_first(&f, &path, &[("k", "v")]).await;
+    }
+    let doubling = "{% set a = [a, a] %}{% set b = [b, b] %}".repeat(60);
+    let endless = format!("{{% set a = 1 %}}{{% set b = 1 %}}{doubling}{{{{ a == b }}}}");
+    for index in 0..MANY {
+        let spec = json!({"path": own(&f, "app"), "template": {"data": {"out": endless}}});
+        f.hsm_secret(f.tenant(), &format!("runaway-{index}"), spec).await;
+    }
+    f.hsm_secret(&neighbour, "app", json!({"template": {"data": {"out": "{{ k ~ k }}"}}})).await;
+    f.await_secret(&neighbour, "app", &[("out", "vv")]).await;
+    let failed = eventually("a runaway has been ended", async || {
+        let listed = f.kubectl(&["get", "hsmsecrets", "-n", f.tenant(), "-o", "json"]).await.unwrap();
+        Some(listed.matches("\"TemplateError\"").count()).filter(|count| *count > 0)
+    });
+    assert!(failed.await < MANY / 2);
+}

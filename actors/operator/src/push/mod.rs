@@ -135,7 +135,8 @@ impl PushActor {
             return;
         }
         let lane = if self.memory.last_pass.is_some() && !current { Lane::Urgent } else { Lane::Routine };
-        let _turn = match manager.turns.take(ticket, lane, cx) {
+        let slow_in = (!current && wanted::may_be_slow(resource)).then_some(&self.key.namespace);
+        let _turn = match manager.turns.take(ticket, lane, slow_in, cx) {
             Ok(turn) => turn,
             Err(ticket) => {
                 self.memory.ticket = Some(ticket);

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use hsm_crds::names::annotations;
-use hsm_crds::{GeneratedKey, HSMPushSecret, reasons};
+use hsm_crds::{GeneratedKey, HSMPushSecret, PushTemplate, reasons};
 use hsm_proto::{Content, KeyName, Value};
 use kube::ResourceExt;
 
@@ -70,6 +70,14 @@ pub async fn gather(
     ))
 }
 
+pub fn may_be_slow(resource: &HSMPushSecret) -> bool {
+    template_of(resource).is_some_and(|shape| template::needs_sandbox(&shape.data))
+}
+
+fn template_of(resource: &HSMPushSecret) -> Option<&PushTemplate> {
+    resource.spec.push.secret.as_ref()?.template.as_ref()
+}
+
 fn parse_key(key: &str) -> Result<KeyName, Problem> {
     key.parse()
         .map_err(|error| Problem::new(reasons::INVALID_SECRET_DATA, format!("the key {key:?}: {error}")))
@@ -83,7 +91,7 @@ async fn source_keys(
     place: Place<'_>,
     readable: Option<&Content>,
 ) -> Result<Option<BTreeMap<KeyName, Value>>, Failure> {
-    let data = match resource.spec.push.secret.as_ref().and_then(|source| source.template.as_ref()) {
+    let data = match template_of(resource) {
         Some(shape) => {
             template::render_data(&shape.data, shape.include_all_secrets == Some(true), secret.data).await?
         }

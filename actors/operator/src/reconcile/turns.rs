@@ -3,16 +3,21 @@
 //! An actor that has to wait returns from its handler and is woken for its turn. So a backlog of ten thousand
 //! holds no half-built request, and any of them can still notice that its work has become urgent.
 
-use std::sync::Arc;
+use std::{
+    collections::HashMap,
+    sync::{Arc, Weak},
+};
 
+use futures::future::OptionFuture;
 use hsm_supervisor::{Context, Task};
+use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 
 /// Enough to keep an API server busy, and well below its default limit of 200 writes in flight.
 const ROUTINE_TURNS: usize = 32;
 const URGENT_TURNS: usize = 16;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Lane {
     /// First syncs and status updates, which come in floods.
     Routine,
@@ -20,10 +25,11 @@ pub enum Lane {
     Urgent,
 }
 
-#[derive(Clone)]
 pub struct Turns {
     routine: Arc<Semaphore>,
     urgent: Arc<Semaphore>,
+    /// By namespace. Each lasts while someone is in it or waits at it.
+    gates: Mutex<HashMap<(Arc<str>, Lane), Weak<Semaphore>>>,
 }
 
 impl Default for Turns {
@@ -31,12 +37,16 @@ impl Default for Turns {
         Self {
             routine: Arc::new(Semaphore::new(ROUTINE_TURNS)),
             urgent: Arc::new(Semaphore::new(URGENT_TURNS)),
+            gates: Mutex::default(),
         }
     }
 }
 
 /// Ends when dropped.
-pub type Turn = OwnedSemaphorePermit;
+pub struct Turn {
+    _lane: OwnedSemaphorePermit,
+    _gate: Option<OwnedSemaphorePermit>,
+}
 
 /// A place in a lane's queue. Dropping it gives the place up.
 pub struct Ticket {
@@ -47,7 +57,16 @@ pub struct Ticket {
 
 impl Turns {
     /// A turn now, or else a ticket and a wake-up later. `ticket` is the one from the last call, if any.
-    pub fn take(&self, ticket: Option<Ticket>, lane: Lane, cx: &Context) -> Result<Turn, Ticket> {
+    ///
+    /// Work that its author can make slow names its namespace in `slow_in`. A namespace has one such turn in a
+    /// lane at a time, so that it cannot take up all of them.
+    pub fn take(
+        &self,
+        ticket: Option<Ticket>,
+        lane: Lane,
+        slow_in: Option<&Arc<str>>,
+        cx: &Context,
+    ) -> Result<Turn, Ticket> {
         if let Some(mut ticket) = ticket {
             match ticket.turn.try_recv() {
                 Ok(turn) => return Ok(turn),
@@ -56,19 +75,35 @@ impl Turns {
             }
         }
         let queue = if lane == Lane::Urgent { &self.urgent } else { &self.routine }.clone();
-        if let Ok(turn) =
-            self.routine.clone().try_acquire_owned().or_else(|_| queue.clone().try_acquire_owned())
-        {
+        let gate = slow_in.map(|namespace| self.gate(namespace, lane));
+        let at_once = || {
+            let _gate = gate.clone().map(Semaphore::try_acquire_owned).transpose()?;
+            let lane =
+                self.routine.clone().try_acquire_owned().or_else(|_| queue.clone().try_acquire_owned());
+            lane.map(|_lane| Turn { _lane, _gate })
+        };
+        if let Ok(turn) = at_once() {
             return Ok(turn);
         }
         let ((grant, turn), waker) = (oneshot::channel(), cx.waker());
         let waiting = cx.task(async move {
-            if grant.send(queue.acquire_owned().await?).is_ok() {
+            let _gate = OptionFuture::from(gate.map(Semaphore::acquire_owned)).await.transpose()?;
+            if grant.send(Turn { _lane: queue.acquire_owned().await?, _gate }).is_ok() {
                 waker.wake();
             }
             Ok(())
         });
         Err(Ticket { lane, turn, _waiting: waiting })
+    }
+
+    fn gate(&self, namespace: &Arc<str>, lane: Lane) -> Arc<Semaphore> {
+        let (mut gates, key) = (self.gates.lock(), (namespace.clone(), lane));
+        gates.get(&key).and_then(Weak::upgrade).unwrap_or_else(|| {
+            gates.retain(|_, gate| gate.strong_count() > 0);
+            let gate = Arc::new(Semaphore::new(1));
+            gates.insert(key, Arc::downgrade(&gate));
+            gate
+        })
     }
 }
 
@@ -93,15 +128,21 @@ mod tests {
 
         async fn wake(&mut self, cx: &mut Context) -> Outcome {
             if self.ticket.is_some() {
-                assert!(self.turns.take(self.ticket.take(), Lane::Routine, cx).is_ok());
+                assert!(self.turns.take(self.ticket.take(), Lane::Routine, None, cx).is_ok());
                 self.done.notify_one();
                 return Ok(());
             }
-            self.held = std::iter::from_fn(|| self.turns.take(None, Lane::Routine, cx).ok()).collect();
+            let slow = |namespace: &str, lane| self.turns.take(None, lane, Some(&namespace.into()), cx).ok();
+            let turns =
+                [("a", Lane::Routine), ("a", Lane::Routine), ("a", Lane::Urgent), ("b", Lane::Routine)]
+                    .map(|(namespace, lane)| slow(namespace, lane));
+            assert_eq!(turns.map(|turn| turn.is_some()), [true, false, true, true]);
+
+            self.held = std::iter::from_fn(|| self.turns.take(None, Lane::Routine, None, cx).ok()).collect();
             assert_eq!(self.held.len(), ROUTINE_TURNS);
-            let queued = self.turns.take(None, Lane::Routine, cx).err();
-            assert!(self.turns.take(queued, Lane::Urgent, cx).is_ok());
-            self.ticket = self.turns.take(None, Lane::Routine, cx).err();
+            let queued = self.turns.take(None, Lane::Routine, None, cx).err();
+            assert!(self.turns.take(queued, Lane::Urgent, None, cx).is_ok());
+            self.ticket = self.turns.take(None, Lane::Routine, None, cx).err();
             self.held.pop();
             Ok(())
         }

@@ -144,7 +144,8 @@ impl SecretActor {
             return;
         }
         let inputs = inputs.unwrap_or_else(|| self.inputs(resource, &intent));
-        let _turn = match manager.turns.take(ticket, self.lane(&intent, inputs), cx) {
+        let slow_in = (standing.is_none() && render::may_be_slow(resource)).then_some(&self.key.namespace);
+        let _turn = match manager.turns.take(ticket, self.lane(&intent, inputs), slow_in, cx) {
             Ok(turn) => turn,
             Err(ticket) => {
                 self.memory.ticket = Some(ticket);

@@ -9,6 +9,12 @@ use crate::reconcile::{Failure, Problem};
 use crate::target::{Data, Desired, Origin, Strings, is_label_value};
 use crate::template;
 
+pub fn may_be_slow(resource: &HSMSecret) -> bool {
+    let mut templates =
+        resource.spec.template.iter().flat_map(|all| [&all.data, &all.labels, &all.annotations]);
+    templates.any(template::needs_sandbox)
+}
+
 /// `sources` are in the order of the spec's. A tombstone among them adds no key.
 pub async fn render(
     resource: &HSMSecret,

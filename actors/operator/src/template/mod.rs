@@ -53,11 +53,16 @@ pub async fn render_metadata(
     Ok(rendered.into_iter().map(|(key, value)| (key, as_text(value))).collect())
 }
 
+/// Whether these queue for the sandbox, and may keep it for a second.
+pub fn needs_sandbox(templates: &Strings) -> bool {
+    !templates.values().all(|source| plain::is_plain(source))
+}
+
 async fn render(templates: &Strings, variables: &Data, purpose: Purpose) -> Result<Data, TemplateError> {
-    if templates.values().all(|source| plain::is_plain(source)) {
-        engine::render(templates, variables, purpose)
-    } else {
+    if needs_sandbox(templates) {
         Box::pin(sandbox::render(templates, variables, purpose)).await
+    } else {
+        engine::render(templates, variables, purpose)
     }
 }
 

@@ -28,9 +28,11 @@ pub enum Lane {
 pub struct Turns {
     routine: Arc<Semaphore>,
     urgent: Arc<Semaphore>,
-    /// By namespace. Each lasts while someone is in it or waits at it.
-    gates: Mutex<HashMap<(Arc<str>, Lane), Weak<Semaphore>>>,
+    gates: Mutex<Gates>,
 }
+
+/// By namespace. Each lasts while someone is in it or waits at it.
+type Gates = HashMap<(Arc<str>, Lane), Weak<Semaphore>>;
 
 impl Default for Turns {
     fn default() -> Self {

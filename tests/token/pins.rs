@@ -57,7 +57,13 @@ async fn the_agent_tries_a_wrong_pin_once_and_leaves_the_final_try_to_a_person()
         ("PinRejected", true, 1)
     );
 
-    let confirm = UnlockRequest { pin: right.into(), by_person: true, final_try: true, confirm_only: true };
+    let confirm = UnlockRequest {
+        pin: right.into(),
+        by_person: true,
+        final_try: true,
+        confirm_only: true,
+        has_worked: true,
+    };
     assert_eq!(agent.client().unlock(confirm).await.unwrap().get_ref().outcome(), NotTried);
 
     // A reset forgets nothing.

@@ -96,7 +96,13 @@ impl Served {
 
     pub async fn unlock_as(&self, pin: &str, by_person: bool, final_try: bool) -> PinOutcome {
         self.client()
-            .unlock(wire::UnlockRequest { confirm_only: false, pin: pin.into(), by_person, final_try })
+            .unlock(wire::UnlockRequest {
+                confirm_only: false,
+                has_worked: false,
+                pin: pin.into(),
+                by_person,
+                final_try,
+            })
             .await
             .unwrap()
             .get_ref()

@@ -115,7 +115,7 @@ impl Agent for Service {
         let mut request = call.into_inner();
         let attempt = match (request.confirm_only, request.by_person, request.final_try) {
             (true, ..) => Attempt::Confirm,
-            (_, false, _) => Attempt::Automatic,
+            (_, false, _) => Attempt::Automatic { has_worked: request.has_worked },
             (_, true, false) => Attempt::ByPerson(FinalTry::Refuse),
             (_, true, true) => Attempt::ByPerson(FinalTry::Spend),
         };

@@ -36,7 +36,9 @@ pub type Job = Box<dyn FnOnce(&mut Store, &mut Token) -> Result<(), StoreError> 
 pub enum Attempt {
     /// Never a login: it only compares with the PIN of a token that is open.
     Confirm,
-    Automatic,
+    Automatic {
+        has_worked: bool,
+    },
     /// May repeat a PIN that was rejected.
     ByPerson(FinalTry),
 }
@@ -154,9 +156,7 @@ impl Handle {
         request: impl FnOnce(Reply<PinReply>) -> Request,
     ) -> Result<PinReply, Refusal> {
         match self.ask(request).await {
-            Err(Refusal::NotOpen(message)) => {
-                Ok(PinReply { outcome: PinOutcome::NotTried.into(), message, revision: self.view().revision })
-            }
+            Err(Refusal::NotOpen(message)) => Ok(self.view().pin_reply(PinOutcome::NotTried, Some(message))),
             outcome => outcome,
         }
     }

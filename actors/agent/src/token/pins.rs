@@ -43,17 +43,24 @@ impl Pins {
         self.kept.as_ref().filter(|(own, _)| own == token).map(|(_, pin)| pin)
     }
 
+    pub fn kept_to_try(&self, token: &Identity, tries: Tries) -> Option<&Pin> {
+        self.kept_for(token).filter(|pin| self.may_try(token, pin, tries, true))
+    }
+
     pub fn is_kept_for_another(&self, token: &Identity) -> bool {
         self.kept.is_some() && self.kept_for(token).is_none()
     }
 
     /// A rejected PIN is not tried again. The exception is one that has worked: a look-alike may have
     /// rejected it, and a token without that failure on its count is not that one, or has all its tries.
-    pub fn may_try(&self, token: &Identity, pin: &Pin, tries: Tries) -> bool {
+    /// `has_worked` speaks for the time before this process.
+    pub fn may_try(&self, token: &Identity, pin: &Pin, tries: Tries, has_worked: bool) -> bool {
         let rejection =
             self.rejections.iter().find(|rejection| (&rejection.token, &rejection.pin) == (token, pin));
         rejection.is_none_or(|rejection| {
-            self.kept_for(token) == Some(pin) && rejection.was_flagged && !tries.show_failure()
+            (has_worked || self.kept_for(token) == Some(pin))
+                && rejection.was_flagged
+                && !tries.show_failure()
         })
     }
 }
@@ -76,12 +83,22 @@ mod tests {
             (true, LOW, CLEAN, true),
         ] {
             let mut pins = Pins::default();
+            pins.rejected(&token, &pin, after_rejection);
+            assert_eq!(
+                pins.may_try(&token, &pin, now, worked),
+                allowed,
+                "{worked} {after_rejection:?} {now:?}"
+            );
             if worked {
                 pins.accepted(&token, &pin);
             }
             pins.rejected(&token, &pin, after_rejection);
-            assert_eq!(pins.may_try(&token, &pin, now), allowed, "{worked} {after_rejection:?} {now:?}");
-            assert!(pins.may_try(&token, &Pin::new("654321"), now));
+            assert_eq!(
+                pins.may_try(&token, &pin, now, false),
+                allowed,
+                "{worked} {after_rejection:?} {now:?}"
+            );
+            assert!(pins.may_try(&token, &Pin::new("654321"), now, false));
         }
     }
 

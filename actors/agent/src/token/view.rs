@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use hsm_proto::{
     StoreId, TokenId,
-    wire::agent_v1::{CatalogEvent, Description, TokenState, TokenStatus},
+    wire::agent_v1::{CatalogEvent, Description, PinOutcome, PinReply, TokenState, TokenStatus},
 };
 
 use crate::{
@@ -65,6 +65,15 @@ impl View {
             encrypted: false,
         });
         self
+    }
+
+    pub fn pin_reply(&self, outcome: PinOutcome, message: Option<String>) -> PinReply {
+        PinReply {
+            outcome: outcome.into(),
+            message: message.unwrap_or_else(|| self.status.message.clone()),
+            revision: self.revision,
+            status: Some(self.status.clone()),
+        }
     }
 
     pub fn starting() -> Self {

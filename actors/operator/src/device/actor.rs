@@ -202,7 +202,7 @@ impl Device {
         let keys = Keys { pool: &self.pool, serial: &serial, link: self.link.as_ref()? };
         let outcome = match heard.status.state() {
             wire::TokenState::NeedsPin => {
-                let flags = keys.link.flags();
+                let flags = pin_plan::Flags::from(&heard.status);
                 // Planned and recorded in one step, so that two tokens cannot both go first.
                 let (login, recorded) = self.pool.ledger.change(|state| {
                     if heard.status.kept_pin_rejected {

@@ -2,7 +2,9 @@
 
 use hsm_proto::{
     Pin, random_bytes,
-    wire::agent_v1::{ChangePinRequest, PinOutcome, PinReply, ProvisionRequest, UnlockRequest},
+    wire::agent_v1::{
+        ChangePinRequest, PinOutcome, PinReply, ProvisionRequest, TokenState, TokenStatus, UnlockRequest,
+    },
 };
 
 use super::{link::Link, pin_plan::Flags};
@@ -44,11 +46,10 @@ pub struct Keys<'a> {
     pub link: &'a Link,
 }
 
-impl Link {
-    pub fn flags(&self) -> Flags {
-        let status = self.heard().map(|heard| heard.status).unwrap_or_default();
-        let locked = status.state() == hsm_proto::wire::agent_v1::TokenState::Locked;
-        Flags { count_low: status.pin_count_low, final_try: status.pin_final_try || locked }
+impl From<&TokenStatus> for Flags {
+    fn from(status: &TokenStatus) -> Self {
+        let locked = status.state() == TokenState::Locked;
+        Self { count_low: status.pin_count_low, final_try: status.pin_final_try || locked }
     }
 }
 
@@ -58,8 +59,10 @@ impl Keys<'_> {
     }
 
     async fn offer(&self, pin: &Pin, asker: Asker) -> Result<PinReply, AgentError> {
+        let working = self.pool.ledger.read(|state| state.pins.get(self.serial)?.working.clone());
         let request = UnlockRequest {
             confirm_only: false,
+            has_worked: working.is_some_and(|working| working.0 == *pin),
             pin: pin.expose().to_vec(),
             by_person: asker != Asker::Operator,
             final_try: asker == Asker::Person { final_try: true },
@@ -85,7 +88,8 @@ impl Keys<'_> {
         match reply.outcome() {
             PinOutcome::Accepted => self.history(|history| history.accepted(pin)),
             PinOutcome::Rejected => {
-                self.history(|history| history.rejected(pin, self.link.flags()));
+                let flags = reply.status.as_ref().map(Flags::from).unwrap_or_default();
+                self.history(|history| history.rejected(pin, flags));
                 self.pool.save().await?;
                 return Err(PinError::Rejected(reply.message));
             }
@@ -104,6 +108,7 @@ impl Keys<'_> {
                 pin: pin.expose().to_vec(),
                 by_person: false,
                 final_try: false,
+                has_worked: false,
                 confirm_only: true,
             };
             let outcome =

@@ -83,6 +83,33 @@ async fn a_look_alike_with_another_pin_costs_one_try_and_the_real_token_resumes(
     assert_eq!((lab.value("x").await, look_alike.wrong_pins()), ("1".into(), 1));
 }
 
+/// The agent knows only that the PIN was rejected. That it once worked is in the manager's record.
+#[tokio::test]
+async fn a_pin_that_worked_under_an_earlier_agent_is_tried_again_once_the_count_is_clean() {
+    let (builder, tokens) = strict(&["a"]).await;
+    let lab = Lab::of(builder).await;
+    lab.write("x", "1").await;
+    let change_pin_behind_the_agents_back = async |old: &str, new: &str, then: &str| {
+        let agent = lab.agent("a").unwrap();
+        signal(agent, "STOP");
+        let mut change = std::process::Command::new("pkcs11-tool");
+        change.arg("--module").arg(strict_token::module_path().unwrap());
+        change.args(["--change-pin", "--pin", old, "--new-pin", new]);
+        change.env("SOFTHSM2_CONF", tokens[0].configuration().unwrap());
+        run(change, b"").await.unwrap();
+        // SoftHSM learns of another program's change only when it is loaded again.
+        tokens[0].remove().unwrap();
+        signal(agent, then);
+        lab.await_state("a", "TokenUnavailable").await;
+        tokens[0].replug().unwrap();
+    };
+    change_pin_behind_the_agents_back(STRICT.pin(), "111111", "KILL").await;
+    lab.await_state("a", "PinRejected").await;
+    change_pin_behind_the_agents_back("111111", STRICT.pin(), "CONT").await;
+    lab.await_state("a", "Ready").await;
+    assert_eq!((lab.value("x").await, rejected(&tokens)), ("1".into(), 1));
+}
+
 #[tokio::test]
 async fn the_status_says_what_is_missing_and_each_setting_is_picked_up() {
     let (mut builder, _tokens) = strict(&["a"]).await;

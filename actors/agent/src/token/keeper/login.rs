@@ -53,9 +53,8 @@ impl Keeper<'_> {
     }
 
     fn answer_pin(&self, reply: Reply<PinReply>, outcome: PinOutcome, message: Option<String>) {
-        let revision = self.publish();
-        let message = message.unwrap_or_else(|| self.handle.view().status.message.clone());
-        answer(reply, Ok(PinReply { outcome: outcome.into(), message, revision }));
+        self.publish();
+        answer(reply, Ok(self.handle.view().pin_reply(outcome, message)));
     }
 
     pub(super) fn unlock(&mut self, pin: &Pin, attempt: Attempt, reply: Reply<PinReply>) -> Turn {
@@ -67,17 +66,21 @@ impl Keeper<'_> {
             self.find();
         }
         let rejected = |why: &str| (Some(PinOutcome::Rejected), Some(why.to_owned()), Ok(()));
-        let (outcome, message, turn) = match &self.state {
-            State::Open(token, _) | State::Unusable(token, _) if token.pin() == Some(pin) => {
+        let (outcome, message, turn) = match (&self.state, attempt) {
+            (State::Open(token, _) | State::Unusable(token, _), _) if token.pin() == Some(pin) => {
                 (Some(PinOutcome::Accepted), None, Ok(()))
             }
-            State::Open(..) | State::Unusable(..) => {
+            (State::Open(..) | State::Unusable(..), _) => {
                 rejected("the token is open with another PIN; no try was spent")
             }
-            _ if attempt == Attempt::Confirm => (Some(PinOutcome::NotTried), None, Ok(())),
-            State::Waiting(token, _)
-                if attempt == Attempt::Automatic
-                    && !self.memory.pins.may_try(&token.sighting().identity, pin, token.sighting().tries) =>
+            (_, Attempt::Confirm) => (Some(PinOutcome::NotTried), None, Ok(())),
+            (State::Waiting(token, _), Attempt::Automatic { has_worked })
+                if !self.memory.pins.may_try(
+                    &token.sighting().identity,
+                    pin,
+                    token.sighting().tries,
+                    has_worked,
+                ) =>
             {
                 rejected("the token rejected this PIN before, so it was not tried again; correct it")
             }

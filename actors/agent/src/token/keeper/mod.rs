@@ -124,9 +124,8 @@ impl Keeper<'_> {
             State::Absent(error) => View::absent(error),
             State::Waiting(token, obstacle) => {
                 let (token, pins) = (token.sighting(), &self.memory.pins);
-                let is_rejected = pins
-                    .kept_for(&token.identity)
-                    .is_some_and(|pin| !pins.may_try(&token.identity, pin, token.tries));
+                let is_rejected = pins.kept_for(&token.identity).is_some()
+                    && pins.kept_to_try(&token.identity, token.tries).is_none();
                 let remembered = if is_rejected {
                     Some(TokenError::PinRejected)
                 } else {
@@ -162,12 +161,8 @@ impl Keeper<'_> {
             State::Absent(_) | State::Waiting(..) => self.find(),
         }
         let State::Waiting(token, _) = &self.state else { return Ok(()) };
-        let (token, pins) = (token.sighting(), &self.memory.pins);
-        match pins
-            .kept_for(&token.identity)
-            .filter(|pin| pins.may_try(&token.identity, pin, token.tries))
-            .cloned()
-        {
+        let token = token.sighting();
+        match self.memory.pins.kept_to_try(&token.identity, token.tries).cloned() {
             Some(pin) => self.log_in(&pin, FinalTry::Refuse).1,
             None => Ok(()),
         }

@@ -10,7 +10,7 @@ mod node;
 use std::time::{Duration, Instant};
 
 use futures::StreamExt;
-use hsm_crds::HSMPool;
+use hsm_crds::{HSMPool, HSMSecret};
 use hsm_harness::eventually;
 use k8s_openapi::api::apps::v1::Deployment;
 use kube::runtime::{WatchStreamExt, watcher};
@@ -20,7 +20,9 @@ use serde_json::{Value, json};
 use crate::lab::{Lab, NAMESPACE, deployment};
 use crate::node::{NODE_1, NODE_2, Node, relocate};
 
-const REPEATS: usize = 5;
+const REPEATS: u32 = 21;
+/// How often a kubelet looks for containers that have started.
+const RELIST: Duration = Duration::from_secs(1);
 
 /// By a watch, as polling would blur the figures.
 async fn until<K>(api: Api<K>, name: &str, holds: impl Fn(&Value) -> bool)
@@ -52,15 +54,26 @@ async fn bare_start(lab: &Lab, node: Node) -> Duration {
     took
 }
 
-async fn migration(lab: &mut Lab, from: Node, to: Node) -> Duration {
+fn is_ready(status: &Value) -> bool {
+    let mut conditions = status["conditions"].as_array().into_iter().flatten();
+    conditions.any(|condition| condition["type"] == "Ready" && condition["status"] == "True")
+}
+
+/// The times until the HSMSecret is in sync again, and until the pool's coalesced status says so too.
+async fn migration(lab: &mut Lab, from: Node, to: Node) -> (Duration, Duration) {
+    let secrets = lab.api::<HSMSecret>("prod");
+    until(secrets.clone(), "orders-db", is_ready).await;
     let started = Instant::now();
     relocate(from.token("token-a"), to.token("token-a"));
+    until(secrets.clone(), "orders-db", |status| !is_ready(status)).await;
+    until(secrets, "orders-db", is_ready).await;
+    let resumed = started.elapsed();
     until(lab.api::<HSMPool>(NAMESPACE), "lab-pool", |status| {
         let mut tokens = status["tokens"].as_array().into_iter().flatten();
         tokens.any(|token| token["nodeName"] == to.name() && token["state"] == "Ready")
     })
     .await;
-    let took = started.elapsed();
+    let reported = started.elapsed();
     lab.sync_works().await;
     // So that the scheduler believes, as after a real move, that the node has no token.
     let node = lab::resource_of("v1", "Node", None, &from.name());
@@ -73,7 +86,7 @@ async fn migration(lab: &mut Lab, from: Node, to: Node) -> Duration {
             .all(|(name, count)| !name.starts_with("hsm.j5t.io/") || count == "0")
     })
     .await;
-    took
+    (resumed, reported)
 }
 
 fn summarise(what: &str, times: &mut [Duration]) -> f64 {
@@ -89,13 +102,19 @@ async fn migration_against_a_bare_pod() {
     // A directory raises no uevent, so this stands in for one.
     lab.upgrade("--set discovery.syncInterval=100ms").await;
     let (mut bare, mut moved, mut nodes) = (Vec::new(), Vec::new(), (NODE_1, NODE_2));
-    for _ in 0..REPEATS {
+    for repeat in 0..REPEATS {
+        // Each trial follows news from a kubelet, and would else always start at the same point of its period.
+        let offset = RELIST * repeat / REPEATS;
+        tokio::time::sleep(offset).await;
         bare.push(bare_start(&lab, nodes.1).await);
+        tokio::time::sleep(offset).await;
         moved.push(migration(&mut lab, nodes.0, nodes.1).await);
         nodes = (nodes.1, nodes.0);
     }
     let floor = summarise("A pinned Deployment, to Ready", &mut bare);
-    let ratio = summarise("A token moved to another node, to serving", &mut moved) / floor;
-    println!("Ratio {ratio:.2}; the target is at most 1.5");
+    let (mut resumed, mut reported): (Vec<_>, Vec<_>) = moved.into_iter().unzip();
+    let ratio = summarise("A moved token, to sync resumed", &mut resumed) / floor;
+    summarise("A moved token, to Ready in the pool's status", &mut reported);
+    println!("Sync resumes in {ratio:.2} x the Deployment's time; the target is at most 1.5");
     lab.finish().await;
 }

@@ -115,6 +115,8 @@ impl Store {
     pub(crate) fn close(&self) {
         let mut state = self.0.state.write();
         (state.closing, state.view.settled) = (true, false);
+        drop(state);
+        self.0.tick.tick();
     }
 
     pub(crate) fn configure(&self, mirrors: bool, min_copies: usize) {
@@ -138,13 +140,19 @@ impl Store {
         self.0.tick.tick();
     }
 
-    /// Waits until `look` finds something, for at most `limit`.
+    /// Waits until `look` finds something, for at most `limit`. A closed store never opens again, so that
+    /// ends the wait: a request may be holding up others, which the pool's next life could serve.
     pub(super) async fn wait_for<T>(
         &self,
         limit: Duration,
         mut look: impl FnMut(&State) -> Option<T>,
     ) -> Option<T> {
-        self.0.tick.wait_for(limit, || look(&self.0.state.read())).await
+        let found_or_closed = || {
+            let state = self.0.state.read();
+            let found = look(&state);
+            (found.is_some() || state.closing).then_some(found)
+        };
+        self.0.tick.wait_for(limit, found_or_closed).await.flatten()
     }
 
     /// The token is out of reach, or no longer to be used.
@@ -258,5 +266,32 @@ fn replica_of(status: &TokenStatus) -> Replica {
         damaged: usage.is_some_and(|usage| usage.damaged_pages > 0),
         doubtful: usage.iter().flat_map(|usage| usage.doubtful_paths.iter().cloned()).collect(),
         entries: BTreeMap::new(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures::FutureExt;
+
+    use super::*;
+    use crate::catalog::{Expected, Write};
+
+    #[tokio::test]
+    async fn no_one_waits_for_the_store_of_a_pool_that_has_ended() {
+        let store = Store::new(Marks::new(StoreId::random().unwrap()));
+        let path: SecretPath = "orders-db".parse().unwrap();
+        let requests = || {
+            let write = Write::new(path.clone(), Expected::Anything, None);
+            [
+                store.read(&path).map(|read| read.is_err()).boxed(),
+                store.list().map(|listed| listed.is_err()).boxed(),
+                store.write(write).map(|written| written.is_err()).boxed(),
+            ]
+        };
+        let mut waiting = requests();
+        assert_eq!(waiting.each_mut().map(|request| request.now_or_never()), [None; 3]);
+        store.close();
+        assert_eq!(waiting.map(FutureExt::now_or_never), [Some(true); 3]);
+        assert_eq!(requests().map(FutureExt::now_or_never), [Some(true); 3]);
     }
 }

@@ -158,6 +158,8 @@ impl Running {
 impl Drop for Running {
     fn drop(&mut self) {
         let pool = &self.pool;
+        // An actor that is killed has no `ending`.
+        pool.store.close();
         let is_this = |listed: &Pool| Arc::ptr_eq(&listed.0, &pool.0);
         pool.manager
             .pools

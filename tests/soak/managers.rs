@@ -60,6 +60,8 @@ impl Manager {
         command.args(flags.split(' ')).env("KUBECONFIG", file).env("HSM_PANIC_ON_RESTART", "1");
         // A killed manager leaves the directories of its agents' sockets.
         command.env("TMPDIR", plane).env("NO_PROXY", "127.0.0.1");
+        // The first backtrace loads some 35 MiB of symbols for good, which would pass for growth, or hide it.
+        command.env("RUST_BACKTRACE", "0");
         let (process, log_file) = (Process::spawn(name, command).into(), output.join(format!("{name}.log")));
         Self { name, process, proxy, api_port, metrics_port, held_down: false.into(), log_file }
     }

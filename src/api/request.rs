@@ -12,6 +12,7 @@ use serde::de::DeserializeOwned;
 use serde_json::error::Category;
 
 use super::error::{ApiError, Result};
+use crate::rest::Object;
 
 /// The largest secret in base64, with its metadata and room to spare.
 pub const MAX_BODY_BYTES: usize = 4 << 20;
@@ -53,7 +54,8 @@ impl Shape {
             _ => return Err(ApiError::bad_request(self.code, "the request's body did not arrive whole")),
         };
         let json = bytes.expose().strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes.expose());
-        serde_json::from_slice(if json.is_empty() { b"{}" } else { json }).map_err(|error| {
+        let parsed = serde_json::from_slice(if json.is_empty() { b"{}" } else { json });
+        parsed.map(|Object(request)| request).map_err(|error| {
             let fault =
                 if error.classify() == Category::Data { "has the wrong shape" } else { "is not valid JSON" };
             let (line, column, example) = (error.line(), error.column(), self.example);

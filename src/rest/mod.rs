@@ -4,13 +4,14 @@ mod actors;
 mod admin;
 mod bytes;
 mod devices;
+mod object;
 mod secrets;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-pub use self::{actors::*, admin::*, bytes::*, devices::*, secrets::*};
+pub use self::{actors::*, admin::*, bytes::*, devices::*, object::Object, secrets::*};
 
 /// The plain HTTP port on the manager's loopback, which a port-forward reaches.
 pub const PORT: u16 = 8090;

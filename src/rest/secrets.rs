@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
-use super::{Base64, Text};
+use super::{Base64, Text, object};
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
@@ -149,7 +149,7 @@ pub struct SecretWrite {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub data_base64: Option<BTreeMap<String, Base64>>,
     /// If absent, the stored metadata stays. POST and PUT replace all of it, PATCH the fields that are given.
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(default, deserialize_with = "object::optional", skip_serializing_if = "Option::is_none")]
     pub metadata: Option<Metadata>,
     /// PATCH only: old key names to new ones.
     #[serde(skip_serializing_if = "Option::is_none")]

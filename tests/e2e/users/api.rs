@@ -155,6 +155,22 @@ async fn bad_requests_are_refused_without_echo_and_each_caller_has_its_own_rate(
 }
 
 #[tokio::test]
+async fn an_array_is_never_taken_for_an_object() {
+    let lab = Lab::start().await;
+    let api = &lab.admin;
+    let metadata = json!(["by position", null, null, null, null, null]);
+    for (route, body, code) in [
+        ("hsm/secrets/db", json!([{"k": "v"}, null, null, null]), "parse_error"),
+        ("hsm/secrets/db", json!({"data": {"k": "v"}, "metadata": metadata}), "parse_error"),
+        ("hsm/mirror/sync", json!([]), "invalid_request"),
+        ("hsm/tokens/token-a/check", json!([true]), "invalid_request"),
+    ] {
+        assert!(api.send(Method::POST, route, body).await.refused(400, code).contains("wrong shape"));
+    }
+    api.send(Method::POST, "hsm/secrets/db", json!({"data": {"k": "v"}, "metadata": null})).await.data(201);
+}
+
+#[tokio::test]
 async fn each_device_is_its_own_store_and_an_outage_is_never_an_absence() {
     let lab = Lab::start().await;
     let api = &lab.admin;

@@ -16,11 +16,22 @@ use super::{operator, process::Shutdown};
 const DEPOSED: &str = "this replica no longer holds the Lease, and stops so that another can act";
 
 /// A process that was frozen past its term runs on as if nothing had happened. This stops it at its first write.
-pub fn fenced_client(mut config: Config, leadership: Leadership) -> kube::Result<Client> {
-    let fence = MapRequestLayer::new(move |request: http::Request<kube::client::Body>| {
-        if request.method() != http::Method::GET && leadership.is_deposed() {
+pub fn fenced_client(config: Config, leadership: Leadership) -> kube::Result<Client> {
+    client_with_fence(config, move || {
+        if leadership.is_deposed() {
             tracing::error!("{DEPOSED}");
             std::process::exit(1);
+        }
+    })
+}
+
+fn client_with_fence(
+    mut config: Config,
+    before_write: impl Fn() + Clone + Send + 'static,
+) -> kube::Result<Client> {
+    let fence = MapRequestLayer::new(move |request: http::Request<kube::client::Body>| {
+        if request.method() != http::Method::GET {
+            before_write();
         }
         request
     });
@@ -43,5 +54,36 @@ pub async fn run(
         outcome = operator::run(manager, probes, shutdown.clone().boxed()) => outcome,
         // Dropping the tree kills it: an orderly stop would go on acting.
         () = leadership.deposed() => if shutdown.peek().is_some() { Ok(()) } else { Err(DEPOSED.into()) },
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use http::{Method, StatusCode};
+    use parking_lot::Mutex;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn each_try_of_a_throttled_write_meets_the_fence() {
+        let steps = Arc::new(Mutex::new(Vec::new()));
+        let (served, fenced) = (steps.clone(), steps.clone());
+        let throttle_once = move |method: Method| {
+            let mut steps = served.lock();
+            let throttles = method == Method::PUT && !steps.contains(&"throttled");
+            steps.push(if throttles { "throttled" } else { "served" });
+            std::future::ready(if throttles { StatusCode::TOO_MANY_REQUESTS } else { StatusCode::OK })
+        };
+        let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let config = Config::new(format!("http://{}", listener.local_addr().unwrap()).parse().unwrap());
+        tokio::spawn(axum::serve(listener, axum::Router::new().fallback(throttle_once)).into_future());
+
+        let client = client_with_fence(config, move || fenced.lock().push("fence")).unwrap();
+        for request in [http::Request::get("/"), http::Request::put("/")] {
+            client.request_text(request.body(Vec::new()).unwrap()).await.unwrap();
+        }
+        assert_eq!(*steps.lock(), ["served", "fence", "throttled", "fence", "served"]);
     }
 }

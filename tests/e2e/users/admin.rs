@@ -3,6 +3,8 @@
 use std::process::Command;
 
 use hsm_harness::{Fixture, FixtureBuilder, PIN, eventually, run};
+use hsm_proto::{Content, ContentError, Record, Seen, Version, now_millis};
+use hsm_secrets_operator::rest::Base64;
 use reqwest::Method;
 use serde_json::{Value, json};
 use strict_token::{Profile, StrictToken, module_path};
@@ -70,6 +72,18 @@ async fn a_backup_restores_onto_blank_tokens_and_never_over_a_newer_version() {
     lab.hsm(&format!("get {app}")).await.says("main");
     lab.hsm(&format!("update {app} --from-literal k=4")).await.says("updated");
     lab.await_secret(lab.tenant(), "app", &[("k", "4")]).await;
+}
+
+#[tokio::test]
+async fn a_record_without_keys_is_not_restored() {
+    let lab = Lab::of(Fixture::prepare(OPERATOR, &["token-a"]).await).await;
+    let version = Version::mint(0, now_millis()).unwrap();
+    let empty = Record::new("empty".parse().unwrap(), version, Seen::default(), Some(Content::default()));
+    let body = json!({"records": [Base64(empty.encoded().clone())]});
+    let outcome = lab.admin.send(Method::POST, "hsm/restore", body).await.data(200)["paths"][0].take();
+    assert_eq!(outcome["written"], false);
+    assert_eq!(outcome["error"], ContentError::Empty.to_string());
+    lab.admin.get("hsm/secrets/empty").await.refused(404, "secret_not_found");
 }
 
 #[tokio::test]

@@ -307,6 +307,17 @@ mod tests {
     }
 
     #[test]
+    fn a_tie_between_duplicate_metadata_ignores_the_order_of_the_listing() {
+        let (one, other) = (r#"{"description":"one"}"#, r#"{"description":"other"}"#);
+        let record = |duplicates: String| {
+            let mut layout = read(&objects(&[("a/k", "1"), ("a/_metadata", &duplicates)]));
+            layout.entries.remove("a").unwrap().reading.unwrap().unwrap()
+        };
+        assert_ne!(record(one.into()), record(other.into()));
+        assert_eq!(record(format!("{one}|{other}")), record(format!("{other}|{one}")));
+    }
+
+    #[test]
     fn only_what_the_go_operator_wrote_is_removable_without_adoption() {
         let mut list = objects(&[
             ("a/b", "1"),

@@ -243,3 +243,32 @@ fn pin_verdict(observed: &Observed) -> Verdict {
         ),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_token_that_waits_for_another_names_it_and_the_way_out() {
+        for (rejected, expected) in [(false, TokenState::Starting), (true, TokenState::WaitingForPin)] {
+            let (state, message) = pin_verdict(&Observed {
+                serial: "second",
+                admitted: true,
+                presence: &Presence::Unknown,
+                last_node: None,
+                reach: &Reach::NotYet,
+                contact: &Contact::Connecting,
+                block: Some(Block::TriedOn { serial: "other".into(), rejected }),
+                secret_pin: &SecretPin::Read(hsm_proto::Pin::new("123456")),
+                failure: None,
+                auto_provision: false,
+            });
+            let message = message.unwrap_or_default();
+            assert_eq!(state, expected);
+            assert!(
+                message.contains("token other") && message.contains("devices unlock second"),
+                "{message}"
+            );
+        }
+    }
+}

@@ -126,3 +126,16 @@ fn a_blank_stand_in_for_a_go_written_token_says_nothing_is_absent() {
     world.only(&["t1"]).mirror_until_idle();
     assert_eq!(world.only(&["t2"]).state("x"), PathState::Unknown(Unknown::Stale));
 }
+
+#[test]
+fn a_copy_weighs_what_it_replaces_too() {
+    let mut world = World::new(2);
+    world.put("x").only(&["t1"]).put("x").only(&["t1", "t2"]);
+    for (token, size) in [("t1", 10), ("t2", 900_000)] {
+        world.tokens.get_mut(token).unwrap().replica.entries.get_mut(&x()).unwrap().size = size;
+    }
+    let Step::Copy { copies, .. } = mirror_plan::plan(&world.view(), &serial("t2")).step else {
+        panic!("the stale token gets nothing")
+    };
+    assert_eq!(copies.iter().map(|copy| copy.size).collect::<Vec<_>>(), [900_010]);
+}

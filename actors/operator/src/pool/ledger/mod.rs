@@ -2,6 +2,8 @@
 
 mod saver;
 mod state;
+#[cfg(test)]
+mod tests;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -80,7 +82,10 @@ fn document_of(secret: &Secret) -> Value {
 
 impl Ledger {
     pub async fn load(manager: &Manager, device: &str) -> Result<(Self, Marks), LedgerError> {
-        let api = Api::<Secret>::namespaced(manager.client.clone(), &manager.settings.namespace);
+        Self::load_from(Api::namespaced(manager.client.clone(), &manager.settings.namespace), device).await
+    }
+
+    async fn load_from(api: Api<Secret>, device: &str) -> Result<(Self, Marks), LedgerError> {
         let secret_name = Self::secret_name(device);
         let found = request(api.get_opt(&secret_name))
             .await

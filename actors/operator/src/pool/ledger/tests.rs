@@ -1,0 +1,61 @@
+//! Saves to a real API server, over a connection that loses requests and replies.
+
+use std::{io, sync::Arc};
+
+use hsm_harness::ControlPlane;
+use kube::{Client, client::Body};
+use parking_lot::Mutex;
+
+use super::*;
+
+#[derive(Clone, Copy, PartialEq)]
+enum Loses {
+    Nothing,
+    Request,
+    Reply,
+}
+
+fn lossy(client: Client, loses: Arc<Mutex<Loses>>) -> Client {
+    let send = move |request: http::Request<Body>| {
+        let (client, loses) = (client.clone(), *loses.lock());
+        async move {
+            if loses == Loses::Request {
+                return Err(io::Error::other("the request was lost"));
+            }
+            let reply = client.send(request).await.unwrap();
+            if loses == Loses::Reply { Err(io::Error::other("the reply was lost")) } else { Ok(reply) }
+        }
+    };
+    Client::new(tower::service_fn(send), "default")
+}
+
+async fn admit(ledger: &Ledger, serial: &str) -> Result<bool, LedgerError> {
+    ledger.change(|state| state.members.insert(serial.into(), Member::default()));
+    ledger.save(|| Marks::new(StoreId([7; 16]))).await
+}
+
+#[tokio::test]
+async fn an_unanswered_save_is_told_from_another_managers() {
+    let plane = ControlPlane::start_without_crds();
+    let cluster = plane.connect().await;
+    let (namespace, loses) = (cluster.namespace("ledger").await, Arc::new(Mutex::new(Loses::Nothing)));
+    let load = async |client| Ledger::load_from(Api::namespaced(client, &namespace), "lab").await.unwrap().0;
+    let ledger = load(lossy(cluster.client.clone(), loses.clone())).await;
+
+    // The Secret is left holding "b", which is neither the last save confirmed nor the last one tried.
+    for (serial, loss) in
+        [("a", Loses::Nothing), ("b", Loses::Reply), ("c", Loses::Request), ("d", Loses::Nothing)]
+    {
+        *loses.lock() = loss;
+        let saved = admit(&ledger, serial).await;
+        assert_eq!(saved.is_ok(), loss == Loses::Nothing, "{serial}: {saved:?}");
+    }
+    assert!(!ledger.superseded.get());
+
+    let other = load(cluster.client.clone()).await;
+    assert_eq!(other.read(|state| state.members.len()), 4);
+    admit(&other, "e").await.unwrap();
+    assert!(matches!(admit(&ledger, "f").await, Err(LedgerError::Superseded(_))));
+    assert!(ledger.superseded.get());
+    assert_eq!(load(cluster.client.clone()).await.state.get(), other.state.get());
+}

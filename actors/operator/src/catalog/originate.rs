@@ -65,3 +65,19 @@ impl Store {
         Ok((version, origin))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use hsm_proto::StoreId;
+
+    use super::*;
+    use crate::catalog::{Unknown, view::Marks};
+
+    #[tokio::test]
+    async fn a_write_routed_before_the_clock_rose_does_not_lower_it() {
+        let ahead = now_millis() * 2;
+        let store = Store::new(Marks { clock: ahead, ..Marks::new(StoreId::random().unwrap()) });
+        assert_eq!(store.originate(&[]).await, Err(Unknown::NoToken.into()));
+        assert_eq!(store.marks().clock, ahead);
+    }
+}

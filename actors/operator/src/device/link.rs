@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use hsm_proto::wire::agent_v1::{Empty, TokenStatus};
+use hsm_proto::wire::agent_v1::TokenStatus;
 use hsm_supervisor::{Backoff, Context, Task};
 
 use crate::{
@@ -110,9 +110,7 @@ impl Follower {
 
     /// `Ok` asks for a new stream, which begins with the whole catalog.
     async fn follow(&self, failures: &mut usize) -> Result<(), AgentError> {
-        // The whole catalog is one message, which only the token's capacity bounds.
-        let mut client = self.agent.client().max_decoding_message_size(usize::MAX);
-        let mut stream = agent::within(agent::QUICK, client.watch_catalog(Empty {})).await?;
+        let mut stream = self.agent.watch_catalog().await?;
         while let Some(mut event) = stream.message().await? {
             *failures = 0;
             let wanted = self.wanted.lock();

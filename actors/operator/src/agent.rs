@@ -81,10 +81,11 @@ mod tests {
     use std::convert::Infallible;
 
     use futures::{future, stream};
+    use hsm_proto::tls::Dialer;
     use tonic::{
         body::Body,
         server::Grpc,
-        transport::{Endpoint, Server, server::TcpIncoming},
+        transport::{Server, server::TcpIncoming},
     };
     use tonic_prost::ProstCodec;
     use tower::service_fn;
@@ -105,9 +106,9 @@ mod tests {
             }
         });
         let incoming = TcpIncoming::bind("127.0.0.1:0".parse().unwrap()).unwrap();
-        let endpoint = Endpoint::from_shared(format!("http://{}", incoming.local_addr().unwrap())).unwrap();
+        let channel = Dialer::Plaintext.channel(incoming.local_addr().unwrap()).unwrap();
         tokio::spawn(Server::builder().serve_with_incoming(service, incoming));
-        Agent { channel: endpoint.connect_lazy().into() }
+        Agent { channel: channel.into() }
     }
 
     #[tokio::test]

@@ -37,6 +37,8 @@ pub const PATH_NOT_FOUND: &str = "PathNotFound";
 pub const PATH_DELETED: &str = "PathDeleted";
 /// The reachable tokens hold an older version than the Secret does.
 pub const STALE_TOKEN: &str = "StaleToken";
+/// The tokens hold another store than the one that this resource used.
+pub const OTHER_STORE: &str = "OtherStore";
 pub const TOKEN_DAMAGED: &str = "TokenDamaged";
 /// The tokens differ in a way that only a person can settle.
 pub const TOKENS_DISAGREE: &str = "TokensDisagree";

@@ -65,9 +65,10 @@ impl ApiError {
     pub fn of_store(error: StoreError, code: &'static str) -> Self {
         let (status, code) = match &error {
             StoreError::Content(content) => return content.clone().into(),
-            StoreError::Unknown(_) | StoreError::Token { .. } | StoreError::Interrupted => {
-                (StatusCode::SERVICE_UNAVAILABLE, "no_agents")
-            }
+            StoreError::Unknown(_)
+            | StoreError::Token { .. }
+            | StoreError::Interrupted
+            | StoreError::NotSaved => (StatusCode::SERVICE_UNAVAILABLE, "no_agents"),
             StoreError::TooFewTokens { .. } | StoreError::TooFewCopies { .. } => {
                 (StatusCode::SERVICE_UNAVAILABLE, "too_few_copies")
             }

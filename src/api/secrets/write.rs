@@ -39,7 +39,11 @@ struct Change {
 impl Change {
     fn warnings(&self) -> Vec<String> {
         let missing = self.held.iter().flat_map(|held| &held.missing);
-        missing.map(|(serial, cause)| format!("token {serial} does not have this yet: {cause}")).collect()
+        let absent = self.held.iter().flat_map(|held| &held.absent);
+        (missing.map(|(serial, cause)| (serial, cause.as_str())))
+            .chain(absent.map(|serial| (serial, "it is out of reach, and gets it when it returns")))
+            .map(|(serial, cause)| format!("token {serial} does not have this yet: {cause}"))
+            .collect()
     }
 }
 
@@ -89,17 +93,19 @@ impl Target {
         Err(ApiError::of_store(StoreError::Changed, code))
     }
 
-    /// The same content again wears no flash, unless it is in the old layout or short of copies.
+    /// The same content again wears no flash, unless it is in the old layout, short of copies, or behind a Secret.
     fn held_already(&self, stored: &Record, content: Option<&Content>) -> Option<catalog::Written> {
         let version = stored.version();
         let holders =
             self.pool.store.holders(&self.path).into_iter().filter(|holder| holder.version == Some(version));
         let holders: Vec<_> = holders.map(|holder| holder.serial).collect();
         let enough = !version.is_legacy() && holders.len() >= self.device.spec.min_copies();
-        (enough && stored.content() == content).then(|| catalog::Written {
+        let is_held = enough && stored.content() == content && !self.pool.is_outdated(&self.path, version);
+        is_held.then(|| catalog::Written {
             version,
             holders,
             missing: Vec::new(),
+            absent: self.pool.store.absent_members(),
         })
     }
 }

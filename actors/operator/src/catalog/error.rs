@@ -30,6 +30,12 @@ pub enum StoreError {
     /// A write may have landed all the same.
     #[error("the pool is restarting or overloaded; try again")]
     Interrupted,
+    /// A write has landed all the same.
+    #[error(
+        "a member of the pool lacks this version, and the pool's state, which has to record that, cannot be saved \
+         now; try again once the API server takes writes"
+    )]
+    NotSaved,
     /// An administrative request that cannot be met as things stand. It says why, and what to do.
     #[error("{0}")]
     Refused(String),
@@ -56,6 +62,7 @@ impl StoreError {
             Self::Content(_) => reasons::INVALID_SECRET_DATA,
             Self::Full { .. } => reasons::TOKEN_FULL,
             Self::TooFewTokens { .. } | Self::TooFewCopies { .. } => reasons::TOO_FEW_COPIES,
+            Self::NotSaved => reasons::STATE_UNAVAILABLE,
             Self::Changed | Self::Token { .. } | Self::Interrupted | Self::Refused(_) | Self::Random(_) => {
                 reasons::TOKEN_UNAVAILABLE
             }

@@ -8,6 +8,7 @@
 mod actor;
 mod commit;
 mod error;
+mod high_water;
 mod lineage;
 mod mirror;
 mod mirror_plan;

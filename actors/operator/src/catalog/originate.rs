@@ -78,6 +78,6 @@ mod tests {
         let ahead = now_millis() * 2;
         let store = Store::new(Marks { clock: ahead, ..Marks::new(StoreId::random().unwrap()) });
         assert_eq!(store.originate(&[]).await, Err(Unknown::NoToken.into()));
-        assert_eq!(store.marks().clock, ahead);
+        assert_eq!(store.marks_to_save().clock, ahead);
     }
 }

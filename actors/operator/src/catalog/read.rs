@@ -86,7 +86,9 @@ impl Store {
             PathState::Absent => return Ok(None),
             PathState::Unknown(why) => return Err(why.into()),
         };
-        Ok(self.fetch(&[(path.clone(), version)]).await?.pop())
+        let Some(record) = self.fetch(&[(path.clone(), version)]).await?.pop() else { return Ok(None) };
+        self.secure(path, record.version()).await?;
+        Ok(Some(record))
     }
 
     /// Every record, tombstones too, for a backup; it fails rather than leave a doubtful one out.

@@ -1,6 +1,10 @@
 //! The handle to a pool's store, and how the tokens' catalogs flow into it.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
 
 use hsm_proto::{
     RecordError, SecretPath, Seen, StoreId, Summary, TokenId,
@@ -54,6 +58,11 @@ pub(super) struct State {
     pub view: View,
     pub links: BTreeMap<Serial, Link>,
     pub min_copies: usize,
+    /// The tokens that the pool has admitted, whether or not they ever opened.
+    pub admitted: BTreeSet<Serial>,
+    /// The high-water mark that a restart would find.
+    pub saved_high_water: Seen,
+    pub awaits_save: bool,
     /// Rises whenever a comparison of Go-written copies that is under way may be out of date.
     pub old_epoch: u64,
     closing: bool,
@@ -74,6 +83,9 @@ pub struct Store(pub(super) Arc<Inner>);
 impl Store {
     pub(crate) fn new(marks: Marks) -> Self {
         let state = State {
+            saved_high_water: marks.high_water(),
+            awaits_save: false,
+            admitted: BTreeSet::new(),
             view: View::new(marks),
             links: BTreeMap::new(),
             min_copies: 1,
@@ -95,10 +107,6 @@ impl Store {
 
     pub fn subscribe_all(&self, waker: Waker) -> Subscription {
         self.0.anything.subscribe_all(waker)
-    }
-
-    pub(crate) fn marks(&self) -> Marks {
-        self.0.state.read().view.marks.clone()
     }
 
     pub fn is_settled(&self) -> bool {

@@ -20,6 +20,8 @@ pub struct Written {
     pub holders: Vec<Serial>,
     /// The reachable tokens that have not, and why. They get it when they can.
     pub missing: Vec<(Serial, String)>,
+    /// The members out of reach.
+    pub absent: Vec<Serial>,
 }
 
 impl Store {
@@ -61,6 +63,7 @@ impl Store {
             (written.holders.len() >= needed || possible < needed).then_some(())
         };
         self.wait_for(COPY_DEADLINE.max(began.elapsed() * 4), decided).await;
+        self.secure(&path, version).await?;
         let written = progress(&self.0.state.read());
         match written.holders.len() {
             copies if copies < needed => Err(StoreError::TooFewCopies { copies, needed }),
@@ -76,7 +79,13 @@ impl Store {
 
 impl State {
     fn progress(&self, path: &SecretPath, version: Version, origin: &Serial) -> Written {
-        let mut written = Written { version, holders: vec![origin.clone()], missing: Vec::new() };
+        let mut written = Written {
+            version,
+            holders: vec![origin.clone()],
+            missing: Vec::new(),
+            absent: self.absent_members(),
+        };
+        written.absent.retain(|serial| serial != origin);
         for (serial, replica) in
             self.view.replicas.iter().filter(|(serial, _)| *serial != origin && self.view.mirrors)
         {

@@ -137,6 +137,10 @@ impl Running {
             admission::admit(&device.spec, &survey, state);
             state.members.keys().cloned().collect::<Vec<_>>()
         }));
+        pool.store.set_admitted(pool.ledger.read(|state| {
+            let admitted = |serial: &&Serial| admission::is_admitted(&device.spec, state, serial);
+            state.members.keys().filter(admitted).cloned().collect()
+        }));
         cx.retain_children(device::PREFIX, |serial| serials.contains(serial));
         pool.devices.lock().retain(|serial, _| serials.contains(serial));
         pool.tokens.update(|tokens| tokens.extract_if(.., |serial, _| !serials.contains(serial)).count() > 0);

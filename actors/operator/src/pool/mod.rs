@@ -3,6 +3,7 @@
 mod actor;
 mod admin;
 pub(crate) mod admission;
+mod consumers;
 pub(crate) mod ledger;
 mod misplaced;
 mod pin_secret;
@@ -15,6 +16,7 @@ use std::{collections::BTreeMap, ops::Deref, sync::Arc};
 
 pub(crate) use actor::pool;
 pub use admin::{Approval, Migration};
+pub use consumers::Consumer;
 use hsm_crds::{HSMDevice, HSMPool, names::pool_name};
 use hsm_supervisor::{Address, Waker};
 pub(crate) use misplaced::misplaced;

@@ -26,6 +26,11 @@ impl Pace {
         wait.inspect(|wait| cx.wake_after(TIMER, *wait)).is_none()
     }
 
+    /// Someone is waiting for the next write. After a failure it still backs off.
+    pub fn hurry(&mut self) {
+        self.not_before.take_if(|_| self.failures == 0);
+    }
+
     /// Reports `state`, or else the problem, which is then retried. `Ok` says whether a request was made.
     pub fn note(&mut self, outcome: Result<bool, String>, state: &'static str, cx: &mut Context) {
         match outcome {

@@ -17,6 +17,7 @@ use hsm_supervisor::{Child, Context, Outcome, Worker};
 use kube::ResourceExt;
 use tokio::time::Instant;
 
+pub(crate) use self::plan::last_origin;
 use self::plan::{Intent, Plan, World};
 use self::status::Standing;
 pub(crate) use self::status::unbound_status;

@@ -5,6 +5,7 @@ use hsm_crds::{CreationPolicy, HSMSecret, KeySelector, reasons};
 use hsm_proto::{Metadata, Record};
 use kube::ResourceExt;
 
+use super::plan;
 use crate::reconcile::{Failure, Problem};
 use crate::target::{Data, Desired, Origin, Strings, is_label_value};
 use crate::template;
@@ -47,6 +48,8 @@ pub async fn render(
         labels,
         annotations,
         origin: Some(origin),
+        last_origin: resource.status.as_ref().and_then(plan::last_origin),
+        store_is_chosen: plan::chooses_store(resource),
         policy,
         immutable: spec.immutable == Some(true),
         replace_immutable: spec.replace_immutable == Some(true),

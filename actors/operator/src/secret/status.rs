@@ -53,7 +53,9 @@ pub fn status(
 ) -> HSMSecretStatus {
     let mut status = resource.status.clone().unwrap_or_default();
     let place = (Some(device.name_any()), path.map(ToString::to_string).or_else(|| status.path.clone()));
-    if (&status.device, &status.path) != (&place.0, &place.1) {
+    let verdict = standing.verdict();
+    let is_other_store = verdict.reason == reasons::OTHER_STORE;
+    if (&status.device, &status.path) != (&place.0, &place.1) && !is_other_store {
         // The versions are those of another place.
         (status.device, status.path) = place;
         (status.store_id, status.version, status.source_versions) = Default::default();
@@ -74,9 +76,10 @@ pub fn status(
             record(&mut status, resource, tombstone);
             (status.secret_ref, status.secret_checksum) = (None, None);
         }
+        // From here on, a change of the spec or of the annotation is the user's choice of this store.
+        Standing::Failed(_) if is_other_store => note_answered(&mut status, resource),
         Standing::Unchanged | Standing::Held | Standing::Failed(_) => {}
     }
-    let verdict = standing.verdict();
     // What the tokens hold is not for a namespace that may not read it.
     let readable = !matches!(intent, Intent::Blocked(problem) if problem.reason != reasons::STALE_TOKEN);
     describe_tokens(&mut status, store, path.filter(|_| readable));
@@ -101,6 +104,10 @@ fn record(status: &mut HSMSecretStatus, resource: &HSMSecret, origin: &Origin) {
     status.version = Some(origin.version.to_string());
     status.source_versions =
         origin.sources.iter().map(|(path, version)| (path.to_string(), version.to_string())).collect();
+    note_answered(status, resource);
+}
+
+fn note_answered(status: &mut HSMSecretStatus, resource: &HSMSecret) {
     status.synced_generation = resource.metadata.generation;
     if let Some(request) = plan::force_request(resource) {
         status.force_sync = Some(request.clone());
@@ -112,7 +119,7 @@ fn conclude(mut status: HSMSecretStatus, resource: &HSMSecret, verdict: &Verdict
     status.sync_status = Some(match verdict.reason {
         IN_SYNC => SyncStatus::InSync,
         // These pass when a token or a secret turns up; the others need the resource or its Secret put right.
-        AUTO_SYNC_OFF | TOKEN_UNAVAILABLE | STALE_TOKEN | PATH_NOT_FOUND | PATH_DELETED
+        AUTO_SYNC_OFF | TOKEN_UNAVAILABLE | STALE_TOKEN | OTHER_STORE | PATH_NOT_FOUND | PATH_DELETED
         | DEVICE_NOT_FOUND => {
             if status.secret_ref.is_some() {
                 SyncStatus::OutOfSync

@@ -33,6 +33,8 @@ impl Sync<'_> {
                 Ok(Standing::Synced(Box::new(origin), Box::new(written)))
             }
             Intent::Withdraw(tombstone) => {
+                // A read returns only what a crash cannot make the pool forget.
+                self.read_one(&tombstone.path, true).await?;
                 Box::pin(site.withdraw(Withdrawal::SourceDeleted(Some(tombstone)))).await.map_err(failure)?;
                 Ok(Standing::Withdrawn(Box::new(tombstone.clone())))
             }

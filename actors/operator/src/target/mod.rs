@@ -55,6 +55,10 @@ pub struct Desired {
     pub annotations: Strings,
     /// `None` for data that does not come from a token.
     pub origin: Option<Origin>,
+    /// Where the owner's status says its data last came from. It outlasts the Secret and its annotations.
+    pub last_origin: Option<Origin>,
+    /// The user has asked for this store's data, whichever store the Secret's came from.
+    pub store_is_chosen: bool,
     pub policy: CreationPolicy,
     pub immutable: bool,
     pub replace_immutable: bool,
@@ -95,6 +99,11 @@ pub enum Refusal {
     InvalidData(String),
     #[error("{0}")]
     InvalidMetadata(String),
+    #[error(
+        "its data came from another store than the tokens hold now; attach a token of that store or restore its \
+         backup, or take this store's values by changing the hsm.j5t.io/force-sync annotation"
+    )]
+    OtherStore,
     #[error(transparent)]
     Stale(#[from] Regression),
 }
@@ -114,6 +123,7 @@ impl Refusal {
             Self::ForbiddenType(_) => reasons::FORBIDDEN_SECRET_TYPE,
             Self::InvalidData(_) => reasons::INVALID_SECRET_DATA,
             Self::InvalidMetadata(_) => reasons::INVALID_SPEC,
+            Self::OtherStore => reasons::OTHER_STORE,
             Self::Stale(_) => reasons::STALE_TOKEN,
         }
     }

@@ -23,7 +23,8 @@ pub struct Origin {
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error(
     "the reachable tokens hold an older version of {0} than the Secret had; bring back the token that holds the \
-     newer one, or write the secret again"
+     newer one, write the Secret's values back with `kubectl hsm import --from-secret`, or go back to the older \
+     ones by writing them again, as `kubectl hsm restore --force` does"
 )]
 pub struct Regression(pub SecretPath);
 
@@ -38,6 +39,12 @@ impl Origin {
             (Some(own), Some(other)) => own == other,
             _ => self.device == other.device,
         }
+    }
+
+    /// Whether this comes from another store than `earlier`, and is no copy of the same writes.
+    pub fn leaves_store_of(&self, earlier: &Self) -> bool {
+        let is_copy = self.store.is_some() && self.versions().eq(earlier.versions());
+        !self.shares_history_with(earlier) && !is_copy
     }
 
     /// Fails if this holds an older version of any path than `earlier` did.

@@ -99,6 +99,13 @@ impl<K: Resource, V> Cache<K, V> {
         self.0.objects.read().by_key.iter().map(|(key, (_, object))| (key.clone(), object.clone())).collect()
     }
 
+    /// Like [`list`](Self::list), but copies only what is wanted.
+    pub fn matching(&self, wanted: impl Fn(&V) -> bool) -> Vec<(Key, Arc<V>)> {
+        let objects = self.0.objects.read();
+        let found = objects.by_key.iter().filter(|(_, (_, object))| wanted(object));
+        found.map(|(key, (_, object))| (key.clone(), object.clone())).collect()
+    }
+
     pub fn list_in(&self, namespace: &str) -> Vec<(Key, Arc<V>)> {
         let objects = self.0.objects.read();
         let from_there = objects.by_key.range(Key::new(namespace, "")..);

@@ -42,9 +42,12 @@ pub enum LedgerError {
     Random(#[from] hsm_proto::RandomError),
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(PartialEq, Serialize, Deserialize)]
 struct Document {
     format: u32,
+    /// Rises with each change, which tells a restored copy of the Secret from another manager's write.
+    #[serde(default)]
+    sequence: u64,
     pool: PoolState,
     marks: Marks,
 }
@@ -54,8 +57,17 @@ struct Stored {
     /// None if there is no Secret.
     version: Option<String>,
     document: Value,
+    sequence: u64,
     /// A write whose reply was lost may have left one of these instead.
     unconfirmed: Vec<Value>,
+}
+
+impl Stored {
+    /// Whether `held` is from before our last save, as after an etcd restore. What we remember is then the truth:
+    /// going back would bring back a PIN that no longer works.
+    fn is_ahead_of(&self, held: &Value) -> bool {
+        Document::parse(held).is_some_and(|held| held.sequence < self.sequence)
+    }
 }
 
 pub struct Ledger {
@@ -80,6 +92,13 @@ fn document_of(secret: &Secret) -> Value {
     )
 }
 
+impl Document {
+    /// serde's own message could quote a PIN, so none is given.
+    fn parse(bytes: &Value) -> Option<Self> {
+        serde_json::from_slice::<Self>(bytes.expose()).ok().filter(|document| document.format == FORMAT)
+    }
+}
+
 impl Ledger {
     pub async fn load(manager: &Manager, device: &str) -> Result<(Self, Marks), LedgerError> {
         Self::load_from(Api::namespaced(manager.client.clone(), &manager.settings.namespace), device).await
@@ -94,12 +113,8 @@ impl Ledger {
             (Stored::default(), PoolState::default(), Marks::new(StoreId::random()?));
         if let Some(secret) = found {
             (stored.document, stored.version) = (document_of(&secret), secret.metadata.resource_version);
-            // serde's own message could quote a PIN.
-            let document = serde_json::from_slice::<Document>(stored.document.expose())
-                .ok()
-                .filter(|document| document.format == FORMAT);
-            Document { pool, marks, .. } =
-                document.ok_or_else(|| LedgerError::Unreadable(secret_name.clone()))?;
+            Document { pool, marks, sequence: stored.sequence, .. } = Document::parse(&stored.document)
+                .ok_or_else(|| LedgerError::Unreadable(secret_name.clone()))?;
         }
         let ledger = Self {
             api,
@@ -146,28 +161,47 @@ impl Ledger {
         self.saved_members.lock().contains(serial)
     }
 
-    /// Makes the next `save` write even if nothing has changed.
-    async fn note_deleted(&self) {
-        *self.stored.lock().await = Stored::default();
+    /// The watch shows the Secret at this resourceVersion, or gone. Unless that is our last write, someone deleted
+    /// it or put an older one back, and the next `save` writes even if nothing has changed.
+    async fn note_watched(&self, version: Option<&String>) -> Result<(), LedgerError> {
+        let mut stored = self.stored.lock().await;
+        if stored.version.as_ref() == version {
+            return Ok(());
+        }
+        // The watch may only be late.
+        let current = request(self.api.get_opt(&self.secret_name))
+            .await
+            .map_err(|error| LedgerError::Api(self.secret_name.clone(), error))?;
+        let held = current.as_ref().map(document_of).unwrap_or_default();
+        if held.is_empty() || stored.is_ahead_of(&held) {
+            let version = current.and_then(|secret| secret.metadata.resource_version);
+            *stored = Stored { version, document: held, sequence: stored.sequence, unconfirmed: Vec::new() };
+        }
+        Ok(())
     }
 
-    /// Writes the state as it is now, unless it is written already, and says whether it wrote.
-    pub async fn save(&self, marks: impl FnOnce() -> Marks) -> Result<bool, LedgerError> {
+    /// Writes the state as it is now, unless it is written already. Gives the marks in it, and whether it wrote.
+    pub async fn save(&self, marks: impl FnOnce() -> Marks) -> Result<(Marks, bool), LedgerError> {
         let mut stored = self.stored.lock().await;
-        let document = Document { format: FORMAT, pool: self.state.get(), marks: marks() };
+        let mut document =
+            Document { format: FORMAT, sequence: stored.sequence, pool: self.state.get(), marks: marks() };
+        let is_stored = |held: Document| held == document && stored.unconfirmed.is_empty();
+        if Document::parse(&stored.document).is_some_and(is_stored) {
+            return Ok((document.marks, false));
+        }
+        document.sequence += 1;
         let bytes = Value::new(
             serde_json::to_vec(&document).map_err(|_| LedgerError::Unreadable(self.secret_name.clone()))?,
         );
-        if bytes == stored.document && stored.unconfirmed.is_empty() {
-            return Ok(false);
-        }
         let failed = |error| LedgerError::Api(self.secret_name.clone(), error);
         let mut written = self.write(&document.pool, &bytes, stored.version.clone()).await;
         if written.as_ref().is_err_and(|error| error.is_conflict() || error.is_not_found()) {
             let current = request(self.api.get_opt(&self.secret_name)).await.map_err(failed)?;
             let ours = |held: Value| {
                 !held.is_empty()
-                    && ([&stored.document, &bytes].contains(&&held) || stored.unconfirmed.contains(&held))
+                    && ([&stored.document, &bytes].contains(&&held)
+                        || stored.unconfirmed.contains(&held)
+                        || stored.is_ahead_of(&held))
             };
             if current.as_ref().is_some_and(|secret| !ours(document_of(secret))) {
                 self.superseded.set(true);
@@ -180,9 +214,14 @@ impl Ledger {
         if !stored.unconfirmed.contains(&bytes) {
             stored.unconfirmed.push(bytes.clone());
         }
-        *stored = Stored { version: written.map_err(failed)?, document: bytes, unconfirmed: Vec::new() };
+        *stored = Stored {
+            version: written.map_err(failed)?,
+            document: bytes,
+            sequence: document.sequence,
+            unconfirmed: Vec::new(),
+        };
         *self.saved_members.lock() = document.pool.members.into_keys().collect();
-        Ok(true)
+        Ok((document.marks, true))
     }
 
     async fn write(
@@ -221,6 +260,8 @@ pub fn so_pin_key(serial: &str) -> String {
 impl super::Pool {
     /// Returns once the pool's state, as it is now, is in its Secret.
     pub(crate) async fn save(&self) -> Result<bool, LedgerError> {
-        Box::pin(self.ledger.save(|| self.store.marks())).await
+        let (marks, wrote) = Box::pin(self.ledger.save(|| self.store.marks_to_save())).await?;
+        self.store.note_saved(&marks);
+        Ok(wrote)
     }
 }

@@ -4,20 +4,34 @@ use std::{convert::Infallible, time::Duration};
 
 use hsm_supervisor::{Child, Context, Outcome, Worker};
 
+use super::LedgerError;
 use crate::{pool::Pool, reconcile::Pace, signal::Subscription};
 
 pub fn saver(pool: &Pool) -> Child<Infallible> {
     let pool = pool.clone();
     let make =
-        move || Saver { pool: pool.clone(), pace: Pace::default(), existed: false, _inputs: Vec::new() };
+        move || Saver { pool: pool.clone(), pace: Pace::default(), watched: None, _inputs: Vec::new() };
     Child::new("state", make).stop_within(Duration::from_secs(3))
 }
 
 struct Saver {
     pool: Pool,
     pace: Pace,
-    existed: bool,
+    /// The resourceVersion that the watch last showed.
+    watched: Option<String>,
     _inputs: Vec<Subscription>,
+}
+
+impl Saver {
+    async fn save(&mut self) -> Result<bool, LedgerError> {
+        let (ledger, manager) = (&self.pool.ledger, &self.pool.manager);
+        let watched = manager.secret_revision(&manager.home_key(&ledger.secret_name));
+        if watched != self.watched {
+            ledger.note_watched(watched.as_ref()).await?;
+            self.watched = watched;
+        }
+        self.pool.save().await
+    }
 }
 
 impl Worker for Saver {
@@ -34,20 +48,18 @@ impl Worker for Saver {
     }
 
     async fn wake(&mut self, cx: &mut Context) -> Outcome {
-        let (pool, manager) = (&self.pool, &self.pool.manager);
-        if !self.pace.allows(cx) {
-            return Ok(());
+        if self.pool.store.awaits_save() {
+            self.pace.hurry();
         }
-        let exists = manager.caches.secrets.get(&manager.home_key(&pool.ledger.secret_name)).is_some();
-        if std::mem::replace(&mut self.existed, exists) && !exists {
-            pool.ledger.note_deleted().await;
+        if self.pace.allows(cx) {
+            let saved = self.save().await;
+            self.pace.note(saved.map_err(|error| error.to_string()), "Saved", cx);
         }
-        self.pace.note(pool.save().await.map_err(|error| error.to_string()), "Saved", cx);
         Ok(())
     }
 
     async fn stop(&mut self) {
-        if self.existed
+        if self.watched.is_some()
             && let Err(error) = self.pool.save().await
         {
             tracing::warn!("{error}");

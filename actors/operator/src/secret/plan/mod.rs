@@ -166,6 +166,9 @@ fn decide(resource: &HSMSecret, world: &World, path: &SecretPath) -> Result<Inte
     let origin = origin(world.device, world.store, path.clone(), version, sources.collect::<Result<_, _>>()?);
     if let Some(last) = resource.status.as_ref().and_then(last_origin) {
         origin.follows(&last).map_err(|regression| refused(regression.into()))?;
+        if is_tombstone && origin.leaves_store_of(&last) && !chooses_store(resource) {
+            return Err(refused(Refusal::OtherStore));
+        }
     }
     Ok(if is_tombstone { Intent::Withdraw(origin) } else { Intent::Sync(origin) })
 }
@@ -200,4 +203,11 @@ pub fn has_answered(resource: &HSMSecret) -> bool {
         status.synced_generation == resource.metadata.generation
             && force_request(resource).is_none_or(|request| status.force_sync.as_ref() == Some(request))
     })
+}
+
+/// Whether the user has changed the spec or forced a sync since the last answer. A resource without a status may
+/// be a restored one, whose spec and annotations are old, so it chooses nothing.
+pub fn chooses_store(resource: &HSMSecret) -> bool {
+    resource.status.as_ref().is_some_and(|status| status.synced_generation.is_some())
+        && !has_answered(resource)
 }

@@ -58,6 +58,9 @@ pub fn write(
         if merging {
             return Err(Refusal::NothingToMergeInto);
         }
+        if changes_store(desired, None) {
+            return Err(Refusal::OtherStore);
+        }
         return Ok(Step::Create(marks::marked(&ObjectMeta::default(), owner, desired)));
     };
     if existing.meta.deletion_timestamp.is_some() {
@@ -67,11 +70,31 @@ pub fn write(
     if let (Some(origin), Some(earlier)) = (&desired.origin, &earlier) {
         origin.follows(earlier)?;
     }
+    if changes_store(desired, earlier.as_ref()) {
+        // Equal data replaces nothing, so a store that the live values were written to is taken up unasked.
+        let Some(data) = &existing.data else { return Ok(Step::Fetch) };
+        if !holds_already(owner, desired, &existing.meta, data) {
+            return Err(Refusal::OtherStore);
+        }
+    }
     if merging {
         merge(owner, desired, existing, is_active)
     } else {
         replace(owner, desired, existing, is_active)
     }
+}
+
+/// Whether the data comes from another store than before, which nobody chose.
+fn changes_store(desired: &Desired, on_secret: Option<&Origin>) -> bool {
+    let origins = desired.origin.as_ref().zip(on_secret.or(desired.last_origin.as_ref()));
+    !desired.store_is_chosen && origins.is_some_and(|(origin, earlier)| origin.leaves_store_of(earlier))
+}
+
+/// Whether the keys that `owner` wrote, which are all of them unless it merged, are those that it wants.
+fn holds_already(owner: &Owner, desired: &Desired, meta: &ObjectMeta, data: &Data) -> bool {
+    let merged = marks::merged(meta).find(|record| record.holder == owner.holder);
+    let own = data.iter().filter(|(key, _)| merged.as_ref().is_none_or(|record| record.keys.contains(*key)));
+    own.eq(&desired.data)
 }
 
 /// Whether `owner` has the Secret already. An error if it may not take it either.

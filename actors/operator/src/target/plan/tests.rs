@@ -168,3 +168,27 @@ fn only_what_bears_our_record_is_withdrawn() {
     let old_tombstone = Withdrawal::SourceDeleted(Some(&origin(4)));
     assert!(withdraw(&owner("me"), &written("me", &wanted).meta, old_tombstone).is_err());
 }
+
+#[test]
+fn another_store_replaces_nothing_unless_it_was_chosen() {
+    let elsewhere = |clock, value| Desired {
+        origin: Some(Origin { store: Some(StoreId([2; 16])), ..origin(clock) }),
+        ..desired(clock, value)
+    };
+    let merging = |wanted| Desired { policy: Merge, ..wanted };
+    let (ours, merged) = (written("me", &desired(5, "a")), merged_by("me", &merging(desired(5, "a"))));
+    let unread = Existing { data: None, ..ours.clone() };
+    for (case, wanted, existing, expected) in [
+        ("newer by the clock", elsewhere(9, "b"), &ours, "OtherStore"),
+        ("not compared yet", elsewhere(9, "b"), &unread, "Fetch"),
+        ("chosen", Desired { store_is_chosen: true, ..elsewhere(1, "b") }, &ours, "Update"),
+        ("the live value was written back", elsewhere(9, "a"), &ours, "Update"),
+        ("a copy of the same write", elsewhere(5, "a"), &unread, "Update"),
+        ("merged", merging(elsewhere(9, "b")), &merged, "OtherStore"),
+        ("merged, and written back", merging(elsewhere(9, "a")), &merged, "Merge"),
+    ] {
+        assert_eq!(outcome(&wanted, existing), expected, "{case}");
+    }
+    let deleted = Desired { last_origin: Some(origin(5)), ..elsewhere(9, "b") };
+    assert_eq!(write(&owner("me"), &deleted, None, &|_| true), Err(Refusal::OtherStore));
+}

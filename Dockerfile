@@ -17,10 +17,14 @@ RUN case "$TARGETARCH" in \
         apt-get update && apt-get install -y --no-install-recommends "crossbuild-essential-$TARGETARCH"; \
     fi
 COPY . .
-RUN target="$(cat /cpu)-unknown-linux-gnu" \
-    && cargo build --release --locked --bin hsm-operator --target "$target" \
-        --config "target.$target.linker='$(cat /cpu)-linux-gnu-gcc'" \
-    && cp "target/$target/release/hsm-operator" /hsm-operator
+# The cache keeps the dependencies from build to build. Cargo goes by file times, so without the touch
+# it would take older sources for unchanged, and hand back the binary of newer ones.
+RUN --mount=type=cache,id=hsm-secrets-operator,target=/cache,sharing=locked \
+    target="$(cat /cpu)-unknown-linux-gnu" \
+    && find . -type f -exec touch {} + \
+    && CARGO_HOME=/cache/home cargo build --release --locked --bin hsm-operator --target "$target" \
+        --target-dir /cache/target --config "target.$target.linker='$(cat /cpu)-linux-gnu-gcc'" \
+    && cp "/cache/target/$target/release/hsm-operator" /hsm-operator
 
 # Everything but the binary.
 FROM docker.io/library/debian:trixie-slim AS runtime
@@ -69,6 +73,9 @@ USER 65532:65532
 
 FROM yubihsm-runtime AS yubihsm
 COPY --from=build /hsm-operator /hsm-operator
+RUN ["/hsm-operator", "--version"]
 
 FROM runtime AS operator
 COPY --from=build /hsm-operator /hsm-operator
+# A binary for another architecture or a newer libc fails here, and not in a cluster.
+RUN ["/hsm-operator", "--version"]

@@ -12,8 +12,11 @@ BENCH := cargo test --locked --workspace --release --test bench
 PLATFORMS ?= linux/amd64,linux/arm64
 TARGET ?= operator
 BUILDER ?= $(shell docker buildx version >/dev/null 2>&1 && echo docker || echo buildah)
+BUILD_FLAGS ?=
+# buildah 1.28 leaves this empty in a FROM line, and would then compile under emulation.
+BUILDPLATFORM ?= linux/$(shell uname -m | sed 's/x86_64/amd64/; s/aarch64/arm64/')
 
-.PHONY: help build demo dev test soak fuzz-api test-cluster bench bench-cluster cluster lint image plugin dist
+.PHONY: help build demo dev test soak fuzz-api test-cluster test-image bench bench-cluster cluster lint image plugin dist
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-14s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -50,6 +53,13 @@ test-cluster: ## Install the chart on two real nodes and test it; needs root. ON
 	cargo test --locked --workspace --test cluster --no-run
 	$(CLUSTER) $(BINARIES)/debug/hsm-operator cargo test --frozen --workspace --test cluster -- --test-threads=1 $(ONLY)
 
+test-image: ## Build the whole image from a clone of HEAD, and sync a secret with it on those nodes; needs root. ONLY= as above
+	@$(SETUP) cluster registry
+	cargo test --locked --workspace --test cluster --no-run
+	tests/scripts/image/build.sh $(HSM_CACHE)/hsm-operator.tar
+	$(CLUSTER) $(HSM_CACHE)/hsm-operator.tar cargo test --frozen --workspace --test cluster -- --test-threads=1 \
+		$(or $(ONLY),--exact release::a_secret_on_a_token_becomes_a_secret)
+
 bench-cluster: ## Time a token's move between those nodes, against a bare pod's start; needs root
 	@$(SETUP) cluster
 	$(BENCH) --no-run
@@ -73,16 +83,18 @@ lint: ## Run the formatters' checks and the linters
 	cd src/web && npm ci --silent --no-audit --no-fund && npm run --silent lint
 	shellcheck src/plugin/commands/completion/*.bash
 	actionlint
+	tests/scripts/image/context.sh
 	patch -p1 --dry-run --quiet <tests/soak/broken.patch
 	shellcheck -x .ci/run $$(find tests -name '*.sh' -not -path '*/node_modules/*')
 
 image: ## Build and push IMAGE for PLATFORMS, with docker buildx or buildah
 	$(if $(IMAGE),,$(error name the image: make image IMAGE=registry.example.com/hsm-secrets-operator:v1.0.0))
 ifeq ($(BUILDER),docker)
-	docker buildx build --platform $(PLATFORMS) --target $(TARGET) --tag $(IMAGE) --push .
+	docker buildx build $(BUILD_FLAGS) --platform $(PLATFORMS) --target $(TARGET) --tag $(IMAGE) --push .
 else
 	@$(BUILDER) manifest rm $(IMAGE) >/dev/null 2>&1 || true
-	$(BUILDER) build --platform $(PLATFORMS) --target $(TARGET) --manifest $(IMAGE) .
+	$(BUILDER) build $(BUILD_FLAGS) --build-arg BUILDPLATFORM=$(BUILDPLATFORM) --platform $(PLATFORMS) \
+		--target $(TARGET) --manifest $(IMAGE) .
 	$(BUILDER) manifest push --all $(IMAGE) docker://$(IMAGE)
 endif
 

@@ -19,6 +19,14 @@ jobs:
       # The cluster test needs root.
       - run: sudo --preserve-env env "PATH=$PATH" "RUSTUP_HOME=$HOME/.rustup" "CARGO_HOME=$HOME/.cargo" .ci/run
 
+  image:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 60
+    steps:
+      - uses: actions/checkout@v4
+      - run: rustup toolchain install 1.95 --profile minimal && rustup default 1.95
+      - run: sudo --preserve-env env "PATH=$PATH" "RUSTUP_HOME=$HOME/.rustup" "CARGO_HOME=$HOME/.cargo" make test-image
+
   dependencies:
     runs-on: ubuntu-24.04
     steps:
@@ -49,7 +57,7 @@ jobs:
 
   publish:
     if: github.ref_type == 'tag'
-    needs: [test, dependencies, binaries]
+    needs: [test, image, dependencies, binaries]
     runs-on: ubuntu-24.04
     permissions:
       contents: write

@@ -1,10 +1,18 @@
-//! The release's life: test, upgrade and uninstall.
+//! The release's life: install, test, upgrade and uninstall.
 
 use hsm_harness::eventually;
 use serde_json::json;
 
 use crate::lab::{Lab, NAMESPACE, RELEASE, resource_of};
 use crate::node::NODE_1;
+
+/// What `make test-image` asks of the image that it built.
+#[tokio::test]
+async fn a_secret_on_a_token_becomes_a_secret() {
+    let mut lab = Lab::ready().await;
+    lab.sync_works().await;
+    lab.finish().await;
+}
 
 #[tokio::test]
 async fn an_upgrade_rolls_the_pods_and_brings_the_crds_along() {

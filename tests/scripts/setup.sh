@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Installs what the demo and the tests need, unless it is on PATH or in KUBEBUILDER_ASSETS.
 #
-#   setup.sh GROUP...     control-plane, token, helm, lint, browser, cluster
+#   setup.sh GROUP...     control-plane, token, helm, lint, browser, cluster, registry
 #
 # Single binaries go into .cache/ (or $HSM_CACHE). Libraries and daemons come from the system's
 # package manager, which is the only step that needs root.
@@ -89,28 +89,29 @@ etcd_is_recent() {
     [[ $(etcd --version 2>/dev/null) =~ Version:\ 3\.([0-9]+) ]] && ((BASH_REMATCH[1] >= 5))
 }
 
-# Unpacks Debian 13's package, which also runs on Debian 12, without touching the system's sources.
-etcd_from_debian() {
-    local keyring=/usr/share/keyrings/debian-archive-keyring.gpg apt=$work/apt mirror
+# from_debian PACKAGE TOOL: unpacks Debian 13's package, which also runs on Debian 12. It starts no service, and
+# leaves the system's sources alone.
+from_debian() {
+    local keyring=/usr/share/keyrings/debian-archive-keyring.gpg apt=$work/apt-$1 mirror
     mirror=$(debian_mirror) || true
     [[ $mirror && -f $keyring ]] || return 1
-    say "Unpacking etcd from Debian 13 into $cache/bin"
+    say "Unpacking $2 from Debian 13 into $cache/bin"
     mkdir -p "$apt"/{lists/partial,cache,none}
     : >"$apt/status"
     echo "deb [signed-by=$keyring] $mirror trixie main" >"$apt/sources.list"
     local options=(-qq -o "Dir::Etc::sourcelist=$apt/sources.list" -o "Dir::Etc::sourceparts=$apt/none"
         -o "Dir::State::lists=$apt/lists" -o "Dir::State::status=$apt/status" -o "Dir::Cache=$apt/cache"
         -o "APT::Sandbox::User=$(id -un)")
-    (cd "$apt" && apt-get "${options[@]}" update && apt-get "${options[@]}" download etcd-server) >&2 &&
-        dpkg-deb -x "$apt"/etcd-server_*.deb "$apt/root" &&
-        install "$apt/root/usr/bin/etcd" "$cache/bin/etcd" && etcd_is_recent
+    (cd "$apt" && apt-get "${options[@]}" update && apt-get "${options[@]}" download "$1") >&2 &&
+        dpkg-deb -x "$apt/$1"_*.deb "$apt/root" &&
+        install "$apt/root/usr/bin/$2" "$cache/bin/$2"
 }
 
 group_control-plane() {
     packages openssl:openssl curl:curl util-linux:setpriv
     local name=etcd-v$etcd_version-linux-$arch
     local release=https://github.com/etcd-io/etcd/releases/download/v$etcd_version
-    etcd_is_recent || etcd_from_debian ||
+    etcd_is_recent || { from_debian etcd-server etcd && etcd_is_recent; } ||
         from_archive etcd "$name/etcd" "$release/$name.tar.gz" "$release/SHA256SUMS" ||
         die "etcd 3.5 or later is missing: put it on PATH or in KUBEBUILDER_ASSETS"
     kubernetes kubernetes-server kube-apiserver kube-controller-manager
@@ -128,7 +129,7 @@ group_helm() {
 }
 
 group_lint() {
-    packages shellcheck:shellcheck nodejs:node npm:npm
+    packages shellcheck:shellcheck nodejs:node npm:npm buildah:buildah
     group_helm
     local url=https://github.com/rhysd/actionlint/releases/download/v$actionlint_version/actionlint_$actionlint_version
     have actionlint || from_conda actionlint actionlint ||
@@ -146,7 +147,7 @@ group_cluster() {
     group_helm
     packages containerd:containerd runc:runc containernetworking-plugins:/usr/lib/cni/bridge \
         iptables:iptables conntrack:conntrack iproute2:ip buildah:buildah mmdebstrap:mmdebstrap binutils:strip \
-        busybox-static:busybox
+        busybox-static:busybox debian-archive-keyring:/usr/share/keyrings/debian-archive-keyring.gpg
     kubernetes kubernetes-server kube-scheduler
     kubernetes kubernetes-node kubelet kube-proxy
     local url=https://github.com/coredns/coredns/releases/download/v$coredns_version
@@ -155,7 +156,11 @@ group_cluster() {
         die "coredns is missing: put it on PATH"
 }
 
-(($#)) || die "name a group: control-plane, token, helm, lint, browser or cluster"
+group_registry() {
+    have docker-registry || from_debian docker-registry docker-registry || packages docker-registry:docker-registry
+}
+
+(($#)) || die "name a group: control-plane, token, helm, lint, browser, cluster or registry"
 [[ $(uname -s) == Linux ]] || die "the demo and the tests need Linux: Kubernetes builds its servers for no other system"
 mkdir -p "$cache/bin"
 exec 9>"$cache/setup.lock"

@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Starts a two-node cluster with real kubelets, runs a command in it, and removes the cluster.
 #
-#   run.sh BINARY COMMAND...      BINARY is the hsm-operator to put in the image; needs root
+#   run.sh OPERATOR COMMAND...      OPERATOR is a binary to put in the image, or an image's .tar; needs root
 #
 # The cluster and COMMAND live in their own network, mount and PID namespaces, with no route out.
 # COMMAND gets KUBECONFIG, and HSM_CLUSTER: the directory of the control plane and the nodes.
@@ -64,6 +64,6 @@ inside() {
 if [[ ${1:-} == --inside ]]; then
     inside "${@:2}"
 else
-    (($# >= 2)) || die "usage: run.sh BINARY COMMAND..."
+    (($# >= 2)) || die "usage: run.sh OPERATOR COMMAND..."
     outside "$@"
 fi

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, convert::Infallible, time::Duration};
 
-use hsm_proto::Seen;
+use hsm_proto::{Record, Seen};
 use hsm_supervisor::{Backoff, Child, Context, Outcome, Worker};
 use jiff::Timestamp;
 use tokio::time::Instant;
@@ -12,6 +12,7 @@ use super::{
     commit::Change,
     mirror_plan::{self, Copy, Step},
     read::next_batch,
+    resolve::Resolver,
 };
 use crate::signal::Subscription;
 
@@ -129,16 +130,22 @@ impl Mirror {
         token_id: hsm_proto::TokenId,
         mut copies: Vec<Vec<Change>>,
     ) -> Result<(), StoreError> {
-        copies.sort_by_key(|changes| changes.iter().map(|(record, _)| record.encoded().len()).sum::<usize>());
-        let mut refused = vec![&copies[..]];
-        while let Some(run) = refused.pop() {
-            let (smaller, larger) = run.split_at(run.len() / 2);
-            for half in [smaller, larger].into_iter().filter(|_| run.len() > 1) {
-                match self.store.commit(&self.serial, token_id, &half.concat(), &Seen::default(), None).await
-                {
-                    Err(StoreError::Full { .. }) => refused.push(half),
-                    other => other?,
-                }
+        // Deletions make room. A conflict's loser comes before other values, as it has no other place.
+        copies.sort_by_key(|changes| {
+            let records = || changes.iter().map(|(record, _)| record);
+            let is_loser = records().any(|record| record.path().is_conflict());
+            (
+                !records().all(Record::is_tombstone),
+                !is_loser,
+                records().map(|it| it.encoded().len()).sum::<usize>(),
+            )
+        });
+        // The last is tried next.
+        let mut runs = Vec::from_iter(halves(&copies));
+        while let Some(run) = runs.pop() {
+            match self.store.commit(&self.serial, token_id, &run.concat(), &Seen::default(), None).await {
+                Err(StoreError::Full { .. }) => runs.extend(halves(run)),
+                other => other?,
             }
         }
         Ok(())
@@ -157,7 +164,7 @@ impl Mirror {
                     .map(|loser| (&copy.path, loser)),
             );
         }
-        let changes = |(copy, winner): (&Copy, hsm_proto::Record)| {
+        let changes = |(copy, winner): (&Copy, Record)| {
             // Whether the loser must be kept was decided for the planned winner, not for a later one.
             if winner.version() != copy.version {
                 return Err(StoreError::Changed);
@@ -175,10 +182,16 @@ impl Mirror {
     }
 }
 
+/// The second half and then the first; nothing of a single item.
+fn halves<T>(run: &[T]) -> impl Iterator<Item = &[T]> {
+    let (first, second) = run.split_at(run.len() / 2);
+    [second, first].into_iter().filter(move |_| run.len() > 1)
+}
+
 impl Store {
     fn note_idle(&self, serial: &Serial, in_sync: bool) {
         let mut state = self.0.state.write();
-        let marks = state.view.marks.clone();
+        let (marks, coverage) = (state.view.marks.clone(), Resolver::new(&state.view).coverage);
         if in_sync {
             state.view.note_agreement(serial);
         }
@@ -187,7 +200,11 @@ impl Store {
             link.mirror_error.take().is_some()
         });
         let changed = recovered || state.view.marks != marks;
+        let answers_otherwise = Resolver::new(&state.view).coverage != coverage;
         drop(state);
+        if answers_otherwise {
+            self.0.paths.notify_everyone();
+        }
         if changed {
             self.announce();
         }

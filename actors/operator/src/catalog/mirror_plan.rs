@@ -1,5 +1,7 @@
 //! What one token needs next to hold what the others do. Pure.
 
+use std::collections::BTreeSet;
+
 use hsm_proto::{SecretPath, Seen, Summary, Version};
 
 use super::{
@@ -104,6 +106,7 @@ pub fn plan(view: &View, serial: &Serial) -> Plan {
             keep_at: keep_at(&resolver, serial, path, best),
         });
     }
+    keep_losers_with_their_winners(&resolver, serial, &mut copies);
     // A copy may be cut off anywhere, and a loser must be safe here before this token gives it up.
     copies.sort_by_key(|copy| !copy.path.is_conflict());
     let other_store = replica.store_id.is_some_and(|id| id != view.marks.store_id);
@@ -118,6 +121,30 @@ pub fn plan(view: &View, serial: &Serial) -> Plan {
         plan.step = Step::Purge(resolver.horizon.clone());
     }
     plan
+}
+
+/// Where another token has kept this one's loser already, the two copies become one. Apart, a full token could take
+/// the winner and have no room for the loser, which would be left with one copy less.
+fn keep_losers_with_their_winners(resolver: &Resolver, serial: &Serial, copies: &mut Vec<Copy>) {
+    let is_new_loser = |copy: &&Copy| {
+        copy.path.is_conflict()
+            && copy.replaces.is_none()
+            && resolver.best(&copy.path).is_some_and(|best| !best.deleted)
+    };
+    let losers: BTreeSet<_> =
+        copies.iter().filter(is_new_loser).map(|copy| (copy.path.clone(), copy.version)).collect();
+    if losers.is_empty() {
+        return;
+    }
+    let mut joined = BTreeSet::new();
+    for copy in copies.iter_mut() {
+        let loser = copy.replaces.map(|version| (conflict_path(serial, &copy.path, version), version));
+        if let Some((place, _)) = loser.filter(|loser| losers.contains(loser)) {
+            copy.keep_at = Some(place.clone());
+            joined.insert(place);
+        }
+    }
+    copies.retain(|copy| !joined.contains(&copy.path));
 }
 
 /// Where this token's value of the path must be kept before `winner` replaces it, if it must.

@@ -120,6 +120,27 @@ impl<'a> Resolver<'a> {
                 .any(|(other, replica)| !replica.entries.is_empty() && (!had_old || marks.has_agreed(other))))
     }
 
+    /// Whether this sound token was a mirror of every damaged one, by what the tokens themselves show. A pool that
+    /// has lost its state has no mark to say that it also got their Go-written entries, which no version vector counts.
+    pub fn mirrors_the_damaged(&self, serial: &str) -> bool {
+        let View { replicas, marks, .. } = self.view;
+        let Some(sound) = replicas.get(serial).filter(|_| self.coverage == Coverage::Damaged) else {
+            return false;
+        };
+        let has_legacy = |replica: &Replica| replica.entries.values().any(|entry| entry.version.is_legacy());
+        let was_mirrored = |(other, damaged): (&Serial, &Replica)| {
+            let has_what_it_lost =
+                sound.entries.iter().any(|(path, entry)| self.may_have_lost(other, path, entry.version));
+            let vectors_count_it_all = !damaged.seen.is_empty() && !has_legacy(damaged) && !has_legacy(sound);
+            !marks.has_agreed(other)
+                && sound.store_id == damaged.store_id
+                && sound.seen.covers(&damaged.seen)
+                && (has_what_it_lost || vectors_count_it_all)
+        };
+        !sound.entries.values().any(|entry| entry.old_layout)
+            && replicas.iter().filter(|(_, replica)| replica.damaged).all(was_mirrored)
+    }
+
     /// A damaged page of this token may have held a later version of the path than `best`.
     pub fn may_have_lost(&self, serial: &str, path: &SecretPath, best: Version) -> bool {
         self.view.replicas.get(serial).is_some_and(|replica| {

@@ -136,7 +136,9 @@ impl View {
 
     /// Notes that the mirror found nothing that this token lacks.
     pub fn note_agreement(&mut self, serial: &Serial) {
-        let whole = self.settled && Resolver::new(self).coverage == Coverage::Whole;
+        let resolver = Resolver::new(self);
+        let whole =
+            self.settled && (resolver.coverage == Coverage::Whole || resolver.mirrors_the_damaged(serial));
         if let Some(replica) = self.replicas.get(serial).filter(|replica| whole && !replica.damaged) {
             let mark = self.marks.members.entry(serial.clone()).or_default();
             mark.agreed = true;

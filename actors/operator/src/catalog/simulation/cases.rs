@@ -139,3 +139,51 @@ fn a_copy_weighs_what_it_replaces_too() {
     };
     assert_eq!(copies.iter().map(|copy| copy.size).collect::<Vec<_>>(), [900_010]);
 }
+
+#[test]
+fn damage_heals_from_a_mirror_in_a_pool_that_has_lost_its_state() {
+    for go_written in [false, true] {
+        let mut world = World::new(2);
+        if go_written {
+            for token in ["t1", "t2"] {
+                world.plant_old(token, "x", 1);
+                world.tokens.get_mut(token).unwrap().replica.entries.get_mut(&x()).unwrap().old_layout =
+                    false;
+            }
+        } else {
+            world.put("x");
+        }
+        world.put("y");
+        let replica = &mut world.tokens.get_mut("t1").unwrap().replica;
+        replica.damaged = replica.entries.remove(&x()).is_some();
+        world.marks.members.clear();
+        world.mirror_until_idle();
+        assert!(world.tokens["t1"].replica.entries.contains_key(&x()), "Go-written: {go_written}");
+        assert_eq!(world.state("never-written"), PathState::Absent);
+    }
+}
+
+#[test]
+fn a_new_spare_does_not_vouch_for_a_damaged_go_written_token() {
+    let mut world = World::new(2);
+    world.plant_old("t1", "x", 1);
+    world.tokens.get_mut("t1").unwrap().replica.damaged = true;
+    world.put("y");
+    assert_eq!(world.state("on-the-lost-page"), PathState::Unknown(Unknown::Damaged));
+}
+
+#[test]
+fn a_token_gives_up_a_loser_only_in_the_commit_that_keeps_it() {
+    let mut world = World::new(3);
+    world.only(&["t1", "t2"]).put("x").only(&[]).now += 10;
+    world.write_offline(&serial("t3"), &x(), false);
+    world.only(&["t1", "t3"]).mirror_until_idle();
+    let view = world.only(&["t1", "t2", "t3"]).view();
+    let Step::Copy { copies, .. } = mirror_plan::plan(&view, &serial("t2")).step else {
+        panic!("the loser's token gets nothing")
+    };
+    assert_eq!(
+        copies.iter().map(|copy| (&copy.path, copy.keep_at.is_some())).collect::<Vec<_>>(),
+        [(&x(), true)]
+    );
+}

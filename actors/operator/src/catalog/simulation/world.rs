@@ -160,9 +160,9 @@ impl World {
             Step::Idle => {
                 if plan.is_in_sync() {
                     view.note_agreement(serial);
-                    self.marks = view.marks;
                 }
-                return false;
+                // New marks wake the other mirrors.
+                return std::mem::replace(&mut self.marks, view.marks) != self.marks;
             }
             Step::Copy { copies, caught_up } => {
                 for copy in copies.iter().take(limit) {

@@ -184,11 +184,13 @@ spec:
                 type: string
               updatePolicy:
                 description: >-
-                  None (the default) leaves alone the keys that this resource does not own.
-                  Replace overwrites them.
+                  None (the default) leaves alone the keys that this resource does not own, and
+                  its own while the source is not known to be newer. Replace overwrites both.
+                  IfNotExists copies only the keys that the token lacks.
                 enum:
                 - None
                 - Replace
+                - IfNotExists
                 nullable: true
                 type: string
             required:
@@ -255,8 +257,45 @@ spec:
                 description: The HSMDevice last pushed to.
                 nullable: true
                 type: string
+              forceSync:
+                description: The hsm.j5t.io/force-sync annotation that was last answered.
+                nullable: true
+                type: string
               foreignKeys:
                 description: The keys that it would store, but that someone else put there.
+                items:
+                  type: string
+                type: array
+              generatedKeys:
+                description: >-
+                  The keys that it has generated. One that goes missing from the token is not
+                  generated again unasked.
+                items:
+                  description: What is remembered of a generated key.
+                  properties:
+                    answeredRotations:
+                      description: >-
+                        Digests of the hsm.j5t.io/rotate annotations that need no further answer,
+                        oldest first.
+                      items:
+                        type: string
+                      type: array
+                    generatedAt:
+                      description: When it was last generated, or was found to be missing.
+                      format: date-time
+                      nullable: true
+                      type: string
+                    key:
+                      description: The key's name.
+                      type: string
+                  required:
+                  - key
+                  type: object
+                type: array
+              heldKeys:
+                description: >-
+                  The keys that it does not write until a person decides. The Ready condition
+                  says how.
                 items:
                   type: string
                 type: array
@@ -277,6 +316,40 @@ spec:
                 type: array
               path:
                 description: The path last pushed to.
+                nullable: true
+                type: string
+              sourceMatched:
+                description: >-
+                  When the source was found to be what the token holds. A later state of it is
+                  newer than the token's.
+                nullable: true
+                properties:
+                  generation:
+                    description: This resource's generation.
+                    format: int64
+                    type: integer
+                  pushes:
+                    description: "Names the pushes that the token held. Opaque: it says nothing about the data."
+                    type: string
+                  resourceVersion:
+                    description: The source's resourceVersion.
+                    type: string
+                required:
+                - generation
+                - pushes
+                - resourceVersion
+                type: object
+              sourceOnly:
+                description: >-
+                  That version held the source's keys and no other, so the source alone can bring
+                  it back.
+                type: boolean
+              storeId:
+                description: The store last pushed to.
+                nullable: true
+                type: string
+              version:
+                description: "The version of the path then. Opaque: it says nothing about the data."
                 nullable: true
                 type: string
             type: object

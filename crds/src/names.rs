@@ -30,7 +30,8 @@ pub mod annotations {
     pub const DEFAULT_DEVICE: &str = "hsm.j5t.io/default";
     /// `"true"` on an HSMDevice asks for discovery pods without host mounts.
     pub const TEST_MODE: &str = "hsm.j5t.io/test-mode";
-    /// A new value makes an HSMSecret sync once more, also with `autoSync: false`.
+    /// A new value makes an HSMSecret sync once more, also with `autoSync: false` or from another store, and
+    /// makes an HSMPushSecret push a source that it holds back.
     pub const FORCE_SYNC: &str = "hsm.j5t.io/force-sync";
 
     /// A new value on an HSMPushSecret or a ClusterGenerator rotates its generated keys once.

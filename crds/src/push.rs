@@ -50,7 +50,8 @@ pub struct HSMPushSecretSpec {
     pub destination: Option<Destination>,
     /// The keys. Generators win over templates, and templates over the Secret's own keys.
     pub push: Push,
-    /// None (the default) leaves alone the keys that this resource does not own. Replace overwrites them.
+    /// None (the default) leaves alone the keys that this resource does not own, and its own while the source is
+    /// not known to be newer. Replace overwrites both. IfNotExists copies only the keys that the token lacks.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub update_policy: Option<UpdatePolicy>,
     /// None (the default) leaves the keys on the token when this resource goes. Delete removes those it owns.
@@ -153,10 +154,12 @@ pub struct GeneratorRef {
     pub name: String,
 }
 
-#[derive(Serialize, Deserialize, JsonSchema, Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Serialize, Deserialize, JsonSchema, Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum UpdatePolicy {
+    #[default]
     None,
     Replace,
+    IfNotExists,
 }
 
 #[derive(Serialize, Deserialize, JsonSchema, Clone, Copy, Debug, PartialEq, Eq)]
@@ -230,4 +233,51 @@ pub struct HSMPushSecretStatus {
     /// When a generated key next rotates.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub next_rotation_time: Option<Time>,
+    /// The keys that it does not write until a person decides. The Ready condition says how.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub held_keys: Vec<String>,
+    /// The keys that it has generated. One that goes missing from the token is not generated again unasked.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub generated_keys: Vec<GeneratedKeyStatus>,
+    /// The store last pushed to.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub store_id: Option<String>,
+    /// The version of the path then. Opaque: it says nothing about the data.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub version: Option<String>,
+    /// That version held the source's keys and no other, so the source alone can bring it back.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub source_only: bool,
+    /// When the source was found to be what the token holds. A later state of it is newer than the token's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub source_matched: Option<SourceMatch>,
+    /// The hsm.j5t.io/force-sync annotation that was last answered.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub force_sync: Option<String>,
+}
+
+/// What is remembered of a generated key.
+#[derive(Serialize, Deserialize, JsonSchema, Clone, Debug, Default, PartialEq)]
+#[serde(rename_all = "camelCase")]
+pub struct GeneratedKeyStatus {
+    /// The key's name.
+    pub key: String,
+    /// When it was last generated, or was found to be missing.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub generated_at: Option<Time>,
+    /// Digests of the hsm.j5t.io/rotate annotations that need no further answer, oldest first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub answered_rotations: Vec<String>,
+}
+
+/// A moment at which the source and the token agreed.
+#[derive(Serialize, Deserialize, JsonSchema, Clone, Debug, Default, PartialEq, Eq)]
+#[serde(rename_all = "camelCase")]
+pub struct SourceMatch {
+    /// This resource's generation.
+    pub generation: i64,
+    /// The source's resourceVersion.
+    pub resource_version: String,
+    /// Names the pushes that the token held. Opaque: it says nothing about the data.
+    pub pushes: String,
 }

@@ -64,6 +64,12 @@ pub const AUTO_SYNC_OFF: &str = "AutoSyncOff";
 pub const PUSHED: &str = "Pushed";
 pub const SOURCE_NOT_FOUND: &str = "SourceNotFound";
 pub const GENERATOR_UNAVAILABLE: &str = "GeneratorUnavailable";
+/// An Event: a value was generated.
+pub const GENERATED: &str = "Generated";
+/// A key that was generated before is gone from the token, and only a person may have it generated again.
+pub const GENERATED_KEY_MISSING: &str = "GeneratedKeyMissing";
+/// The source differs from what was pushed, and may be older or unrelated.
+pub const SOURCE_NOT_NEWER: &str = "SourceNotNewer";
 /// Someone else's key is in the way.
 pub const KEY_CONFLICT: &str = "KeyConflict";
 /// The source Secret is itself filled from the destination.

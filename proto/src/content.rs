@@ -2,7 +2,7 @@
 
 use std::{borrow::Borrow, collections::BTreeMap, fmt, str::FromStr};
 
-pub use crate::wire::record::v1::{Metadata, Owner};
+pub use crate::wire::record::v1::{Metadata, Owner, SourceVersion};
 use crate::{
     Value,
     path::{checked_string, is_name_character},

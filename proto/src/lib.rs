@@ -18,11 +18,11 @@ mod version;
 pub mod wire;
 
 pub use catalog::Summary;
-pub use content::{Content, ContentError, KeyName, MAX_SECRET_BYTES, Metadata, Owner};
+pub use content::{Content, ContentError, KeyName, MAX_SECRET_BYTES, Metadata, Owner, SourceVersion};
 pub use id::{IdError, Origin, StoreId, TokenId};
 pub use path::{PathError, SecretPath};
 pub use record::{Record, RecordError};
 pub use secret::{Pin, RandomError, Value, random_bytes};
 pub use serve::{Io, serve};
 pub use tree_service::TreeService;
-pub use version::{Seen, Version, VersionError, now_millis};
+pub use version::{MintError, Seen, Version, VersionError, is_far_ahead, now_millis};

@@ -14,6 +14,33 @@ pub fn now_millis() -> u64 {
         .map_or(0, |age| age.as_millis().try_into().unwrap_or(u64::MAX))
 }
 
+const YEAR_MILLIS: u64 = 366 * 24 * 3600 * 1000;
+/// 2026-12-01. No clock that is right shows much later than both this and a store's last write.
+const RELEASED_AT: u64 = 1_796_083_200_000;
+const LONGEST_IDLE_YEARS: u64 = 10;
+
+/// Whether no write that was made by `now_millis` can have this clock. Every later version would have to be above it,
+/// and so be dated as wrongly.
+pub fn is_far_ahead(clock: u64, now_millis: u64) -> bool {
+    clock > now_millis.saturating_add(YEAR_MILLIS)
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum MintError {
+    #[error(
+        "this machine's clock is more than {LONGEST_IDLE_YEARS} years past both the last write and this release, and \
+         every later write would be dated from it, so nothing was written; set the clock, or upgrade if it is right"
+    )]
+    ClockAhead,
+    #[error(
+        "the store holds a version with the highest clock that there is, so none can follow it; take a backup, and \
+         restore it with --force onto blank tokens under a new HSMDevice"
+    )]
+    Exhausted,
+    #[error(transparent)]
+    Random(#[from] RandomError),
+}
+
 /// A hybrid logical clock and a random tie-break. It says nothing about the value.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize)]
 #[serde(try_from = "String", into = "String")]
@@ -24,9 +51,12 @@ pub struct Version {
 
 impl Version {
     /// A version above the clock `highest`, and no lower than the time.
-    pub fn mint(highest: u64, now_millis: u64) -> Result<Self, RandomError> {
+    pub fn mint(highest: u64, now_millis: u64) -> Result<Self, MintError> {
+        if now_millis > highest.max(RELEASED_AT).saturating_add(LONGEST_IDLE_YEARS * YEAR_MILLIS) {
+            return Err(MintError::ClockAhead);
+        }
         Ok(Self {
-            clock: now_millis.max(highest.saturating_add(1)),
+            clock: now_millis.max(highest.checked_add(1).ok_or(MintError::Exhausted)?),
             write_id: u64::from_be_bytes(random_bytes()?),
         })
     }
@@ -158,6 +188,15 @@ mod tests {
         assert_eq!(Version::mint(500, 100).unwrap().clock, 501);
         assert_eq!(Version::mint(500, 900).unwrap().clock, 900);
         assert!(Version::mint(0, 0).unwrap() > Version::legacy(u64::MAX));
+    }
+
+    #[test]
+    fn an_absurd_clock_mints_nothing() {
+        let years = |count| RELEASED_AT + count * YEAR_MILLIS;
+        assert_eq!(Version::mint(0, years(50)), Err(MintError::ClockAhead));
+        assert_eq!(Version::mint(years(1), years(50)), Err(MintError::ClockAhead));
+        assert_eq!(Version::mint(u64::MAX, years(0)), Err(MintError::Exhausted));
+        assert!(Version::mint(0, years(9)).is_ok() && Version::mint(years(45), years(50)).is_ok());
     }
 
     #[test]

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use axum::{Extension, body::Body, extract::State, http::Uri};
 use futures::future::join_all;
 use hsm_manager::catalog::{Expected, Store, StoreError, Unknown, Write};
-use hsm_proto::{Record, SecretPath, Seen};
+use hsm_proto::{Record, SecretPath, Seen, now_millis};
 use jiff::Timestamp;
 
 use super::{
@@ -75,11 +75,6 @@ pub async fn restore(
         .map(|record| Record::decode(record.0.expose()))
         .collect::<std::result::Result<Vec<_>, _>>();
     let records = records.map_err(|error| ApiError::bad_request(shape.code, error))?;
-    let store = api.pool(&uri).await?.0.store.clone();
-    let holdings = Holdings::read(&store, &records)
-        .await
-        .map_err(|error| ApiError::of_store(error, "restore_failed"))?;
-
     let backup = Backup {
         created_at: Timestamp::now(),
         store_id,
@@ -87,7 +82,23 @@ pub async fn restore(
         purge_horizon: Seen::default(),
         records,
     };
-    let target = Target { store_id: Some(store.id()), purge_horizon: store.lineage().purge_horizon, force };
+    let now = now_millis();
+    backup.check_clocks(now, force).map_err(|error| ApiError::bad_request(shape.code, error))?;
+    let pool = api.pool(&uri).await?.0;
+    let store = &pool.store;
+    let holdings = Holdings::read(store, &backup.records)
+        .await
+        .map_err(|error| ApiError::of_store(error, "restore_failed"))?;
+
+    let lineage = store.lineage();
+    let joined = store_id.filter(|_| lineage.is_blank && !backup.is_far_ahead(now));
+    if let Some(id) = joined.filter(|_| !dry_run) {
+        store.join(id);
+    }
+    let store_id = joined.filter(|_| dry_run).unwrap_or(store.id());
+    let in_use = pool.versions_in_use(store_id);
+    let target =
+        Target { store_id: Some(store_id), purge_horizon: lineage.purge_horizon, force, now, in_use };
     let carry_out = async |record: &Record, action: Action| {
         let (path, held) = (record.path(), holdings.at(record.path()));
         let mut outcome = RestoredPath {
@@ -95,6 +106,11 @@ pub async fn restore(
             written: action.writes(),
             summary: action.describe(record, held, dry_run),
             error: None,
+            undecided: action.needs_decision(record),
+            outdated: matches!(action, Action::Copy | Action::Unchanged)
+                && !record.is_tombstone()
+                && target
+                    .is_outdated(held.record().filter(|_| action == Action::Unchanged).unwrap_or(record)),
         };
         let write = match (action, record.content()) {
             (Action::Copy, _) if !dry_run => Write::restore(record.clone()),
@@ -113,11 +129,13 @@ pub async fn restore(
         }
         outcome
     };
+    let awaited_tokens =
+        store.absent_members().iter().filter(|_| lineage.is_stale).map(ToString::to_string).collect();
     let mut outcomes = Vec::new();
     for (record, action) in backup.plan(&target, |path| holdings.at(path)) {
         outcomes.push(carry_out(record, action));
     }
-    ok("Restore handled", Restored { paths: join_all(outcomes).await })
+    ok("Restore handled", Restored { paths: join_all(outcomes).await, awaited_tokens })
 }
 
 /// What the store has at the backup's paths; `None` where that cannot be read.
@@ -127,7 +145,7 @@ impl Holdings {
     async fn read(store: &Store, records: &[Record]) -> std::result::Result<Self, StoreError> {
         let mut holdings = BTreeMap::new();
         for path in records.iter().map(Record::path) {
-            match store.read(path).await {
+            match store.read_even_if_stale(path).await {
                 Ok(Some(record)) => _ = holdings.insert(path.clone(), Some(record)),
                 Ok(None) | Err(StoreError::Unknown(Unknown::Damaged)) => {}
                 Err(StoreError::Unknown(Unknown::Doubtful | Unknown::Disputed | Unknown::Purged)) => {

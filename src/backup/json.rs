@@ -96,12 +96,22 @@ impl<'de> Deserialize<'de> for Base64 {
     }
 }
 
+/// Without what the JSON has no field for. That travels in `encoded`, which every release restores whole.
+fn as_in_json(content: &Content) -> Content {
+    let mut content = content.clone();
+    content
+        .owners
+        .values_mut()
+        .for_each(|owner| (owner.earlier_rotations, owner.source) = (Vec::new(), None));
+    content
+}
+
 impl Secret {
     fn of(record: &Record) -> Self {
         let (path, version, seen) = (record.path().clone(), record.version(), record.seen().clone());
-        let rebuilt = Record::new(path.clone(), version, seen.clone(), record.content().cloned());
+        let rebuilt = Record::new(path.clone(), version, seen.clone(), record.content().map(as_in_json));
         let Content { data, owners, metadata } = record.content().cloned().unwrap_or_default();
-        let owner = |Owner { name, generated_at, rotation }| KeyOwner { name, generated_at, rotation };
+        let owner = |Owner { name, generated_at, rotation, .. }| KeyOwner { name, generated_at, rotation };
         Self {
             path,
             version,
@@ -119,7 +129,12 @@ impl Secret {
         if self.deleted != self.data.is_empty() {
             return None;
         }
-        let owner = |KeyOwner { name, generated_at, rotation }| Owner { name, generated_at, rotation };
+        let owner = |KeyOwner { name, generated_at, rotation }| Owner {
+            name,
+            generated_at,
+            rotation,
+            ..Owner::default()
+        };
         let content = Content {
             data: self.data.into_iter().map(|(key, value)| (key, value.0)).collect(),
             owners: self.owners.into_iter().map(|(key, own)| (key, owner(own))).collect(),
@@ -128,8 +143,8 @@ impl Secret {
         let plain = Record::new(self.path, self.version, self.seen, (!self.deleted).then_some(content));
         let Some(encoded) = self.encoded else { return Some(plain) };
         let agrees = |exact: &Record| {
-            (exact.summary().seen, exact.version(), exact.path(), exact.content())
-                == (plain.seen().clone(), plain.version(), plain.path(), plain.content())
+            (exact.summary().seen, exact.version(), exact.path(), exact.content().map(as_in_json))
+                == (plain.seen().clone(), plain.version(), plain.path(), plain.content().cloned())
         };
         Record::decode(encoded.0.expose()).ok().filter(agrees)
     }
@@ -200,7 +215,7 @@ mod tests {
         content.metadata.labels.insert("team".into(), "orders".into());
         content.owners.insert(
             "k".parse().unwrap(),
-            Owner { name: "push/a".into(), generated_at: 5, rotation: "r".into() },
+            Owner { name: "push/a".into(), generated_at: 5, rotation: "r".into(), ..Owner::default() },
         );
         let seen = Seen::from(vec![(hsm_proto::Origin(7), 9)]);
         let record = |path: &str, content| {
@@ -233,6 +248,19 @@ mod tests {
     fn every_byte_of_a_record_survives() {
         assert_eq!(decode(text().as_bytes()).unwrap(), backup());
         assert_eq!(text().matches("\"encoded\"").count(), 1);
+    }
+
+    #[test]
+    fn answered_rotations_and_the_source_of_a_push_survive() {
+        let mut backup = backup();
+        let (first, source) =
+            (&backup.records[0], hsm_proto::SourceVersion { secret: 1, resource_version: 2 });
+        let mut content = first.content().unwrap().clone();
+        let owner = content.owners.get_mut("k").unwrap();
+        (owner.earlier_rotations, owner.source) = (vec![3, 4], Some(source));
+        backup.records[0] =
+            Record::new(first.path().clone(), first.version(), first.seen().clone(), Some(content));
+        assert_eq!(decode(encode(&backup).unwrap().expose()).unwrap(), backup);
     }
 
     #[test]

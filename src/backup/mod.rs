@@ -10,7 +10,7 @@ use hsm_proto::{Record, Seen, StoreId, Value};
 
 pub use self::{
     envelope::{Identities, Recipients},
-    restore::{Action, Held, Target},
+    restore::{Action, Held, Target, undecided},
 };
 
 #[derive(Debug, Clone, PartialEq)]
@@ -51,6 +51,12 @@ pub enum BackupError {
     Newer(u64),
     #[error("the backup is not well-formed {0}, so nothing was restored")]
     Malformed(String),
+    #[error(
+        "the backup holds a write dated more than a year ahead of this machine's clock, and every later write would \
+         be dated from it, so nothing was restored; set the clock, or if it is right, restore under new versions with \
+         --force"
+    )]
+    ClockAhead,
     #[error("cannot write {}: {cause}", path.display())]
     Save { path: PathBuf, cause: std::io::Error },
 }

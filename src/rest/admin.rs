@@ -87,6 +87,9 @@ pub struct RestoreRequest {
 #[derive(Debug, Default, Serialize, Deserialize, ToSchema)]
 pub struct Restored {
     pub paths: Vec<RestoredPath>,
+    /// The store serves nothing until these members return or are forgotten.
+    #[serde(default, rename = "awaitedTokens")]
+    pub awaited_tokens: Vec<String>,
 }
 
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
@@ -97,6 +100,12 @@ pub struct RestoredPath {
     /// Null for a tombstone that deletes nothing.
     pub summary: Option<String>,
     pub error: Option<String>,
+    /// It was skipped, as the store holds another value and neither is known to be newer.
+    #[serde(default)]
+    pub undecided: bool,
+    /// A Secret holds a later version, which it keeps.
+    #[serde(default)]
+    pub outdated: bool,
 }
 
 #[derive(Debug, Default, Serialize, Deserialize, ToSchema)]

@@ -5,7 +5,8 @@
 #   control-plane.sh [ADDRESS]      ADDRESS defaults to 127.0.0.1
 #
 # When ready it prints one line: a directory that holds admin.kubeconfig, audit.log and the logs.
-# It then obeys the lines `stop-apiserver` and `start-apiserver`, and answers each with `done`.
+# It then obeys the lines `stop-apiserver`, `start-apiserver`, `snapshot-etcd` and `restore-etcd`,
+# and answers each with `done`.
 set -euo pipefail
 # shellcheck source=tests/scripts/env.sh
 . "$(dirname "$0")/env.sh"
@@ -77,15 +78,46 @@ start_apiserver() {
     await kube-apiserver "$server/readyz"
 }
 
+start_etcd() {
+    start etcd --data-dir "$dir/etcd" --listen-client-urls "$etcd" --advertise-client-urls "$etcd" \
+        --listen-peer-urls "$peer" --initial-advertise-peer-urls "$peer" --initial-cluster "default=$peer" \
+        --experimental-watch-progress-notify-interval=5s --unsafe-no-fsync
+}
+
+start_on_etcd() {
+    await etcd "$etcd/health"
+    start_apiserver
+    start kube-controller-manager --kubeconfig="$dir/controllers.kubeconfig" --secure-port=0 --leader-elect=false \
+        --use-service-account-credentials --service-account-private-key-file="$dir/sa.key" \
+        --root-ca-file="$dir/ca.crt" --kube-api-qps=200 --kube-api-burst=400 --flex-volume-plugin-dir="$dir/flex"
+    await kube-controller-manager "$server/api/v1/namespaces/default/serviceaccounts/default"
+}
+
+# The files of a frozen etcd are what a crash would leave, which it recovers from.
+snapshot_etcd() {
+    kill -STOP "${pids[etcd]}"
+    wait_for 30 grep -q '^State:.T' "/proc/${pids[etcd]}/status"
+    rm -rf "$dir/snapshot"
+    cp -a "$dir/etcd" "$dir/snapshot"
+    kill -CONT "${pids[etcd]}"
+}
+
+# Revisions go back, as after `etcdutl snapshot restore` without --bump-revision.
+restore_etcd() {
+    for name in kube-controller-manager kube-apiserver etcd; do stop "$name"; done
+    rm -rf "$dir/etcd"
+    cp -a "$dir/snapshot" "$dir/etcd"
+    start_etcd
+    start_on_etcd
+}
+
 port=$(free_port)
 server=https://$address:$port
 etcd=http://127.0.0.1:$(free_port)
 peer=http://127.0.0.1:$(free_port)
 echo "$server" >"$dir/server"
 
-start etcd --data-dir "$dir/etcd" --listen-client-urls "$etcd" --advertise-client-urls "$etcd" \
-    --listen-peer-urls "$peer" --initial-advertise-peer-urls "$peer" --initial-cluster "default=$peer" \
-    --experimental-watch-progress-notify-interval=5s --unsafe-no-fsync
+start_etcd
 
 openssl req -x509 -days 365 -nodes -subj /CN=test-ca -newkey ec -pkeyopt ec_paramgen_curve:P-256 \
     -addext keyUsage=critical,keyCertSign -keyout "$dir/ca.key" -out "$dir/ca.crt" 2>"$dir/openssl.log"
@@ -95,18 +127,15 @@ openssl pkey -in "$dir/sa.key" -pubout -out "$dir/sa.pub"
 "$scripts/identity.sh" "$dir" controllers /CN=system:kube-controller-manager
 "$scripts/identity.sh" "$dir" apiserver /CN=kube-apiserver "IP:$address,IP:10.96.0.1,DNS:kubernetes.default.svc"
 
-await etcd "$etcd/health"
-start_apiserver
-start kube-controller-manager --kubeconfig="$dir/controllers.kubeconfig" --secure-port=0 --leader-elect=false \
-    --use-service-account-credentials --service-account-private-key-file="$dir/sa.key" \
-    --root-ca-file="$dir/ca.crt" --kube-api-qps=200 --kube-api-burst=400 --flex-volume-plugin-dir="$dir/flex"
-await kube-controller-manager "$server/api/v1/namespaces/default/serviceaccounts/default"
+start_on_etcd
 
 echo "$dir"
 while read -r command; do
     case $command in
         stop-apiserver) stop kube-apiserver ;;
         start-apiserver) start_apiserver ;;
+        snapshot-etcd) snapshot_etcd ;;
+        restore-etcd) restore_etcd ;;
         *) die "unknown command: $command" ;;
     esac
     echo "done"

@@ -119,7 +119,8 @@ group_control-plane() {
 }
 
 group_token() {
-    packages "softhsm2:$(softhsm_module || echo /usr/lib/softhsm/libsofthsm2.so)" opensc:pkcs11-tool age:age
+    packages "softhsm2:$(softhsm_module || echo /usr/lib/softhsm/libsofthsm2.so)" opensc:pkcs11-tool age:age \
+        faketime:faketime
 }
 
 group_helm() {

@@ -2,6 +2,8 @@
 
 use std::process::Command;
 
+use hsm_proto::{Record, Version, now_millis};
+use hsm_secrets_operator::backup::Recipients;
 use strict_token::Profile;
 
 use crate::rig::{AGE_KEYS, Rig, text};
@@ -120,4 +122,43 @@ fn a_truncated_or_wrong_file_changes_nothing() {
     assert_eq!(rig.counts().total(), 0);
     source.fails("export -R recipients -o backup.age", "exists");
     assert_eq!(std::fs::read(source.path("backup.age")).unwrap(), sealed);
+}
+
+#[test]
+fn a_differing_value_that_is_skipped_fails_the_restore() {
+    let rig = with_backup_of(&exported(), Profile::Plain);
+    rig.ok("put b --from-literal k=other");
+    rig.fails("import backup.age -i key.txt", "differ at 1 of the paths");
+    assert_eq!(["b", "c"].map(|path| rig.ok(&format!("get {path} --key k"))), ["other", "1"]);
+}
+
+#[test]
+fn an_absurd_clock_is_refused_in_a_backup_and_on_the_machine() {
+    let source = exported();
+    let mut backup = source.backup();
+    let (last, version) = (backup.records[1].clone(), Version { clock: u64::MAX, write_id: 0 });
+    backup.records[1] =
+        Record::new(last.path().clone(), version, last.seen().clone(), last.content().cloned());
+    let recipients = Recipients { recipient: vec![AGE_KEYS.0.clone()], ..Recipients::default() };
+    let rig = Rig::softhsm();
+    rig.file("edited.age", backup.seal(&recipients).unwrap()).file("key.txt", &AGE_KEYS.1);
+    rig.fails("import edited.age -i key.txt", "more than a year ahead");
+    assert!(rig.secrets().is_empty());
+    rig.ok("import edited.age -i key.txt --force");
+    assert_eq!(rig.secrets(), source.secrets());
+
+    let put = rig.operator("token put late --from-literal k=1");
+    let mut in_fifty_years = Command::new("faketime");
+    in_fifty_years
+        .arg("+50 years")
+        .arg(put.get_program())
+        .args(put.get_args())
+        .env("HSM_PIN", rig.profile.pin());
+    let output = in_fifty_years
+        .envs(put.get_envs().filter_map(|(name, value)| Some((name, value?))))
+        .output()
+        .unwrap();
+    assert!(!output.status.success() && text(&output).contains("set the clock"), "{}", text(&output));
+    rig.ok("put now --from-literal k=1");
+    assert!(rig.backup().records.iter().all(|record| record.version().clock <= now_millis() + 1000));
 }

@@ -1,6 +1,6 @@
 //! What can go wrong with a token, and with the store on it. Each message says what to do.
 
-use hsm_proto::{RandomError, SecretPath, Version};
+use hsm_proto::{MintError, RandomError, SecretPath, Version};
 
 use crate::{format::header::FORMAT_VERSION, store::Shortage};
 
@@ -124,6 +124,8 @@ pub enum StoreError {
     Unusable(#[from] Unusable),
     #[error(transparent)]
     Random(#[from] RandomError),
+    #[error(transparent)]
+    Mint(#[from] MintError),
     #[error(transparent)]
     Full(#[from] Shortage),
     #[error(

@@ -32,7 +32,7 @@ impl From<Refusal> for Status {
             Refusal::Failed(error) => match error {
                 Full(_) | Token(TokenError::OutOfMemory) => Code::ResourceExhausted,
                 Token(error) if error.needs_reset() => Code::Unavailable,
-                NotKept | Random(_) => Code::Unavailable,
+                NotKept | Random(_) | Mint(_) => Code::Unavailable,
                 Token(_) | Unusable(_) | OtherToken | NotSetUp | UnidentifiedObjects(_) | Unencrypted => {
                     Code::FailedPrecondition
                 }

@@ -6,7 +6,7 @@ use std::{
 };
 
 use hsm_agent::{StoreError, store::Write};
-use hsm_proto::{SecretPath, Seen};
+use hsm_proto::{SecretPath, Seen, now_millis};
 use hsm_supervisor::Outcome;
 
 use super::{
@@ -94,6 +94,8 @@ impl Import {
     }
 
     fn restore(&self, backup: &Backup, access: &Access) -> Outcome {
+        let now = now_millis();
+        backup.check_clocks(now, self.force)?;
         let mut session = access.open()?;
         let store = &session.store;
         let held = |path: &SecretPath| match store.get(path) {
@@ -102,8 +104,16 @@ impl Import {
             _ => Held::Nothing,
         };
         let purge_horizon = store.lineage().map(|lineage| lineage.purge_horizon.clone()).unwrap_or_default();
-        let plan =
-            backup.plan(&Target { store_id: store.store_id(), purge_horizon, force: self.force }, held);
+        let plan = backup.plan(
+            &Target {
+                store_id: store.store_id(),
+                purge_horizon,
+                force: self.force,
+                now,
+                ..Target::default()
+            },
+            held,
+        );
         let lines: Vec<_> = plan
             .iter()
             .filter_map(|(record, action)| action.describe(record, held(record.path()), self.dry_run))
@@ -116,11 +126,17 @@ impl Import {
         let updates: Vec<_> = plan.iter().filter_map(update).collect();
         if self.dry_run {
             session.rehearse(&updates)?;
+        } else if backup.is_far_ahead(now) {
+            session.write(&updates, None, false)?;
         } else {
             session.write(&updates, backup.store_id, false)?;
             catch_up(&mut session, backup)?;
         }
-        Ok(print_lines(lines)?)
+        print_lines(lines)?;
+        match plan.iter().filter(|(record, action)| action.needs_decision(record)).count() {
+            0 => Ok(()),
+            count => Err(backup::undecided(count).into()),
+        }
     }
 }
 

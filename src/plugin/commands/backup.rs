@@ -5,7 +5,7 @@ use std::{
     path::PathBuf,
 };
 
-use hsm_proto::Record;
+use hsm_proto::{Record, now_millis};
 use http::Method;
 use serde_json::json;
 
@@ -18,7 +18,7 @@ use crate::{
         options::Options,
         output::{self, counted},
     },
-    rest::{Base64, Dump, DumpQuery, RestoreRequest, Restored},
+    rest::{Base64, Dump, DumpQuery, RestoreRequest, Restored, RestoredPath},
 };
 
 /// With one more record of the largest size, and in base64, this stays under the limit on a body.
@@ -100,7 +100,11 @@ impl Restore {
     pub async fn run(self, options: &Options) -> Result {
         whole_store(options)?;
         let backup = backup::Backup::open(read_file(&self.file)?.expose(), &self.identities)?;
+        let now = now_millis();
+        backup.check_clocks(now, self.force)?;
         let client = Client::connect(options).await?;
+        // A store that continues such a history could never catch up with its Secrets.
+        let store_id = if backup.is_far_ahead(now) { None } else { backup.store_id };
         let (mut all, progress) = (Restored::default(), output::progress(backup.records.len()));
         let mut records = backup.records.iter().map(Record::encoded).peekable();
         while records.peek().is_some() {
@@ -109,13 +113,11 @@ impl Restore {
                 bytes += record.len();
                 batch.push(Base64(record.clone()));
             }
-            let request = RestoreRequest {
-                store_id: backup.store_id,
-                records: batch,
-                force: self.force,
-                dry_run: self.dry_run,
-            };
-            all.paths.extend(client.post::<Restored>(&["hsm", "restore"], &request).await?.paths);
+            let request =
+                RestoreRequest { store_id, records: batch, force: self.force, dry_run: self.dry_run };
+            let restored = client.post::<Restored>(&["hsm", "restore"], &request).await?;
+            all.paths.extend(restored.paths);
+            all.awaited_tokens = restored.awaited_tokens;
             progress.set_position(all.paths.len() as u64);
         }
         progress.finish_and_clear();
@@ -135,11 +137,27 @@ impl Restore {
             );
             lines.chain([total]).collect::<Vec<_>>().join("\n")
         })?;
-        match all.paths.iter().filter(|outcome| outcome.error.is_some()).count() {
-            0 => Ok(()),
-            left => Err(Error::stopped(format!(
+        output::warn(&next_steps(&all));
+        let count = |is: fn(&RestoredPath) -> bool| all.paths.iter().filter(|outcome| is(outcome)).count();
+        match (count(|outcome| outcome.error.is_some()), count(|outcome| outcome.undecided)) {
+            (0, 0) => Ok(()),
+            (0, undecided) => Err(Error::stopped(backup::undecided(undecided))),
+            (left, _) => Err(Error::stopped(format!(
                 "{left} not restored; fix the cause and run the same command again"
             ))),
         }
     }
+}
+
+fn next_steps(restored: &Restored) -> Vec<String> {
+    let outdated = restored.paths.iter().filter(|outcome| outcome.outdated).map(|RestoredPath { path, .. }| {
+        format!(
+            "a Secret holds a later version of {path} than the backup, and keeps it; write it back with `kubectl hsm \
+             import --from-secret NAMESPACE/NAME --path {path}`, or go back to the backup's with --force"
+        )
+    });
+    let awaited = restored.awaited_tokens.iter().map(|serial| {
+        format!("the pool still waits for token {serial}; if it is lost, run `kubectl hsm devices forget {serial}`")
+    });
+    outdated.chain(awaited).collect()
 }

@@ -71,6 +71,13 @@ impl Lab {
         path.to_str().unwrap().to_owned()
     }
 
+    /// Writes a key file for backups, and returns its public key.
+    pub async fn age_key(&self, name: &str) -> String {
+        let key = hsm_harness::run(Command::new("age-keygen"), b"").await.unwrap();
+        self.file(name, &key);
+        key.split_whitespace().find(|word| word.starts_with("age1")).unwrap().to_owned()
+    }
+
     /// `kubectl hsm` under the administrator's kubeconfig. `line` is split at spaces.
     pub fn plugin(&self, line: &str) -> Command {
         let mut command = Command::new(PLUGIN);

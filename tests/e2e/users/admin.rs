@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use hsm_harness::{Fixture, FixtureBuilder, PIN, eventually, run};
+use hsm_harness::{Fixture, FixtureBuilder, PIN, eventually};
 use hsm_proto::{Content, ContentError, Record, Seen, Version, now_millis};
 use hsm_secrets_operator::rest::Base64;
 use reqwest::Method;
@@ -12,17 +12,10 @@ use strict_token::{Profile, StrictToken, module_path};
 use crate::OPERATOR;
 use crate::support::{Lab, Run};
 
-/// Writes a key file, and returns its public key.
-async fn age_key(lab: &Lab, name: &str) -> String {
-    let key = run(Command::new("age-keygen"), b"").await.unwrap();
-    lab.file(name, &key);
-    key.split_whitespace().find(|word| word.starts_with("age1")).unwrap().to_owned()
-}
-
 #[tokio::test]
 async fn a_backup_restores_onto_blank_tokens_and_never_over_a_newer_version() {
     let lab = Lab::of(Fixture::prepare(OPERATOR, &["token-a"]).await).await;
-    let (recipient, _) = (age_key(&lab, "key.txt").await, age_key(&lab, "other.txt").await);
+    let (recipient, _) = (lab.age_key("key.txt").await, lab.age_key("other.txt").await);
     lab.file("blob", (0..=255).collect::<Vec<u8>>());
     let app = format!("ns/{}/app", lab.tenant());
     for line in [
@@ -64,7 +57,6 @@ async fn a_backup_restores_onto_blank_tokens_and_never_over_a_newer_version() {
     lab.await_token("token-a", "Lost").await;
     lab.tokens.create("token-b").await;
     lab.await_token("token-b", "Ready").await;
-    lab.hsm("restore last.age --identity key.txt").await.fails("devices forget");
     Run::of(lab.plugin("devices forget token-a"), b"no\n").await.fails("not confirmed");
     Run::of(lab.plugin("devices forget token-a"), b"token-a\n").await.says("forgotten");
     lab.hsm("restore last.age --identity key.txt").await.says("3 secrets changed");
@@ -175,7 +167,7 @@ async fn a_go_written_token_on_its_last_try_is_unlocked_migrated_and_checked() {
         token.objects().into_iter().max_by_key(|object| object.value.as_ref().map(Vec::len)).unwrap();
     token.damage(&fullest.label, |bytes| bytes[100] ^= 1).unwrap();
     lab.hsm("devices check token-a").await.fails("problem");
-    let recipient = age_key(&lab, "key.txt").await;
+    let recipient = lab.age_key("key.txt").await;
     lab.await_token("token-a", "Damaged").await;
     lab.hsm(&format!("backup all.age --recipient {recipient}")).await.fails("--allow-incomplete");
     lab.hsm(&format!("backup all.age --recipient {recipient} --allow-incomplete")).await.says("Saved");

@@ -86,6 +86,15 @@ impl ControlPlane {
         self.ask("start-apiserver");
     }
 
+    pub fn snapshot_etcd(&self) {
+        self.ask("snapshot-etcd");
+    }
+
+    /// Takes the cluster back to the snapshot, and waits until it is ready. Never call it on the shared control plane.
+    pub fn restore_etcd(&self) {
+        self.ask("restore-etcd");
+    }
+
     fn ask(&self, command: &str) {
         let mut script = self.script.lock().unwrap();
         writeln!(script.child.stdin.as_ref().unwrap(), "{command}").unwrap();

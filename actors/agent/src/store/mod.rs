@@ -24,7 +24,7 @@ use std::{
     sync::Arc,
 };
 
-use hsm_proto::{RandomError, Record, SecretPath, StoreId, Summary, TokenId, Version, now_millis};
+use hsm_proto::{MintError, Record, SecretPath, StoreId, Summary, TokenId, Version, now_millis};
 
 use self::layout::Layout;
 pub use self::{
@@ -137,7 +137,7 @@ impl Store {
     }
 
     /// A version above every one that this token knows of, and above the clock `floor`.
-    pub fn mint(&self, floor: u64) -> Result<Version, RandomError> {
+    pub fn mint(&self, floor: u64) -> Result<Version, MintError> {
         let Lineage { seen, purge_horizon, .. } = &self.layout.lineage;
         let clocks = self.catalog.values().map(|entry| entry.record.version().clock);
         let highest =

@@ -38,7 +38,9 @@ impl Store {
         let (own_store, damaged) = {
             let state = self.0.state.read();
             let replica = state.view.replicas.get(serial);
-            (replica.and_then(|replica| replica.store_id), replica.is_some_and(|replica| replica.damaged))
+            // An empty token has no store of its own to keep.
+            let filled = replica.filter(|replica| !replica.entries.is_empty());
+            (filled.and_then(|replica| replica.store_id), replica.is_some_and(|replica| replica.damaged))
         };
         let change = |(record, held): &Change| wire::Change {
             record: record.encoded().expose().to_vec(),

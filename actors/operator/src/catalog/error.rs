@@ -1,7 +1,7 @@
 //! Why the store could not do what was asked.
 
 use hsm_crds::reasons;
-use hsm_proto::{ContentError, RandomError};
+use hsm_proto::{ContentError, MintError, RandomError};
 
 use super::{Serial, Unknown};
 use crate::agent::AgentError;
@@ -41,6 +41,15 @@ pub enum StoreError {
     Refused(String),
     #[error(transparent)]
     Random(#[from] RandomError),
+}
+
+impl From<MintError> for StoreError {
+    fn from(error: MintError) -> Self {
+        match error {
+            MintError::Random(error) => Self::Random(error),
+            MintError::ClockAhead | MintError::Exhausted => Self::Refused(error.to_string()),
+        }
+    }
 }
 
 impl StoreError {

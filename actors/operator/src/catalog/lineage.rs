@@ -1,9 +1,9 @@
 //! Where the store's history stands, for a backup or a restore.
 
-use hsm_proto::Seen;
+use hsm_proto::{Record, SecretPath, Seen, StoreId};
 
 use super::{
-    Store,
+    Store, StoreError, Unknown,
     resolve::{Coverage, Resolver},
 };
 
@@ -13,6 +13,10 @@ pub struct Lineage {
     pub is_whole: bool,
     /// What the undamaged ones hold between them.
     pub seen: Seen,
+    /// Nothing has been written to the store, so it can still become another.
+    pub is_blank: bool,
+    /// It waits for a token that has been written to, and that may be lost.
+    pub is_stale: bool,
     pub purge_horizon: Seen,
 }
 
@@ -20,6 +24,32 @@ impl Store {
     pub fn lineage(&self) -> Lineage {
         let state = self.0.state.read();
         let Resolver { coverage, sound, horizon, .. } = Resolver::new(&state.view);
-        Lineage { is_whole: coverage == Coverage::Whole, seen: sound, purge_horizon: horizon }
+        Lineage {
+            is_whole: coverage == Coverage::Whole,
+            seen: sound,
+            is_blank: state.view.is_fresh(),
+            is_stale: coverage == Coverage::Stale && state.view.mirrors,
+            purge_horizon: horizon,
+        }
+    }
+
+    /// Makes a blank store the one that a backup was taken from. Any other stays what it is.
+    pub fn join(&self, id: StoreId) {
+        self.change_everything(|state| {
+            if state.view.is_fresh() {
+                state.view.marks.store_id = id;
+            }
+        });
+    }
+
+    /// Like [`read`](Self::read), but stale tokens answer with what they have: a restore comes to their aid.
+    pub async fn read_even_if_stale(&self, path: &SecretPath) -> Result<Option<Record>, StoreError> {
+        match self.read(path).await {
+            Err(StoreError::Unknown(Unknown::Stale)) => {}
+            other => return other,
+        }
+        let best =
+            Resolver::new(&self.0.state.read().view).best(path).map(|best| (path.clone(), best.version));
+        Ok(self.fetch(best.as_slice()).await?.pop())
     }
 }

@@ -7,7 +7,7 @@ use std::{
 };
 
 use hsm_proto::{
-    RecordError, SecretPath, Seen, StoreId, Summary, TokenId,
+    RecordError, SecretPath, Seen, StoreId, Summary, TokenId, is_far_ahead, now_millis,
     wire::agent_v1::{CatalogEvent, TokenState, TokenStatus},
 };
 use hsm_supervisor::{Address, Waker};
@@ -41,6 +41,8 @@ pub(crate) enum Standing {
     Replaced,
     /// It holds this many entries of another store.
     Foreign(usize),
+    /// It was written to under a clock that is absurdly far ahead, which must not spread to the others.
+    ClockAhead,
 }
 
 /// How to reach a replica, and how its mirror is doing.
@@ -190,13 +192,21 @@ impl Store {
         let mut state = self.0.state.write();
         let known = state.links.contains_key(serial);
         let other_store = replica.store_id.filter(|id| *id != state.view.marks.store_id);
+        let has_history = !entries.is_empty() || !replica.seen.is_empty();
+        let clock =
+            entries.iter().map(|(_, entry)| entry.version.clock).fold(replica.seen.highest_clock(), u64::max);
         let standing = if status.state() != TokenState::Open {
             Standing::Closed
         } else if admission.bound_to.is_some_and(|bound| replica.token_id != Some(bound)) {
             Standing::Replaced
         } else if !known && !event.whole {
             return Ok(None);
-        } else if let Some(id) = other_store.filter(|_| state.view.is_fresh()) {
+        } else if !known
+            && is_far_ahead(clock, now_millis().max(state.view.marks.clock))
+            && !state.view.is_fresh()
+        {
+            Standing::ClockAhead
+        } else if let Some(id) = other_store.filter(|_| !known && has_history && state.view.is_fresh()) {
             state.view.marks.store_id = id;
             Standing::Serving
         } else if other_store.is_some() && event.whole && !entries.is_empty() && !admission.may_merge {

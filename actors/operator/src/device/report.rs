@@ -189,6 +189,13 @@ fn heard_verdict(observed: &Observed, heard: &Heard) -> Verdict {
                  devices approve {serial} --merge`. Of two differing values the later counts, and the other is kept"
             ),
         ),
+        (_, Standing::ClockAhead, _) => say(
+            TokenState::Unusable,
+            "it holds a write dated more than a year ahead of the manager's clock. If that clock is right, save the \
+             token with `hsm-operator token export`, bring the file in with `kubectl hsm restore --force`, and \
+             replace the token with a blank one"
+                .into(),
+        ),
         _ if damaged > 0 => say(
             TokenState::Damaged,
             format!(

@@ -4,7 +4,7 @@
 
 use std::collections::BTreeMap;
 
-use hsm_proto::{SecretPath, Version};
+use hsm_proto::{SecretPath, StoreId, Version};
 
 use super::Pool;
 use crate::{
@@ -34,11 +34,16 @@ impl Consumer {
 
 impl Pool {
     pub fn consumers_of(&self, path: &SecretPath) -> Vec<Consumer> {
-        self.find_consumers(path.as_str()).remove(path).unwrap_or_default()
+        self.find_consumers(self.store.id(), path.as_str()).remove(path).unwrap_or_default()
     }
 
-    pub fn consumers(&self) -> BTreeMap<SecretPath, Vec<Consumer>> {
-        self.find_consumers("")
+    /// The latest version of each path that a Secret has from that store.
+    pub fn versions_in_use(&self, store: StoreId) -> BTreeMap<SecretPath, Version> {
+        let latest = |(path, consumers): (SecretPath, Vec<Consumer>)| {
+            let own = consumers.into_iter().filter(|consumer| consumer.same_store);
+            Some((path, own.map(|consumer| consumer.version).max()?))
+        };
+        self.find_consumers(store, "").into_iter().filter_map(latest).collect()
     }
 
     /// Whether a Secret holds a later version of the path, so that only a new one can reach it.
@@ -47,9 +52,9 @@ impl Pool {
     }
 
     /// Parsing is slow, so only the objects that mention `hint` are looked at.
-    fn find_consumers(&self, hint: &str) -> BTreeMap<SecretPath, Vec<Consumer>> {
+    fn find_consumers(&self, store: StoreId, hint: &str) -> BTreeMap<SecretPath, Vec<Consumer>> {
         let (caches, mut found) = (&self.manager.caches, BTreeMap::<_, Vec<_>>::new());
-        let (Some(device), store) = (self.device(), self.store.id()) else { return found };
+        let Some(device) = self.device() else { return found };
         let mut note = |secret: &Key, writer: Key, origin: Origin| {
             let same_store = origin.store.map_or(origin.device == *self.name, |id| id == store);
             let is_elsewhere = origin.device != *self.name && self.manager.device(&origin.device).is_some();

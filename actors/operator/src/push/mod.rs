@@ -4,9 +4,11 @@
 //! memory. Only a new fingerprint or a due rotation leads to a pass, and only different bytes to a write.
 
 mod deletion;
+mod evidence;
 mod feedback;
 mod pass;
 mod plan;
+mod verdict;
 mod wanted;
 
 use std::convert::Infallible;
@@ -19,7 +21,7 @@ use hsm_supervisor::{Child, Context, Outcome, Worker};
 use kube::ResourceExt;
 
 pub(crate) use self::deletion::{give_up, has_finalizer, time_left};
-use self::pass::Pass;
+use self::pass::{Pass, Passed};
 use crate::catalog::{PathState, Unknown};
 use crate::pool::Pool;
 use crate::reconcile::{Lane, Problem, Retries, Ticket, Verdict, fingerprint, publish, set_finalizer};
@@ -50,11 +52,14 @@ struct Memory {
 
 struct LastPass {
     inputs: u64,
+    /// Of the resource.
+    generation: Option<i64>,
     verdict: Verdict,
     /// Without its conditions.
     status: HSMPushSecretStatus,
     /// In Unix milliseconds.
     next_rotation: Option<u64>,
+    awaited: Vec<Key>,
 }
 
 impl Worker for PushActor {
@@ -94,11 +99,19 @@ impl PushActor {
         let generators =
             resource.spec.push.generators.iter().map(|key| Key::new("", &key.generator_ref.name));
         all.extend(generators.map(|generator| manager.caches.generators.subscribe(generator, cx.waker())));
+        for key in self.awaited() {
+            all.push(manager.caches.secrets.subscribe(key.clone(), cx.waker()));
+            all.push(manager.caches.hsm_secrets.subscribe(key.clone(), cx.waker()));
+        }
         if self.is_obstructed() {
             all.push(manager.caches.pushes.subscribe_all(cx.waker()));
             all.push(manager.caches.hsm_secrets.subscribe_all(cx.waker()));
         }
         all
+    }
+
+    fn awaited(&self) -> &[Key] {
+        self.memory.last_pass.as_ref().map_or(&[], |pass| &pass.awaited)
     }
 
     /// Whether another resource is in the way, whose change can clear it.
@@ -155,8 +168,10 @@ impl PushActor {
             return self.memory.retries.status.note(set.await, cx);
         }
         if !current {
-            let earlier =
-                self.memory.last_pass.as_ref().filter(|_| resource.status.is_some()).map(|last| &last.status);
+            let generation = resource.metadata.generation;
+            // What is remembered is not of this resource if it was recreated, or went back in an etcd restore.
+            let is_its_own = |last: &&LastPass| resource.status.is_some() && last.generation <= generation;
+            let earlier = self.memory.last_pass.as_deref().filter(is_its_own).map(|last| &last.status);
             let mut status = earlier.or(resource.status.as_ref()).cloned().unwrap_or_default();
             let result = if deleting { pass.clean_up(&status).await } else { pass.push(&mut status).await };
             self.memory.retries.work.after(result.as_ref().err(), cx);
@@ -171,8 +186,10 @@ impl PushActor {
             if let Some(ended) = ended {
                 return self.memory.retries.status.note(ended, cx);
             }
-            let (verdict, next_rotation) = result.unwrap_or_else(|failure| (failure.problem.into(), None));
-            self.memory.last_pass = Some(Box::new(LastPass { inputs, verdict, status, next_rotation }));
+            let Passed { verdict, next_rotation, awaited } =
+                result.unwrap_or_else(|failure| Verdict::from(failure.problem).into());
+            let last = LastPass { inputs, generation, verdict, status, next_rotation, awaited };
+            self.memory.last_pass = Some(Box::new(last));
             // Subscriptions and timers follow from the pass.
             cx.waker().wake();
         }
@@ -220,8 +237,16 @@ impl PushActor {
                 .filter(|(_, other)| other.destination_path() == path);
             rivals.map(|(key, other)| (key, other.spec.replaces())).collect::<Vec<_>>()
         });
+        let awaited = self.awaited().iter().map(|key| {
+            (
+                manager.secret_revision(key),
+                manager.caches.hsm_secrets.get(key).map(|it| it.metadata.uid.clone()),
+            )
+        });
         fingerprint((
             request(&resource.metadata),
+            resource.annotations().get(annotations::FORCE_SYNC),
+            awaited.collect::<Vec<_>>(),
             destination,
             format!("{state:?}"),
             generators,

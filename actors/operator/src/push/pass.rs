@@ -1,12 +1,13 @@
 //! One pass of an HSMPushSecret: read the token, plan, and write it by compare-and-set.
 
 use hsm_crds::{HSMDevice, HSMPushSecret, HSMPushSecretStatus, reasons, time};
-use hsm_proto::{Content, KeyName, Record, SecretPath, now_millis};
+use hsm_proto::{Content, Record, SecretPath, Version, now_millis};
 use jiff::Timestamp;
-use kube::ResourceExt;
 
-use super::plan::{self, NeedsRandom, Outcome};
-use super::{owner_name, wanted};
+use super::evidence::{self, Observed};
+use super::plan::{self, Evidence, NeedsRandom, Outcome};
+use super::wanted::{self, Gathered};
+use super::{owner_name, verdict};
 use crate::access::{self, Verb};
 use crate::catalog::{Expected, StoreError, Write};
 use crate::generator::{Random, SEED_BYTES};
@@ -17,8 +18,19 @@ use crate::watch::Key;
 /// Pushes that share a path lose races to each other, which is no trouble worth a status.
 const MAX_RACES: usize = 8;
 
-/// The verdict, and when a key next rotates, in Unix milliseconds.
-pub type Passed = Result<(Verdict, Option<u64>), Failure>;
+pub struct Passed {
+    pub verdict: Verdict,
+    /// In Unix milliseconds.
+    pub next_rotation: Option<u64>,
+    /// The Secrets, and the resources that write them, whose change can end a hold.
+    pub awaited: Vec<Key>,
+}
+
+impl From<Verdict> for Passed {
+    fn from(verdict: Verdict) -> Self {
+        Self { verdict, next_rotation: None, awaited: Vec::new() }
+    }
+}
 
 pub struct Pass<'a> {
     pub pool: &'a Pool,
@@ -63,7 +75,7 @@ impl Pass<'_> {
         Ok(())
     }
 
-    pub async fn push(&self, status: &mut HSMPushSecretStatus) -> Passed {
+    pub async fn push(&self, status: &mut HSMPushSecretStatus) -> Result<Passed, Failure> {
         let spec = &self.resource.spec;
         let source_namespace =
             spec.push.secret.as_ref().and_then(|source| source.secret_namespace.as_deref());
@@ -74,26 +86,58 @@ impl Pass<'_> {
         let path = self.destination()?;
         let blind = self.pool.may(self.device, self.namespace(), Verb::Read, &path).is_err();
         for _ in 0..MAX_RACES {
-            let record = self.pool.store.read(&path).await?;
-            let stored = record.as_ref().and_then(Record::content).cloned().unwrap_or_default();
-            let place = (&*self.pool.name, &path);
-            let (wanted, problem) =
-                wanted::gather(&self.pool.manager, self.resource, place, &stored, blind).await?;
-            let outcome = self.plan(&stored, &wanted).await?;
-            if outcome.content != stored {
-                if !self.replace(&path, record.as_ref(), &outcome.content).await? {
-                    continue;
-                }
-                status.last_push_time = Some(time::to_api(Timestamp::now()));
+            if let Some(passed) = self.attempt(&path, blind, status).await? {
+                return Ok(passed);
             }
-            self.leave_earlier_destination(status).await?;
-            self.describe(status, &path, &outcome);
-            return Ok((problem.map_or_else(|| verdict(&outcome), Verdict::from), outcome.next_rotation));
         }
         Err(StoreError::Changed.into())
     }
 
-    pub async fn clean_up(&self, status: &HSMPushSecretStatus) -> Passed {
+    /// `None` if the path changed meanwhile.
+    async fn attempt(
+        &self,
+        path: &SecretPath,
+        blind: bool,
+        status: &mut HSMPushSecretStatus,
+    ) -> Result<Option<Passed>, Failure> {
+        let Self { pool, resource, .. } = *self;
+        // Before the record, so that no Secret seems ahead of it only by a write in between.
+        let consumers = pool.consumers_of(path);
+        let record = pool.store.read(path).await?;
+        let stored = record.as_ref().and_then(Record::content).cloned().unwrap_or_default();
+        let forced = evidence::is_forced(resource, status);
+        let Gathered { wanted, has_source, problem } =
+            wanted::gather(&pool.manager, resource, (&pool.name, path), &stored, blind, forced).await?;
+        let (device, store, record) = (&*pool.name, pool.store.id(), record.as_ref());
+        let observed = Observed { resource, device, store, path, record, consumers: &consumers };
+        let outcome = self.plan(&stored, &wanted, &observed.evidence(status, &wanted)).await?;
+        let mut version = record.map(Record::version);
+        let is_source = wanted.source.is_some() && outcome.matches_source() && !stored.data.is_empty();
+        if outcome.content != stored || (is_source && observed.needs_new_version(status)) {
+            let Some(written) = self.replace(path, record, &outcome.content).await? else { return Ok(None) };
+            (version, status.last_push_time) = (Some(written), Some(time::to_api(Timestamp::now())));
+        }
+        for (key, cause) in &outcome.new_values {
+            let note = verdict::of_new_value(key, *cause, &observed);
+            pool.manager.events.normal(resource, reasons::GENERATED, &note).await;
+        }
+        // The earlier place may have the only copy of what is held.
+        if !outcome.holds_everything() {
+            self.leave_earlier_destination(status).await?;
+        }
+        observed.remember(status, &wanted, &outcome, version, has_source);
+        let hold = outcome.hold.as_ref().map(|(hold, keys)| verdict::of_hold(*hold, keys, &observed));
+        let awaited = observed.differing_consumers().filter(|_| outcome.holds_everything());
+        Ok(Some(Passed {
+            verdict: hold.or(problem).map_or_else(|| verdict::of(&outcome), Verdict::from),
+            next_rotation: outcome.next_rotation,
+            awaited: awaited
+                .flat_map(|consumer| [consumer.secret.clone(), consumer.writer.clone()])
+                .collect(),
+        }))
+    }
+
+    pub async fn clean_up(&self, status: &HSMPushSecretStatus) -> Result<Passed, Failure> {
         self.leave_earlier_destination(status).await?;
         match self.destination() {
             Ok(path) => self.withdraw(&path).await?,
@@ -101,21 +145,26 @@ impl Pass<'_> {
             Err(_) if status.path != Some(self.resource.destination_path()) => {}
             Err(problem) => return Err(problem.into()),
         }
-        Ok((Verdict::ready(reasons::PUSHED, ""), None))
+        Ok(Verdict::ready(reasons::PUSHED, "").into())
     }
 
     async fn withdraw(&self, path: &SecretPath) -> Result<(), Failure> {
         let Some(record) = self.pool.store.read(path).await? else { return Ok(()) };
         let Some(stored) = record.content() else { return Ok(()) };
         let rest = plan::withdraw(stored, &owner_name(self.resource));
-        if rest == *stored || self.replace(path, Some(&record), &rest).await? {
+        if rest == *stored || self.replace(path, Some(&record), &rest).await?.is_some() {
             Ok(())
         } else {
             Err(StoreError::Changed.into())
         }
     }
 
-    async fn plan(&self, stored: &Content, wanted: &plan::Wanted) -> Result<Outcome, StoreError> {
+    async fn plan(
+        &self,
+        stored: &Content,
+        wanted: &plan::Wanted,
+        evidence: &Evidence,
+    ) -> Result<Outcome, StoreError> {
         let path = self.resource.destination_path();
         let insists = |owner: &str| {
             let rival = owner.split_once('/').and_then(|(namespace, name)| {
@@ -125,7 +174,7 @@ impl Pass<'_> {
         };
         let mut random = None;
         loop {
-            match plan::push(stored, wanted, &insists, now_millis(), random.as_mut()) {
+            match plan::push(stored, wanted, evidence, &insists, now_millis(), random.as_mut()) {
                 Ok(outcome) => return Ok(outcome),
                 Err(NeedsRandom) => {
                     random = Some(Random::mixed_with(&self.pool.store.random(SEED_BYTES).await?)?)
@@ -134,13 +183,13 @@ impl Pass<'_> {
         }
     }
 
-    /// False if the path has changed since `standing` was read.
+    /// The new version; `None` if the path has changed since `standing` was read.
     async fn replace(
         &self,
         path: &SecretPath,
         standing: Option<&Record>,
         content: &Content,
-    ) -> Result<bool, Failure> {
+    ) -> Result<Option<Version>, Failure> {
         let expected = standing.map_or(Expected::Absent, |record| Expected::Version(record.version()));
         let content = Some(content).filter(|content| !content.data.is_empty());
         content.map_or(Ok(()), Content::check).map_err(StoreError::from)?;
@@ -149,46 +198,10 @@ impl Pass<'_> {
         match self.pool.store.write(Write::new(path.clone(), expected, content.cloned())).await {
             Ok(written) => {
                 tracing::info!(target: "audit", who = %format_args!("HSMPushSecret {}", owner_name(self.resource)), %path, version = %written.version, "write");
-                Ok(true)
+                Ok(Some(written.version))
             }
-            Err(StoreError::Changed) => Ok(false),
+            Err(StoreError::Changed) => Ok(None),
             Err(error) => Err(error.into()),
         }
-    }
-
-    fn describe(&self, status: &mut HSMPushSecretStatus, path: &SecretPath, outcome: &Outcome) {
-        (status.device, status.path) = (Some(self.device.name_any()), Some(path.to_string()));
-        status.owned_keys =
-            plan::keys_of(&outcome.content, &owner_name(self.resource)).map(ToString::to_string).collect();
-        status.foreign_keys =
-            outcome.blocked.iter().chain(&outcome.coinciding).map(ToString::to_string).collect();
-        let due =
-            outcome.next_rotation.and_then(|due| Timestamp::from_millisecond(due.try_into().ok()?).ok());
-        status.next_rotation_time = due.map(time::to_api);
-    }
-}
-
-fn verdict(outcome: &Outcome) -> Verdict {
-    let list = |keys: &[KeyName]| {
-        let describe = |key: &KeyName| match outcome.content.owners.get(key) {
-            Some(owner) => format!("{key} (owned by HSMPushSecret {})", owner.name),
-            None => key.to_string(),
-        };
-        keys.iter().take(20).map(describe).collect::<Vec<_>>().join(", ")
-    };
-    if !outcome.blocked.is_empty() {
-        let fix = "updatePolicy: Replace overwrites them, unless their owner has that policy too";
-        Problem::new(
-            reasons::KEY_CONFLICT,
-            format!("someone else put these keys on the token: {}; {fix}", list(&outcome.blocked)),
-        )
-        .into()
-    } else if !outcome.coinciding.is_empty() {
-        Verdict::ready(
-            reasons::PUSHED,
-            format!("these keys hold the same bytes, and are someone else's: {}", list(&outcome.coinciding)),
-        )
-    } else {
-        Verdict::ready(reasons::PUSHED, "")
     }
 }

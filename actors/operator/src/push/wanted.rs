@@ -4,14 +4,14 @@ use std::collections::BTreeMap;
 
 use hsm_crds::names::annotations;
 use hsm_crds::{GeneratedKey, HSMPushSecret, PushTemplate, reasons};
-use hsm_proto::{Content, KeyName, Value};
-use kube::ResourceExt;
+use hsm_proto::{Content, KeyName, SourceVersion, Value, naming::short_hash};
+use kube::{ResourceExt, core::ObjectMeta};
 
 use super::feedback::{self, Place};
 use super::owner_name;
 use super::plan::{Generation, Wanted};
 use crate::reconcile::{Failure, Problem, SecretContent};
-use crate::watch::Key;
+use crate::watch::{Key, revision};
 use crate::{Manager, generator, template};
 
 pub fn source_key(resource: &HSMPushSecret) -> Option<Key> {
@@ -19,14 +19,23 @@ pub fn source_key(resource: &HSMPushSecret) -> Option<Key> {
     Some(Key::new(resource.metadata.namespace.as_deref()?, &source.secret_name))
 }
 
-/// What can be pushed, and the first reason why something cannot. One bad part does not hold up the others.
+/// What can be pushed, and why the rest cannot. One bad part does not hold up the others.
+pub struct Gathered {
+    pub wanted: Wanted,
+    /// The source was read, or there is none.
+    pub has_source: bool,
+    pub problem: Option<Problem>,
+}
+
 pub async fn gather(
     manager: &Manager,
     resource: &HSMPushSecret,
     place: Place<'_>,
     stored: &Content,
     blind: bool,
-) -> Result<(Wanted, Option<Problem>), Failure> {
+    forced: bool,
+) -> Result<Gathered, Failure> {
+    let mut source_version = None;
     let source = match source_key(resource) {
         None => Ok(Some(BTreeMap::new())),
         Some(key) => {
@@ -38,6 +47,7 @@ pub async fn gather(
             let missing = format!("Secret {} does not exist; what it pushed stays on the token", key.name);
             match secret {
                 Some(secret) => {
+                    source_version = Some(version_of(&secret.meta));
                     source_keys(manager, resource, secret, place, (!blind).then_some(stored)).await
                 }
                 None => Err(Problem::new(reasons::SOURCE_NOT_FOUND, missing).into()),
@@ -56,18 +66,26 @@ pub async fn gather(
             generated.insert(key, generation(manager, resource, entry).map_err(noted).unwrap_or_default());
         }
     }
-    let (replaces, drops_generated) = (resource.spec.replaces(), resource.spec.cleans_up());
-    Ok((
-        Wanted {
-            owner: owner_name(resource),
-            source: source.ok().flatten(),
-            generated,
-            blind,
-            replaces,
-            drops_generated,
-        },
-        problem,
-    ))
+    let has_source = source.is_ok();
+    let wanted = Wanted {
+        owner: owner_name(resource),
+        source: source.ok().flatten(),
+        source_version,
+        generated,
+        policy: resource.spec.update_policy.unwrap_or_default(),
+        forced,
+        blind,
+        drops_generated: resource.spec.cleans_up(),
+    };
+    Ok(Gathered { wanted, has_source, problem })
+}
+
+fn version_of(secret: &ObjectMeta) -> SourceVersion {
+    let uid = short_hash(secret.uid.as_deref().unwrap_or_default(), 8);
+    SourceVersion {
+        secret: u32::from_str_radix(&uid, 16).unwrap_or_default(),
+        resource_version: revision(secret),
+    }
 }
 
 pub fn may_be_slow(resource: &HSMPushSecret) -> bool {

@@ -44,7 +44,7 @@ impl fmt::Display for Key {
 }
 
 /// The API server's resourceVersions of one kind are rising numbers.
-pub(super) fn revision(metadata: &ObjectMeta) -> u64 {
+pub fn revision(metadata: &ObjectMeta) -> u64 {
     metadata.resource_version.as_deref().and_then(|text| text.parse().ok()).unwrap_or(0)
 }
 

@@ -9,5 +9,5 @@ mod stream;
 pub(crate) mod trim;
 
 pub use actor::{Scope, Watchable, watch, watch_as};
-pub use cache::{Cache, Health, Key};
+pub use cache::{Cache, Health, Key, revision};
 pub use follower::Follower;

@@ -36,7 +36,8 @@ async fn a_returning_token_takes_deletions_and_newer_writes_and_gives_nothing_ol
     delete(&lab, &format!("{}/a", route_of("pruned"))).await;
     lab.admin.put("framed", json!({"k": "old-2", "ab": "c"})).await.data(201);
     lab.await_pool("single copies are counted", |status| status["singleCopySecrets"] == 4).await;
-    let version = lab.admin.get(&route_of("rewritten")).await.data(200)["version"].take();
+    let version = lab.admin.get(&route_of("rewritten")).await.data(200)["checksum"].take();
+    assert!(version.is_string());
 
     lab.plug(&["a", "b"]).await;
     let status = lab.await_pool("all are mirrored", |status| status["singleCopySecrets"] == 0).await;
@@ -55,7 +56,7 @@ async fn a_returning_token_takes_deletions_and_newer_writes_and_gives_nothing_ol
         ],
         ["new", "kept", "orders"]
     );
-    assert_eq!(lab.admin.get(&route_of("rewritten")).await.data(200)["version"], version);
+    assert_eq!(lab.admin.get(&route_of("rewritten")).await.data(200)["checksum"], version);
     assert_eq!(keys("pruned").await["data"], json!({"k": "old-2"}));
     assert_eq!(keys("framed").await["data"], json!({"k": "old-2", "ab": "c"}));
 }
@@ -279,4 +280,51 @@ async fn go_written_tokens_that_differ_are_not_written_to_until_migrate_settles_
         (1, json!(2))
     );
     lab.await_member("b", json!({"oldLayoutSecrets": 0})).await;
+}
+
+#[tokio::test]
+async fn a_damaged_page_heals_in_a_pool_that_has_lost_its_state() {
+    let (builder, tokens) = strict(&["a", "b"]).await;
+    let mut lab = Lab::of(builder).await;
+    lab.await_in_sync(&["a", "b"]).await;
+    for path in ["x", "y", "z"] {
+        assert_eq!(lab.write(path, &path.repeat(1200)).await, 2);
+    }
+    assert!(lab.operator.terminate().await.success());
+    lab.delete(&crate::support::secret(&lab.namespace, "lab-pool-state")).await;
+    let mut pages = tokens[0].objects();
+    pages.retain(|object| object.value.as_ref().is_some_and(|value| value.len() > 1200));
+    tokens[0].erase(&pages[0].label).unwrap();
+
+    lab.restart().await;
+    eventually("it heals", async || {
+        let devices = lab.admin.get("hsm/devices").await.body["data"]["devices"].take();
+        let token = &devices[0]["tokens"][0];
+        if token["state"] == "Ready" && token["secrets"] == 3 { Ok(()) } else { Err(devices.to_string()) }
+    })
+    .await;
+    lab.unplug(&["b"]).await;
+    for path in ["x", "y", "z"] {
+        assert_eq!(lab.value(path).await, path.repeat(1200));
+    }
+}
+
+#[tokio::test]
+async fn a_token_that_was_written_to_in_the_far_future_is_kept_apart() {
+    let lab = three().await;
+    lab.write("x", "1").await;
+    lab.unplug(&["c"]).await;
+    eventually("the agent lets go of the token", async || {
+        let put = lab.token("c").command("put");
+        let mut late = std::process::Command::new("faketime");
+        late.arg("+5 years").arg(put.get_program()).args(put.get_args()).args(["y", "--from-literal", "k=1"]);
+        late.envs(put.get_envs().filter_map(|(name, value)| Some((name, value?))));
+        run(late, b"").await
+    })
+    .await;
+    lab.token("c").plug();
+    assert_mentions(&lab.await_state("c", "Unusable").await["message"], "more than a year ahead");
+    let version = lab.admin.put("x", json!({"k": "2"})).await.data(201)["version"].take();
+    let clock = version.as_str().unwrap().parse::<hsm_proto::Version>().unwrap().clock;
+    assert!(clock <= hsm_proto::now_millis() + 1000);
 }

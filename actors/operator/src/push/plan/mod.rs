@@ -1,15 +1,21 @@
 //! What a push makes of the secret on the token. Pure: the time and randomness come in as arguments.
 //!
-//! The token records who owns each key and when it was generated, so no decision rests on status.
+//! The token records who owns each key, and when it was generated or from what it was copied. The cluster adds
+//! [`Evidence`] of what the token may have lost, and then the push holds instead of writing.
 
+mod generate;
+mod requests;
+mod source;
 #[cfg(test)]
 mod tests;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use hsm_proto::{Content, KeyName, Owner, Value};
+use hsm_crds::UpdatePolicy;
+use hsm_proto::{Content, KeyName, Owner, SourceVersion, Value};
 
+pub use self::requests::Answered;
 use crate::generator::{Random, Recipe};
 
 /// What one HSMPushSecret asks for.
@@ -19,9 +25,12 @@ pub struct Wanted {
     pub owner: String,
     /// `None` while the source cannot be read, which changes none of its keys.
     pub source: Option<BTreeMap<KeyName, Value>>,
+    pub source_version: Option<SourceVersion>,
     pub generated: BTreeMap<KeyName, Generation>,
-    pub replaces: bool,
-    /// The namespace may not read the path, so it must not learn whether a foreign key holds what it guessed.
+    pub policy: UpdatePolicy,
+    /// A person has asked for the source to be pushed, whatever speaks against it.
+    pub forced: bool,
+    /// The namespace may not read the path, so it must not learn whether a key holds what it guessed.
     pub blind: bool,
     /// The token has the only copy of a generated key, so it goes with its generator only if this is set.
     pub drops_generated: bool,
@@ -32,8 +41,73 @@ pub struct Generation {
     /// `None` while the generator cannot be used, which leaves its key as it is.
     pub recipe: Option<Recipe>,
     pub rotate_every: Option<Duration>,
-    /// The rotate annotations of the push and of the generator; empty where there is none.
-    pub requests: [String; 2],
+    pub requests: requests::Requests,
+}
+
+/// What the cluster knows of the path's past.
+#[derive(Clone, Debug, Default)]
+pub struct Evidence {
+    /// These three are from the push's status.
+    pub generated: BTreeMap<KeyName, Generated>,
+    pub owned: BTreeSet<KeyName>,
+    pub held: BTreeSet<KeyName>,
+    pub lost_keys: LostKeys,
+    pub doubt: Option<Doubt>,
+    pub source: SourceHistory,
+}
+
+/// What status remembers of a generated key.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Generated {
+    /// In Unix milliseconds. `None` if it may never have been generated.
+    pub at: Option<u64>,
+    pub answered: Answered,
+}
+
+/// Whether the path once had keys that it lacks now.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum LostKeys {
+    #[default]
+    NoSign,
+    /// A Secret holds an earlier version, and may be about to follow.
+    Possibly,
+    /// There is a tombstone, or a Secret with a version that the tokens lack.
+    Probably,
+}
+
+/// Why what the tokens hold may not be the live secret.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Doubt {
+    /// The push wrote to another store before.
+    OtherStore,
+    /// There was a later version. A write would pass the older values off as new.
+    Outdated,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum SourceHistory {
+    #[default]
+    Unknown,
+    /// An earlier state of the source was what the token holds.
+    Matched,
+    /// It was found not to be newer, which an edit since does not change.
+    Held,
+}
+
+/// Why keys wait for a person.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Hold {
+    GeneratedKeyMissing,
+    Doubt(Doubt),
+    SourceNotNewer,
+}
+
+/// Why a value was generated.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Cause {
+    First,
+    Request,
+    Schedule,
 }
 
 #[derive(Debug, Default, PartialEq)]
@@ -44,8 +118,26 @@ pub struct Outcome {
     pub blocked: Vec<KeyName>,
     /// Keys of others that hold the wanted bytes anyway.
     pub coinciding: Vec<KeyName>,
+    /// Keys that differ from the source, and that `IfNotExists` leaves as they are.
+    pub kept: Vec<KeyName>,
+    pub hold: Option<(Hold, Vec<KeyName>)>,
+    pub new_values: Vec<(KeyName, Cause)>,
+    /// For status to remember.
+    pub generated: BTreeMap<KeyName, Generated>,
     /// In Unix milliseconds.
     pub next_rotation: Option<u64>,
+}
+
+impl Outcome {
+    /// Whether none of the push's own keys is left differing from the source.
+    pub fn matches_source(&self) -> bool {
+        self.hold.is_none() && self.kept.is_empty()
+    }
+
+    /// Whether the whole path waits, and not only the source's keys.
+    pub fn holds_everything(&self) -> bool {
+        self.hold.as_ref().is_some_and(|(hold, _)| *hold != Hold::SourceNotNewer)
+    }
 }
 
 /// A value must be generated: plan again with a [`Random`].
@@ -58,35 +150,27 @@ pub type Insists<'a> = &'a (dyn Fn(&str) -> bool + Sync);
 pub fn push(
     current: &Content,
     wanted: &Wanted,
+    evidence: &Evidence,
     insists: Insists,
     now: u64,
     mut random: Option<&mut Random>,
 ) -> Result<Outcome, NeedsRandom> {
-    let mut draft =
-        Draft { wanted, insists, outcome: Outcome { content: current.clone(), ..Outcome::default() } };
-    let is_generated = |key: &KeyName| {
-        wanted.generated.contains_key(key)
-            || key.as_str().strip_suffix(PREVIOUS).is_some_and(|base| wanted.generated.contains_key(base))
-    };
-    for (key, owner) in
-        current.owners.iter().filter(|(key, owner)| owner.name == wanted.owner && !is_generated(key))
-    {
-        let unwanted = match &wanted.source {
-            Some(source) => !source.contains_key(key) && (owner.generated_at == 0 || wanted.drops_generated),
-            None => false,
-        };
-        if unwanted {
-            draft.outcome.content.data.remove(key);
-            draft.outcome.content.owners.remove(key);
-        }
+    let outcome = Outcome { content: current.clone(), ..Outcome::default() };
+    let mut draft = Draft { wanted, evidence, insists, now, outcome };
+    // Other keys wait too: a new version without the missing key would take it out of its Secrets.
+    let missing: Vec<_> = wanted.generated.keys().filter(|key| draft.is_missing(key)).cloned().collect();
+    if !missing.is_empty() {
+        return Ok(draft.hold(current, Hold::GeneratedKeyMissing, missing));
     }
-    for (key, value) in wanted.source.iter().flatten().filter(|(key, _)| !is_generated(key)) {
-        draft.copy(key, value);
-    }
+    draft.drop_generated();
+    draft.follow_source();
     for (key, generation) in &wanted.generated {
-        draft.generate(key, generation, now, random.as_deref_mut())?;
+        draft.generate(key, generation, random.as_deref_mut())?;
     }
-    Ok(draft.outcome)
+    Ok(match evidence.doubt.map(|doubt| (doubt, draft.keys_in_doubt(current, doubt))) {
+        Some((doubt, keys)) if !keys.is_empty() => draft.hold(current, Hold::Doubt(doubt), keys),
+        _ => draft.outcome,
+    })
 }
 
 /// `current` without the keys of `owner`.
@@ -97,15 +181,15 @@ pub fn withdraw(current: &Content, owner: &str) -> Content {
     content
 }
 
-pub fn keys_of<'a>(content: &'a Content, owner: &'a str) -> impl Iterator<Item = &'a KeyName> {
-    content.owners.iter().filter(move |(_, held)| held.name == owner).map(|(key, _)| key)
+pub fn keys_of<'a>(content: &'a Content, owner: &'a str) -> impl Iterator<Item = (&'a KeyName, &'a Owner)> {
+    content.owners.iter().filter(move |(_, held)| held.name == owner)
 }
-
-const PREVIOUS: &str = ".previous";
 
 struct Draft<'a> {
     wanted: &'a Wanted,
+    evidence: &'a Evidence,
     insists: Insists<'a>,
+    now: u64,
     outcome: Outcome,
 }
 
@@ -117,80 +201,50 @@ impl Draft<'_> {
     fn may_write(&self, key: &KeyName) -> bool {
         let Content { data, owners, .. } = &self.outcome.content;
         let yields = || owners.get(key).is_none_or(|owner| !(self.insists)(&owner.name));
-        !data.contains_key(key) || self.owns(key) || (self.wanted.replaces && yields())
+        !data.contains_key(key) || self.owns(key) || (self.wanted.policy == UpdatePolicy::Replace && yields())
     }
 
-    fn put(&mut self, key: &KeyName, value: Value, generated_at: u64, rotation: String) {
+    /// Whether a person has put back, without an owner, a key that this push had or was waiting for.
+    fn is_written_back(&self, key: &KeyName) -> bool {
+        let (Content { data, owners, .. }, Evidence { owned, held, .. }) =
+            (&self.outcome.content, self.evidence);
+        data.contains_key(key) && !owners.contains_key(key) && (owned.contains(key) || held.contains(key))
+    }
+
+    fn put(&mut self, key: &KeyName, value: Value, owner: Owner) {
         self.outcome.content.data.insert(key.clone(), value);
-        self.outcome
-            .content
-            .owners
-            .insert(key.clone(), Owner { name: self.wanted.owner.clone(), generated_at, rotation });
+        self.outcome.content.owners.insert(key.clone(), Owner { name: self.wanted.owner.clone(), ..owner });
     }
 
-    fn copy(&mut self, key: &KeyName, value: &Value) {
-        if self.outcome.content.data.get(key) == Some(value) && (self.owns(key) || !self.wanted.blind) {
-            if !self.owns(key) {
-                self.outcome.coinciding.push(key.clone());
-            }
-        } else if self.may_write(key) {
-            self.put(key, value.clone(), 0, String::new());
-        } else {
-            self.outcome.blocked.push(key.clone());
-        }
+    fn remove(&mut self, key: &KeyName) {
+        self.outcome.content.data.remove(key);
+        self.outcome.content.owners.remove(key);
     }
 
-    fn generate(
-        &mut self,
-        key: &KeyName,
-        generation: &Generation,
-        now: u64,
-        random: Option<&mut Random>,
-    ) -> Result<(), NeedsRandom> {
-        let Some(recipe) = &generation.recipe else { return Ok(()) };
-        if !self.may_write(key) {
-            self.outcome.blocked.push(key.clone());
-            return Ok(());
-        }
-        let standing = self.outcome.content.data.get(key).cloned();
-        let record = self.outcome.content.owners.get(key).filter(|owner| owner.generated_at > 0).cloned();
-        let answered = answer(record.as_ref().map_or("", |record| &record.rotation), &generation.requests);
-        let period =
-            generation.rotate_every.map(|period| u64::try_from(period.as_millis()).unwrap_or(u64::MAX));
-        let due = |generated_at: u64| period.map(|period| generated_at.saturating_add(period));
-        let kept = record.filter(|record| {
-            record.rotation == answered && due(record.generated_at).is_none_or(|due| now < due)
-        });
-        let (value, generated_at) = match (standing, kept) {
-            (Some(value), Some(record)) => (value, record.generated_at),
-            (standing, _) => {
-                let value = recipe.generate(random.ok_or(NeedsRandom)?);
-                if let Some(standing) = standing {
-                    let previous = format!("{key}{PREVIOUS}").parse::<KeyName>().ok();
-                    let Some(previous) = previous.as_ref().filter(|previous| self.may_write(previous)) else {
-                        self.outcome.blocked.push(previous.unwrap_or_else(|| key.clone()));
-                        return Ok(());
-                    };
-                    self.put(previous, standing, now, String::new());
-                }
-                (value, now)
-            }
+    /// The keys that the doubt holds up; none if a person has asked for this write.
+    fn keys_in_doubt(&self, current: &Content, doubt: Doubt) -> Vec<KeyName> {
+        let (Wanted { forced, policy, generated, .. }, next) = (self.wanted, &self.outcome.content);
+        let is_asked_for = *forced
+            || self.outcome.new_values.iter().any(|(_, cause)| *cause == Cause::Request)
+            || (doubt == Doubt::OtherStore && *policy == UpdatePolicy::Replace && generated.is_empty());
+        let changes = |key: &&KeyName| {
+            (current.data.get(*key), current.owners.get(*key)) != (next.data.get(*key), next.owners.get(*key))
+                || (doubt == Doubt::Outdated && generated.contains_key(*key))
         };
-        self.put(key, value, generated_at, answered);
-        self.outcome.next_rotation = self.outcome.next_rotation.into_iter().chain(due(generated_at)).min();
-        Ok(())
+        let keys: BTreeSet<_> = current.data.keys().chain(next.data.keys()).filter(changes).collect();
+        keys.into_iter().filter(|_| !is_asked_for).cloned().collect()
     }
-}
 
-/// The record of the requests that a value answers. Removing an annotation is no request, so its part stays.
-fn answer(earlier: &str, requests: &[String; 2]) -> String {
-    let (first, second) = earlier.split_once(',').unwrap_or((earlier, ""));
-    let parts = [(first, &requests[0]), (second, &requests[1])].map(|(earlier, request)| {
-        if request.is_empty() {
-            return earlier.to_owned();
+    /// Leaves the path as it is.
+    fn hold(&self, current: &Content, hold: Hold, keys: Vec<KeyName>) -> Outcome {
+        let generated = self.wanted.generated.iter().filter_map(|(key, generation)| {
+            Some((key.clone(), self.remembered_while_held(current, key, generation)?))
+        });
+        Outcome {
+            content: current.clone(),
+            hold: Some((hold, keys)),
+            generated: generated.collect(),
+            ..Outcome::default()
         }
-        // Room on a token is scarce.
-        hsm_proto::naming::short_hash(request, 12)
-    });
-    parts.join(",").trim_end_matches(',').to_owned()
+    }
 }

@@ -11,7 +11,12 @@ fn data(entries: &[(&str, &str)]) -> BTreeMap<KeyName, Value> {
 }
 
 fn copying(owner: &str, entries: &[(&str, &str)]) -> Wanted {
-    Wanted { owner: owner.into(), source: Some(data(entries)), ..Wanted::default() }
+    Wanted {
+        owner: owner.into(),
+        source: Some(data(entries)),
+        source_version: at(1, 10),
+        ..Wanted::default()
+    }
 }
 
 fn generating(request: &str, rotate_every: Option<u64>) -> Wanted {
@@ -23,9 +28,27 @@ fn generating(request: &str, rotate_every: Option<u64>) -> Wanted {
     Wanted { generated: [(key("pw"), generation)].into(), ..copying("me", &[]) }
 }
 
-fn run(current: &Content, wanted: &Wanted, now: u64) -> Outcome {
+fn run_with(current: &Content, wanted: &Wanted, evidence: &Evidence, now: u64) -> Outcome {
     let mut random = Random::from_seeds(&now.to_be_bytes(), b"");
-    push(current, wanted, &|owner| owner == "stubborn", now, Some(&mut random)).unwrap()
+    push(current, wanted, evidence, &|owner| owner == "stubborn", now, Some(&mut random)).unwrap()
+}
+
+fn run(current: &Content, wanted: &Wanted, now: u64) -> Outcome {
+    run_with(current, wanted, &Evidence::default(), now)
+}
+
+/// What status holds after that pass.
+fn remembering(outcome: &Outcome) -> Evidence {
+    let held = outcome.hold.iter().flat_map(|(_, keys)| keys.clone()).collect();
+    Evidence { generated: outcome.generated.clone(), held, ..Evidence::default() }
+}
+
+fn hold_of(outcome: &Outcome) -> Option<Hold> {
+    outcome.hold.as_ref().map(|(hold, _)| *hold)
+}
+
+fn at(secret: u32, resource_version: u64) -> Option<SourceVersion> {
+    Some(SourceVersion { secret, resource_version })
 }
 
 fn first(wanted: &Wanted) -> Content {
@@ -56,7 +79,7 @@ fn a_foreign_key_is_reported_or_replaced() {
             run(&stored, &wanted, 2),
             Outcome { content: stored.clone(), blocked: vec![key("a")], ..Outcome::default() }
         );
-        let outcome = run(&stored, &Wanted { replaces: true, ..wanted.clone() }, 2);
+        let outcome = run(&stored, &Wanted { policy: UpdatePolicy::Replace, ..wanted.clone() }, 2);
         assert_eq!((outcome.content == first(&wanted), outcome.blocked.is_empty()), (replaced, replaced));
         let guess = Wanted { blind: true, ..copying("me", &[("a", "theirs")]) };
         assert_eq!(run(&stored, &guess, 2), run(&stored, &copying("me", &[("a", "wrong")]), 2));
@@ -68,11 +91,17 @@ fn a_foreign_key_is_reported_or_replaced() {
 #[test]
 fn a_key_is_generated_once_and_wins_over_the_source() {
     let wanted = Wanted { source: Some(data(&[("pw", "from the source")])), ..generating("", None) };
-    assert_eq!(push(&Content::default(), &wanted, &|_| false, 1, None), Err(NeedsRandom));
+    assert_eq!(
+        push(&Content::default(), &wanted, &Evidence::default(), &|_| false, 1, None),
+        Err(NeedsRandom)
+    );
     let stored = first(&wanted);
     assert_eq!(stored.data["pw"].len(), 36);
-    assert_eq!(push(&stored, &wanted, &|_| false, u64::MAX, None).unwrap().content, stored);
-    let renamed = Wanted { owner: "successor".into(), replaces: true, ..wanted };
+    assert_eq!(
+        push(&stored, &wanted, &Evidence::default(), &|_| false, u64::MAX, None).unwrap().content,
+        stored
+    );
+    let renamed = Wanted { owner: "successor".into(), policy: UpdatePolicy::Replace, ..wanted };
     assert_eq!(run(&stored, &renamed, 2).content.data, stored.data);
 }
 
@@ -104,10 +133,131 @@ fn a_generated_key_outlives_its_generator_unless_deletion_is_asked_for() {
     };
     assert_eq!(run(&stored, &unusable, 3).content, stored);
     assert_eq!(run(&stored, &copying("me", &[]), 3).content, stored);
-    assert_eq!(
-        run(&stored, &Wanted { drops_generated: true, ..copying("me", &[]) }, 3).content,
-        Content::default()
-    );
+    let dropping = Wanted { drops_generated: true, ..copying("me", &[]) };
+    let evidence = remembering(&run(&stored, &generating("again", None), 3));
+    assert_eq!(run_with(&stored, &dropping, &evidence, 3).content, Content::default());
+    assert_eq!(run(&stored, &dropping, 3).content, stored, "the spec may be from before the generator");
+}
+
+#[test]
+fn no_request_is_answered_twice() {
+    let mut stored = first(&generating("1", None));
+    for (now, request, rotates) in
+        [(2, "2", true), (3, "1", false), (4, "3", true), (5, "2", false), (6, "1", false)]
+    {
+        let next = run(&stored, &generating(request, None), now).content;
+        assert_eq!(next != stored, rotates, "request {request} at {now}");
+        stored = next;
+    }
+    let mut by_generator = generating("", None);
+    by_generator.generated.get_mut("pw").unwrap().requests[1] = "1".into();
+    assert_eq!(run(&stored, &by_generator, 7).new_values, [(key("pw"), Cause::Request)]);
+
+    for request in 0..300 {
+        stored = run(&stored, &generating(&format!("r{request}"), None), 10 + request).content;
+    }
+    assert_eq!(stored.owners["pw"].earlier_rotations.len(), 255);
+    assert_eq!(run(&stored, &generating("r44", None), 999).content, stored);
+}
+
+#[test]
+fn any_evidence_holds_a_missing_key_until_a_new_request_or_its_value_comes() {
+    let nothing = Content::default();
+    let wanted = |request| Wanted { source: Some(data(&[("user", "app")])), ..generating(request, Some(1)) };
+    for (case, evidence) in [
+        ("status", remembering(&run(&nothing, &wanted("1"), 1))),
+        ("a status without generatedKeys", Evidence { owned: [key("pw")].into(), ..Evidence::default() }),
+        ("a tombstone", Evidence { lost_keys: LostKeys::Probably, ..Evidence::default() }),
+        ("a Secret that lags", Evidence { lost_keys: LostKeys::Possibly, ..Evidence::default() }),
+    ] {
+        let held = run_with(&nothing, &wanted("1"), &evidence, 50);
+        assert_eq!((hold_of(&held), &held.content), (Some(Hold::GeneratedKeyMissing), &nothing), "{case}");
+        let evidence =
+            Evidence { owned: evidence.owned, lost_keys: evidence.lost_keys, ..remembering(&held) };
+        assert_eq!(run_with(&nothing, &wanted("1"), &evidence, 60), held, "{case}");
+        let rotated = run_with(&nothing, &wanted("2"), &evidence, 60);
+        assert_eq!(rotated.new_values, [(key("pw"), Cause::Request)], "{case}");
+        let reverted = Wanted { generated: generating("1", None).generated, ..wanted("") };
+        assert_eq!(run(&rotated.content, &reverted, 61).content, rotated.content, "{case}");
+
+        let live = Content::new(data(&[("pw", "live"), ("pw.previous", "before")]));
+        let taken = run_with(&live, &Wanted { policy: UpdatePolicy::Replace, ..wanted("1") }, &evidence, 60);
+        assert_eq!(
+            taken.content.data,
+            data(&[("pw", "live"), ("pw.previous", "before"), ("user", "app")]),
+            "{case}"
+        );
+        assert_eq!(keys_of(&taken.content, "me").count(), 3, "{case}");
+    }
+}
+
+#[test]
+fn a_secret_that_was_only_late_ends_the_hold_and_a_tombstone_does_not() {
+    for (lost_keys, goes_on) in [(LostKeys::Possibly, true), (LostKeys::Probably, false)] {
+        let (stored, wanted) = (Content::new(data(&[("user", "app")])), generating("", None));
+        let held = run_with(&stored, &wanted, &Evidence { lost_keys, ..Evidence::default() }, 1);
+        assert_eq!(run_with(&stored, &wanted, &remembering(&held), 2).hold.is_none(), goes_on);
+    }
+}
+
+#[test]
+fn a_generator_that_appears_with_an_old_request_ends_no_hold() {
+    let evidence = Evidence { lost_keys: LostKeys::Probably, ..Evidence::default() };
+    let unusable =
+        Wanted { generated: [(key("pw"), Generation::default())].into(), ..copying("me", &[("a", "1")]) };
+    let held = run_with(&Content::default(), &unusable, &evidence, 1);
+    let evidence = Evidence { lost_keys: LostKeys::Probably, ..remembering(&held) };
+    for outcome in [held, run_with(&Content::default(), &generating("old", None), &evidence, 2)] {
+        assert_eq!(
+            (hold_of(&outcome), outcome.content),
+            (Some(Hold::GeneratedKeyMissing), Content::default())
+        );
+    }
+}
+
+#[test]
+fn a_restored_value_is_neither_rotated_again_nor_passed_off_as_new() {
+    let backup = first(&generating("1", Some(100)));
+    let live = run(&backup, &generating("2", Some(100)), 90);
+    let outdated = |evidence| Evidence { doubt: Some(Doubt::Outdated), ..evidence };
+    let renewed = Wanted { source: Some(data(&[("a", "new")])), ..generating("2", Some(100)) };
+    for (evidence, now) in [(remembering(&live), 95), (remembering(&live), 500), (Evidence::default(), 95)] {
+        let held = run_with(&backup, &renewed, &outdated(evidence), now);
+        assert_eq!((hold_of(&held), &held.content), (Some(Hold::Doubt(Doubt::Outdated)), &backup));
+        let asked = run_with(&backup, &generating("3", Some(100)), &outdated(remembering(&held)), now);
+        assert_eq!(asked.new_values, [(key("pw"), Cause::Request)]);
+    }
+    let written_back = Content { data: live.content.data.clone(), ..backup };
+    let outcome = run_with(&written_back, &generating("2", Some(100)), &remembering(&live), 150);
+    assert_eq!((outcome.content.data, outcome.next_rotation), (live.content.data, Some(190)));
+}
+
+#[test]
+fn only_a_source_that_is_known_to_be_newer_replaces_what_was_pushed() {
+    use {SourceHistory::*, UpdatePolicy::*};
+    let stored = first(&copying("me", &[("a", "1"), ("b", "1")]));
+    let (old, new) = (stored.data.clone(), data(&[("a", "2"), ("c", "2")]));
+    let both = data(&[("a", "1"), ("b", "1"), ("c", "2")]);
+    for (case, source_version, source, policy, forced, expected) in [
+        ("a renewal", at(1, 11), Unknown, None, false, &new),
+        ("drift on the token", at(1, 10), Unknown, None, false, &new),
+        ("an etcd restore", at(1, 9), Unknown, None, false, &old),
+        ("a touch after that", at(1, 99), Held, None, false, &old),
+        ("a new cluster", at(2, 99), Unknown, None, false, &old),
+        ("recreated under the same push", at(2, 11), Matched, None, false, &new),
+        ("Replace", at(2, 1), Held, Replace, false, &new),
+        ("force-sync", at(2, 1), Held, None, true, &new),
+        ("IfNotExists", at(1, 11), Matched, IfNotExists, false, &both),
+    ] {
+        let wanted =
+            Wanted { source: Some(new.clone()), source_version, policy, forced, ..copying("me", &[]) };
+        let outcome = run_with(&stored, &wanted, &Evidence { source, ..Evidence::default() }, 2);
+        assert_eq!((&outcome.content.data, outcome.hold.is_some()), (expected, *expected == old), "{case}");
+    }
+    let equal = Wanted { source_version: at(2, 1), ..copying("me", &[("a", "1"), ("b", "1")]) };
+    assert_eq!(run(&stored, &equal, 2), Outcome { content: stored.clone(), ..Outcome::default() });
+    let guess = |a| Wanted { blind: true, source: Some(data(&[("a", a), ("b", "1")])), ..equal.clone() };
+    assert_eq!(run(&stored, &guess("1"), 2), run(&stored, &guess("wrong"), 2));
 }
 
 fn any_push(owner: &'static str) -> impl Strategy<Value = Wanted> {
@@ -118,9 +268,9 @@ fn any_push(owner: &'static str) -> impl Strategy<Value = Wanted> {
             owner: owner.into(),
             source: Some(source),
             generated: if generates { generating(&request, None).generated } else { BTreeMap::new() },
-            replaces,
-            blind: false,
+            policy: if replaces { UpdatePolicy::Replace } else { UpdatePolicy::None },
             drops_generated,
+            ..copying(owner, &[])
         },
     )
 }
@@ -128,9 +278,9 @@ fn any_push(owner: &'static str) -> impl Strategy<Value = Wanted> {
 proptest! {
     #[test]
     fn two_pushes_to_one_path_settle(before in any_push("p"), p in any_push("p"), q in any_push("q")) {
-        let insists = |owner: &str| [&p, &q].iter().any(|push| push.owner == owner && push.replaces);
+        let insists = |owner: &str| [&p, &q].iter().any(|push| push.owner == owner && push.policy == UpdatePolicy::Replace);
         let mut random = Random::from_seeds(b"", b"");
-        let mut step = |content: &Content, wanted| push(content, wanted, &insists, 5, Some(&mut random)).unwrap().content;
+        let mut step = |content: &Content, wanted| push(content, wanted, &Evidence::default(), &insists, 5, Some(&mut random)).unwrap().content;
         let settled = [&q, &p].repeat(3).into_iter().fold(first(&before), |content, wanted| step(&content, wanted));
         prop_assert!(step(&settled, &p) == settled && step(&settled, &q) == settled);
     }

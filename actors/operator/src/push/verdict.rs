@@ -1,0 +1,108 @@
+//! A pass of an HSMPushSecret in words: its Ready condition, and its Events.
+
+use hsm_crds::names::annotations;
+use hsm_crds::reasons;
+use hsm_proto::KeyName;
+use kube::ResourceExt;
+
+use super::evidence::Observed;
+use super::plan::{Cause, Doubt, Hold, Outcome};
+use crate::reconcile::{Problem, Verdict};
+
+const MOST_KEYS_NAMED: usize = 20;
+
+fn list(keys: &[KeyName]) -> String {
+    keys.iter().take(MOST_KEYS_NAMED).map(KeyName::as_str).collect::<Vec<_>>().join(", ")
+}
+
+pub fn of(outcome: &Outcome) -> Verdict {
+    let with_owners = |keys: &[KeyName]| {
+        let describe = |key: &KeyName| match outcome.content.owners.get(key) {
+            Some(owner) => format!("{key} (owned by HSMPushSecret {})", owner.name),
+            None => key.to_string(),
+        };
+        keys.iter().take(MOST_KEYS_NAMED).map(describe).collect::<Vec<_>>().join(", ")
+    };
+    if !outcome.blocked.is_empty() {
+        let fix = "updatePolicy: Replace overwrites them, unless their owner has that policy too";
+        let message =
+            format!("someone else put these keys on the token: {}; {fix}", with_owners(&outcome.blocked));
+        return Problem::new(reasons::KEY_CONFLICT, message).into();
+    }
+    let remark = if !outcome.kept.is_empty() {
+        format!("the token keeps its own values of these keys, as IfNotExists asks: {}", list(&outcome.kept))
+    } else if !outcome.coinciding.is_empty() {
+        format!(
+            "these keys hold the same bytes, and are someone else's: {}",
+            with_owners(&outcome.coinciding)
+        )
+    } else {
+        String::new()
+    };
+    Verdict::ready(reasons::PUSHED, remark)
+}
+
+/// Why keys wait, and the commands that settle it.
+pub fn of_hold(hold: Hold, keys: &[KeyName], observed: &Observed) -> Problem {
+    let Observed { resource, path, .. } = observed;
+    let (namespace, name) = (resource.namespace().unwrap_or_default(), resource.name_any());
+    let annotate = |annotation| {
+        format!("`kubectl -n {namespace} annotate hsmpushsecret {name} {annotation}=$(date +%s) --overwrite`")
+    };
+    let (rotate, force) = (annotate(annotations::ROTATE), annotate(annotations::FORCE_SYNC));
+    let first = keys.first().map_or("KEY", KeyName::as_str);
+    // Other namespaces' Secrets are not this one's to know.
+    let write_back =
+        match observed.differing_consumers().find(|consumer| *consumer.secret.namespace == namespace) {
+            Some(consumer) => format!("`kubectl hsm import --from-secret {} --path {path}`", consumer.secret),
+            None => format!("`kubectl hsm create {path} --from-file {first}=FILE`"),
+        };
+    let keys = list(keys);
+    let (reason, message) = match hold {
+        Hold::GeneratedKeyMissing => (
+            reasons::GENERATED_KEY_MISSING,
+            format!(
+                "{path} lacks {keys}, which may have been generated before and be in use, so nothing is written. \
+                 Restore a backup, or write the live value back with {write_back}; or rotate to a new value with {rotate}"
+            ),
+        ),
+        Hold::Doubt(Doubt::Outdated) => {
+            let generates = !resource.spec.push.generators.is_empty();
+            let go_on =
+                if generates { format!("rotate with {rotate}") } else { format!("push with {force}") };
+            (
+                reasons::STALE_TOKEN,
+                format!(
+                    "the tokens lack the latest version of {path}, so {keys} wait. Restore a backup, or write the \
+                     live values back with {write_back}; or give them up, and {go_on}"
+                ),
+            )
+        }
+        Hold::Doubt(Doubt::OtherStore) => (
+            reasons::OTHER_STORE,
+            format!(
+                "it pushed to another store than the tokens hold now, so {keys} wait. Attach a token of that store \
+                 or restore its backup; or push to this one with {force}"
+            ),
+        ),
+        Hold::SourceNotNewer => (
+            reasons::SOURCE_NOT_NEWER,
+            format!(
+                "{path} holds {keys} from a later state of the source, or from another Secret, as after a restore \
+                 or in a new cluster, so the token's values are kept. To go on with them, copy them into the source \
+                 (`kubectl hsm get {path}`) or set updatePolicy: IfNotExists; to overwrite them, set updatePolicy: \
+                 Replace or push once with {force}"
+            ),
+        ),
+    };
+    Problem::new(reason, message)
+}
+
+pub fn of_new_value(key: &KeyName, cause: Cause, observed: &Observed) -> String {
+    let why = match cause {
+        Cause::First => "for the first time",
+        Cause::Request => "on a rotation request",
+        Cause::Schedule => "as rotateEvery has passed",
+    };
+    format!("generated {key} at {} {why}", observed.path)
+}

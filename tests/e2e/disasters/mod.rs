@@ -1,0 +1,10 @@
+//! The runbook and worse, with generators, pushes, an adopted Secret, fan-out and restarts all in use.
+//!
+//! Each test has a cluster of its own, and fails if a live value changes or the workload rolls unasked.
+
+mod clusters;
+mod generators;
+mod runbook;
+mod site;
+mod stores;
+mod witness;

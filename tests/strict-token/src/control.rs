@@ -25,7 +25,7 @@ pub fn module_path() -> io::Result<PathBuf> {
     })
 }
 
-/// Holds a stand-in for `sc-hsm-tool` that initialises the token of `SOFTHSM2_CONF`. Put it first on `PATH`.
+/// Holds stand-ins for `sc-hsm-tool` and `opensc-tool`, which work on the token of `SOFTHSM2_CONF`. Put it first on `PATH`.
 pub fn tools_directory() -> &'static Path {
     Path::new(concat!(env!("CARGO_MANIFEST_DIR"), "/bin"))
 }

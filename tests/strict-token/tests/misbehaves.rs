@@ -302,6 +302,34 @@ fn init_token_wipes_and_crashes_a_pico() {
 }
 
 #[test]
+fn a_used_card_that_opensc_fails_to_bind_looks_blank_until_the_next_try() {
+    let looks = |bench: &Bench| {
+        let info = bench.info();
+        let flags = [info.token_initialized(), info.user_pin_initialized(), info.user_pin_count_low()];
+        (flags, info.label().to_owned(), info.serial_number().to_owned())
+    };
+    let answer = || {
+        let apdus = ["--send-apdu", "00A404000BE82B0601040181C31F020100", "--send-apdu", "00200081"];
+        let output = Command::new(tools_directory().join("opensc-tool")).args(apdus).output().unwrap();
+        String::from_utf8(output.stdout).unwrap()
+    };
+    let bench =
+        Bench::with(Profile::Pico027, |path| StrictToken::create_blank(path, Profile::Pico027).unwrap());
+    let blank = looks(&bench);
+    assert!(answer().contains("SW1=0x6A, SW2=0x88"));
+    drop(bench);
+
+    let mut bench =
+        Bench::with(Profile::Pico027, |path| StrictToken::create(path, Profile::Pico027, "lab").unwrap());
+    bench.token.set_wrong_pins(1).and(bench.token.set_faults(|faults| faults.failed_binds = 1)).unwrap();
+    bench.restart();
+    assert_eq!(looks(&bench), blank);
+    assert_eq!(code(bench.login(Profile::Pico027.pin())), RvError::UserPinNotInitialized);
+    assert!(answer().contains("SW1=0x63, SW2=0xC2"));
+    bench.reload();
+}
+
+#[test]
 fn a_blank_pico_claims_to_be_initialised_and_takes_its_pins_from_the_tool() {
     let mut bench =
         Bench::with(Profile::Pico023, |path| StrictToken::create_blank(path, Profile::Pico023).unwrap());

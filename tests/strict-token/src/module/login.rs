@@ -28,7 +28,7 @@ impl Module {
 
     /// Runs something that presents the user PIN, and keeps the retry counter.
     fn spend_try(&mut self, pin: &[u8], present: impl FnOnce() -> Outcome) -> Outcome {
-        if self.directory.has(BLANK) {
+        if self.shows_no_pin() {
             return Err(CKR_USER_PIN_NOT_INITIALIZED);
         }
         self.check_form(pin)?;

@@ -15,7 +15,7 @@ use cryptoki_sys::*;
 
 use self::objects::Cached;
 use crate::counts::{self, CountFile};
-use crate::files::{CRASHED, Directory, FAULTS, SETUP};
+use crate::files::{BLANK, CRASHED, Directory, FAULTS, SETUP};
 use crate::profile::Setup;
 use crate::{Call, Effect, Faults, Limits, Profile, StrictToken};
 
@@ -42,6 +42,8 @@ struct Module {
 struct Detected {
     insertion: u64,
     softhsm_slot: CK_SLOT_ID,
+    /// OpenSC failed to read it, and knows of no PIN and no object.
+    fell_back: bool,
     /// The count of logouts at the time of the login.
     login: Option<u64>,
     objects: Vec<Option<Cached>>,
@@ -184,6 +186,10 @@ impl Module {
     /// For calls that OpenSC answers from memory and other modules do not.
     fn reach_memory(&self) -> Outcome {
         if self.profile.is_opensc() { Ok(()) } else { self.reach_card() }
+    }
+
+    fn shows_no_pin(&self) -> bool {
+        self.directory.has(BLANK) || self.detected.as_ref().is_some_and(|token| token.fell_back)
     }
 
     fn token(&mut self) -> Outcome<&mut Detected> {

@@ -4,7 +4,6 @@ use cryptoki_sys::*;
 
 use super::{Detected, Module, Outcome, softhsm};
 use crate::Profile;
-use crate::files::BLANK;
 
 /// PKCS#11 text: cut or padded with spaces to its field.
 pub fn padded<const N: usize>(text: &str) -> [u8; N] {
@@ -28,14 +27,19 @@ impl Module {
             softhsm::close_all_sessions(gone.softhsm_slot).ok();
         }
         if self.detected.is_none() && self.plugged_in() {
+            let fell_back = self.profile.is_opensc() && self.faults.failed_binds > 0;
+            if fell_back && self.faults.failed_binds != u32::MAX {
+                self.change_faults(|faults| faults.failed_binds = faults.failed_binds.saturating_sub(1))?;
+            }
             self.detected = Some(Detected {
+                fell_back,
                 insertion: self.faults.insertions,
                 softhsm_slot: softhsm::slots()?.first().copied().ok_or(CKR_GENERAL_ERROR)?,
                 login: None,
                 objects: Vec::new(),
                 searches: Default::default(),
             });
-            if self.profile.is_opensc() {
+            if self.profile.is_opensc() && !fell_back {
                 let objects = self.load_objects()?;
                 self.exchange(if self.profile == Profile::Pico023 { 24 } else { 19 } + 3 * objects, 0);
             }
@@ -65,6 +69,9 @@ impl Module {
             info.manufacturerID = padded(identity.library_maker);
             info.libraryDescription = padded(identity.library);
             info.libraryVersion = version(identity.library_version);
+        }
+        if self.faults.proxied {
+            info.manufacturerID = padded("PKCS#11 Kit");
         }
     }
 
@@ -103,8 +110,8 @@ impl Module {
         let label = String::from_utf8_lossy(&info.label).trim_end().to_owned();
         let number = u64::from_str_radix(&String::from_utf8_lossy(&info.serialNumber), 16).unwrap_or(0);
         let (label, serial) = match self.profile {
-            _ if self.directory.has(BLANK) => {
-                info.flags &= !CKF_USER_PIN_INITIALIZED;
+            _ if self.shows_no_pin() => {
+                info.flags &= !(CKF_USER_PIN_INITIALIZED | self.pin_flags());
                 (String::new(), String::new())
             }
             Profile::Pico023 => (format!("{label:.22} (UserPIN)"), "ESPICOHSMTR".into()),

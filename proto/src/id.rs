@@ -69,6 +69,7 @@ random_id! {
 }
 
 impl TokenId {
+    /// The origin that the first release gave to every write on this token, and on any copy of it.
     pub fn origin(self) -> Origin {
         let digest = ring::digest::digest(&ring::digest::SHA256, &[b"hsmop origin", &self.0[..]].concat());
         Origin(digest.as_ref().first_chunk().copied().map_or(0, u32::from_be_bytes))

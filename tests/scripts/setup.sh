@@ -120,7 +120,7 @@ group_control-plane() {
 
 group_token() {
     packages "softhsm2:$(softhsm_module || echo /usr/lib/softhsm/libsofthsm2.so)" opensc:pkcs11-tool age:age \
-        faketime:faketime
+        faketime:faketime strace:strace
 }
 
 group_helm() {

@@ -5,8 +5,10 @@
 
 mod agent;
 mod backup;
+mod blank;
 mod calls;
 mod commands;
+mod copies;
 mod crash;
 mod damage;
 mod golden;
@@ -15,3 +17,4 @@ mod pins;
 mod reset;
 mod rig;
 mod served;
+mod softhsm_crash;

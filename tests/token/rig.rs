@@ -108,6 +108,12 @@ impl Rig {
         self.path(SERIAL)
     }
 
+    /// The subdirectory in which SoftHSM keeps the token's files.
+    pub fn files(&self) -> PathBuf {
+        let mut entries = fs::read_dir(self.directory()).unwrap().map(|entry| entry.unwrap().path());
+        entries.find(|entry| entry.is_dir()).unwrap()
+    }
+
     /// In the directory that commands run in.
     pub fn path(&self, name: &str) -> PathBuf {
         self.root.path().join(name)

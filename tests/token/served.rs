@@ -1,6 +1,6 @@
 //! An agent on a rig's token, and a client that plays the manager.
 
-use std::time::Duration;
+use std::{process::Command, time::Duration};
 
 use hsm_harness::{Process, eventually, free_port};
 use hsm_proto::{
@@ -48,12 +48,17 @@ pub fn record(path: &str, clock: u64, value: Option<&[u8]>) -> Record {
 impl Served {
     /// Returns once the agent has looked for its token.
     pub async fn start(rig: &Rig, flags: &str) -> Self {
+        Self::start_within(rig, flags, |command| command).await
+    }
+
+    /// The same, for an agent that another program runs.
+    pub async fn start_within(rig: &Rig, flags: &str, wrap: impl FnOnce(Command) -> Command) -> Self {
         let (port, health_port) = (free_port(), free_port());
         let command = rig.operator(&format!(
             "agent --bind-address 127.0.0.1 --port {port} --health-port {health_port} {flags}"
         ));
         let channel = Endpoint::from_shared(format!("http://127.0.0.1:{port}")).unwrap().connect_lazy();
-        let served = Self { process: Process::spawn("agent", command), channel, health_port };
+        let served = Self { process: Process::spawn("agent", wrap(command)), channel, health_port };
         served.until("it has looked", |status| status.reason != "Starting").await;
         served
     }

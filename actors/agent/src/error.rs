@@ -25,10 +25,18 @@ pub enum TokenError {
     InUse,
     #[error("cannot lock the token against other processes: {0}")]
     Lock(String),
-    #[error(
-        "the token has no user PIN; give it one with `hsm-operator token init` or `kubectl hsm devices init`"
-    )]
+    #[error("the token is blank; give it a PIN with `hsm-operator token init` or `kubectl hsm devices init`")]
+    /// Only for a token that is proven blank.
     Uninitialized,
+    #[error("the token shows no PIN, but may hold secrets, so it is left as it is: {0}")]
+    Unreadable(String),
+    #[error("cannot guard SoftHSM's files against a crash: {0}; check the directory's owner and free space")]
+    Files(String),
+    #[error(
+        "cannot find this SoftHSM token's directory, to guard it against a crash; pass --softhsm-token-dir, or \
+         name SoftHSM's configuration in SOFTHSM2_CONF"
+    )]
+    NoDirectory,
     #[error("the token rejected the PIN, and it will not be tried again; correct it")]
     PinRejected,
     #[error("the token does not take a PIN of this form ({0}); no try was spent")]
@@ -73,6 +81,10 @@ pub enum TokenError {
 impl TokenError {
     pub(crate) fn has_pin_already() -> Self {
         Self::NotProvisioned("it has a user PIN already, and initialising it would wipe it".into())
+    }
+
+    pub(crate) fn pin_vanished() -> Self {
+        Self::Unreadable("it had one a moment ago. Try again, and replug it if this lasts".into())
     }
 
     /// Whether the session is of no more use, so that the token must be found and opened afresh.

@@ -1,12 +1,15 @@
 //! `hsm-operator token`: works on a token directly. Results go to stdout, all else to stderr.
 
 mod interrupt;
+mod last_write;
 mod maintain;
 mod pin;
 mod rejections;
 mod secrets;
 mod session;
 mod transfer;
+
+use std::{env, path::PathBuf};
 
 use hsm_supervisor::Outcome;
 
@@ -58,6 +61,12 @@ pub fn run(args: Args) -> Outcome {
         Verb::Check(verb) => verb.run(&access),
         Verb::Migrate(verb) => verb.run(&access),
     }
+}
+
+/// Where the tool keeps what it must know in its next run; `None` for a user without a home.
+fn state_directory() -> Option<PathBuf> {
+    let chosen = env::var_os("XDG_STATE_HOME").filter(|directory| !directory.is_empty()).map(PathBuf::from);
+    Some(chosen.or_else(|| Some(env::home_dir()?.join(".local/state")))?.join("hsm-operator"))
 }
 
 /// A reader that has had enough, such as `head`, is no error.

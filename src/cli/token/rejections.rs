@@ -4,7 +4,6 @@
 //! hash: enough to know it again, too little to find it. A right PIN leaves no trace at all.
 
 use std::{
-    env,
     fs::{self, DirBuilder, OpenOptions},
     io::{self, Write},
     num::NonZeroU32,
@@ -37,10 +36,7 @@ impl Rejections {
         let Identity { label, manufacturer, serial, usb_serial, .. } = token;
         let parts = [label, manufacturer, serial, usb_serial.as_deref().unwrap_or_default()];
         let name = hsm_proto::naming::short_hash(&parts.join("\n"), 16);
-        let state =
-            env::var_os("XDG_STATE_HOME").filter(|directory| !directory.is_empty()).map(PathBuf::from);
-        let state = state.or_else(|| Some(env::home_dir()?.join(".local/state")));
-        Self { file: state.map(|state| state.join("hsm-operator/rejected-pins").join(name)) }
+        Self { file: super::state_directory().map(|state| state.join("rejected-pins").join(name)) }
     }
 
     /// A failure that the token no longer shows was another token's, or its PIN has been reset since.

@@ -7,13 +7,13 @@ use std::{
 
 use hsm_agent::{
     StoreError, TokenConfig, TokenError,
-    pkcs11::{FinalTry, Library, Token},
+    pkcs11::{FinalTry, Library, Token, Writer},
     store::{Change, Precondition, Store, Write},
 };
-use hsm_proto::{Content, Origin, Record, SecretPath, Seen, StoreId, TokenId};
+use hsm_proto::{Content, Origin, Record, SecretPath, Seen, StoreId};
 use hsm_supervisor::Failure;
 
-use super::{interrupt, pin, rejections::Rejections};
+use super::{interrupt, last_write::LastWrite, pin, rejections::Rejections};
 
 /// Long enough for another run of this tool to finish; an agent never lets go.
 const CLAIM_PATIENCE: Duration = Duration::from_secs(2);
@@ -137,7 +137,8 @@ impl Session {
         if updates.is_empty() {
             return Ok(());
         }
-        let origin = self.store.token_id().map_or(Origin(u32::MAX), TokenId::origin);
+        let own = |token_id| self.token.origin(token_id, Writer::OfflineTool);
+        let origin = self.store.token_id().map_or(Origin(u32::MAX), own);
         self.store.rehearse(&self.changes(updates, origin)?.0)
     }
 
@@ -156,8 +157,10 @@ impl Session {
             self.rehearse(updates)?;
         }
         let token_id = self.store.set_up(&mut self.token, store_id.map_or_else(StoreId::random, Ok)?)?;
-        let store_id = self.store.store_id().ok_or(StoreError::NotSetUp)?;
-        let (changes, seen) = self.changes(updates, token_id.origin())?;
-        self.store.write(&mut self.token, &Write { token_id, store_id, changes, seen, adopt })
+        let lineage = self.store.lineage().ok_or(StoreError::NotSetUp)?;
+        let last_write = LastWrite::to(token_id, self.token.origin(token_id, Writer::OfflineTool));
+        let (changes, seen) = self.changes(updates, last_write.next_origin(&lineage.seen)?)?;
+        let write = Write { token_id, store_id: lineage.store_id, changes, seen, adopt };
+        self.store.write(&mut self.token, &write).map(|()| last_write.note(&write.seen))
     }
 }

@@ -116,7 +116,7 @@ impl Token {
     pub fn command(&self, verb: &str) -> Command {
         let mut command = Command::new(&self.binary);
         command.args(["token", verb, "--pkcs11-library"]).arg(softhsm_module());
-        command.env("SOFTHSM2_CONF", self.config()).env("HSM_PIN", PIN);
+        command.env("SOFTHSM2_CONF", self.config()).env("HSM_PIN", PIN).env("XDG_STATE_HOME", &self.root);
         command
     }
 

@@ -13,7 +13,7 @@ pub mod page;
 pub struct Malformed;
 
 /// The first `N` bytes of the SHA-256 of `parts`, joined.
-fn digest<const N: usize>(parts: &[&[u8]]) -> [u8; N] {
+pub(crate) fn digest<const N: usize>(parts: &[&[u8]]) -> [u8; N] {
     let mut context = ring::digest::Context::new(&ring::digest::SHA256);
     parts.iter().for_each(|part| context.update(part));
     let whole = context.finish();

@@ -25,7 +25,6 @@ impl Claim {
         Self::name("opensc")
     }
 
-    /// A directory's lock also reaches into containers that mount it.
     pub fn token(token: &Sighting, directory: Option<&Path>) -> Result<Self, TokenError> {
         let Some(directory) = directory else {
             let identity = &token.identity;
@@ -35,6 +34,11 @@ impl Claim {
                 [&identity.manufacturer, &identity.serial, &identity.label, place]
             ));
         };
+        Self::directory(directory)
+    }
+
+    /// A directory's lock also reaches into containers that mount it.
+    pub fn directory(directory: &Path) -> Result<Self, TokenError> {
         let failed = |error| TokenError::Lock(format!("{}: {error}", directory.display()));
         let file = File::open(directory).map_err(failed)?;
         match file.try_lock() {

@@ -107,7 +107,7 @@ impl Library {
         self.path.file_name().is_some_and(|name| name.to_string_lossy().contains("opensc"))
     }
 
-    fn load(&self) -> Result<&'static Pkcs11, TokenError> {
+    pub(super) fn load(&self) -> Result<&'static Pkcs11, TokenError> {
         let mut loaded = self.loaded.lock();
         if let Some(pkcs11) = *loaded {
             return Ok(pkcs11);

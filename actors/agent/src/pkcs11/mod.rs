@@ -1,11 +1,15 @@
 //! The one way to a token: its PKCS#11 module, through cryptoki. Every call here blocks.
 
+mod blank;
+mod card;
 mod claim;
 mod configuration;
 mod library;
 mod objects;
+mod origin;
 mod profile;
 mod provision;
+mod search;
 mod select;
 pub mod softhsm;
 mod token;
@@ -13,6 +17,7 @@ pub mod yubihsm;
 
 pub use self::{
     library::{Calls, Library},
+    origin::Writer,
     profile::{MIN_PAGE_SIZE, Profile},
     provision::{Initiative, provision},
     select::{Identity, Sighting, Tries},

@@ -15,7 +15,7 @@ use cryptoki::{
 };
 use hsm_proto::Value;
 
-use super::{Token, library::CallError};
+use super::{Profile, Token, library::CallError};
 use crate::{
     error::TokenError,
     format::{header::Point, label},
@@ -84,9 +84,12 @@ impl Token {
         let outcome =
             self.link()?.call("C_GetAttributeValue", |session| session.get_attributes(object, &[wanted]));
         Ok(match self.unless_lost(outcome)?.ok().and_then(|mut attributes| attributes.pop()) {
-            Some(Attribute::Label(bytes) | Attribute::Value(bytes) | Attribute::Application(bytes)) => {
-                Some(bytes)
-            }
+            Some(
+                Attribute::Label(bytes)
+                | Attribute::Value(bytes)
+                | Attribute::Application(bytes)
+                | Attribute::EcParams(bytes),
+            ) => Some(bytes),
             _ => None,
         })
     }
@@ -125,6 +128,12 @@ impl Token {
         key: ObjectHandle,
         point: &Point,
     ) -> Result<Result<Value, TokenError>, TokenError> {
+        // SoftHSM stores a new key's label before its curve and value, and crashes on a key without them.
+        if self.sighting.family == Profile::SoftHsm
+            && self.attribute(key, AttributeType::EcParams)?.is_some_and(|curve| curve.is_empty())
+        {
+            return Ok(Err(TokenError::Call { function: "reading the key", code: "no curve".into() }));
+        }
         let mechanism = Mechanism::Ecdh1Derive(Ecdh1DeriveParams::new(EcKdf::null(), point));
         let template = [
             Attribute::Class(ObjectClass::SECRET_KEY),
@@ -226,7 +235,8 @@ impl Medium for Token {
     }
 
     fn settle(&mut self) -> Result<(), TokenError> {
-        if self.sighting.profile.caches() { self.log_in_again() } else { self.flush() }
+        self.flush()?;
+        if self.sighting.profile.caches() { self.log_in_again() } else { Ok(()) }
     }
 
     fn reconnect(&mut self) -> Result<(), TokenError> {
@@ -236,6 +246,7 @@ impl Medium for Token {
     fn probe(&mut self) -> Result<(), TokenError> {
         let present: BTreeSet<_> = self.data_objects()?.iter().map(ObjectHandle::handle).collect();
         self.check_alive()?;
+        self.check_same_files()?;
         if present == self.objects.handles { Ok(()) } else { Err(TokenError::Changed) }
     }
 

@@ -56,6 +56,9 @@ pub struct Sighting {
     pub(super) reader: String,
     pub(super) is_initialized: bool,
     pub(super) is_write_protected: bool,
+    pub(super) is_removable: bool,
+    /// What it really is, for the steps that a wrong `profile` must not make unsafe.
+    pub(super) family: Profile,
     pub identity: Identity,
     pub firmware: (u8, u8),
     pub profile: Profile,
@@ -72,7 +75,8 @@ pub(super) enum Purpose {
 impl Sighting {
     fn describe(&self) -> String {
         let Identity { label, serial, usb_serial, .. } = &self.identity;
-        let name = if self.tries.has_pin { format!("label {label:?}") } else { "a blank token".into() };
+        let name =
+            if self.tries.has_pin { format!("label {label:?}") } else { "a token that shows no PIN".into() };
         format!("{name} in slot {}, serial {:?}", self.slot.id(), usb_serial.as_ref().unwrap_or(serial))
     }
 
@@ -113,9 +117,10 @@ pub(super) fn sight(module: &Module, profile: Option<Profile>) -> Result<Vec<Sig
         let Ok((reader, info)) = both.map_err(|error| failure = Some(TokenError::from(error))) else {
             continue;
         };
-        let reader = reader.slot_description().to_owned();
+        let (is_removable, reader) = (reader.removable_device(), reader.slot_description().to_owned());
         let about = [info.manufacturer_id(), info.model(), info.serial_number(), &reader].join(" ");
-        let profile = profile.unwrap_or_else(|| Profile::detect(library.manufacturer_id(), &about));
+        let detected = Profile::detect(library.manufacturer_id(), &about);
+        let profile = profile.unwrap_or(detected);
         let identity = Identity {
             label: info.label().strip_suffix(PIN_SUFFIX).unwrap_or(info.label()).into(),
             manufacturer: info.manufacturer_id().into(),
@@ -128,6 +133,9 @@ pub(super) fn sight(module: &Module, profile: Option<Profile>) -> Result<Vec<Sig
             reader,
             is_initialized: info.token_initialized(),
             is_write_protected: info.write_protected(),
+            is_removable,
+            // A proxy hides that the module behind it is OpenSC.
+            family: if detected == Profile::Generic && profile.is_opensc() { profile } else { detected },
             identity,
             firmware: (info.firmware_version().major(), info.firmware_version().minor()),
             profile,
@@ -208,6 +216,8 @@ mod tests {
             reader: reader.into(),
             is_initialized: !label.is_empty() || !reader.is_empty(),
             is_write_protected: false,
+            is_removable: false,
+            family: Profile::Generic,
             identity: Identity { label: label.into(), usb_serial: usb_serial(reader), ..Identity::default() },
             firmware: (0, 0),
             profile: if reader.is_empty() { Profile::SoftHsm } else { Profile::Pico },
@@ -235,7 +245,7 @@ mod tests {
         assert!(
             message.contains(r#"label "a""#)
                 && message.contains(r#"label "b""#)
-                && !message.contains("blank"),
+                && !message.contains("no PIN"),
             "{message}"
         );
     }

@@ -1,6 +1,6 @@
 //! A token that was found and claimed, and its login.
 
-use std::sync::Arc;
+use std::{path::PathBuf, sync::Arc};
 
 use cryptoki::{
     error::{Error, RvError},
@@ -14,8 +14,10 @@ use super::{
     claim::Claim,
     library::{CallError, Module},
     objects::Objects,
+    origin::Birthmark,
+    search::search,
     select::{Purpose, choose, sight},
-    softhsm::{self, Flusher},
+    softhsm::{self, Flusher, journal},
 };
 use crate::{config::TokenConfig, error::TokenError, store::Settings};
 
@@ -65,16 +67,20 @@ impl Drop for Link {
     }
 }
 
+/// It has a user PIN, or was proven blank when it was found.
 pub struct Token {
     /// `None` after a failed reconnection. It is dropped before the claims.
     link: Option<Link>,
     library: Arc<Library>,
-    config: TokenConfig,
+    pub(super) config: TokenConfig,
     pub(super) sighting: Sighting,
     /// The PIN that we are logged in with.
     pin: Option<Pin>,
     pub(super) objects: Objects,
-    pub(super) flusher: Option<Flusher>,
+    /// A SoftHSM token's own directory.
+    directory: Option<PathBuf>,
+    pub(super) birthmark: Birthmark,
+    flusher: Option<Flusher>,
     _claims: Vec<Claim>,
 }
 
@@ -108,18 +114,21 @@ impl Token {
         config: &TokenConfig,
         module_claim: Option<Claim>,
     ) -> Result<Self, TokenError> {
-        let module = library.initialize()?;
-        let sighting = choose(&sight(&module, config.profile)?, &config.selector, purpose)?;
-        let directory = softhsm::directory_of(&sighting.identity.serial);
+        let (module, sighting) = search(library, config, purpose)?;
+        let store = softhsm::token_store();
+        let directory =
+            store.as_ref().and_then(|store| softhsm::directory_of(store, &sighting.identity.serial));
+        let locked = directory.as_deref().or(store.as_deref());
         // SoftHSM's spare slot is no one's: initialising it makes a new token.
-        let claim =
-            sighting.is_initialized.then(|| Claim::token(&sighting, directory.as_deref())).transpose()?;
+        let claim = sighting.is_initialized.then(|| Claim::token(&sighting, locked)).transpose()?;
         let looked_before_claiming = module_claim.is_none() && claim.is_some();
         let mut token = Self {
             link: Some(Link { session: None, module }),
             library: library.clone(),
             config: config.clone(),
-            flusher: directory.filter(|_| sighting.profile == Profile::SoftHsm).map(Flusher::new),
+            birthmark: directory.as_deref().map(Birthmark::of).unwrap_or_default(),
+            flusher: directory.clone().map(Flusher::new),
+            directory,
             sighting,
             pin: None,
             objects: Objects::default(),
@@ -163,11 +172,37 @@ impl Token {
         self.release_module();
         let module = self.library.initialize()?;
         let sighting = choose(&sight(&module, self.config.profile)?, &self.config.selector, Purpose::Use)?;
+        self.check_pin_shows(sighting.tries)?;
         if sighting.identity != self.sighting.identity {
             return Err(TokenError::Replaced);
         }
         (self.sighting, self.link) = (sighting, Some(Link { session: None, module }));
         Ok(())
+    }
+
+    /// A token does not turn blank while we hold it, so one that seems to has been misread.
+    fn check_pin_shows(&self, now: Tries) -> Result<(), TokenError> {
+        if self.sighting.tries.has_pin && !now.has_pin { Err(TokenError::pin_vanished()) } else { Ok(()) }
+    }
+
+    /// SoftHSM goes by path, and would not notice that a copy has taken its directory's place.
+    pub(super) fn check_same_files(&self) -> Result<(), TokenError> {
+        match &self.directory {
+            Some(directory) if Birthmark::of(directory) != self.birthmark => Err(TokenError::Changed),
+            _ => Ok(()),
+        }
+    }
+
+    /// For a call that checks or sets a PIN: SoftHSM does not survive a crash in one by itself.
+    pub(super) fn with_journal<T>(&self, call: impl FnOnce(&Link) -> T) -> Result<T, TokenError> {
+        let link = self.link()?;
+        match &self.directory {
+            Some(directory) => journal::guard(directory, || call(link)),
+            None if self.sighting.family == Profile::SoftHsm && softhsm::is_loaded() => {
+                Err(TokenError::NoDirectory)
+            }
+            None => Ok(call(link)),
+        }
     }
 
     /// Whether the token in this reader has a user PIN, once another program has worked on it.
@@ -190,6 +225,7 @@ impl Token {
         if info.serial_number() != self.sighting.identity.serial {
             return Err(TokenError::Replaced);
         }
+        self.check_pin_shows(Tries::of(&info))?;
         self.sighting.tries = Tries::of(&info);
         Ok(self.sighting.tries)
     }
@@ -218,11 +254,12 @@ impl Token {
             return Err(TokenError::PinForm("it is empty".into()));
         }
         let sighting = self.sighting.clone();
-        let link = self.link_mut()?;
-        link.open_session(&sighting)?;
+        self.link_mut()?.open_session(&sighting)?;
         let raw = RawAuthPin::new(Box::new(pin.expose().to_vec()));
-        if let Err(error) = link.call("C_Login", |session| session.login_with_raw(UserType::User, &raw)) {
-            link.close_session();
+        let log_in =
+            |link: &Link| link.call("C_Login", |session| session.login_with_raw(UserType::User, &raw));
+        if let Err(error) = self.with_journal(log_in)? {
+            self.link_mut()?.close_session();
             return Err(self.pin_failure(error));
         }
         self.pin = Some(pin.clone());
@@ -241,7 +278,7 @@ impl Token {
             Some(RvError::PinLenRange | RvError::PinInvalid | RvError::ArgumentsBad) => {
                 TokenError::PinForm(error.code_name())
             }
-            Some(RvError::UserPinNotInitialized) => TokenError::Uninitialized,
+            Some(RvError::UserPinNotInitialized) => TokenError::pin_vanished(),
             _ => error.into(),
         }
     }
@@ -250,7 +287,7 @@ impl Token {
     pub fn change_pin(&mut self, new: &Pin) -> Result<(), TokenError> {
         self.may_try(FinalTry::Refuse)?;
         let (old, wanted) = (as_text(self.pin.as_ref().ok_or(TokenError::LoggedOut)?)?, as_text(new)?);
-        match self.link()?.call("C_SetPIN", |session| session.set_pin(&old, &wanted)) {
+        match self.with_journal(|link| link.call("C_SetPIN", |session| session.set_pin(&old, &wanted)))? {
             Ok(()) => self.pin = Some(new.clone()),
             Err(error)
                 if matches!(
@@ -266,7 +303,7 @@ impl Token {
             }
             Err(error) => return Err(self.pin_failure(error)),
         }
-        self.flush()
+        Ok(())
     }
 
     pub(super) fn flush(&mut self) -> Result<(), TokenError> {

@@ -119,6 +119,11 @@ pub enum Shortage {
         .0.objects, .0.bytes
     )]
     SetUp(Space),
+    #[error(
+        "the store has been written on {0} tokens and copies of tokens, and a page cannot list them all. Raise \
+         the page size if the token allows it; else back up, and restore onto a blank token in a new HSMDevice"
+    )]
+    Origins(usize),
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

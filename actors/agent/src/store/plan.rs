@@ -94,6 +94,11 @@ impl Plan {
         }
         self.steps.truncate(steps);
         self.layout = layout;
+        if let Some(Ending { lineage, .. }) = ending
+            && draft(&self.layout, Vec::new(), &[], ending, Packing::Tight).is_none()
+        {
+            return Err(Shortage::Origins(lineage.seen.iter().count()));
+        }
         let needed =
             edits.iter().flat_map(|edit| &edit.record).map(|record| record.encoded().len() as u64).sum();
         Err(Shortage::Records { needed, room: self.layout.room() })

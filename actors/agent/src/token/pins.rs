@@ -39,6 +39,10 @@ impl Pins {
         self.kept = None;
     }
 
+    pub fn has_kept(&self) -> bool {
+        self.kept.is_some()
+    }
+
     pub fn kept_for(&self, token: &Identity) -> Option<&Pin> {
         self.kept.as_ref().filter(|(own, _)| own == token).map(|(_, pin)| pin)
     }
@@ -48,7 +52,7 @@ impl Pins {
     }
 
     pub fn is_kept_for_another(&self, token: &Identity) -> bool {
-        self.kept.is_some() && self.kept_for(token).is_none()
+        self.has_kept() && self.kept_for(token).is_none()
     }
 
     /// A rejected PIN is not tried again. The exception is one that has worked: a look-alike may have

@@ -9,7 +9,7 @@ use hsm_proto::{
 
 use crate::{
     error::{TokenError, Unusable},
-    pkcs11::Sighting,
+    pkcs11::{Sighting, Token, Writer},
     store::{Catalog, Entry, Store},
 };
 
@@ -31,6 +31,7 @@ fn reason_for(error: &TokenError) -> &'static str {
         TokenError::Ambiguous(_) => "AmbiguousToken",
         TokenError::InUse | TokenError::Lock(_) => "TokenInUse",
         TokenError::Uninitialized => "Uninitialized",
+        TokenError::Unreadable(_) => "TokenUnreadable",
         TokenError::PinRejected | TokenError::PinForm(_) => "PinRejected",
         TokenError::FinalTry => "FinalTry",
         TokenError::Locked => "PinLocked",
@@ -111,6 +112,7 @@ impl View {
             None => Self::closed(TokenState::NeedsPin, NEEDS_PIN, "the agent is waiting for the PIN".into()),
         };
         view.status.kept_pin_rejected = kept_pin_rejected;
+        view.status.proven_blank = !token.tries.has_pin;
         view.of(token)
     }
 
@@ -123,17 +125,18 @@ impl View {
         Self::closed(TokenState::Unusable, reason, why.to_string()).of(token)
     }
 
-    pub fn open(token: &Sighting, store: &Store) -> Self {
+    pub fn open(token: &Token, store: &Store) -> Self {
         let status = TokenStatus {
             state: TokenState::Open.into(),
             token_id: store.token_id().map(TokenId::to_vec).unwrap_or_default(),
             store_id: store.store_id().map(StoreId::to_vec).unwrap_or_default(),
             seen: store.lineage().map(|lineage| lineage.seen.to_wire()).unwrap_or_default(),
             purge_horizon: store.lineage().map(|lineage| lineage.purge_horizon.to_wire()).unwrap_or_default(),
+            origin: store.token_id().map(|token_id| token.origin(token_id, Writer::Agent).0),
             usage: Some(store.usage()),
             ..TokenStatus::default()
         };
-        let mut view = Self { revision: 0, status, catalog: store.catalog().clone() }.of(token);
+        let mut view = Self { revision: 0, status, catalog: store.catalog().clone() }.of(token.sighting());
         view.status
             .description
             .iter_mut()

@@ -37,7 +37,9 @@ impl Store {
                 .unwrap_or_default();
             async move {
                 let token_id = self.set_up(&serial).await?;
-                let own = Seen::from(vec![(token_id.origin(), version.clock)]);
+                let origin =
+                    self.0.state.read().view.replicas.get(&serial).and_then(|replica| replica.origin);
+                let own = Seen::from(vec![(origin.ok_or(StoreError::Interrupted)?, version.clock)]);
                 attempts.lock().join(&own);
                 let records = batch.iter().map(|(queued, route)| {
                     let seen = [&route.replaces, &*attempts.lock()].into_iter().collect();

@@ -276,8 +276,11 @@ impl State {
 
 fn replica_of(status: &TokenStatus) -> Replica {
     let usage = status.usage.as_ref();
+    let token_id: Option<TokenId> = status.token_id.as_slice().try_into().ok();
     Replica {
-        token_id: status.token_id.as_slice().try_into().ok(),
+        token_id,
+        // An earlier release's agent names none.
+        origin: status.origin.map(hsm_proto::Origin).or(token_id.map(TokenId::origin)),
         store_id: status.store_id.as_slice().try_into().ok(),
         seen: Seen::from_wire(&status.seen),
         horizon: Seen::from_wire(&status.purge_horizon),

@@ -5,7 +5,7 @@ use std::{
     sync::Arc,
 };
 
-use hsm_proto::{SecretPath, Seen, StoreId, Summary, TokenId};
+use hsm_proto::{Origin, SecretPath, Seen, StoreId, Summary, TokenId};
 use serde::{Deserialize, Serialize};
 
 use super::resolve::{Coverage, Resolver};
@@ -17,6 +17,8 @@ pub type Serial = Arc<str>;
 pub struct Replica {
     /// None until it is set up.
     pub token_id: Option<TokenId>,
+    /// Of the writes that begin on it. A copy of a token has the same id, and another origin.
+    pub origin: Option<Origin>,
     pub store_id: Option<StoreId>,
     /// It holds every write that this covers, or a later one of the same path, unless it is damaged.
     pub seen: Seen,

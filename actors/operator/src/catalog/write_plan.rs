@@ -91,8 +91,7 @@ pub fn route(resolver: &Resolver, write: &Write, min_copies: usize) -> Result<Ro
         |replica: &Replica| replica.entries.get(path).is_none_or(|held| replaces.covers(&held.seen));
     // A token put back to an earlier state lacks writes of its own, and a new one would hide that.
     let knows_its_own = |replica: &Replica| {
-        let own =
-            high_water.iter().filter(|(origin, _)| replica.token_id.is_some_and(|id| id.origin() == *origin));
+        let own = high_water.iter().filter(|(origin, _)| replica.origin == Some(*origin));
         replica.seen.covers(&own.collect::<Vec<_>>().into())
     };
     let mut origins: Vec<_> = view

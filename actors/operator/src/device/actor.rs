@@ -192,6 +192,9 @@ impl Device {
         if heard.standing == Standing::Serving {
             self.bind(heard.status.token_id.as_slice().try_into().ok());
         }
+        if !matches!(heard.status.state(), wire::TokenState::Absent | wire::TokenState::Uninitialized) {
+            self.pool.ledger.change(|state| admission::note_use(state, &self.seat.serial));
+        }
         if let Some(wait) =
             self.setback.as_ref().and_then(|setback| setback.retry_at.checked_duration_since(Instant::now()))
         {
@@ -221,7 +224,7 @@ impl Device {
                     }
                 }
             }
-            wire::TokenState::Uninitialized if self.may_provision(device) => {
+            wire::TokenState::Uninitialized if heard.status.proven_blank && self.may_provision(device) => {
                 keys.provision(false).await.map(|place| {
                     tracing::info!("gave token {serial} its PINs; the SO PIN is in {place}");
                 })
@@ -261,12 +264,12 @@ impl Device {
         None
     }
 
-    /// A blank token under a bound serial is a new one, and may be a wiped or unreadable old one.
+    fn was_used(&self) -> bool {
+        self.pool.ledger.read(|state| admission::was_used(state, &self.seat.serial))
+    }
+
     fn may_provision(&self, device: &HSMDevice) -> bool {
-        let unbound = self.pool.ledger.read(|state| {
-            state.members.get(&self.seat.serial).is_none_or(|member| member.token_id.is_none())
-        });
-        device.spec.pkcs11_settings().auto_provision && unbound
+        device.spec.pkcs11_settings().auto_provision && !self.was_used()
     }
 
     fn bind(&self, token_id: Option<TokenId>) {
@@ -301,6 +304,7 @@ impl Device {
             secret_pin: &self.pool.secret_pin.get(),
             failure: self.setback.as_ref().map(|setback| &*setback.why),
             auto_provision: self.may_provision(device),
+            was_used: self.was_used(),
         });
         report.agent = self
             .link
@@ -327,9 +331,9 @@ impl Device {
     async fn approve(&mut self, merge: bool) -> Result<(), LedgerError> {
         let serial = self.seat.serial.clone();
         let heard = self.link.as_ref().and_then(Link::heard);
-        let is_new = heard.as_ref().is_some_and(|heard| {
-            heard.standing == Standing::Replaced || heard.status.state() == wire::TokenState::Uninitialized
-        });
+        let is_new = heard
+            .as_ref()
+            .is_some_and(|heard| heard.standing == Standing::Replaced || heard.status.proven_blank);
         if is_new {
             self.bind(None);
         }

@@ -96,6 +96,8 @@ pub struct Observed<'a> {
     /// Why the last request to the agent failed.
     pub failure: Option<&'a str>,
     pub auto_provision: bool,
+    /// A token with a PIN has been seen under this serial.
+    pub was_used: bool,
 }
 
 pub fn report(observed: &Observed) -> TokenReport {
@@ -120,6 +122,8 @@ pub fn report(observed: &Observed) -> TokenReport {
     }
     report
 }
+
+pub const OLD_AGENT: &str = "it shows no PIN, and its agent is too old to tell a blank token from an unreadable one; upgrade the agent's image";
 
 type Verdict = (TokenState, Option<String>);
 
@@ -162,16 +166,26 @@ fn heard_verdict(observed: &Observed, heard: &Heard) -> Verdict {
         (wire::TokenState::Absent, ..) => say(TokenState::TokenUnavailable, status.message.clone()),
         (wire::TokenState::Locked, ..) => say(TokenState::Locked, status.message.clone()),
         (wire::TokenState::Unusable, ..) => say(TokenState::Unusable, status.message.clone()),
+        (wire::TokenState::Uninitialized, ..) if !status.proven_blank => {
+            say(TokenState::TokenUnavailable, OLD_AGENT.into())
+        }
         (wire::TokenState::Uninitialized, ..) => match observed.failure {
             Some(failure) => say(
                 TokenState::Uninitialized,
                 format!("it has no PIN, and could not be given one: {failure}"),
             ),
             None if observed.auto_provision => STARTING,
+            None if observed.was_used => say(
+                TokenState::Uninitialized,
+                format!(
+                    "it is blank, and the token that had this serial was not; bring that one back or, if this \
+                     replaces it, run `kubectl hsm devices init {serial}`"
+                ),
+            ),
             None => say(
                 TokenState::Uninitialized,
                 format!(
-                    "it has no PIN yet; run `kubectl hsm devices init {serial}`, or set spec.pkcs11.autoProvision"
+                    "it is blank; run `kubectl hsm devices init {serial}`, or set spec.pkcs11.autoProvision"
                 ),
             ),
         },
@@ -269,6 +283,7 @@ mod tests {
                 secret_pin: &SecretPin::Read(hsm_proto::Pin::new("123456")),
                 failure: None,
                 auto_provision: false,
+                was_used: false,
             });
             let message = message.unwrap_or_default();
             assert_eq!(state, expected);

@@ -7,7 +7,7 @@ use hsm_proto::{
     },
 };
 
-use super::{link::Link, pin_plan::Flags};
+use super::{link::Link, pin_plan::Flags, report::OLD_AGENT};
 use crate::{
     agent::{self, AgentError},
     catalog::Serial,
@@ -27,6 +27,8 @@ pub enum PinError {
     NotTried(String),
     #[error("{0}")]
     Rejected(String),
+    #[error("the token was not initialised: {0}")]
+    NotBlank(String),
     #[error("there is no PIN to give it; set spec.pkcs11.pinSecret, and create that Secret")]
     NoPin,
     #[error("it has no agent that answers; the HSMPool's status says why")]
@@ -149,6 +151,14 @@ impl Keys<'_> {
 
     /// Returns where the SO PIN is kept.
     pub async fn provision(&self, by_person: bool) -> Result<String, PinError> {
+        let status = self.link.heard().ok_or(PinError::NoAgent)?.status;
+        if !status.proven_blank {
+            return Err(PinError::NotBlank(match status.state() {
+                TokenState::Absent => status.message,
+                TokenState::Uninitialized => OLD_AGENT.into(),
+                _ => "it has a user PIN already, and initialising it would wipe it".into(),
+            }));
+        }
         let (secret, ledger) = (self.pool.secret_pin.get(), &self.pool.ledger);
         let StoredPin(pin) = ledger
             .read(|state| state.offered_pins(secret.pin()))

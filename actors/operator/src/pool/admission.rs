@@ -3,7 +3,10 @@
 use hsm_crds::HSMDeviceSpec;
 
 use super::ledger::PoolState;
-use crate::{catalog::Admission, platform::Survey};
+use crate::{
+    catalog::{Admission, Serial},
+    platform::Survey,
+};
 
 pub fn is_admitted(spec: &HSMDeviceSpec, state: &PoolState, serial: &str) -> bool {
     spec.names_serial(serial) || state.members.get(serial).is_some_and(|member| member.approved)
@@ -26,10 +29,22 @@ pub fn terms(spec: &HSMDeviceSpec, state: &PoolState, serial: &str) -> Admission
     }
 }
 
+/// Whether a token with a PIN was ever seen under this serial. Only a person may initialise one there.
+pub fn was_used(state: &PoolState, serial: &str) -> bool {
+    state.pins.contains_key(serial)
+        || state.members.get(serial).is_some_and(|member| member.token_id.is_some())
+}
+
+/// It goes into the PIN history, which outlasts `forget`.
+pub fn note_use(state: &mut PoolState, serial: &Serial) {
+    state.pins.entry(serial.clone()).or_default();
+}
+
 /// Records the admissions that need no person.
 pub fn admit(spec: &HSMDeviceSpec, survey: &Survey, state: &mut PoolState) {
     for serial in &survey.inherited {
         state.members.entry(serial.clone()).or_default().approved = true;
+        note_use(state, serial);
     }
     for (_, token) in survey.tokens().filter(|(_, token)| spec.names_serial(&token.serial)) {
         state.members.entry(token.serial.as_str().into()).or_default();
@@ -101,6 +116,15 @@ mod tests {
                 "{case}"
             );
         }
+    }
+
+    #[test]
+    fn a_serial_that_the_go_operator_served_counts_as_used() {
+        let (survey, mut state) =
+            (Survey { inherited: ["b".into()].into(), ..survey(&["a", "b"], true) }, PoolState::default());
+        admit(&spec(&["*"]), &survey, &mut state);
+        state.members.clear();
+        assert_eq!(["a", "b"].map(|serial| was_used(&state, serial)), [false, true]);
     }
 
     #[test]

@@ -1,5 +1,7 @@
 //! A pool's tokens: how they come and go, are unlocked, and mirror one another.
 
+mod blank;
+mod copies;
 mod lifecycle;
 mod mirror;
 mod pin;

@@ -147,7 +147,11 @@ impl Keeper<'_> {
     ) -> Turn {
         let refusal = match &self.state {
             State::Absent(_) => Some(self.not_open()),
-            State::Waiting(token, _) if !token.sighting().tries.has_pin => None,
+            State::Waiting(token, _) if !token.sighting().tries.has_pin => {
+                let why = "a token has been open under this serial, so only a person may initialise it";
+                (initiative == Initiative::Automatic && self.memory.pins.has_kept())
+                    .then(|| StoreError::from(TokenError::NotProvisioned(why.into())).into())
+            }
             _ => Some(StoreError::from(TokenError::has_pin_already()).into()),
         };
         if let Some(refusal) = refusal {

@@ -134,7 +134,7 @@ impl Keeper<'_> {
                 View::waiting(token, obstacle.as_ref().or(remembered.as_ref()), is_rejected)
             }
             State::Unusable(token, why) => View::unusable(token.sighting(), why),
-            State::Open(token, store) => View::open(token.sighting(), store),
+            State::Open(token, store) => View::open(token, store),
         })
     }
 

@@ -59,8 +59,13 @@ impl World {
 
     pub fn add_blank(&mut self) {
         self.made += 1;
-        let replica =
-            Replica { token_id: Some(TokenId([self.made; 16])), store_id: Some(STORE), ..Replica::default() };
+        let token_id = Some(TokenId([self.made; 16]));
+        let replica = Replica {
+            token_id,
+            origin: token_id.map(TokenId::origin),
+            store_id: Some(STORE),
+            ..Replica::default()
+        };
         self.tokens.insert(
             format!("t{}", self.made).into(),
             Token { replica, plugged: true, has_held: BTreeSet::new() },
@@ -100,7 +105,7 @@ impl World {
         let version =
             Version { write_id: self.facts.len() as u64, ..Version::mint(above, self.now).unwrap() };
         let replica = &mut self.tokens.get_mut(serial).unwrap().replica;
-        let origin = replica.token_id.unwrap().origin();
+        let origin = replica.origin.unwrap();
         seen.note(origin, version.clock);
         replica.seen.note(origin, version.clock);
         self.store(serial, path, Summary { version, seen, deleted, size: 1, old_layout: false });
@@ -129,7 +134,7 @@ impl World {
         let held = view.replicas[origin].entries.get(path).map(|held| held.version);
         let replaced = resolver.best(path).map(|best| best.version).or(held);
         let version = self.originate(origin, path, deleted, replaced, route.replaces, route.above);
-        let own = Seen::from(vec![(view.replicas[origin].token_id.unwrap().origin(), version.clock)]);
+        let own = Seen::from(vec![(view.replicas[origin].origin.unwrap(), version.clock)]);
         self.marks.members.entry(origin.clone()).or_default().seen.join(&own);
         self.marks.clock = version.clock;
         let promised = self.promised.entry(path.clone()).or_insert(version);

@@ -1,0 +1,230 @@
+//! SIGKILL inside SoftHSM's own calls: before each system call that changes a file, and at random moments.
+
+use std::{
+    fs,
+    os::unix::process::ExitStatusExt,
+    path::Path,
+    process::{Command, Stdio},
+    time::{Duration, Instant},
+};
+
+use hsm_proto::wire::agent_v1::{ChangePinRequest, Empty, PinOutcome, UnlockRequest};
+
+use crate::{
+    rig::{Rig, Secrets, text},
+    served::{QUIET, Served, record},
+};
+
+/// Making a file needs no kill of its own: one of these comes next. A `?` marks what some processors lack.
+const CHANGES: [&str; 7] = ["ftruncate", "write", "fsync", "?unlink", "unlinkat", "?mkdir", "mkdirat"];
+const NEW_PIN: &str = "another-pin";
+
+/// Has strace kill the command as a thread enters its `nth` such call, on one of `files` if any are given.
+fn killed_at(command: &Command, call: &str, nth: usize, files: &[&Path]) -> Command {
+    let mut traced = Command::new("strace");
+    // The command stays our own child, and strace ends with it.
+    traced.args(["--daemonize", "--follow-forks", "--output=/dev/null"]);
+    traced.args([format!("--trace={call}"), format!("--inject={call}:signal=KILL:when={nth}")]);
+    traced.args(files.iter().map(|file| format!("--trace-path={}", file.display())));
+    traced.arg(command.get_program()).args(command.get_args()).stdin(Stdio::null());
+    traced.envs(command.get_envs().filter_map(|(name, value)| Some((name, value?))));
+    traced.current_dir(command.get_current_dir().unwrap());
+    traced
+}
+
+fn tool(rig: &Rig, line: &str) -> Command {
+    let mut command = rig.operator(&format!("token {line}"));
+    command.env("HSM_PIN", rig.profile.pin());
+    command
+}
+
+/// Hands `examine` what each kill leaves of a copy of `start`, and gives the number of kills.
+fn sweep(start: &Rig, command: impl Fn(&Rig) -> Command, examine: impl Fn(&Rig, &str)) -> usize {
+    let kills = |call: &&str| {
+        let dies = |nth: &usize| {
+            let rig = start.copy();
+            let output = killed_at(&command(&rig), call, *nth, &[]).output().expect("cannot run strace");
+            let died = output.status.signal() == Some(9);
+            assert!(died || matches!(output.status.code(), Some(0 | 1)), "{}", text(&output));
+            if died {
+                // Shown if the test fails.
+                let when = format!("after a kill at {call} {nth}");
+                eprintln!("{when}");
+                examine(&rig, &when);
+            }
+            died
+        };
+        (1..).take_while(dies).count()
+    };
+    CHANGES.iter().map(kills).sum()
+}
+
+fn filled() -> Rig {
+    let rig = Rig::softhsm();
+    // Larger than the buffer through which SoftHSM writes, so that its file takes several writes.
+    rig.file("large", [7; 10_000]).ok("put neighbour --from-file k=large");
+    rig.ok("put a --from-literal k=old");
+    rig
+}
+
+fn has_copy_of_key(rig: &Rig) -> bool {
+    rig.files().join("token.object.saved").exists()
+}
+
+fn sweep_write(start: &Rig, line: &str) {
+    let done = start.copy();
+    done.ok(line);
+    let (old, new) = (start.secrets(), done.secrets());
+    let examine = |rig: &Rig, when: &str| {
+        assert!([&old, &new].contains(&&rig.secrets()), "{when}");
+        rig.ok(line);
+        assert!(rig.secrets() == new, "{when}");
+    };
+    assert!(sweep(start, |rig| tool(rig, line), examine) > 20);
+}
+
+#[test]
+fn a_kill_in_a_read_or_in_the_recovery_from_it_loses_nothing() {
+    let start = filled();
+    let (secrets, torn) = (start.secrets(), std::cell::RefCell::new(None));
+    let assert_whole = |rig: &Rig, when: &str| {
+        assert!(rig.secrets() == secrets && !has_copy_of_key(rig), "{when}");
+        assert!(rig.pkcs11_tool(&["--list-objects"]).contains("hsmop:page"), "{when}");
+    };
+    for pin in [start.profile.pin(), "wrong-pin"] {
+        let get = |rig: &Rig| {
+            let mut get = tool(rig, "get a");
+            get.env("HSM_PIN", pin);
+            get
+        };
+        sweep(&start, get, |rig, when| {
+            if fs::read(rig.files().join("token.object")).unwrap().is_empty() {
+                torn.replace(Some(rig.copy()));
+            }
+            assert_whole(rig, when);
+        });
+    }
+    let torn = torn.take().expect("no kill fell inside the login");
+    assert!(sweep(&torn, |rig| tool(rig, "get a"), assert_whole) > 0);
+}
+
+#[test]
+fn a_kill_in_an_update_leaves_the_old_secret_or_the_new() {
+    sweep_write(&filled(), "put a --from-literal k=new");
+}
+
+#[test]
+fn a_kill_in_the_first_write_and_its_key_generation_leaves_a_token_that_works() {
+    sweep_write(&Rig::softhsm(), "put a --from-literal k=new");
+}
+
+#[test]
+fn a_kill_in_init_leaves_a_token_with_its_pin_or_none_and_harms_no_other() {
+    let (start, line) = (filled(), "init --token-label second");
+    let examine = |rig: &Rig, when: &str| {
+        let again = rig.run(line);
+        assert!(
+            again.status.success() || text(&again).contains("has a user PIN already"),
+            "{when}: {}",
+            text(&again)
+        );
+        assert_eq!(rig.ok("list --token-label second"), "", "{when}");
+        assert_eq!(rig.ok("get a --key k --token-label lab"), "old", "{when}");
+        assert_eq!(fs::read_dir(rig.directory()).unwrap().count(), 2, "{when}");
+    };
+    assert!(sweep(&start, |rig| tool(rig, line), examine) > 10);
+}
+
+#[test]
+fn a_token_in_a_renamed_directory_is_guarded_too() {
+    let rig = filled();
+    fs::rename(rig.files(), rig.directory().join("renamed")).unwrap();
+    let own = rig.files().join("token.object");
+    killed_at(&tool(&rig, "get a"), "write", 1, &[&own]).output().unwrap();
+    assert_eq!((fs::read(&own).unwrap().len(), rig.ok("get a --key k")), (0, "old".into()));
+}
+
+#[test]
+fn a_pin_that_another_program_set_after_the_kill_stands() {
+    let rig = filled();
+    killed_at(&tool(&rig, "get a"), "ftruncate", 1, &[&rig.files().join("token.object")]).output().unwrap();
+    assert!(has_copy_of_key(&rig));
+    rig.pkcs11_tool(&["--change-pin", "--new-pin", NEW_PIN]);
+    assert_eq!(rig.run_with_pin(NEW_PIN, "get a --key k").stdout, b"old");
+    assert!(!has_copy_of_key(&rig));
+}
+
+#[test]
+fn kills_at_random_moments_leave_each_secret_old_or_new() {
+    let (rig, mut random) = (filled(), fastrand::Rng::with_seed(11));
+    let began = Instant::now();
+    rig.ok("put a --from-literal k=0");
+    let (usual, mut held) = (began.elapsed(), rig.secrets());
+    for round in 1..=100 {
+        let mut put = tool(&rig, &format!("put a --from-literal k={round}"));
+        let mut put = put.stdout(Stdio::null()).spawn().unwrap();
+        // The moment of the kill is what varies; any moment must do.
+        std::thread::sleep(usual.mul_f64(random.f64() * 1.2));
+        put.kill().unwrap();
+        let was_acknowledged = put.wait().unwrap().success();
+        let mut new: Secrets = held.clone();
+        new.insert("a".into(), [("k".into(), round.to_string().into())].into());
+        let now = rig.secrets();
+        assert!(now == new || (now == held && !was_acknowledged), "round {round}");
+        held = now;
+    }
+}
+
+#[tokio::test]
+async fn a_kill_in_an_agents_login_or_pin_change_leaves_the_old_pin_or_the_new() {
+    let start = filled();
+    for call in ["ftruncate", "write", "fsync"] {
+        for nth in 1.. {
+            let rig = start.copy();
+            let files = ["token.object", "token.object.saved"].map(|name| rig.files().join(name));
+            let wrap = |command| killed_at(&command, call, nth, &[&files[0], &files[1]]);
+            let mut agent = Served::start_within(&rig, QUIET, wrap).await;
+            let unlock = UnlockRequest { pin: rig.profile.pin().into(), ..UnlockRequest::default() };
+            let work = async {
+                agent.client().unlock(unlock).await?;
+                agent.client().change_pin(ChangePinRequest { new_pin: NEW_PIN.into() }).await
+            };
+            let outcome = work.await.map(|reply| reply.get_ref().outcome()).ok();
+            agent.process.kill();
+
+            let next = Served::start(&rig, QUIET).await;
+            let is_new = next.unlock(NEW_PIN).await == PinOutcome::Accepted;
+            assert!(is_new || next.unlock(rig.profile.pin()).await == PinOutcome::Accepted, "{call} {nth}");
+            assert!(next.read("a").await.unwrap().is_some() && !has_copy_of_key(&rig), "{call} {nth}");
+            if let Some(outcome) = outcome {
+                assert!(outcome == PinOutcome::Accepted && is_new && nth > 2, "{call} {nth}");
+                break;
+            }
+        }
+    }
+}
+
+#[tokio::test]
+async fn an_agent_that_is_killed_at_random_moments_keeps_what_it_acknowledged() {
+    let (rig, mut random) = (Rig::softhsm(), fastrand::Rng::with_seed(12));
+    let version = |clock: u64| record("a", clock, Some(&[clock as u8; 6000]));
+    let mut agent = Served::open(&rig, QUIET).await;
+    agent.write(&[version(1)]).await.unwrap();
+    let mut clock = 1;
+    for _ in 0..15 {
+        let work = async {
+            loop {
+                agent.write(&[version(clock + 1)]).await.unwrap();
+                clock += 1;
+                // This logs in again.
+                agent.client().check(Empty {}).await.unwrap();
+            }
+        };
+        let _ = tokio::time::timeout(Duration::from_micros(random.u64(..60_000)), work).await;
+        agent.process.kill();
+        agent = Served::open(&rig, QUIET).await;
+        let held = agent.read("a").await.unwrap().unwrap();
+        assert!(held == version(clock) || held == version(clock + 1), "after {clock}");
+        clock = held.version().clock;
+    }
+}

@@ -59,3 +59,18 @@ async fn an_unanswered_save_is_told_from_another_managers() {
     assert!(ledger.superseded.get());
     assert_eq!(load(cluster.client.clone()).await.state.get(), other.state.get());
 }
+
+/// Format 1 wrote this file, after a PIN rotation. Every later release must read it: never regenerate it.
+#[test]
+fn the_state_of_format_1_is_read_whole() {
+    let saved = std::fs::read(hsm_harness::repo_path("tests/token/fixtures/pool-state-v1.json")).unwrap();
+    let document = Document::parse(&Value::new(saved.clone())).unwrap();
+    assert_eq!(document.pool.pins["a"].working, Some(StoredPin(hsm_proto::Pin::new("777777"))));
+    assert_eq!(document.marks.high_water().highest_clock(), document.marks.clock);
+
+    fn contains(again: &serde_json::Value, saved: &serde_json::Value) -> bool {
+        let Some(fields) = saved.as_object() else { return again == saved };
+        fields.iter().all(|(name, field)| contains(&again[name], field))
+    }
+    assert!(contains(&serde_json::json!(document), &serde_json::from_slice(&saved).unwrap()));
+}

@@ -95,6 +95,9 @@ api:
   requestsPerSecond: 200
   # Creates the ServiceAccount that kubectl-hsm uses where a kubeconfig has no bearer token, with the admin role.
   pluginAccount: true
+  # Who may read the ClusterRole by which kubectl-hsm tells the API's Service from a look-alike. Every user of the
+  # plugin must be in one of these groups. Name others where a policy forbids binding this one.
+  pluginGroups: ["system:authenticated"]
 
 metrics:
   enabled: true

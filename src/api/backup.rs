@@ -13,6 +13,7 @@ use super::{
     auth::Caller,
     error::{ApiError, Result, ok},
     request::{self, MAX_BODY_BYTES, Shape},
+    secrets::guesses,
 };
 use crate::{
     backup::{Action, Backup, Held, Target},
@@ -89,6 +90,8 @@ pub async fn restore(
     let holdings = Holdings::read(store, &backup.records)
         .await
         .map_err(|error| ApiError::of_store(error, "restore_failed"))?;
+    let compared: Vec<_> = holdings.0.values().flatten().filter(|held| !held.is_tombstone()).collect();
+    guesses::check_restore(&api, &caller, &compared).await?;
 
     let lineage = store.lineage();
     let joined = store_id.filter(|_| lineage.is_blank && !backup.is_far_ahead(now));

@@ -3,10 +3,7 @@
 use std::{net::SocketAddr, sync::Arc};
 
 use hsm_supervisor::describe;
-use k8s_openapi::api::{
-    authorization::v1::{ResourceAttributes, SubjectAccessReview, SubjectAccessReviewSpec},
-    core::v1::{Pod, Service},
-};
+use k8s_openapi::api::core::v1::{Pod, Service};
 use kube::{
     Api, Config, ResourceExt,
     api::ListParams,
@@ -19,6 +16,7 @@ use tokio::net::TcpListener;
 use super::{
     error::{Error, Result},
     options::Options,
+    trust,
 };
 use crate::rest::PORT;
 
@@ -87,13 +85,15 @@ impl Cluster {
             .items)
     }
 
+    /// Never a look-alike: what this finds is sent tokens, PINs and values.
     pub async fn find_service(&self, options: &Options) -> Result<Service> {
-        let mut found = match self.api_services(options.namespace.as_deref()).await {
+        let found = match self.api_services(options.namespace.as_deref()).await {
             Err(error) if error.is_forbidden() && options.namespace.is_none() => {
                 self.api_services(Some(DEFAULT_NAMESPACE)).await?
             }
             other => other?,
         };
+        let mut found = trust::genuine(&self.client, found).await?;
         if found.len() > 1 {
             let namespaces: Vec<_> = found.iter().filter_map(ResourceExt::namespace).collect();
             return Err(Error::stopped(format!(
@@ -132,39 +132,7 @@ impl Cluster {
         let forward = Forward::start(pods, pod.name_any()).await?;
         let plugin_account = service.annotations().get(ACCOUNT_ANNOTATION).cloned();
         let manager_account = pod.spec.and_then(|spec| spec.service_account_name);
-        self.vouch_for(&namespace, manager_account.as_deref().unwrap_or("default")).await?;
         Ok((Install { namespace, plugin_account, manager_account }, forward))
-    }
-
-    /// Any tenant can label a Service. Only an installer can let an account review tokens, as a manager must.
-    async fn vouch_for(&self, namespace: &str, account: &str) -> Result {
-        let reviewing = ResourceAttributes {
-            group: Some("authentication.k8s.io".into()),
-            resource: Some("tokenreviews".into()),
-            verb: Some("create".into()),
-            ..Default::default()
-        };
-        let spec = SubjectAccessReviewSpec {
-            user: Some(format!("system:serviceaccount:{namespace}:{account}")),
-            groups: Some(vec![
-                "system:serviceaccounts".into(),
-                format!("system:serviceaccounts:{namespace}"),
-            ]),
-            resource_attributes: Some(reviewing),
-            ..Default::default()
-        };
-        let (reviews, review) =
-            (Api::all(self.client.clone()), SubjectAccessReview { spec, ..Default::default() });
-        match reviews.create(&Default::default(), &review).await {
-            Ok(answer) if answer.status.as_ref().is_some_and(|status| status.allowed) => Ok(()),
-            Ok(_) => Err(Error::stopped(format!(
-                "the Service in namespace {namespace} is not an operator's, so it gets no token; -n names the \
-                 operator's namespace"
-            ))),
-            // A user who may not ask cannot be told.
-            Err(kube::Error::Api(status)) if status.is_forbidden() => Ok(()),
-            Err(error) => Err(Error::kubernetes("check the manager's ServiceAccount")(error)),
-        }
     }
 }
 

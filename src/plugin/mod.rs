@@ -8,6 +8,7 @@ mod login;
 mod options;
 mod output;
 mod prompt;
+mod trust;
 
 use std::{io::ErrorKind, process::ExitCode};
 

@@ -2,10 +2,11 @@
 {{- $fullname := include "hsm.fullname" . }}
 {{- $account := print $fullname "-kubectl" }}
 {{- $hasAccount := and .Values.rbac.create .Values.api.pluginAccount }}
+{{- $service := include "hsm.shortName" (list . "api") }}
 apiVersion: v1
 kind: Service
 metadata:
-  {{- include "hsm.metadata" (list . (include "hsm.shortName" (list . "api"))) | nindent 2 }}
+  {{- include "hsm.metadata" (list . $service) | nindent 2 }}
     # kubectl-hsm finds the operator by this.
     hsm.j5t.io/api: "true"
   {{- if $hasAccount }}
@@ -35,6 +36,30 @@ metadata:
     {{- include "hsm.labels" $ | nindent 4 }}
 rules: {{ toJson $rules }}
 {{- end }}
+{{- $voucher := printf "hsm.j5t.io:api:%s:%s" .Release.Namespace $service }}
+---
+# kubectl-hsm connects only to a Service that a ClusterRole is named after, since no tenant can make one.
+# All that it grants is reading itself.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ quote $voucher }}
+  labels:
+    {{- include "hsm.labels" . | nindent 4 }}
+rules:
+  - {apiGroups: [rbac.authorization.k8s.io], resources: [clusterroles], resourceNames: [{{ quote $voucher }}], verbs: [get]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: {{ quote $voucher }}
+  labels:
+    {{- include "hsm.labels" . | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ quote $voucher }}}
+subjects:
+  {{- range .Values.api.pluginGroups | default (list "system:authenticated") }}
+  - {apiGroup: rbac.authorization.k8s.io, kind: Group, name: {{ quote . }}}
+  {{- end }}
 ---
 # What kubectl-hsm needs to reach the API. It grants nothing within the API.
 apiVersion: rbac.authorization.k8s.io/v1

@@ -50,6 +50,15 @@ impl Edit {
         matches!(self, Self::Delete | Self::Write(Keys { merge: false, .. }))
     }
 
+    /// The keys that it gives a value, also by renaming.
+    pub fn keys_set(&self) -> impl Iterator<Item = &KeyName> {
+        let keys = if let Self::Write(keys) = self { Some(keys) } else { None };
+        keys.into_iter().flat_map(|keys| {
+            let given = keys.data.iter().filter(|(_, value)| value.is_some()).map(|(key, _)| key);
+            given.chain(keys.rename.iter().map(|(_, new)| new))
+        })
+    }
+
     /// The new content; `None` deletes.
     pub fn apply(&self, stored: Option<&Content>) -> Result<Option<Content>> {
         let mut content = stored.cloned().unwrap_or_default();

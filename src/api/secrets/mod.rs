@@ -1,6 +1,7 @@
 //! The routes under `/hsm/secrets`.
 
 mod edit;
+pub mod guesses;
 pub mod list;
 pub mod read;
 pub mod write;
@@ -43,6 +44,7 @@ pub struct Target {
     namespace: String,
     pool: Pool,
     device: Arc<HSMDevice>,
+    caller: Arc<Caller>,
 }
 
 impl FromRequestParts<Arc<Api>> for Target {
@@ -64,7 +66,7 @@ impl FromRequestParts<Arc<Api>> for Target {
         api.guard.reviewer.require(caller, Right::values(verb, &namespace, path.as_str())).await?;
         let (pool, device) = api.pool(&parts.uri).await?;
         pool.may(&device, &namespace, access, &path)?;
-        Ok(Self { path, namespace, pool, device })
+        Ok(Self { path, namespace, pool, device, caller: caller.clone() })
     }
 }
 

@@ -55,6 +55,10 @@ impl Target {
         edit: &Edit,
         code: &'static str,
     ) -> Result<Change> {
+        let may_compare = matches!(edit, Edit::Write(_)) && self.caller_may_read(api).await?;
+        if !may_compare {
+            self.refuse_pushed_keys(edit)?;
+        }
         let (store, lock) = (&self.pool.store, api.writing.of(self));
         let _turn = lock.lock().await;
         let conditional =
@@ -79,7 +83,9 @@ impl Target {
             if !existed && content.is_none() {
                 return Ok(Change { existed, wrote: false, keys, held: None });
             }
-            if let Some(held) = stored.and_then(|stored| self.held_already(&stored, content.as_ref())) {
+            // Skipping the write would confirm a guess: by the result, the version, the rate limit and the time taken.
+            let comparable = stored.filter(|_| may_compare);
+            if let Some(held) = comparable.and_then(|stored| self.held_already(&stored, content.as_ref())) {
                 return Ok(Change { existed, wrote: false, keys, held: Some(held) });
             }
             let _reservation =

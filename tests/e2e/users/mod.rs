@@ -5,6 +5,8 @@ mod api;
 mod api_access;
 mod browser;
 mod console;
+mod guessing;
+mod look_alikes;
 mod metrics;
 mod plugin;
 mod pool;

@@ -23,6 +23,10 @@ pub mod labels {
     pub const MANAGED_BY: &str = "managed-by";
     /// On a Secret: the path it came from, as far as a label can hold it.
     pub const HSM_PATH: &str = "hsm-path";
+    /// `"true"` on a copy of data that an adoption or a merge replaced.
+    pub const REPLACED_DATA: &str = "hsm.j5t.io/replaced-data";
+    /// `"true"` on the record of an adopted Secret's labels and annotations.
+    pub const ADOPTION_RECORD: &str = "hsm.j5t.io/adoption-record";
 }
 
 pub mod annotations {
@@ -44,6 +48,10 @@ pub mod annotations {
     pub const REPLICATE_TO: &str = "hsm.j5t.io/replicate-to";
     /// On a replica's copy: its source, as `<namespace>/<name>`.
     pub const REPLICA_OF: &str = "hsm.j5t.io/replica-of";
+    /// On a replica's copy of a Secret of this cluster: that Secret's UID.
+    pub const SOURCE_UID: &str = "hsm.j5t.io/source-uid";
+    /// On a copy of replaced data: the Secret that held it.
+    pub const REPLACED_IN: &str = "hsm.j5t.io/replaced-in";
     /// `"true"` on the operator's Deployment makes SecretReplicas stand down.
     pub const UNINSTALLING: &str = "hsm.j5t.io/uninstalling";
 

@@ -59,6 +59,8 @@ pub const KEY_NOT_FOUND: &str = "KeyNotFound";
 pub const TEMPLATE_ERROR: &str = "TemplateError";
 /// The token has changed since the one sync that `autoSync: false` allows.
 pub const AUTO_SYNC_OFF: &str = "AutoSyncOff";
+/// An Event: data that was not ours is kept in another Secret.
+pub const REPLACED_DATA_KEPT: &str = "ReplacedDataKept";
 
 // HSMPushSecret.
 pub const PUSHED: &str = "Pushed";

@@ -205,5 +205,5 @@ async fn the_plugin_trusts_no_tenants_service(lab: &Lab) {
         .unwrap();
     let mut list = lab.plugin(&format!("list -n {}", lab.tenant()));
     list.env_remove("HSM_SERVER");
-    Run::of(list, b"").await.fails("not an operator's");
+    Run::of(list, b"").await.fails("not known as an operator's");
 }

@@ -1,4 +1,4 @@
-//! Stands before the hub's API server, and misbehaves on request.
+//! Stands before an API server, such as the hub's, and misbehaves on request.
 
 use std::sync::Arc;
 
@@ -19,6 +19,8 @@ pub enum Mode {
     Down,
     /// Holds watches open and passes nothing on.
     Silent,
+    /// The same, for the watches of these resources only.
+    SilentAbout(&'static [&'static str]),
     /// Ends the watches that it holds with a 410, and forwards what is new.
     Expired,
 }
@@ -85,7 +87,11 @@ impl Relay {
         let mut head = String::new();
         while !head.ends_with("\r\n\r\n") && client.read_line(&mut head).await? > 0 {}
         let mode = *modes.borrow_and_update();
-        if mode == Mode::Silent && head.contains("watch=true") {
+        let is_silent = match mode {
+            Mode::SilentAbout(resources) => resources.iter().any(|name| head.contains(&format!("/{name}?"))),
+            other => other == Mode::Silent,
+        };
+        if is_silent && head.contains("watch=true") {
             client
                 .write_all(b"HTTP/1.1 200 OK\r\ncontent-type: application/json\r\nconnection: close\r\n\r\n")
                 .await?;

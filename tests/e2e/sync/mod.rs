@@ -3,13 +3,16 @@
 //! One operator serves several cases, each an `async fn` with names of its own, since starting one costs more
 //! than most cases do.
 
+mod adoption;
 mod fan_out;
 mod following;
 mod generators;
 mod hub_proxy;
+mod orphans;
 mod outages;
 mod pushes;
 mod reloads;
+mod replica_probing;
 mod replicas;
 mod services;
 mod shaping;

@@ -2,6 +2,7 @@
 
 mod error;
 mod events;
+mod owner;
 mod parse;
 mod status;
 
@@ -11,6 +12,7 @@ pub use error::ApiError;
 pub use events::Events;
 use hsm_supervisor::Backoff;
 use kube::api::PostParams;
+pub use owner::owner_stands;
 pub(crate) use parse::parse_object;
 pub use status::write_status;
 

@@ -32,6 +32,8 @@ pub enum Source {
     Unheard,
     Present(Arc<SecretContent>),
     Gone,
+    /// A Secret of this cluster has the name, and this UID, and is not offered to the namespace.
+    Withheld(Option<String>),
     Failing(Problem),
 }
 

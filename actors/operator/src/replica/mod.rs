@@ -131,17 +131,20 @@ impl Replica {
                 .into(),
             );
         }
-        let content = match self.memory.source.look(&self.manager, &self.key.namespace, from, cx).await {
-            Ok(Source::Unheard) => return None,
-            Ok(Source::Failing(problem)) => return Some(problem.into()),
-            Ok(Source::Present(content)) => Some(content),
-            Ok(Source::Gone) => None,
-            Err(failure) => {
-                self.memory.retries.work.after(Some(&failure), cx);
-                return Some(failure.problem.into());
-            }
-        };
+        let (content, withheld) =
+            match self.memory.source.look(&self.manager, &self.key.namespace, from, cx).await {
+                Ok(Source::Unheard) => return None,
+                Ok(Source::Failing(problem)) => return Some(problem.into()),
+                Ok(Source::Present(content)) => (Some(content), None),
+                Ok(Source::Gone) => (None, None),
+                Ok(Source::Withheld(uid)) => (None, uid),
+                Err(failure) => {
+                    self.memory.retries.work.after(Some(&failure), cx);
+                    return Some(failure.problem.into());
+                }
+            };
         let revision = content.as_ref().map(|content| (&content.meta.uid, &content.meta.resource_version));
+        let revision = (revision, &withheld);
         let inputs = fingerprint((
             resource.uid(),
             resource.metadata.generation,
@@ -157,7 +160,8 @@ impl Replica {
             Some(last) => last,
             None => {
                 let mut status = status.clone();
-                let result = self.pass(resource, &copy, content.as_deref(), &mut status).await;
+                let result =
+                    self.pass(resource, &copy, content.as_deref(), withheld.as_ref(), &mut status).await;
                 self.memory.retries.work.after(result.as_ref().err(), cx);
                 // A write of ours is no news. One of anyone else's since then is.
                 let ours = result.is_ok()
@@ -187,23 +191,26 @@ impl Replica {
         resource: &SecretReplica,
         copy: &Key,
         content: Option<&SecretContent>,
+        withheld_uid: Option<&String>,
         status: &mut SecretReplicaStatus,
     ) -> Result<Verdict, Failure> {
-        let (from, owner) = (&resource.spec.source, Owner::of(resource));
+        let (from, owner) =
+            (&resource.spec.source, Owner::of(resource).having_written(status.secret_ref.as_ref()));
         let site = Site { manager: &self.manager, secret: copy, owner: &owner };
         let failure = |error| Failure::with_secret(&copy.name, &error);
         let (origin, policy) =
             (format!("{}/{}", from.namespace, from.name), resource.spec.creation_policy.unwrap_or_default());
-        // Two replicas that merge into one Secret must not fight over the annotation.
-        let mark = if policy == CreationPolicy::Merge {
-            format!("{}-{}", annotations::REPLICA_OF, owner.holder.tag())
-        } else {
-            annotations::REPLICA_OF.to_owned()
-        };
+        // Two replicas that merge into one Secret must not fight over the annotations.
+        let [mark, uid_mark] = [annotations::REPLICA_OF, annotations::SOURCE_UID].map(|name| match policy {
+            CreationPolicy::Merge => format!("{name}-{}", owner.holder.tag()),
+            _ => name.to_owned(),
+        });
+        let is_local = from.kubeconfig_secret_ref.is_none();
         if let Some(content) = content {
             let (type_, data) = (content.type_.clone(), content.data.clone());
-            let desired =
-                Desired { type_, data, annotations: [(mark, origin)].into(), policy, ..Desired::default() };
+            let uid = content.meta.uid.clone().filter(|_| is_local).map(|uid| (uid_mark, uid));
+            let annotations = uid.into_iter().chain([(mark, origin)]).collect();
+            let desired = Desired { type_, data, annotations, policy, ..Desired::default() };
             let written = self.memory.target.write(&site, &desired).await.map_err(failure)?;
             site.leave(status.secret_ref.as_ref()).await?;
             if written.changed || status.last_sync_time.is_none() {
@@ -212,16 +219,17 @@ impl Replica {
             status.secret_ref = Some(written.reference);
             return Ok(Verdict::ready(reasons::IN_SYNC, ""));
         }
+        let standing = self.manager.caches.secrets.get(copy);
+        let marked = |name| standing.as_ref().and_then(|copy| copy.annotations().get(name));
         // A mistyped source is missing too, and must not take the copy of the real one with it.
-        let of_this_source = self
-            .manager
-            .caches
-            .secrets
-            .get(copy)
-            .is_some_and(|copy| copy.annotations().get(&mark) == Some(&origin));
+        let of_this_source = marked(&mark) == Some(&origin);
+        // A local source is gone when no Secret has its UID. Going by its name, a forged copy would tell a tenant
+        // whether a Secret of that name exists.
+        let is_gone = !is_local || marked(&uid_mark).is_some_and(|uid| Some(uid) != withheld_uid);
         let deletes = resource.spec.deletion_policy != Some(DeletionPolicy::Retain);
         if deletes
             && of_this_source
+            && is_gone
             && site.withdraw(Withdrawal::SourceDeleted(None)).await.map_err(failure)?
         {
             status.secret_ref = None;

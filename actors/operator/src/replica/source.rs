@@ -66,7 +66,7 @@ impl Follower {
                 self.close(cx);
                 let opened = match &source.kubeconfig_secret_ref {
                     Some(reference) => connect(manager, &input, source, reference, cx).await.map(Opened::Hub),
-                    None => read_local(manager, namespace, &input, source).await.map(Opened::Local),
+                    None => read_local(manager, namespace, &input).await.map(Opened::Local),
                 };
                 match opened {
                     Err(failure) if failure.passing => return Err(failure),
@@ -115,12 +115,7 @@ async fn connect(
     Ok(Hub::watch(Api::namespaced(client, &source.namespace), &source.name, cx).await)
 }
 
-async fn read_local(
-    manager: &Manager,
-    namespace: &str,
-    secret: &Key,
-    source: &ReplicaSource,
-) -> Result<Source, Failure> {
+async fn read_local(manager: &Manager, namespace: &str, secret: &Key) -> Result<Source, Failure> {
     if !manager.settings.watches(&secret.namespace) {
         let message =
             format!("namespace {} is not among the operator's --watch-namespaces", secret.namespace);
@@ -130,12 +125,15 @@ async fn read_local(
         let list = meta.annotations.as_ref().and_then(|all| all.get(annotations::REPLICATE_TO));
         list.is_some_and(|list| list.split(',').any(|name| name.trim() == namespace))
     };
-    if manager.caches.secrets.get(secret).is_some_and(|cached| !grants(&cached.metadata)) {
-        return Err(not_granted(namespace, source).into());
+    // Neither a missing Secret nor a withheld one takes a request, whose time would tell them apart.
+    match manager.caches.secrets.get(secret) {
+        Some(cached) if grants(&cached.metadata) => {}
+        Some(cached) => return Ok(Source::Withheld(cached.metadata.uid.clone())),
+        None => return Ok(Source::Gone),
     }
-    match manager.read_secret(secret).await? {
-        Some(found) if grants(&found.meta) => Ok(Source::Present(Arc::new(found))),
-        Some(_) => Err(not_granted(namespace, source).into()),
-        None => Ok(Source::Gone),
-    }
+    Ok(match manager.read_secret(secret).await? {
+        Some(found) if grants(&found.meta) => Source::Present(Arc::new(found)),
+        Some(found) => Source::Withheld(found.meta.uid),
+        None => Source::Gone,
+    })
 }

@@ -24,7 +24,7 @@ pub(crate) use self::status::unbound_status;
 use crate::pool::Pool;
 use crate::reconcile::{Lane, Retries, Ticket, fingerprint, publish, set_finalizer};
 use crate::signal::Subscription;
-use crate::target::{Owner, Target, Written};
+use crate::target::{Owner, Target, Written, lacks_record};
 use crate::watch::Key;
 
 /// Status lists each token's copy, so it waits this long for the mirrors and is then written once.
@@ -218,7 +218,10 @@ impl SecretActor {
                     spec.immutable == Some(true),
                 );
             }
-            if same_origin && untouched && !(in_doubt && spec.follows_changes()) && self.has_no_news(inputs) {
+            let is_due = (in_doubt && spec.follows_changes())
+                || (spec.creation_policy == Some(CreationPolicy::Adopt)
+                    && lacks_record(&self.pool.manager, &Owner::of(resource), &secret.metadata));
+            if same_origin && untouched && !is_due && self.has_no_news(inputs) {
                 self.memory.last_pass = None;
                 return Some(Standing::Unchanged);
             }

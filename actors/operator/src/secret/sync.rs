@@ -20,7 +20,8 @@ pub struct Sync<'a> {
 
 impl Sync<'_> {
     pub async fn run(&self, intent: &Intent, target: &mut Target) -> Result<Standing, Failure> {
-        let owner = Owner::of(self.resource);
+        let earlier = self.resource.status.as_ref().and_then(|status| status.secret_ref.as_ref());
+        let owner = Owner::of(self.resource).having_written(earlier);
         let site = Site { manager: &self.pool.manager, secret: self.secret, owner: &owner };
         let failure = |error| Failure::with_secret(&self.secret.name, &error);
         match intent {
@@ -28,8 +29,7 @@ impl Sync<'_> {
                 let (origin, main, sources) = self.read(planned).await?;
                 let desired = render(self.resource, origin.clone(), &main, &sources).await?;
                 let written = target.write(&site, &desired).await.map_err(failure)?;
-                site.leave(self.resource.status.as_ref().and_then(|status| status.secret_ref.as_ref()))
-                    .await?;
+                site.leave(earlier).await?;
                 Ok(Standing::Synced(Box::new(origin), Box::new(written)))
             }
             Intent::Withdraw(tombstone) => {

@@ -13,7 +13,7 @@ use serde::Serialize;
 use super::address::Skip;
 use super::objects::{self, controller};
 use crate::Manager;
-use crate::kubernetes::{ApiError, request};
+use crate::kubernetes::{ApiError, owner_stands, request};
 use crate::watch::{Cache, Key, Watchable, trim};
 
 pub struct Applier<'a> {
@@ -116,6 +116,11 @@ impl Applier<'_> {
         object: &K,
     ) -> Result<(), ApiError> {
         if object.meta().deletion_timestamp.is_some() {
+            return Ok(());
+        }
+        // A Service that is being orphaned looks like someone else's, while its slices may still look ours.
+        let Some(owner) = self.owner.controller_owner_ref(&()) else { return Ok(()) };
+        if !owner_stands(&self.manager.client, self.namespace, &owner).await? {
             return Ok(());
         }
         let preconditions = Preconditions { uid: object.uid(), resource_version: None };

@@ -108,6 +108,11 @@ pub(super) fn holder(meta: &ObjectMeta) -> Option<Holder> {
     })
 }
 
+/// Whether a resource of ours has written the whole Secret. The Go operator left no such mark.
+pub(super) fn names_a_writer(meta: &ObjectMeta) -> bool {
+    annotation(meta, annotations::OWNER).is_some()
+}
+
 pub(super) fn merged(meta: &ObjectMeta) -> impl Iterator<Item = Merged> {
     let records =
         meta.annotations.iter().flatten().filter(|(key, _)| key.starts_with(annotations::MERGED_PREFIX));

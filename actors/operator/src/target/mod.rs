@@ -3,6 +3,7 @@
 //! A caller says what is [`Desired`]. [`plan`] decides from that and the Secret as it stands, and [`Target`]
 //! carries the step out. Who wrote a Secret, and from which version, is recorded on the Secret itself.
 
+mod adoption;
 mod marks;
 mod origin;
 mod plan;
@@ -13,9 +14,11 @@ use std::collections::BTreeMap;
 
 use hsm_crds::{CreationPolicy, reasons};
 use hsm_proto::Value;
+use k8s_openapi::api::core::v1::ObjectReference;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::{Resource, ResourceExt};
 
+pub use self::adoption::lacks_record;
 pub use self::marks::{Holder, writers_of};
 pub use self::origin::{Origin, Regression};
 pub use self::plan::Withdrawal;
@@ -30,6 +33,8 @@ pub type Strings = BTreeMap<String, String>;
 pub struct Owner {
     pub holder: Holder,
     pub reference: OwnerReference,
+    /// The UID of the Secret that its status names.
+    last_written: Option<String>,
 }
 
 impl Owner {
@@ -42,7 +47,11 @@ impl Owner {
             controller: Some(true),
             block_owner_deletion: Some(true),
         };
-        Self { holder: Holder::from(&reference), reference }
+        Self { holder: Holder::from(&reference), reference, last_written: None }
+    }
+
+    pub fn having_written(self, secret: Option<&ObjectReference>) -> Self {
+        Self { last_written: secret.and_then(|secret| secret.uid.clone()), ..self }
     }
 }
 
@@ -104,6 +113,8 @@ pub enum Refusal {
          backup, or take this store's values by changing the hsm.j5t.io/force-sync annotation"
     )]
     OtherStore,
+    #[error("this resource is being deleted, so the Secret is left as it is")]
+    OwnerLeaving,
     #[error(transparent)]
     Stale(#[from] Regression),
 }
@@ -124,6 +135,8 @@ impl Refusal {
             Self::InvalidData(_) => reasons::INVALID_SECRET_DATA,
             Self::InvalidMetadata(_) => reasons::INVALID_SPEC,
             Self::OtherStore => reasons::OTHER_STORE,
+            // It is no trouble, so it makes no Event.
+            Self::OwnerLeaving => reasons::PENDING,
             Self::Stale(_) => reasons::STALE_TOKEN,
         }
     }

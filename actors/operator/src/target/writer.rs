@@ -11,9 +11,9 @@ use tokio::time::Instant;
 use zeroize::Zeroize;
 
 use super::plan::{self, Existing, Removal, Shape, Step, Withdrawal};
-use super::{Data, Desired, Holder, Owner, Refusal, marks};
+use super::{Data, Desired, Holder, Owner, Refusal, adoption, marks};
 use crate::Manager;
-use crate::kubernetes::{ApiError, post, request};
+use crate::kubernetes::{ApiError, owner_stands, post, request};
 use crate::reconcile::{Contest, Failure, SecretContent};
 use crate::watch::Key;
 
@@ -30,14 +30,25 @@ pub enum WriteError {
     Api(#[from] ApiError),
     #[error("something else keeps changing it, so repairs are slowed down; its managedFields say what")]
     Contested,
+    #[error(
+        "it is left as it is, since the values that would be replaced cannot be kept in Secret {name}: {cause}"
+    )]
+    NotCopied { name: String, cause: ApiError },
+    #[error(
+        "it is left as it is, since it has {0} copies of replaced values already; delete those that nothing needs, \
+         which have the label hsm.j5t.io/replaced-data"
+    )]
+    TooManyCopies(usize),
+    #[error("its labels and annotations cannot be recorded in Secret {name}: {cause}")]
+    NotRecorded { name: String, cause: ApiError },
 }
 
 impl WriteError {
     pub fn reason(&self) -> &'static str {
         match self {
             Self::Refused(refusal) => refusal.reason(),
-            Self::Api(_) => reasons::API_ERROR,
-            Self::Contested => reasons::SECRET_CONFLICT,
+            Self::Api(_) | Self::NotCopied { .. } | Self::NotRecorded { .. } => reasons::API_ERROR,
+            Self::Contested | Self::TooManyCopies(_) => reasons::SECRET_CONFLICT,
         }
     }
 
@@ -66,6 +77,8 @@ pub struct Written {
 pub struct Target {
     known: Option<Known>,
     contest: Contest,
+    /// The copy that an Event has named, so that retries make no more Events.
+    announced: Option<String>,
 }
 
 struct Known {
@@ -101,18 +114,21 @@ impl Target {
         let is_active = |holder: &Holder| site.manager.is_writing(holder, site.secret);
         for _ in 0..MAX_STEPS {
             let step = plan::write(site.owner, desired, existing.as_ref(), &is_active)?;
-            let (meta, shape) = existing.map(|existing| (existing.meta, existing.shape)).unwrap_or_default();
-            let frozen = shape.is_some_and(|shape| shape.immutable);
-            if step == Step::Nothing {
-                return Ok(self.settle(site, desired, meta, frozen, false));
-            }
-            if is_repair && step != Step::Fetch && !self.contest.allows_repair(Instant::now()) {
+            if is_repair
+                && ![Step::Nothing, Step::Fetch].contains(&step)
+                && !self.contest.allows_repair(Instant::now())
+            {
                 return Err(WriteError::Contested);
+            }
+            let (step, frozen) = Box::pin(self.prepare(site, desired, step, existing.as_ref())).await?;
+            let meta = existing.map(|existing| existing.meta).unwrap_or_default();
+            if step == Step::Nothing {
+                return self.settle(site, desired, meta, frozen, false).await;
             }
             match Box::pin(site.send(step, desired, &meta, frozen)).await {
                 Ok(Some(secret)) => {
                     let SecretContent { meta, immutable, .. } = site.manager.note_secret(secret);
-                    return Ok(self.settle(site, desired, meta, immutable, true));
+                    return self.settle(site, desired, meta, immutable, true).await;
                 }
                 Err(error) if !error.is_conflict() && !error.is_not_found() => {
                     self.known.iter_mut().for_each(|known| known.resource_version = None);
@@ -129,26 +145,66 @@ impl Target {
         Err(WriteError::Contested)
     }
 
+    /// Does what must come before a step, so that the step loses nothing. Gives the step to take, and whether the
+    /// Secret is to be immutable whatever the spec says.
+    async fn prepare(
+        &mut self,
+        site: &Site<'_>,
+        desired: &Desired,
+        step: Step,
+        existing: Option<&Existing>,
+    ) -> Result<(Step, bool), WriteError> {
+        let Some(existing) = existing else {
+            let (meta, frozen) = site.recall(desired).await?;
+            return Ok((Step::Create(meta), frozen));
+        };
+        let frozen = existing.shape.as_ref().is_some_and(|shape| shape.immutable);
+        let is_owned = |meta: &ObjectMeta| marks::controller(meta) == Some(&site.owner.reference);
+        let (whole, recreates) = match &step {
+            Step::Update(meta) => (Some(meta), false),
+            Step::Recreate(meta) => (Some(meta), true),
+            Step::Merge => (None, false),
+            _ => return Ok((step, frozen)),
+        };
+        if recreates || (whole.is_some_and(is_owned) && !is_owned(&existing.meta)) {
+            site.confirm_owner().await?;
+        }
+        if let Some(data) = adoption::displaced(site.owner, desired, existing) {
+            let copy = site.keep_copy(&data).await?;
+            if self.announced.as_ref() != Some(&copy) {
+                site.announce_copy(&copy).await;
+                self.announced = Some(copy);
+            }
+        }
+        if let Some(meta) = whole.filter(|_| adoption::is_adopting(site.owner, existing)) {
+            site.begin_record(meta, frozen && !desired.immutable).await?;
+        }
+        let frozen = if recreates { site.recall(desired).await?.1 } else { frozen };
+        Ok((step, frozen))
+    }
+
     fn existing(&self, meta: ObjectMeta, shape: Option<Shape>, data: Option<Data>) -> Existing {
         let written_by_us =
             self.known.as_ref().is_some_and(|known| known.shape.is_some() && known.uid == meta.uid);
         Existing { meta, shape, data, written_by_us }
     }
 
-    fn settle(
+    async fn settle(
         &mut self,
         site: &Site<'_>,
         desired: &Desired,
         meta: ObjectMeta,
         immutable: bool,
         changed: bool,
-    ) -> Written {
+    ) -> Result<Written, WriteError> {
+        self.announced = None;
         self.known = Some(Known {
             uid: meta.uid.clone(),
             resource_version: meta.resource_version.clone(),
             shape: (desired.policy != CreationPolicy::Merge)
                 .then(|| Shape { type_: desired.type_.clone(), immutable }),
         });
+        Box::pin(site.update_record(desired, &meta)).await?;
         let reference = ObjectReference {
             api_version: Some("v1".to_owned()),
             kind: Some("Secret".to_owned()),
@@ -158,7 +214,7 @@ impl Target {
             resource_version: meta.resource_version,
             field_path: None,
         };
-        Written { reference, changed }
+        Ok(Written { reference, changed })
     }
 }
 
@@ -167,7 +223,11 @@ impl Site<'_> {
     pub async fn withdraw(&self, why: Withdrawal<'_>) -> Result<bool, WriteError> {
         let Some(cached) = self.manager.caches.secrets.get(self.secret) else { return Ok(false) };
         let meta = &cached.metadata;
-        let done = match plan::withdraw(self.owner, meta, why)? {
+        let removal = plan::withdraw(self.owner, meta, why)?;
+        if removal != Removal::Nothing {
+            self.confirm_owner().await?;
+        }
+        let done = match removal {
             Removal::Nothing => return Ok(false),
             Removal::Delete => self.delete(meta).await,
             Removal::Unmerge => {
@@ -194,6 +254,12 @@ impl Site<'_> {
             .map_err(|error| Failure::with_secret(name, &error))
     }
 
+    async fn confirm_owner(&self) -> Result<(), WriteError> {
+        let stands =
+            owner_stands(&self.manager.client, &self.secret.namespace, &self.owner.reference).await?;
+        if stands { Ok(()) } else { Err(Refusal::OwnerLeaving.into()) }
+    }
+
     /// Gives the Secret as written, or `None` if the step leads on to another.
     async fn send(
         &self,
@@ -203,20 +269,19 @@ impl Site<'_> {
         frozen: bool,
     ) -> Result<Option<Secret>, ApiError> {
         let (api, name) = (self.api(), &*self.secret.name);
-        let whole = |meta, immutable: bool| {
+        let immutable = desired.immutable || frozen;
+        let whole = |meta| {
             let mut secret = self.outgoing(meta, &desired.data);
             (secret.0.type_, secret.0.immutable) = (Some(desired.type_.clone()), immutable.then_some(true));
             secret
         };
         let written = match step {
             Step::Nothing | Step::Fetch => return Ok(None),
-            Step::Create(meta) => request(api.create(&post(), &whole(meta, desired.immutable).0)).await,
-            Step::Update(meta) => {
-                request(api.replace(name, &post(), &whole(meta, desired.immutable || frozen).0)).await
-            }
+            Step::Create(meta) => request(api.create(&post(), &whole(meta).0)).await,
+            Step::Update(meta) => request(api.replace(name, &post(), &whole(meta).0)).await,
             Step::Recreate(ObjectMeta { labels, annotations, owner_references, .. }) => {
                 let meta = ObjectMeta { labels, annotations, owner_references, ..ObjectMeta::default() };
-                Box::pin(self.recreate(standing, whole(meta, desired.immutable))).await
+                Box::pin(self.recreate(standing, whole(meta))).await
             }
             Step::Release(meta) => {
                 let mut secret = Outgoing(request(api.get(name)).await?);
@@ -257,11 +322,11 @@ impl Site<'_> {
             .map(drop)
     }
 
-    fn api(&self) -> Api<Secret> {
+    pub(super) fn api(&self) -> Api<Secret> {
         self.manager.secrets_in(&self.secret.namespace)
     }
 
-    fn outgoing(&self, meta: ObjectMeta, data: &Data) -> Outgoing {
+    pub(super) fn outgoing(&self, meta: ObjectMeta, data: &Data) -> Outgoing {
         let bytes = data.iter().map(|(key, value)| (key.clone(), ByteString(value.expose().to_vec())));
         let metadata = ObjectMeta { name: Some(self.secret.name.to_string()), ..meta };
         Outgoing(Secret { metadata, data: (!data.is_empty()).then(|| bytes.collect()), ..Secret::default() })
@@ -269,7 +334,7 @@ impl Site<'_> {
 }
 
 /// A Secret on its way out, whose values are zeroed afterwards.
-struct Outgoing(Secret);
+pub(super) struct Outgoing(pub Secret);
 
 impl Drop for Outgoing {
     fn drop(&mut self) {
@@ -287,7 +352,7 @@ fn identity(meta: &ObjectMeta) -> ObjectMeta {
 }
 
 /// An admission webhook can quote what it refused.
-fn without_values(mut error: ApiError, data: &Data) -> ApiError {
+pub(super) fn without_values(mut error: ApiError, data: &Data) -> ApiError {
     if let ApiError::Refused { message, .. } = &mut error {
         let quoted = data.values().filter(|value| value.len() >= MIN_TELLING_BYTES).any(|value| {
             let text = String::from_utf8_lossy(value.expose().trim_ascii());

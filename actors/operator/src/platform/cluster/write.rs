@@ -19,7 +19,7 @@ use serde_json::json;
 
 use crate::{
     Manager,
-    kubernetes::{ApiError, request},
+    kubernetes::{ApiError, owner_stands, request},
     watch::{Cache, Watchable},
 };
 
@@ -88,6 +88,13 @@ pub async fn put<K: Workload>(
     desired: &K,
 ) -> Result<(), ApiError> {
     let api = Api::<K>::namespaced(manager.client.clone(), &manager.settings.namespace);
+    let is_missing =
+        |owner: &&_| existing.is_some_and(|existing| !existing.owner_references().contains(owner));
+    if let Some(owner) = desired.owner_references().iter().find(is_missing)
+        && !owner_stands(&manager.client, &manager.settings.namespace, owner).await?
+    {
+        return Ok(());
+    }
     let (name, next, parameters) = (desired.name_any(), stamped(existing, desired), PostParams::default());
     let mut written = match existing {
         Some(_) => request(api.replace(&name, &parameters, &next)).await?,

@@ -139,6 +139,11 @@ impl Writer {
         if existing.as_deref().is_some_and(is_owned) {
             return Ok(());
         }
+        if let Some(owner) = device.controller_owner_ref(&()).filter(|_| existing.is_some())
+            && !crate::kubernetes::owner_stands(&manager.client, &manager.settings.namespace, &owner).await?
+        {
+            return Ok(());
+        }
         let mut pool =
             existing.as_deref().cloned().unwrap_or_else(|| HSMPool::new(&name, Default::default()));
         pool.metadata.owner_references = Some(device.controller_owner_ref(&()).into_iter().collect());

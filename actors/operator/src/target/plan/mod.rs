@@ -6,7 +6,7 @@ mod tests;
 use hsm_crds::CreationPolicy;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 
-use super::{Data, Desired, Holder, Origin, Owner, Refusal, marks, validate};
+use super::{Data, Desired, Holder, Origin, Owner, Refusal, adoption, marks, validate};
 
 /// What a Secret's metadata does not show, and a write cannot change back.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -145,7 +145,8 @@ fn replace(
     let settled = marks::agree(&existing.meta, &meta) && (shape.immutable || !desired.immutable);
     let Some(data) = &existing.data else {
         // A new version changes the marks, so the usual change needs no read.
-        return Ok(if same_type && !shape.immutable && !settled { Step::Update(meta) } else { Step::Fetch });
+        let is_plain = same_type && !shape.immutable && adoption::is_own_data(owner, existing);
+        return Ok(if is_plain && !settled { Step::Update(meta) } else { Step::Fetch });
     };
     match (same_type, *data == desired.data) {
         (true, true) if settled => Ok(Step::Nothing),

@@ -382,6 +382,13 @@ spec:
                     description: "UID of the referent. More info: https://kubernetes.io/docs/concepts/overview/working-with-objects/names/#uids"
                     type: string
                 type: object
+              seenForceSyncs:
+                description: >-
+                  Digests of the values that the hsm.j5t.io/force-sync annotation has had. Only a
+                  new one chooses another store.
+                items:
+                  type: string
+                type: array
               sourceVersions:
                 additionalProperties:
                   type: string

@@ -251,9 +251,9 @@ pub struct HSMPushSecretStatus {
     /// When the source was found to be what the token holds. A later state of it is newer than the token's.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub source_matched: Option<SourceMatch>,
-    /// The hsm.j5t.io/force-sync annotation that was last answered.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub force_sync: Option<String>,
+    /// Digests of the values that the hsm.j5t.io/force-sync annotation has had. Only a new one ends a hold.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub seen_force_syncs: Vec<String>,
 }
 
 /// What is remembered of a generated key.
@@ -276,7 +276,7 @@ pub struct GeneratedKeyStatus {
 pub struct SourceMatch {
     /// This resource's generation.
     pub generation: i64,
-    /// The source's resourceVersion.
+    /// The source's resourceVersion then, or when a push of it last began.
     pub resource_version: String,
     /// Names the pushes that the token held. Opaque: it says nothing about the data.
     pub pushes: String,

@@ -70,6 +70,8 @@ pub const GENERATOR_UNAVAILABLE: &str = "GeneratorUnavailable";
 pub const GENERATED: &str = "Generated";
 /// A key that was generated before is gone from the token, and only a person may have it generated again.
 pub const GENERATED_KEY_MISSING: &str = "GeneratedKeyMissing";
+/// An Event: keys were replaced from another Secret than the one that they came from.
+pub const SOURCE_REPLACED: &str = "SourceReplaced";
 /// The source differs from what was pushed, and may be older or unrelated.
 pub const SOURCE_NOT_NEWER: &str = "SourceNotNewer";
 /// Someone else's key is in the way.

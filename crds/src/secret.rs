@@ -274,6 +274,9 @@ pub struct HSMSecretStatus {
     /// The hsm.j5t.io/force-sync annotation that was last answered.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub force_sync: Option<String>,
+    /// Digests of the values that the hsm.j5t.io/force-sync annotation has had. Only a new one chooses another store.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub seen_force_syncs: Vec<String>,
 }
 
 #[derive(Serialize, Deserialize, JsonSchema, Clone, Copy, Debug, PartialEq, Eq)]

@@ -69,7 +69,7 @@ checked_string!(KeyName, ContentError);
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Content {
     pub data: BTreeMap<KeyName, Value>,
-    /// An owner of a key that `data` lacks is not stored.
+    /// An owner of a key that `data` lacks is stored only if it generated that key.
     pub owners: BTreeMap<KeyName, Owner>,
     pub metadata: Metadata,
 }

@@ -50,7 +50,14 @@ impl Record {
             ..wire::Record::default()
         };
         if let Some(Content { data, owners, metadata }) = &mut content {
-            owners.retain(|key, _| data.contains_key(key));
+            owners.retain(|key, owner| data.contains_key(key) || owner.generated_at > 0);
+            message.removed = (owners.iter().filter(|(key, _)| !data.contains_key(*key)))
+                .map(|(key, owner)| wire::Entry {
+                    key: key.to_string(),
+                    value: Vec::new(),
+                    owner: Some(owner.clone()),
+                })
+                .collect();
             message.metadata = (*metadata != Metadata::default()).then(|| metadata.clone());
             message.entries = (data.iter())
                 .map(|(key, value)| wire::Entry {
@@ -81,6 +88,9 @@ impl Record {
             return Err(RecordError::TombstoneWithKeys);
         }
         let mut content = Content { metadata: message.metadata.unwrap_or_default(), ..Content::default() };
+        for mut entry in message.removed {
+            content.owners.extend(entry.key.parse().ok().zip(entry.owner.take()));
+        }
         for mut entry in message.entries {
             let key: KeyName = entry.key.parse()?;
             if let Some(owner) = entry.owner.take() {

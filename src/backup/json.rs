@@ -99,6 +99,7 @@ impl<'de> Deserialize<'de> for Base64 {
 /// Without what the JSON has no field for. That travels in `encoded`, which every release restores whole.
 fn as_in_json(content: &Content) -> Content {
     let mut content = content.clone();
+    content.owners.retain(|key, _| content.data.contains_key(key));
     content
         .owners
         .values_mut()
@@ -110,7 +111,7 @@ impl Secret {
     fn of(record: &Record) -> Self {
         let (path, version, seen) = (record.path().clone(), record.version(), record.seen().clone());
         let rebuilt = Record::new(path.clone(), version, seen.clone(), record.content().map(as_in_json));
-        let Content { data, owners, metadata } = record.content().cloned().unwrap_or_default();
+        let Content { data, owners, metadata } = record.content().map(as_in_json).unwrap_or_default();
         let owner = |Owner { name, generated_at, rotation, .. }| KeyOwner { name, generated_at, rotation };
         Self {
             path,
@@ -258,6 +259,7 @@ mod tests {
         let mut content = first.content().unwrap().clone();
         let owner = content.owners.get_mut("k").unwrap();
         (owner.earlier_rotations, owner.source) = (vec![3, 4], Some(source));
+        content.owners.insert("removed".parse().unwrap(), Owner { generated_at: 1, ..Owner::default() });
         backup.records[0] =
             Record::new(first.path().clone(), first.version(), first.seen().clone(), Some(content));
         assert_eq!(decode(encode(&backup).unwrap().expose()).unwrap(), backup);

@@ -177,7 +177,9 @@ fn supersedes(later: &Record, earlier: &Record) -> bool {
             is_renewed || later.data.get(key) == Some(value)
         })
     };
-    later.seen().covers(earlier.seen()) || later.content().zip(earlier.content()).is_some_and(is_pushed_again)
+    // Nothing records who saw what the Go operator wrote.
+    let has_seen = !earlier.version().is_legacy() && later.seen().covers(earlier.seen());
+    has_seen || later.content().zip(earlier.content()).is_some_and(is_pushed_again)
 }
 
 #[cfg(test)]
@@ -207,6 +209,7 @@ mod tests {
             (record(1, 5, "a"), Some(record(2, 4, "b")), same, KeepDifferent, Rewrite),
             (record(1, 5, "a"), Some(record(2, 6, "b")), same, KeepDifferent, Rewrite),
             (record(1, 5, "a"), Some(record(1, 4, "b")), other, KeepDifferent, Rewrite),
+            (record(9, 0, "a"), Some(record(2, 6, "b")), same, KeepDifferent, Rewrite),
             (record(9, 0, "a"), Some(record(1, 0, "b")), same, KeepDifferent, Rewrite),
             (record(1, 2, "a"), None, same, KeepPurged, Rewrite),
             (record(1, 5, ""), Some(record(1, 4, "b")), same, Copy, Copy),

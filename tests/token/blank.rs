@@ -87,7 +87,8 @@ fn a_softhsm_token_that_cannot_be_read_is_not_blank() {
     let sound = Rig::softhsm();
     sound.ok("put a --from-literal k=1");
     let whole = fs::read(sound.files().join("token.object")).unwrap();
-    let harms: [&dyn Fn(&Rig) -> std::io::Result<()>; 7] = [
+    type Harm<'a> = &'a dyn Fn(&Rig) -> std::io::Result<()>;
+    let harms: [Harm; 7] = [
         &|rig| fs::write(rig.files().join("token.object"), ""),
         &|rig| fs::write(rig.files().join("token.object"), &whole[..whole.len() - 9]),
         &|rig| fs::write(rig.files().join("token.object"), vec![0; whole.len()]),

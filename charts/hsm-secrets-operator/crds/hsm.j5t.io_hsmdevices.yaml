@@ -301,8 +301,8 @@ spec:
                 properties:
                   autoProvision:
                     description: >-
-                      Give an admitted token that has no user PIN its PINs. The SO PIN is saved in a
-                      Secret first.
+                      Give its PINs to an admitted token that is proven blank, under a serial that
+                      never had a PIN. The SO PIN is saved in a Secret first.
                     nullable: true
                     type: boolean
                   encryption:

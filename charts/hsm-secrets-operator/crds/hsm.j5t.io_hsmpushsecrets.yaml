@@ -257,10 +257,6 @@ spec:
                 description: The HSMDevice last pushed to.
                 nullable: true
                 type: string
-              forceSync:
-                description: The hsm.j5t.io/force-sync annotation that was last answered.
-                nullable: true
-                type: string
               foreignKeys:
                 description: The keys that it would store, but that someone else put there.
                 items:
@@ -318,6 +314,13 @@ spec:
                 description: The path last pushed to.
                 nullable: true
                 type: string
+              seenForceSyncs:
+                description: >-
+                  Digests of the values that the hsm.j5t.io/force-sync annotation has had. Only a
+                  new one ends a hold.
+                items:
+                  type: string
+                type: array
               sourceMatched:
                 description: >-
                   When the source was found to be what the token holds. A later state of it is
@@ -332,7 +335,7 @@ spec:
                     description: "Names the pushes that the token held. Opaque: it says nothing about the data."
                     type: string
                   resourceVersion:
-                    description: The source's resourceVersion.
+                    description: The source's resourceVersion then, or when a push of it last began.
                     type: string
                 required:
                 - generation

@@ -21,7 +21,7 @@ pub struct Pkcs11 {
     /// The Secret that holds the user PIN. A trailing newline is dropped.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pin_secret: Option<PinSecretRef>,
-    /// Give an admitted token that has no user PIN its PINs. The SO PIN is saved in a Secret first.
+    /// Give its PINs to an admitted token that is proven blank, under a serial that never had a PIN. The SO PIN is saved in a Secret first.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub auto_provision: Option<bool>,
     /// Required (the default) encrypts secrets under a key that the token derives. None is for tokens that

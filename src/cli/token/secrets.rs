@@ -26,7 +26,7 @@ pub fn updated(held: Option<&Content>, data: BTreeMap<KeyName, Value>, merge: bo
     let mut content = held.cloned().unwrap_or_default();
     content.data.retain(|_, _| merge);
     content.data.extend(data);
-    content.owners.retain(|key, _| content.data.contains_key(key));
+    content.owners.retain(|key, owner| content.data.contains_key(key) || owner.generated_at > 0);
     content
 }
 

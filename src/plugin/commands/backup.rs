@@ -152,8 +152,8 @@ impl Restore {
 fn next_steps(restored: &Restored) -> Vec<String> {
     let outdated = restored.paths.iter().filter(|outcome| outcome.outdated).map(|RestoredPath { path, .. }| {
         format!(
-            "a Secret holds a later version of {path} than the backup, and keeps it; write it back with `kubectl hsm \
-             import --from-secret NAMESPACE/NAME --path {path}`, or go back to the backup's with --force"
+            "a Secret holds a later version of {path} than the backup, and keeps it; write the live value of \
+             every key back, or go back to the backup's with --force"
         )
     });
     let awaited = restored.awaited_tokens.iter().map(|serial| {

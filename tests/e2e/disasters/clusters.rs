@@ -9,10 +9,20 @@ async fn pushed_key(site: &Site) -> String {
     site.lab.hsm("get ns/shop/signing --key key").await.text()
 }
 
+/// Once revisions have caught up, a change to the old source's metadata must not pass for a renewal.
+async fn touch_source(site: &Site) {
+    for _ in 0..100 {
+        let touch = annotations(json!({"touched": hsm_harness::unique_name("at")}));
+        site.lab.patch(&secret(SHOP, "signing-source"), touch).await;
+    }
+}
+
 async fn etcd_restore(manager_runs: bool) {
     let mut site = Site::running(&["a", "b"]).await;
     site.plane.snapshot_etcd();
     site.rotate("2").await;
+    // The restore brings the old value back, and that is no request.
+    site.annotate(&push("signing"), "force-sync", "since the snapshot").await;
     site.set_source("renewed").await;
     site.await_value("signing", "key", "renewed").await;
     site.accept().await;
@@ -26,6 +36,7 @@ async fn etcd_restore(manager_runs: bool) {
 
     site.plane.restore_etcd();
     if !manager_runs {
+        touch_source(&site).await;
         site.lab.restart().await;
     }
     // The restore took the Secrets back, and the tokens bring them forward again.
@@ -35,12 +46,7 @@ async fn etcd_restore(manager_runs: bool) {
     assert!(message(&held).contains("updatePolicy: Replace"), "{}", message(&held));
     site.lab.hsm("create after --from-literal k=1").await.says("on 2 tokens");
 
-    // Once revisions have caught up, a touch of the old source must not pass for a renewal.
-    for round in 0..100 {
-        site.lab
-            .patch(&secret(SHOP, "signing-source"), annotations(json!({"touched": round.to_string()})))
-            .await;
-    }
+    touch_source(&site).await;
     site.lab.restart().await;
     site.lab.await_token("a", "Ready").await;
     site.lab.await_token("b", "Ready").await;
@@ -115,12 +121,24 @@ async fn a_new_cluster_takes_the_tokens_values_in_either_order() {
     new.await_value("signing", "key", "ignored").await;
     drop(new);
 
-    let new = move_to_new_cluster(&old, "b", false).await;
+    let mut new = move_to_new_cluster(&old, "b", false).await;
     new.annotate(&push("signing"), "force-sync", "now").await;
     new.await_value("signing", "key", "made by the chart").await;
     // A source that cannot be edited is renewed by making it anew.
     new.lab.delete(&secret(SHOP, "signing-source")).await;
     new.set_source("recreated").await;
     new.await_value("signing", "key", "recreated").await;
+    eventually("an Event says so", async || {
+        event_reasons(&new.lab, SHOP, "signing").await.contains("SourceReplaced")
+    })
+    .await;
+
+    // A crash right after a push holds up no renewal.
+    for value in ["one", "two", "three"] {
+        new.lab.operator.kill();
+        new.set_source(value).await;
+        new.lab.restart().await;
+        new.await_value("signing", "key", value).await;
+    }
     old.assert_undisturbed().await;
 }

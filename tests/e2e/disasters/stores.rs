@@ -25,6 +25,10 @@ async fn another_store_replaces_a_secret_only_when_it_is_chosen() {
     let mut site = Site::running(&["a"]).await;
     site.back_up().await;
     site.detach("a").await;
+    // A change that was made before the other store came does not choose it.
+    site.annotate(&pull("adopted"), "force-sync", "early").await;
+    site.lab.patch(&pull("adopted"), json!({"spec": {"syncInterval": 20}})).await;
+    site.lab.await_ready(&pull("adopted"), Some("TokenUnavailable")).await;
     site.reinstall().await;
     site.attach_blank("other").await;
     for path in ["shared/ca", "ns/shop/adopted", ORDERS] {

@@ -4,7 +4,8 @@
 
 use std::collections::BTreeMap;
 
-use hsm_proto::{SecretPath, StoreId, Version};
+use hsm_crds::CreationPolicy;
+use hsm_proto::{KeyName, SecretPath, StoreId, Version};
 
 use super::Pool;
 use crate::{
@@ -44,6 +45,28 @@ impl Pool {
             Some((path, own.map(|consumer| consumer.version).max()?))
         };
         self.find_consumers(store, "").into_iter().filter_map(latest).collect()
+    }
+
+    /// Whether the consumer's Secret is the path's keys as they are stored, so that it can be written back whole.
+    pub fn is_plain_copy(&self, consumer: &Consumer, path: &SecretPath, keys: &[KeyName]) -> bool {
+        let caches = &self.manager.caches;
+        let resource = caches
+            .hsm_secrets
+            .get(&consumer.writer)
+            .filter(|_| caches.secrets.get(&consumer.secret).is_some());
+        resource.is_some_and(|resource| {
+            let (spec, status) = (&resource.spec, resource.status.as_ref());
+            let keeps_keys = spec.template.as_ref().is_none_or(|template| {
+                let replaces = |key: &KeyName| template.data.contains_key(key.as_str());
+                template.data.is_empty()
+                    || (template.include_all_secrets == Some(true) && !keys.iter().any(replaces))
+            });
+            status.and_then(|status| status.path.as_deref()) == Some(path.as_str())
+                && spec.creation_policy != Some(CreationPolicy::Merge)
+                && spec.keys.is_empty()
+                && spec.sources.is_empty()
+                && keeps_keys
+        })
     }
 
     /// Whether a Secret holds a later version of the path, so that only a new one can reach it.

@@ -1,6 +1,5 @@
 //! What a push's status and the cluster's Secrets say of its path's past, and what status remembers. Pure.
 
-use hsm_crds::names::annotations;
 use hsm_crds::{GeneratedKeyStatus, HSMPushSecret, HSMPushSecretStatus, SourceMatch, time};
 use hsm_proto::{Content, KeyName, Record, SecretPath, StoreId, Version, naming::short_hash};
 use jiff::Timestamp;
@@ -9,6 +8,7 @@ use kube::ResourceExt;
 use super::owner_name;
 use super::plan::{self, Answered, Doubt, Evidence, Generated, LostKeys, Outcome, SourceHistory, Wanted};
 use crate::pool::Consumer;
+use crate::reconcile::force_sync;
 
 /// A push, and its path as the store has it.
 pub struct Observed<'a> {
@@ -22,9 +22,8 @@ pub struct Observed<'a> {
 
 /// Whether a person has changed the force-sync annotation. Its first value may be as old as the resource.
 pub fn is_forced(resource: &HSMPushSecret, status: &HSMPushSecretStatus) -> bool {
-    let request = resource.annotations().get(annotations::FORCE_SYNC);
     (status.path.is_some() || !status.held_keys.is_empty())
-        && request.is_some_and(|request| status.force_sync.as_ref() != Some(request))
+        && force_sync::is_new(resource, &status.seen_force_syncs)
 }
 
 fn parse_keys(keys: &[String]) -> impl Iterator<Item = KeyName> {
@@ -116,25 +115,30 @@ impl Observed<'_> {
 
     fn source_history(&self, status: &HSMPushSecretStatus, wanted: &Wanted) -> SourceHistory {
         let Some(record) = self.record else { return SourceHistory::Unknown };
-        let now = self.source_match(record.content().unwrap_or(&Content::default()), wanted);
+        let (nothing, owner) = (Content::default(), owner_name(self.resource));
+        let content = record.content().unwrap_or(&nothing);
+        let now = self.source_match(content, wanted);
         let position = |at: &SourceMatch| (at.generation, at.resource_version.parse::<u64>().ok());
-        match &status.source_matched {
-            Some(then) if then.pushes == now.pushes && position(then) <= position(&now) => {
-                SourceHistory::Matched
+        let mut pushed = plan::keys_of(content, &owner).filter_map(|(_, owner)| owner.source);
+        let Some(then) = &status.source_matched else {
+            if !status.held_keys.is_empty() {
+                return SourceHistory::Held;
             }
-            Some(_) => SourceHistory::Unknown,
-            None if !status.held_keys.is_empty() => SourceHistory::Held,
-            // Release 1.0.0 recorded no source. Its time of the last push shows whether status knows this version.
-            None if status.store_id.is_none()
-                && self.was_pushed_here(status)
-                && status
-                    .last_push_time
-                    .as_ref()
-                    .is_some_and(|at| record.version().clock < to_millis(at) + 1000) =>
-            {
-                SourceHistory::Matched
-            }
-            None => SourceHistory::Unknown,
+            // Release 1.0.0 recorded no source. Its time of the last push shows whether status knows this version,
+            // and a push that may not compare bytes has only its word.
+            let is_known = |at: &time::Time| wanted.blind || record.version().clock < to_millis(at) + 1000;
+            let is_from_release_1 =
+                status.store_id.is_none() && self.was_pushed_here(status) && pushed.next().is_none();
+            let matched = is_from_release_1 && status.last_push_time.as_ref().is_some_and(is_known);
+            return if matched { SourceHistory::Matched } else { SourceHistory::Unknown };
+        };
+        if then.pushes == now.pushes && position(then) <= position(&now) {
+            SourceHistory::Matched
+        } else if pushed.any(|source| Some(source.resource_version) > position(then).1) {
+            // Status announces each push, so it has gone back, and the source with it.
+            SourceHistory::Held
+        } else {
+            SourceHistory::Unknown
         }
     }
 
@@ -160,8 +164,9 @@ impl Observed<'_> {
         has_source: bool,
     ) {
         let names = |keys: &mut dyn Iterator<Item = &KeyName>| keys.map(ToString::to_string).collect();
-        status.force_sync =
-            self.resource.annotations().get(annotations::FORCE_SYNC).cloned().or(status.force_sync.take());
+        force_sync::note(self.resource, &mut status.seen_force_syncs);
+        // Until something is written over it, what was restored is still not the latest.
+        let stays_outdated = version == self.version() && self.doubt(status) == Some(Doubt::Outdated);
         // A source that is away for a while is no newer for it.
         if has_source || outcome.hold.is_some() || status.source_matched.is_some() {
             status.held_keys = names(&mut outcome.hold.iter().flat_map(|(_, keys)| keys));
@@ -180,12 +185,18 @@ impl Observed<'_> {
         let (owner, content) = (owner_name(self.resource), &outcome.content);
         (status.device, status.path) = (Some(self.device.to_owned()), Some(self.path.to_string()));
         status.store_id = version.filter(|version| !version.is_legacy()).map(|_| self.store.to_string());
-        status.version = version.map(String::from);
-        status.owned_keys = names(&mut plan::keys_of(content, &owner).map(|(key, _)| key));
+        status.owned_keys = names(
+            &mut plan::keys_of(content, &owner)
+                .map(|(key, _)| key)
+                .filter(|key| content.data.contains_key(*key)),
+        );
         status.foreign_keys = names(&mut outcome.blocked.iter().chain(&outcome.coinciding));
         let copied = plan::keys_of(content, &owner).filter(|(_, owner)| owner.generated_at == 0).count();
         let matches = outcome.matches_source();
-        status.source_only = matches && copied > 0 && copied == content.data.len();
+        if !stays_outdated {
+            status.version = version.map(String::from);
+            status.source_only = matches && copied > 0 && copied == content.data.len();
+        }
         let now = self.source_match(content, wanted);
         let still_holds = |then: &SourceMatch| {
             (then.generation, &then.pushes) == (now.generation, &now.pushes)
@@ -227,7 +238,7 @@ mod tests {
         held: Option<u64>,
         pushed: Option<u64>,
         consumers: &[Consumer],
-        see: impl Fn(&Observed) -> T,
+        see: impl FnOnce(&Observed) -> T,
     ) -> T {
         let metadata = json!({"name": "db", "namespace": "prod", "generation": 1});
         let resource = json!({"metadata": metadata, "spec": {"push": {"secret": {"secretName": "db"}}}});
@@ -285,6 +296,16 @@ mod tests {
     }
 
     #[test]
+    fn a_pass_that_writes_nothing_does_not_forget_the_later_version() {
+        let mut status = status(json!({"path": "db", "storeId": STORE, "version": version(9)}));
+        let doubt = look(Some(5), None, &[consumer("other", 9, true)], |observed| {
+            observed.remember(&mut status, &source_at(1), &Outcome::default(), Some(version(5)), true);
+            observed.doubt(&status)
+        });
+        assert_eq!(doubt, Some(Doubt::Outdated));
+    }
+
+    #[test]
     fn a_match_counts_while_the_token_has_the_same_pushes_and_the_source_has_not_gone_back() {
         use SourceHistory::*;
         let matched = look(Some(5), Some(10), &[], |observed| {
@@ -298,7 +319,8 @@ mod tests {
         for (case, status, clock, pushed, source, expected) in [
             ("a later source", &matched, 6, Some(10), 13, Matched),
             ("the source went back", &matched, 5, Some(10), 11, Unknown),
-            ("status went back", &matched, 6, Some(20), 13, Unknown),
+            ("status went back", &matched, 6, Some(20), 99, Held),
+            ("a crash after a push that it had announced", &matched, 6, Some(12), 13, Unknown),
             ("its own last push", &by_release_1, 5900, None, 13, Matched),
             ("a push that it does not know", &by_release_1, 9000, None, 13, Unknown),
         ] {

@@ -1,16 +1,17 @@
 //! One pass of an HSMPushSecret: read the token, plan, and write it by compare-and-set.
 
 use hsm_crds::{HSMDevice, HSMPushSecret, HSMPushSecretStatus, reasons, time};
-use hsm_proto::{Content, Record, SecretPath, Version, now_millis};
+use hsm_proto::{Content, Owner, Record, SecretPath, Version, now_millis};
 use jiff::Timestamp;
 
 use super::evidence::{self, Observed};
-use super::plan::{self, Evidence, NeedsRandom, Outcome};
+use super::plan::{self, Evidence, NeedsRandom, Outcome, Wanted};
 use super::wanted::{self, Gathered};
 use super::{owner_name, verdict};
 use crate::access::{self, Verb};
 use crate::catalog::{Expected, StoreError, Write};
 use crate::generator::{Random, SEED_BYTES};
+use crate::kubernetes::write_status;
 use crate::pool::Pool;
 use crate::reconcile::{Failure, Problem, Verdict};
 use crate::watch::Key;
@@ -29,6 +30,18 @@ pub struct Passed {
 impl From<Verdict> for Passed {
     fn from(verdict: Verdict) -> Self {
         Self { verdict, next_rotation: None, awaited: Vec::new() }
+    }
+}
+
+struct WriteFailed {
+    failure: Failure,
+    /// A token has the write all the same, so a retry finds nothing to do.
+    has_landed: bool,
+}
+
+impl From<Failure> for WriteFailed {
+    fn from(failure: Failure) -> Self {
+        Self { failure, has_landed: false }
     }
 }
 
@@ -114,19 +127,34 @@ impl Pass<'_> {
         let mut version = record.map(Record::version);
         let is_source = wanted.source.is_some() && outcome.matches_source() && !stored.data.is_empty();
         if outcome.content != stored || (is_source && observed.needs_new_version(status)) {
-            let Some(written) = self.replace(path, record, &outcome.content).await? else { return Ok(None) };
+            self.announce(status, &wanted, &stored, &outcome.content).await;
+            let written = self.replace(path, record, &outcome.content).await;
+            if written.as_ref().map_or_else(|failed| failed.has_landed, Option::is_some) {
+                for (reason, note) in verdict::events(&outcome, path) {
+                    pool.manager.events.normal(resource, reason, &note).await;
+                }
+            }
+            let Some(written) = written.map_err(|failed| failed.failure)? else { return Ok(None) };
             (version, status.last_push_time) = (Some(written), Some(time::to_api(Timestamp::now())));
-        }
-        for (key, cause) in &outcome.new_values {
-            let note = verdict::of_new_value(key, *cause, &observed);
-            pool.manager.events.normal(resource, reasons::GENERATED, &note).await;
         }
         // The earlier place may have the only copy of what is held.
         if !outcome.holds_everything() {
             self.leave_earlier_destination(status).await?;
         }
         observed.remember(status, &wanted, &outcome, version, has_source);
-        let hold = outcome.hold.as_ref().map(|(hold, keys)| verdict::of_hold(*hold, keys, &observed));
+        let hold = outcome.hold.as_ref().map(|(hold, keys)| {
+            // Other namespaces' Secrets are not this one's to know.
+            let newest = consumers.iter().map(|consumer| consumer.version).max();
+            let copy = observed.differing_consumers().find(|consumer| {
+                &*consumer.secret.namespace == self.namespace()
+                    && Some(consumer.version) == newest
+                    && pool.is_plain_copy(consumer, path, keys)
+            });
+            let Problem { reason, message } =
+                verdict::of_hold(*hold, keys, &observed, copy.map(|copy| &copy.secret));
+            let besides = problem.as_ref().map(|problem| format!(". Besides, {}", problem.message));
+            Problem::new(reason, message + &besides.unwrap_or_default())
+        });
         let awaited = observed.differing_consumers().filter(|_| outcome.holds_everything());
         Ok(Some(Passed {
             verdict: hold.or(problem).map_or_else(|| verdict::of(&outcome), Verdict::from),
@@ -135,6 +163,28 @@ impl Pass<'_> {
                 .flat_map(|consumer| [consumer.secret.clone(), consumer.writer.clone()])
                 .collect(),
         }))
+    }
+
+    /// Says in status which state of the source is about to be pushed. A later push on the token than status knows of
+    /// then means an etcd restore, and not a crash. If this fails, the worst is a needless hold.
+    async fn announce(
+        &self,
+        status: &mut HSMPushSecretStatus,
+        wanted: &Wanted,
+        stored: &Content,
+        next: &Content,
+    ) {
+        let is_pushed = |(key, owner): (_, &Owner)| {
+            owner.source == wanted.source_version && stored.owners.get(key) != Some(owner)
+        };
+        let pushed = wanted.source_version.filter(|_| next.owners.iter().any(is_pushed));
+        let Some((matched, source)) = status.source_matched.as_mut().zip(pushed) else { return };
+        matched.resource_version = source.resource_version.to_string();
+        if let Some(standing) = self.resource.status.clone().filter(|_| !self.resource.spec.replaces()) {
+            let announced = HSMPushSecretStatus { source_matched: Some(matched.clone()), ..standing };
+            let manager = &self.pool.manager;
+            let _ = write_status(&manager.client, &manager.caches.pushes, self.resource, &announced).await;
+        }
     }
 
     pub async fn clean_up(&self, status: &HSMPushSecretStatus) -> Result<Passed, Failure> {
@@ -152,7 +202,9 @@ impl Pass<'_> {
         let Some(record) = self.pool.store.read(path).await? else { return Ok(()) };
         let Some(stored) = record.content() else { return Ok(()) };
         let rest = plan::withdraw(stored, &owner_name(self.resource));
-        if rest == *stored || self.replace(path, Some(&record), &rest).await?.is_some() {
+        if rest == *stored
+            || self.replace(path, Some(&record), &rest).await.map_err(|failed| failed.failure)?.is_some()
+        {
             Ok(())
         } else {
             Err(StoreError::Changed.into())
@@ -162,7 +214,7 @@ impl Pass<'_> {
     async fn plan(
         &self,
         stored: &Content,
-        wanted: &plan::Wanted,
+        wanted: &Wanted,
         evidence: &Evidence,
     ) -> Result<Outcome, StoreError> {
         let path = self.resource.destination_path();
@@ -189,10 +241,10 @@ impl Pass<'_> {
         path: &SecretPath,
         standing: Option<&Record>,
         content: &Content,
-    ) -> Result<Option<Version>, Failure> {
+    ) -> Result<Option<Version>, WriteFailed> {
         let expected = standing.map_or(Expected::Absent, |record| Expected::Version(record.version()));
         let content = Some(content).filter(|content| !content.data.is_empty());
-        content.map_or(Ok(()), Content::check).map_err(StoreError::from)?;
+        content.map_or(Ok(()), Content::check).map_err(|error| Failure::from(StoreError::from(error)))?;
         let admitted = self.pool.admit(self.device, self.namespace(), path, content);
         let _reservation = admitted.map_err(|error| Failure::passing(error.into()))?;
         match self.pool.store.write(Write::new(path.clone(), expected, content.cloned())).await {
@@ -201,7 +253,10 @@ impl Pass<'_> {
                 Ok(Some(written.version))
             }
             Err(StoreError::Changed) => Ok(None),
-            Err(error) => Err(error.into()),
+            Err(error) => {
+                let has_landed = matches!(error, StoreError::NotSaved | StoreError::TooFewCopies { .. });
+                Err(WriteFailed { failure: error.into(), has_landed })
+            }
         }
     }
 }

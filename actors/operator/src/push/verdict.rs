@@ -2,12 +2,13 @@
 
 use hsm_crds::names::annotations;
 use hsm_crds::reasons;
-use hsm_proto::KeyName;
+use hsm_proto::{KeyName, SecretPath};
 use kube::ResourceExt;
 
 use super::evidence::Observed;
 use super::plan::{Cause, Doubt, Hold, Outcome};
 use crate::reconcile::{Problem, Verdict};
+use crate::watch::Key;
 
 const MOST_KEYS_NAMED: usize = 20;
 
@@ -42,21 +43,20 @@ pub fn of(outcome: &Outcome) -> Verdict {
     Verdict::ready(reasons::PUSHED, remark)
 }
 
-/// Why keys wait, and the commands that settle it.
-pub fn of_hold(hold: Hold, keys: &[KeyName], observed: &Observed) -> Problem {
+/// Why keys wait, and the commands that settle it. `copy` is a Secret with the path's live keys as they were stored.
+pub fn of_hold(hold: Hold, keys: &[KeyName], observed: &Observed, copy: Option<&Key>) -> Problem {
     let Observed { resource, path, .. } = observed;
     let (namespace, name) = (resource.namespace().unwrap_or_default(), resource.name_any());
     let annotate = |annotation| {
         format!("`kubectl -n {namespace} annotate hsmpushsecret {name} {annotation}=$(date +%s) --overwrite`")
     };
     let (rotate, force) = (annotate(annotations::ROTATE), annotate(annotations::FORCE_SYNC));
-    let first = keys.first().map_or("KEY", KeyName::as_str);
-    // Other namespaces' Secrets are not this one's to know.
-    let write_back =
-        match observed.differing_consumers().find(|consumer| *consumer.secret.namespace == namespace) {
-            Some(consumer) => format!("`kubectl hsm import --from-secret {} --path {path}`", consumer.secret),
-            None => format!("`kubectl hsm create {path} --from-file {first}=FILE`"),
-        };
+    let from_files: String =
+        keys.iter().take(MOST_KEYS_NAMED).map(|key| format!(" --from-file {key}=FILE")).collect();
+    let write_back = match copy {
+        Some(secret) => format!("`kubectl hsm import --from-secret {secret} --path {path}`"),
+        None => format!("`kubectl hsm create {path}{from_files}`, adding any other key that has changed"),
+    };
     let keys = list(keys);
     let (reason, message) = match hold {
         Hold::GeneratedKeyMissing => (
@@ -98,11 +98,21 @@ pub fn of_hold(hold: Hold, keys: &[KeyName], observed: &Observed) -> Problem {
     Problem::new(reason, message)
 }
 
-pub fn of_new_value(key: &KeyName, cause: Cause, observed: &Observed) -> String {
-    let why = match cause {
-        Cause::First => "for the first time",
-        Cause::Request => "on a rotation request",
-        Cause::Schedule => "as rotateEvery has passed",
-    };
-    format!("generated {key} at {} {why}", observed.path)
+/// The reason and the note of each Event that a write calls for.
+pub fn events(outcome: &Outcome, path: &SecretPath) -> Vec<(&'static str, String)> {
+    let generated = outcome.new_values.iter().map(|(key, cause)| {
+        let why = match cause {
+            Cause::First => "for the first time",
+            Cause::Request => "on a rotation request",
+            Cause::Schedule => "as rotateEvery has passed",
+        };
+        (reasons::GENERATED, format!("generated {key} at {path} {why}"))
+    });
+    let replaced = Some(&outcome.from_other_source).filter(|keys| !keys.is_empty()).map(|keys| {
+        (
+            reasons::SOURCE_REPLACED,
+            format!("replaced {} at {path}, which came from another Secret", list(keys)),
+        )
+    });
+    generated.chain(replaced).collect()
 }

@@ -1,6 +1,7 @@
 //! What the actors of users' resources have in common.
 
 mod finalizer;
+pub mod force_sync;
 mod pace;
 mod report;
 mod retry;

@@ -49,6 +49,7 @@ pub async fn render(
         annotations,
         origin: Some(origin),
         last_origin: resource.status.as_ref().and_then(plan::last_origin),
+        names_device: spec.device().is_some(),
         store_is_chosen: plan::chooses_store(resource),
         policy,
         immutable: spec.immutable == Some(true),

@@ -7,7 +7,7 @@ use kube::ResourceExt;
 
 use super::plan::{self, Intent};
 use crate::catalog::{Holder, PathState, Store, Unknown};
-use crate::reconcile::{Problem, Verdict};
+use crate::reconcile::{Problem, Verdict, force_sync};
 use crate::target::{Origin, Written};
 
 /// How the Secret stands against the token.
@@ -76,8 +76,6 @@ pub fn status(
             record(&mut status, resource, tombstone);
             (status.secret_ref, status.secret_checksum) = (None, None);
         }
-        // From here on, a change of the spec or of the annotation is the user's choice of this store.
-        Standing::Failed(_) if is_other_store => note_answered(&mut status, resource),
         Standing::Unchanged | Standing::Held | Standing::Failed(_) => {}
     }
     // What the tokens hold is not for a namespace that may not read it.
@@ -104,10 +102,6 @@ fn record(status: &mut HSMSecretStatus, resource: &HSMSecret, origin: &Origin) {
     status.version = Some(origin.version.to_string());
     status.source_versions =
         origin.sources.iter().map(|(path, version)| (path.to_string(), version.to_string())).collect();
-    note_answered(status, resource);
-}
-
-fn note_answered(status: &mut HSMSecretStatus, resource: &HSMSecret) {
     status.synced_generation = resource.metadata.generation;
     if let Some(request) = plan::force_request(resource) {
         status.force_sync = Some(request.clone());
@@ -129,6 +123,7 @@ fn conclude(mut status: HSMSecretStatus, resource: &HSMSecret, verdict: &Verdict
         }
         _ => SyncStatus::Error,
     });
+    force_sync::note(resource, &mut status.seen_force_syncs);
     status.last_error = (!verdict.ready).then(|| verdict.message.clone());
     verdict.set_in(&mut status.conditions, resource.metadata.generation);
     status

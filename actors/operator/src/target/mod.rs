@@ -68,6 +68,8 @@ pub struct Desired {
     pub last_origin: Option<Origin>,
     /// The user has asked for this store's data, whichever store the Secret's came from.
     pub store_is_chosen: bool,
+    /// The spec names its HSMDevice, instead of taking the default.
+    pub names_device: bool,
     pub policy: CreationPolicy,
     pub immutable: bool,
     pub replace_immutable: bool,

@@ -11,7 +11,7 @@ use super::Strings;
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Origin {
     pub device: String,
-    /// A token in the Go operator's layout has none yet.
+    /// Release 1.0.0 recorded none for a secret in the Go operator's layout.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub store: Option<StoreId>,
     pub path: SecretPath,
@@ -23,7 +23,7 @@ pub struct Origin {
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error(
     "the reachable tokens hold an older version of {0} than the Secret had; bring back the token that holds the \
-     newer one, write the Secret's values back with `kubectl hsm import --from-secret`, or go back to the older \
+     newer one, write the live value of every key back to that path, or go back to the older \
      ones by writing them again, as `kubectl hsm restore --force` does"
 )]
 pub struct Regression(pub SecretPath);
@@ -41,10 +41,14 @@ impl Origin {
         }
     }
 
-    /// Whether this comes from another store than `earlier`, and is no copy of the same writes.
-    pub fn leaves_store_of(&self, earlier: &Self) -> bool {
-        let is_copy = self.store.is_some() && self.versions().eq(earlier.versions());
-        !self.shares_history_with(earlier) && !is_copy
+    /// Whether this comes from another store than `earlier`, and is no copy of the same writes. A spec that
+    /// `names_device` has left the earlier one's on purpose.
+    pub fn leaves_store_of(&self, earlier: &Self, names_device: bool) -> bool {
+        // The Go operator's versions do not tell writes apart.
+        let is_copy =
+            self.versions().eq(earlier.versions()) && self.versions().all(|(_, it)| !it.is_legacy());
+        let was_moved = names_device && self.device != earlier.device;
+        !(self.shares_history_with(earlier) || is_copy || was_moved)
     }
 
     /// Fails if this holds an older version of any path than `earlier` did.

@@ -25,13 +25,16 @@ impl Draft<'_> {
     /// Whether the token lacks a key that may have been generated before, and nobody has asked for another value.
     pub(super) fn is_missing(&self, key: &KeyName) -> bool {
         let known = self.evidence.generated.get(key);
-        let was_generated = known.is_some_and(|known| known.at.is_some())
+        let record = record(&self.outcome.content, key);
+        let was_generated = record.is_some()
+            || known.is_some_and(|known| known.at.is_some())
             || self.evidence.owned.contains(key)
             || self.evidence.lost_keys != LostKeys::NoSign;
         // Without a record of what was answered, an annotation may be as old as the value.
-        let is_asked_for = known
-            .zip(self.wanted.generated.get(key))
-            .is_some_and(|(known, generation)| !known.answered.covers(&Answered::of(&generation.requests)));
+        let is_asked_for = known.zip(self.wanted.generated.get(key)).is_some_and(|(known, generation)| {
+            let on_token = record.map(Answered::recorded_in).unwrap_or_default();
+            !known.answered.clone().and(&on_token).covers(&Answered::of(&generation.requests))
+        });
         !self.outcome.content.data.contains_key(key) && was_generated && !is_asked_for
     }
 

@@ -90,7 +90,7 @@ pub enum SourceHistory {
     Unknown,
     /// An earlier state of the source was what the token holds.
     Matched,
-    /// It was found not to be newer, which an edit since does not change.
+    /// It was found not to be newer, or the cluster has gone back, which an edit since does not change.
     Held,
 }
 
@@ -120,6 +120,8 @@ pub struct Outcome {
     pub coinciding: Vec<KeyName>,
     /// Keys that differ from the source, and that `IfNotExists` leaves as they are.
     pub kept: Vec<KeyName>,
+    /// Keys that are replaced or dropped, and had come from another Secret than the source now is.
+    pub from_other_source: Vec<KeyName>,
     pub hold: Option<(Hold, Vec<KeyName>)>,
     pub new_values: Vec<(KeyName, Cause)>,
     /// For status to remember.

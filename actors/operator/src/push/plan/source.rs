@@ -21,6 +21,10 @@ impl Draft<'_> {
                 self.outcome.hold = Some((Hold::SourceNotNewer, keys));
                 return;
             }
+            let source_secret = wanted.source_version.map(|source| source.secret);
+            let is_other = |pushed: &SourceVersion| Some(pushed.secret) != source_secret;
+            let from_others = replaced.iter().filter(|(_, pushed)| pushed.as_ref().is_some_and(is_other));
+            self.outcome.from_other_source = from_others.map(|(key, _)| key.clone()).collect();
             replaced
                 .iter()
                 .filter(|(key, _)| !source.contains_key(key))

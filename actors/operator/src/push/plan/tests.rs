@@ -192,6 +192,20 @@ fn any_evidence_holds_a_missing_key_until_a_new_request_or_its_value_comes() {
 }
 
 #[test]
+fn the_token_alone_remembers_a_key_that_was_removed() {
+    let mut stored = first(&Wanted { source: Some(data(&[("user", "app")])), ..generating("", None) });
+    stored.data.remove("pw");
+    let record = hsm_proto::Record::new(
+        "p".parse().unwrap(),
+        "1-1".parse().unwrap(),
+        Default::default(),
+        Some(stored),
+    );
+    let stored = hsm_proto::Record::decode(record.encoded().expose()).unwrap().content().unwrap().clone();
+    assert_eq!(hold_of(&run(&stored, &generating("", None), 2)), Some(Hold::GeneratedKeyMissing));
+}
+
+#[test]
 fn a_secret_that_was_only_late_ends_the_hold_and_a_tombstone_does_not() {
     for (lost_keys, goes_on) in [(LostKeys::Possibly, true), (LostKeys::Probably, false)] {
         let (stored, wanted) = (Content::new(data(&[("user", "app")])), generating("", None));

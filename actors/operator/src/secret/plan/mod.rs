@@ -6,13 +6,13 @@ mod tests;
 use std::collections::BTreeMap;
 
 use hsm_crds::names::annotations;
-use hsm_crds::{DeletionPolicy, HSMDevice, HSMSecret, HSMSecretStatus, reasons};
+use hsm_crds::{DeletionPolicy, HSMDevice, HSMSecret, HSMSecretStatus, conditions, reasons};
 use hsm_proto::{SecretPath, StoreId, Version};
 use kube::ResourceExt;
 
 use crate::access::{self, Subject, Verb};
 use crate::catalog::{PathState, Unknown};
-use crate::reconcile::Problem;
+use crate::reconcile::{Problem, force_sync};
 use crate::target::{self, Origin, Refusal};
 
 pub struct World<'a> {
@@ -163,10 +163,16 @@ fn decide(resource: &HSMSecret, world: &World, path: &SecretPath) -> Result<Inte
     let (version, is_tombstone) = current(path)?;
     let sources =
         sources.into_iter().filter(|_| !is_tombstone).map(|source| Ok((source.clone(), current(&source)?.0)));
-    let origin = origin(world.device, world.store, path.clone(), version, sources.collect::<Result<_, _>>()?);
+    let mut origin =
+        origin(world.device, world.store, path.clone(), version, sources.collect::<Result<_, _>>()?);
     if let Some(last) = resource.status.as_ref().and_then(last_origin) {
         origin.follows(&last).map_err(|regression| refused(regression.into()))?;
-        if is_tombstone && origin.leaves_store_of(&last) && !chooses_store(resource) {
+        // Release 1.0.0 recorded no store for what the Go operator wrote, and that is no change to report.
+        if !spec.follows_changes() && last == (Origin { store: None, ..origin.clone() }) {
+            origin.store = None;
+        }
+        if is_tombstone && origin.leaves_store_of(&last, spec.device().is_some()) && !chooses_store(resource)
+        {
             return Err(refused(Refusal::OtherStore));
         }
     }
@@ -180,9 +186,7 @@ pub fn origin(
     version: Version,
     sources: BTreeMap<SecretPath, Version>,
 ) -> Origin {
-    // What the Go operator wrote is part of no store's history, whichever pool holds the token now.
-    let minted = [&version].into_iter().chain(sources.values()).any(|version| !version.is_legacy());
-    Origin { device: device.name_any(), store: minted.then_some(store), path, version, sources }
+    Origin { device: device.name_any(), store: Some(store), path, version, sources }
 }
 
 pub fn deleted(path: &SecretPath, followed: bool) -> Problem {
@@ -205,9 +209,12 @@ pub fn has_answered(resource: &HSMSecret) -> bool {
     })
 }
 
-/// Whether the user has changed the spec or forced a sync since the last answer. A resource without a status may
-/// be a restored one, whose spec and annotations are old, so it chooses nothing.
+/// Whether the user has changed the spec or forced a sync since status was last written. An earlier change was made
+/// without knowing of this store, and a resource without a status may be a restored one.
 pub fn chooses_store(resource: &HSMSecret) -> bool {
-    resource.status.as_ref().is_some_and(|status| status.synced_generation.is_some())
-        && !has_answered(resource)
+    let Some(status) = &resource.status else { return false };
+    conditions::find(&status.conditions, conditions::READY).is_some_and(|ready| {
+        ready.observed_generation != resource.metadata.generation
+            || force_sync::is_new(resource, &status.seen_force_syncs)
+    })
 }

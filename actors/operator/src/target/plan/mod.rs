@@ -87,7 +87,8 @@ pub fn write(
 /// Whether the data comes from another store than before, which nobody chose.
 fn changes_store(desired: &Desired, on_secret: Option<&Origin>) -> bool {
     let origins = desired.origin.as_ref().zip(on_secret.or(desired.last_origin.as_ref()));
-    !desired.store_is_chosen && origins.is_some_and(|(origin, earlier)| origin.leaves_store_of(earlier))
+    !desired.store_is_chosen
+        && origins.is_some_and(|(origin, earlier)| origin.leaves_store_of(earlier, desired.names_device))
 }
 
 /// Whether the keys that `owner` wrote, which are all of them unless it merged, are those that it wants.

@@ -189,6 +189,12 @@ fn another_store_replaces_nothing_unless_it_was_chosen() {
     ] {
         assert_eq!(outcome(&wanted, existing), expected, "{case}");
     }
+    let go_written = written("me", &desired(0, "a"));
+    assert_eq!(outcome(&elsewhere(0, "b"), &go_written), "OtherStore");
+    let mut moved = elsewhere(1, "b");
+    moved.origin.as_mut().unwrap().device = "other".into();
+    assert_eq!(outcome(&moved, &ours), "OtherStore");
+    assert_eq!(outcome(&Desired { names_device: true, ..moved }, &ours), "Update");
     let deleted = Desired { last_origin: Some(origin(5)), ..elsewhere(9, "b") };
     assert_eq!(write(&owner("me"), &deleted, None, &|_| true), Err(Refusal::OtherStore));
 }

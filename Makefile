@@ -80,7 +80,7 @@ lint: ## Run the formatters' checks and the linters
 	cargo clippy --locked --workspace --all-targets --test cluster --test bench --test bench-cluster --test soak -- -D warnings
 	cargo clippy --locked --workspace --no-default-features --bin kubectl-hsm -- -D warnings
 	helm lint --strict charts/hsm-secrets-operator --set image.repository=localhost/hsm-operator
-	cd src/web && npm ci --silent --no-audit --no-fund && npm run --silent lint
+	cd actors/manager/src/tree/api/console && npm ci --silent --no-audit --no-fund && npm run --silent lint
 	shellcheck src/plugin/commands/completion/*.bash
 	actionlint
 	tests/scripts/image/context.sh

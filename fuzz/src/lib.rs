@@ -4,13 +4,13 @@
 extern crate self as hsm_crds;
 extern crate self as hsm_proto;
 
-#[path = "../../actors/operator/src/service/address.rs"]
+#[path = "../../actors/manager/src/tree/service/address.rs"]
 pub mod address;
 #[path = "../../crds/src/duration.rs"]
 pub mod duration;
-#[path = "../../src/import/mod.rs"]
+#[path = "../../secrets/src/import/mod.rs"]
 pub mod import;
-#[path = "../../actors/operator/src/access/pattern.rs"]
+#[path = "../../actors/manager/src/shared/access/pattern.rs"]
 pub mod pattern;
 #[path = "../../crds/src/reasons.rs"]
 pub mod reasons;

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use clap::ArgAction;
 use hsm_crds::duration;
-use hsm_manager::capabilities::{Capabilities, HubServer, IpNet, ReloadSettings};
+use hsm_manager::shared::{Capabilities, HubServer, IpNet, ReloadSettings};
 
 #[derive(clap::Args)]
 #[group(id = "capabilities")]

@@ -2,7 +2,7 @@
 
 use std::io::Write;
 
-use hsm_manager::kubernetes::request;
+use hsm_manager::kube::request;
 use hsm_supervisor::Outcome;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::{

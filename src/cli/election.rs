@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 
 use futures::FutureExt;
-use hsm_manager::{Manager, lease::Leadership};
+use hsm_manager::tree::{Manager, lease::Leadership};
 use hsm_supervisor::Outcome;
 use kube::{
     Client, Config,

@@ -8,11 +8,11 @@ use std::{
 
 use clap::ArgAction;
 use hsm_crds::duration::parse as parse_duration;
-use hsm_manager::{
+use hsm_manager::tree::{
     Manager,
     certificates::{Certificates, Leaf, Side, TlsSettings},
     lease::{Candidate, Leadership},
-    platform::cluster::{Cluster, ClusterSettings, PodOptions, Workloads},
+    pool::platform::cluster::{Cluster, ClusterSettings, PodOptions, Workloads},
 };
 use hsm_supervisor::{Failure, Outcome};
 use kube::{Client, Config};

@@ -44,7 +44,7 @@ enum Command {
     Token(Box<token::Args>),
     /// Print every CustomResourceDefinition
     Crds(crds::Args),
-    #[command(name = hsm_manager::SANDBOX_COMMAND, hide = true)]
+    #[command(name = hsm_secrets::render::SANDBOX_COMMAND, hide = true)]
     TemplateSandbox,
 }
 
@@ -69,6 +69,6 @@ fn run(cli: Cli) -> Outcome {
         Command::Agent(args) => agent::run(*args),
         Command::Token(args) => token::run(*args),
         Command::Crds(args) => crds::run(args),
-        Command::TemplateSandbox => Ok(hsm_manager::serve_sandbox()?),
+        Command::TemplateSandbox => Ok(hsm_secrets::render::serve_sandbox()?),
     }
 }

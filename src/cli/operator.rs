@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 
 use axum::{Router, http::StatusCode, routing::get};
-use hsm_manager::{Manager, Settings};
+use hsm_manager::{shared::Settings, tree::Manager};
 use hsm_supervisor::{Outcome, Tree};
 use tokio::net::TcpListener;
 
@@ -66,7 +66,7 @@ pub async fn run(manager: Manager, probes: Option<SocketAddr>, shutdown: Shutdow
         let (listener, routes) = (listen(address).await?, probe_routes(manager.clone()));
         tokio::spawn(async move { axum::serve(listener, routes).await });
     }
-    let tree = Tree::start(hsm_manager::root(&manager), &manager.inspector).await?;
+    let tree = Tree::start(hsm_manager::tree::root(&manager), &manager.inspector).await?;
     tracing::info!(version = env!("CARGO_PKG_VERSION"), namespace = manager.settings.namespace, "started");
     Ok(tree.run_until(shutdown).await?)
 }

@@ -7,12 +7,12 @@ use std::{
 };
 
 use clap::ArgAction;
-use hsm_manager::{Manager, certificates::Certificates, lease::Leadership};
+use hsm_manager::tree::{Manager, certificates::Certificates, lease::Leadership};
 use hsm_proto::Value;
 use hsm_supervisor::Outcome;
 
 use super::operator::{listen, parse_address};
-use crate::api::{Api, Certificate, CertificateSource, Leader, Listener, Replicas};
+use hsm_manager::tree::api::{Api, Certificate, CertificateSource, Leader, Listener, Replicas};
 
 /// What `manager` and `standalone` share.
 #[derive(clap::Args)]
@@ -104,7 +104,7 @@ pub struct InCluster {
     #[arg(long, default_value_t = true, num_args = 0..=1, require_equals = true, default_missing_value = "true", action = ArgAction::Set)]
     enable_api: bool,
     /// The port of plain HTTP on 127.0.0.1, which a port-forward reaches
-    #[arg(long, value_name = "PORT", default_value_t = crate::rest::PORT)]
+    #[arg(long, value_name = "PORT", default_value_t = hsm_rest::PORT)]
     api_port: u16,
     /// Serve plain HTTP on the pod's address too
     #[arg(long, default_value_t = false, num_args = 0..=1, require_equals = true, default_missing_value = "true", action = ArgAction::Set)]

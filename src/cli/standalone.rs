@@ -3,10 +3,10 @@
 use std::net::SocketAddr;
 
 use hsm_discovery::{Host, Scanner};
-use hsm_manager::{
+use hsm_manager::tree::{
     Manager,
     lease::{Candidate, Leadership},
-    platform::local::{Election, Local},
+    pool::platform::local::{Election, Local},
 };
 use hsm_supervisor::Outcome;
 use kube::{Client, Config};

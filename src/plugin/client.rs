@@ -15,7 +15,7 @@ use super::{
     login,
     options::Options,
 };
-use crate::rest::{Failure, Health, Secret, Success};
+use hsm_rest::{Failure, Health, Secret, Success};
 
 /// A bulk import outruns the rate limits, and waits them out.
 const RETRIES_WHEN_LIMITED: u32 = 60;
@@ -194,7 +194,8 @@ fn http_client(base: &Url, options: &Options) -> Result<reqwest::Client> {
         // Spares loading the system's certificates, which may not exist.
         builder = builder.tls_certs_only([]);
     } else if let Some(file) = &options.certificate_authority {
-        let certificates = reqwest::Certificate::from_pem_bundle(crate::import::read_file(file)?.expose());
+        let certificates =
+            reqwest::Certificate::from_pem_bundle(hsm_secrets::import::read_file(file)?.expose());
         builder = builder.tls_certs_only(certificates.map_err(|error| Error::stopped(describe(&error)))?);
     }
     builder.build().map_err(|error| Error::Unreachable(describe(&error)))

@@ -18,7 +18,7 @@ use super::{
     options::Options,
     trust,
 };
-use crate::rest::PORT;
+use hsm_rest::PORT;
 
 const DEFAULT_NAMESPACE: &str = "hsm-secrets-operator-system";
 const SERVICE_LABEL: &str = "hsm.j5t.io/api=true";

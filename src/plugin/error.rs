@@ -17,9 +17,9 @@ pub enum Error {
     #[error("cannot use the kubeconfig: {0}")]
     Kubeconfig(String),
     #[error(transparent)]
-    Import(#[from] crate::import::ImportError),
+    Import(#[from] hsm_secrets::import::ImportError),
     #[error(transparent)]
-    Backup(#[from] crate::backup::BackupError),
+    Backup(#[from] hsm_secrets::backup::BackupError),
     #[error(transparent)]
     Path(#[from] hsm_proto::PathError),
     #[error(transparent)]

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use hsm_secrets_operator::rest::{Secret, Success};
+use hsm_rest::{Secret, Success};
 use reqwest::Method;
 use serde::de::DeserializeOwned;
 use serde_json::Value;

@@ -11,7 +11,7 @@ use std::{
 };
 
 use hsm_harness::{Process, free_port};
-use hsm_manager::lease::LEASE_NAME;
+use hsm_manager::tree::lease::LEASE_NAME;
 use k8s_openapi::api::coordination::v1::Lease;
 use parking_lot::Mutex;
 use serde_json::json;

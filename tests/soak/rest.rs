@@ -7,7 +7,7 @@ use std::{
 
 use hsm_crds::{names::annotations, reasons};
 use hsm_harness::condition;
-use hsm_secrets_operator::rest::{ActorTree, Connections, SecretList};
+use hsm_rest::{ActorTree, Connections, SecretList};
 use hsm_supervisor::Outcome;
 use k8s_openapi::api::{apps::v1::Deployment, core::v1::Secret};
 use kube::{

@@ -9,7 +9,7 @@ use std::{
 
 use age::secrecy::ExposeSecret;
 use hsm_harness::{eventually, run};
-use hsm_secrets_operator::backup::{Backup, Identities};
+use hsm_secrets::backup::{Backup, Identities};
 use serde_json::{Value, json};
 use strict_token::{Profile, StrictToken};
 use tokio::sync::Mutex;

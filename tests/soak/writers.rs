@@ -5,7 +5,7 @@ use std::{cell::Cell, sync::atomic::Ordering, time::Duration};
 use fastrand::Rng;
 use futures::{StreamExt, future::join_all, stream};
 use hsm_harness::eventually;
-use hsm_secrets_operator::rest::{Deleted, Written};
+use hsm_rest::{Deleted, Written};
 use k8s_openapi::{ByteString, api::core::v1::Secret};
 use kube::api::{ObjectMeta, Patch, PatchParams};
 use reqwest::Method;

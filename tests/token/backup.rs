@@ -3,7 +3,7 @@
 use std::process::Command;
 
 use hsm_proto::{Record, Version, now_millis};
-use hsm_secrets_operator::backup::Recipients;
+use hsm_secrets::backup::Recipients;
 use strict_token::Profile;
 
 use crate::rig::{AGE_KEYS, Rig, text};

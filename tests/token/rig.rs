@@ -9,7 +9,7 @@ use std::{
 };
 
 use age::secrecy::ExposeSecret;
-use hsm_secrets_operator::backup::{Backup, Identities};
+use hsm_secrets::backup::{Backup, Identities};
 use strict_token::{Counts, Profile, StrictToken};
 use tempfile::TempDir;
 

@@ -27,7 +27,7 @@ pub struct Flags {
 /// From the file if there is one, else from the variable if it is set.
 pub fn given(file: Option<&Path>, variable: &str) -> Result<Option<Pin>, Failure> {
     let line = match file {
-        Some(file) => Some(crate::import::read_file(file)?),
+        Some(file) => Some(hsm_secrets::import::read_file(file)?),
         None => std::env::var_os(variable).map(|text| Value::new(text.into_vec())),
     };
     match line.map(|line| Pin::from_line(line.expose())) {

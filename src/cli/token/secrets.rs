@@ -11,7 +11,7 @@ use super::{
     print, print_lines,
     session::{Access, Session, Update},
 };
-use crate::import::ValueSources;
+use hsm_secrets::import::ValueSources;
 
 fn no_secret(path: &SecretPath) -> Failure {
     format!("there is no secret at {path}; `token list` shows the paths").into()

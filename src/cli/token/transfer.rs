@@ -14,7 +14,7 @@ use super::{
     secrets::updated,
     session::{Access, Session, Update},
 };
-use crate::{
+use hsm_secrets::{
     backup::{self, Action, Backup, Held, Identities, Recipients, Target},
     import,
 };

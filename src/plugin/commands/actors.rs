@@ -9,14 +9,12 @@ use hsm_supervisor::Lifecycle;
 use http::Method;
 use jiff::Timestamp;
 
-use crate::{
-    plugin::{
-        client::Client,
-        error::Result,
-        output::{self, Format, counted, row, span, table},
-    },
-    rest::{Actor, ActorPath, ActorQuery, ActorTree},
+use crate::plugin::{
+    client::Client,
+    error::Result,
+    output::{self, Format, counted, row, span, table},
 };
+use hsm_rest::{Actor, ActorPath, ActorQuery, ActorTree};
 
 /// Fills a screen, however many HSMSecrets there are.
 const DRAWN_CHILDREN: usize = 50;

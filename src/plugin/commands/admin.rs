@@ -1,14 +1,12 @@
 //! `rotate-pin`, `mirror sync` and `purge`.
 
-use crate::{
-    plugin::{
-        client::Client,
-        error::{Error, Result},
-        output::{self, counted, or_dash, row, table},
-        prompt,
-    },
-    rest::{MirrorRequest, Mirrored, PinChanged, PinRequest, Purged, Text},
+use crate::plugin::{
+    client::Client,
+    error::{Error, Result},
+    output::{self, counted, or_dash, row, table},
+    prompt,
 };
+use hsm_rest::{MirrorRequest, Mirrored, PinChanged, PinRequest, Purged, Text};
 
 #[derive(clap::Args)]
 pub struct RotatePin {

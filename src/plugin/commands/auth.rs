@@ -2,17 +2,15 @@
 
 use serde_json::json;
 
-use crate::{
-    plugin::{
-        client::Client,
-        cluster::Cluster,
-        error::Result,
-        login::Saved,
-        options::Options,
-        output::{row, table},
-    },
-    rest::Info,
+use crate::plugin::{
+    client::Client,
+    cluster::Cluster,
+    error::Result,
+    login::Saved,
+    options::Options,
+    output::{row, table},
 };
+use hsm_rest::Info;
 
 #[derive(clap::Subcommand)]
 pub enum Auth {

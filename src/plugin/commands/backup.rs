@@ -9,16 +9,16 @@ use hsm_proto::{Record, now_millis};
 use http::Method;
 use serde_json::json;
 
-use crate::{
+use crate::plugin::{
+    client::Client,
+    error::{Error, Result},
+    options::Options,
+    output::{self, counted},
+};
+use hsm_rest::{Base64, Dump, DumpQuery, RestoreRequest, Restored, RestoredPath};
+use hsm_secrets::{
     backup::{self, Identities, Recipients},
     import::read_file,
-    plugin::{
-        client::Client,
-        error::{Error, Result},
-        options::Options,
-        output::{self, counted},
-    },
-    rest::{Base64, Dump, DumpQuery, RestoreRequest, Restored, RestoredPath},
 };
 
 /// With one more record of the largest size, and in base64, this stays under the limit on a body.

@@ -6,10 +6,8 @@ use std::time::Duration;
 use clap::{CommandFactory, FromArgMatches};
 use http::Method;
 
-use crate::{
-    plugin::{Cli, client::Client, error::Result, options::Options, output},
-    rest::{ListQuery, SecretList},
-};
+use crate::plugin::{Cli, client::Client, error::Result, options::Options, output};
+use hsm_rest::{ListQuery, SecretList};
 
 /// Longer than this, and the user has typed the name.
 const PATIENCE: Duration = Duration::from_secs(5);

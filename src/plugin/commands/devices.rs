@@ -5,14 +5,12 @@ use std::collections::BTreeMap;
 use indicatif::HumanBytes;
 use serde_json::json;
 
-use crate::{
-    plugin::{
-        client::Client,
-        error::Result,
-        output::{self, or_dash, row, table},
-    },
-    rest,
+use crate::plugin::{
+    client::Client,
+    error::Result,
+    output::{self, or_dash, row, table},
 };
+use hsm_rest as rest;
 
 #[derive(clap::Args)]
 pub struct Devices {

@@ -13,17 +13,15 @@ use k8s_openapi::api::core::v1::Secret;
 use serde::Serialize;
 
 use super::write::{Changes, body};
-use crate::{
-    import,
-    plugin::{
-        client::Client,
-        cluster::Cluster,
-        error::{Error, Result},
-        options::Options,
-        output::{self, counted},
-    },
-    rest::{Metadata, WriteResult, Written},
+use crate::plugin::{
+    client::Client,
+    cluster::Cluster,
+    error::{Error, Result},
+    options::Options,
+    output::{self, counted},
 };
+use hsm_rest::{Metadata, WriteResult, Written};
+use hsm_secrets::import;
 
 /// Writes that arrive together share a commit, and a commit is slow on a real token.
 const CONCURRENT_WRITES: usize = 16;
@@ -71,7 +69,7 @@ impl Import {
             (None, file) => {
                 let file = file.as_deref().unwrap_or(Path::new("-"));
                 let bytes = import::read_file(file)?;
-                if crate::backup::Backup::recognises(bytes.expose()) {
+                if hsm_secrets::backup::Backup::recognises(bytes.expose()) {
                     return Err(Error::stopped("this is a backup; use `kubectl hsm restore`"));
                 }
                 import::parse(file, bytes.expose(), &self.reading)?

@@ -11,13 +11,13 @@ use serde::Serialize;
 use serde_json::json;
 
 use super::write::readers;
-use crate::{
-    plugin::{
-        client::Client,
-        error::{Error, Result},
-        output::{self, Format, counted, or_dash, row, table},
-    },
-    rest::{Base64, Devices, ListQuery, Metadata, Secret, SecretDescription, SecretItem, SecretList, Text},
+use crate::plugin::{
+    client::Client,
+    error::{Error, Result},
+    output::{self, Format, counted, or_dash, row, table},
+};
+use hsm_rest::{
+    Base64, Devices, ListQuery, Metadata, Secret, SecretDescription, SecretItem, SecretList, Text,
 };
 
 #[derive(clap::Args)]

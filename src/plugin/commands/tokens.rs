@@ -5,18 +5,16 @@ use std::path::PathBuf;
 use indicatif::HumanBytes;
 use serde::{Serialize, de::DeserializeOwned};
 
-use crate::{
-    import::read_file,
-    plugin::{
-        client::Client,
-        error::{Error, Result},
-        output::{counted, or_dash, row, table},
-        prompt,
-    },
-    rest::{
-        ApproveRequest, Approved, CheckRequest, Checked, Done, MigrateRequest, Migrated, Text, UnlockRequest,
-    },
+use crate::plugin::{
+    client::Client,
+    error::{Error, Result},
+    output::{counted, or_dash, row, table},
+    prompt,
 };
+use hsm_rest::{
+    ApproveRequest, Approved, CheckRequest, Checked, Done, MigrateRequest, Migrated, Text, UnlockRequest,
+};
+use hsm_secrets::import::read_file;
 
 #[derive(clap::Subcommand)]
 pub enum Verb {

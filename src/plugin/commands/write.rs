@@ -6,17 +6,15 @@ use hsm_proto::{Content, KeyName, SecretPath, Value};
 use http::{Method, header};
 use serde::Serialize;
 
-use crate::{
-    import::ValueSources,
-    plugin::{
-        client::Client,
-        error::{Error, Result},
-        options::Options,
-        output::{self, counted},
-        prompt,
-    },
-    rest::{Base64, Deleted, Metadata, Secret, SecretWrite, WriteResult, Written},
+use crate::plugin::{
+    client::Client,
+    error::{Error, Result},
+    options::Options,
+    output::{self, counted},
+    prompt,
 };
+use hsm_rest::{Base64, Deleted, Metadata, Secret, SecretWrite, WriteResult, Written};
+use hsm_secrets::import::ValueSources;
 
 #[derive(clap::Args)]
 pub struct Write {

@@ -4,7 +4,7 @@ use std::process::Command;
 
 use hsm_harness::{Fixture, FixtureBuilder, PIN, eventually};
 use hsm_proto::{Content, ContentError, Record, Seen, Version, now_millis};
-use hsm_secrets_operator::rest::Base64;
+use hsm_rest::Base64;
 use reqwest::Method;
 use serde_json::{Value, json};
 use strict_token::{Profile, StrictToken, module_path};

@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering;
 
 use fastrand::Rng;
-use hsm_secrets_operator::rest::{ActorPath, ActorTree};
+use hsm_rest::{ActorPath, ActorTree};
 use reqwest::Method;
 use serde_json::json;
 

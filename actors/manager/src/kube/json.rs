@@ -1,0 +1,80 @@
+//! Reads a reply one JSON value at a time, so that a list of large objects is never held whole.
+
+use futures::{AsyncBufRead, AsyncBufReadExt};
+use serde_json::value::RawValue;
+
+use crate::kube::ApiError;
+
+pub struct Reader<R> {
+    body: R,
+    /// What has arrived and is not taken yet begins at `taken`.
+    buffer: Vec<u8>,
+    taken: usize,
+}
+
+impl<R: AsyncBufRead + Unpin> Reader<R> {
+    pub fn new(body: R) -> Self {
+        Self { body, buffer: Vec::new(), taken: 0 }
+    }
+
+    /// Takes `mark`, such as a bracket or a comma, if it comes next.
+    pub async fn takes(&mut self, mark: u8) -> Result<bool, ApiError> {
+        let found = self.peek().await? == Some(mark);
+        self.taken += usize::from(found);
+        Ok(found)
+    }
+
+    pub async fn expect(&mut self, mark: u8) -> Result<(), ApiError> {
+        self.takes(mark).await?.then_some(()).ok_or(ApiError::Unparsable)
+    }
+
+    pub async fn is_at_end(&mut self) -> Result<bool, ApiError> {
+        Ok(self.peek().await?.is_none())
+    }
+
+    /// Gives the text of the next value to `take`. It must not be a number, whose end cannot be told.
+    pub async fn value<T>(&mut self, take: impl FnOnce(&str) -> T) -> Result<T, ApiError> {
+        loop {
+            let mut values = serde_json::Deserializer::from_slice(self.rest()).into_iter::<&RawValue>();
+            match values.next() {
+                Some(Ok(value)) => {
+                    let result = take(value.get());
+                    self.taken += values.byte_offset();
+                    return Ok(result);
+                }
+                Some(Err(error)) if !error.is_eof() => return Err(ApiError::Unparsable),
+                _ => {}
+            }
+            if !self.fill().await? {
+                return Err(ApiError::Unreachable("its reply was cut short".into()));
+            }
+        }
+    }
+
+    fn rest(&self) -> &[u8] {
+        self.buffer.get(self.taken..).unwrap_or_default()
+    }
+
+    async fn peek(&mut self) -> Result<Option<u8>, ApiError> {
+        loop {
+            self.taken += self.rest().len() - self.rest().trim_ascii_start().len();
+            if !self.rest().is_empty() || !self.fill().await? {
+                return Ok(self.rest().first().copied());
+            }
+        }
+    }
+
+    /// Says whether more came.
+    async fn fill(&mut self) -> Result<bool, ApiError> {
+        // A watch waits here for minutes, and must not keep the room of its largest object meanwhile.
+        self.buffer.drain(..std::mem::take(&mut self.taken));
+        if self.buffer.is_empty() {
+            self.buffer = Vec::new();
+        }
+        let chunk = self.body.fill_buf().await.map_err(|error| ApiError::Unreachable(error.to_string()))?;
+        self.buffer.extend_from_slice(chunk);
+        let length = chunk.len();
+        self.body.consume_unpin(length);
+        Ok(length > 0)
+    }
+}

@@ -1,0 +1,63 @@
+//! Which objects a watch follows.
+
+use kube::{
+    Client, Resource,
+    core::{NamespaceResourceScope, Request},
+};
+use serde::de::DeserializeOwned;
+
+use super::Source;
+
+pub trait Watchable:
+    Resource<DynamicType = ()> + Clone + DeserializeOwned + std::fmt::Debug + Send + Sync + 'static
+{
+}
+impl<K: Resource<DynamicType = ()> + Clone + DeserializeOwned + std::fmt::Debug + Send + Sync + 'static>
+    Watchable for K
+{
+}
+
+/// The streams of one watch.
+pub struct Scope<K> {
+    pub sources: Vec<Source>,
+    kind: std::marker::PhantomData<fn() -> K>,
+}
+
+impl<K: Watchable> Scope<K> {
+    fn of<'a>(client: &Client, namespaces: impl IntoIterator<Item = &'a str>) -> Self {
+        let source = |name: &str| Source {
+            client: client.clone(),
+            namespace: name.into(),
+            collection: Request::new(K::url_path(&(), Some(name).filter(|name| !name.is_empty()))),
+            metadata_only: K::metadata_api(),
+            labels: None,
+            fields: None,
+        };
+        Self { sources: namespaces.into_iter().map(source).collect(), kind: Default::default() }
+    }
+
+    pub fn cluster(client: &Client) -> Self {
+        Self::of(client, [""])
+    }
+
+    /// No namespaces means all of them.
+    pub fn namespaces(client: &Client, namespaces: &[String]) -> Self
+    where
+        K: Resource<Scope = NamespaceResourceScope>,
+    {
+        if namespaces.is_empty() {
+            return Self::cluster(client);
+        }
+        Self::of(client, namespaces.iter().map(String::as_str))
+    }
+
+    pub fn labelled(mut self, selector: &str) -> Self {
+        self.sources.iter_mut().for_each(|source| source.labels = Some(selector.into()));
+        self
+    }
+
+    pub fn named(mut self, name: &str) -> Self {
+        self.sources.iter_mut().for_each(|source| source.fields = Some(format!("metadata.name={name}")));
+        self
+    }
+}

@@ -1,0 +1,181 @@
+//! Keeps a cache in step with one source, through failures.
+
+use std::{
+    collections::BTreeSet,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering},
+    },
+    time::Duration,
+};
+
+use hsm_crds::reasons;
+use hsm_supervisor::{Backoff, Context, Outcome, Reporter};
+use k8s_openapi::api::core::v1::ObjectReference;
+use kube::{core::ObjectMeta, runtime::events::EventType};
+use tokio::{
+    sync::mpsc,
+    time::{Instant, sleep, sleep_until},
+};
+
+use super::{
+    Cache, Key, Watchable,
+    cache::revision,
+    source::{self, Sink, Source},
+};
+use crate::kube::{ApiError, Events, parse_object};
+
+const RELIST: Backoff = Backoff::new(Duration::from_millis(500), Duration::from_secs(15));
+/// A watch that lasted this long was a working one. No two begin closer together.
+const SOUND_WATCH: Duration = Duration::from_secs(1);
+const MOST_COMPLAINTS: usize = 32;
+
+/// An object that cannot be read, and why.
+type Complaint = Box<(ObjectReference, String)>;
+
+/// `unlisted` counts the cache's streams that have yet to list for the first time.
+pub fn start<K: Watchable, V: Send + Sync + 'static>(
+    cache: Cache<K, V>,
+    source: Source,
+    unlisted: Arc<AtomicUsize>,
+    cx: &mut Context,
+) {
+    let (complaints, waiting) = mpsc::channel(MOST_COMPLAINTS);
+    cx.run(complain(Events::new(source.client.clone()), waiting));
+    let (namespace, report, listed) = (source.namespace.clone(), cx.report(), BTreeSet::new());
+    cx.run(follow(
+        source,
+        Box::new(Stream { cache, namespace, report, unlisted, is_new: true, listed, complaints }),
+    ));
+}
+
+async fn complain(events: Events, mut waiting: mpsc::Receiver<Complaint>) -> Outcome {
+    while let Some(complaint) = waiting.recv().await {
+        let (about, note) = *complaint;
+        events.publish(about, EventType::Warning, reasons::INVALID_SPEC, &note).await;
+    }
+    Ok(())
+}
+
+trait Follows: Sink {
+    fn list_ended(&mut self);
+    fn failed(&mut self, error: &ApiError);
+}
+
+/// After any failure it lists again: the server may have come back with an etcd from the past.
+async fn follow(source: Source, mut stream: Box<dyn Follows>) -> Outcome {
+    let mut failures = 0;
+    loop {
+        let Err(error) = list_and_watch(&source, &mut *stream, &mut failures).await;
+        stream.failed(&error);
+        sleep(RELIST.delay(failures)).await;
+        failures += 1;
+    }
+}
+
+async fn list_and_watch(
+    source: &Source,
+    stream: &mut dyn Follows,
+    failures: &mut usize,
+) -> Result<std::convert::Infallible, ApiError> {
+    let mut reached = source.list(stream).await?;
+    stream.list_ended();
+    loop {
+        let sound_at = Instant::now() + SOUND_WATCH;
+        let ended = source.watch(&mut reached, stream).await;
+        if Instant::now() >= sound_at && ended != Err(ApiError::TimedOut) {
+            *failures = 0;
+        }
+        ended?;
+        sleep_until(sound_at).await;
+    }
+}
+
+struct Stream<K, V> {
+    cache: Cache<K, V>,
+    namespace: Arc<str>,
+    report: Reporter,
+    unlisted: Arc<AtomicUsize>,
+    /// It is one of those.
+    is_new: bool,
+    /// What the list in progress has named.
+    listed: BTreeSet<Key>,
+    complaints: mpsc::Sender<Complaint>,
+}
+
+impl<K: Watchable, V: Send + Sync> Sink for Stream<K, V> {
+    fn listed(&mut self, text: &str) -> Result<(), ApiError> {
+        let key = match parse_object::<K>(text) {
+            Ok(object) => {
+                let key = Key::of(&object);
+                self.cache.relist(key.clone(), object);
+                key
+            }
+            Err(error) => Key::named_in(&self.pass_over(text, &error)?),
+        };
+        self.listed.insert(key);
+        Ok(())
+    }
+
+    fn watching(&mut self) {
+        self.cache.set_failing(&self.namespace, false);
+        if self.unlisted.load(Ordering::SeqCst) == 0 && self.cache.health().failing_since.is_none() {
+            self.report.healthy("Watching");
+        }
+    }
+
+    fn applied(&mut self, text: &str) -> Result<Option<String>, ApiError> {
+        match parse_object::<K>(text) {
+            Ok(object) => {
+                let reached = object.meta().resource_version.clone();
+                self.cache.apply(&self.namespace, Key::of(&object), revision(object.meta()), Some(object));
+                Ok(reached)
+            }
+            Err(error) => Ok(self.pass_over(text, &error)?.resource_version),
+        }
+    }
+
+    fn deleted(&mut self, object: &ObjectMeta) {
+        self.cache.apply(&self.namespace, Key::named_in(object), revision(object), None);
+    }
+}
+
+impl<K: Watchable, V: Send + Sync> Follows for Stream<K, V> {
+    fn list_ended(&mut self) {
+        self.cache.keep_only(&self.namespace, &std::mem::take(&mut self.listed));
+        if std::mem::take(&mut self.is_new) && self.unlisted.fetch_sub(1, Ordering::SeqCst) == 1 {
+            self.cache.set_listed();
+        }
+    }
+
+    fn failed(&mut self, error: &ApiError) {
+        self.listed.clear();
+        self.cache.set_failing(&self.namespace, true);
+        let fix = if error.is_not_found() {
+            "; install the CRDs: hsm-operator crds | kubectl apply -f -"
+        } else {
+            ""
+        };
+        self.report.troubled("Failing", format!("cannot watch {}: {error}{fix}", K::plural(&())));
+    }
+}
+
+impl<K: Watchable, V> Stream<K, V> {
+    /// What was last parsed stays in the cache: a bad edit must not read as a deletion.
+    fn pass_over(&self, text: &str, cause: &serde_json::Error) -> Result<ObjectMeta, ApiError> {
+        let metadata = source::metadata(text)?;
+        let note = format!("it cannot be read, and is passed over until it is corrected: {cause}");
+        tracing::warn!("{} {}: {note}", K::kind(&()), Key::named_in(&metadata));
+        let about = ObjectReference {
+            api_version: Some(K::api_version(&()).into()),
+            kind: Some(K::kind(&()).into()),
+            namespace: metadata.namespace.clone(),
+            name: metadata.name.clone(),
+            uid: metadata.uid.clone(),
+            ..ObjectReference::default()
+        };
+        // No actor serves it, so only an Event can tell its owner. With too many waiting, the log has to do.
+        let _ = self.complaints.try_send(Box::new((about, note)));
+        Ok(metadata)
+    }
+}

@@ -1,0 +1,16 @@
+//! What several actors need. None of it is an actor.
+
+pub mod access;
+mod cluster;
+pub mod driver;
+pub mod generator;
+pub mod metrics;
+pub mod ownership;
+pub mod problem;
+pub mod retry;
+pub mod secret_store;
+pub mod secret_writer;
+mod settings;
+
+pub use cluster::{Cluster, Unbound};
+pub use settings::{Capabilities, HubServer, IpNet, ReloadSettings, Settings};

@@ -1,0 +1,91 @@
+//! A pool's secrets as a namespace may use them, for every kind and route.
+
+mod consumers;
+
+use std::{ops::Deref, sync::Arc, time::Instant};
+
+pub use consumers::Consumer;
+use hsm_crds::HSMDevice;
+use hsm_proto::{Content, SecretPath};
+use hsm_store::Store;
+use hsm_supervisor::{Context, Subscription, Waker};
+
+use super::Cluster;
+use super::access::{self, Denied, Growth, LimitExceeded, Reservation, Subject, Verb, WriteLimiter};
+use crate::kube::Key;
+
+pub struct Parts {
+    /// The HSMDevice's.
+    pub name: Arc<str>,
+    pub cluster: Cluster,
+    pub store: Store,
+    limiter: WriteLimiter,
+}
+
+/// It reaches no PIN and no token. Cloning is cheap.
+#[derive(Clone)]
+pub struct SecretStore(Arc<Parts>);
+
+impl Deref for SecretStore {
+    type Target = Parts;
+
+    fn deref(&self) -> &Parts {
+        &self.0
+    }
+}
+
+impl SecretStore {
+    pub fn new(name: Arc<str>, cluster: Cluster, store: Store) -> Self {
+        Self(Arc::new(Parts { name, cluster, store, limiter: WriteLimiter::default() }))
+    }
+
+    /// None once it has been deleted.
+    pub fn device(&self) -> Option<Arc<HSMDevice>> {
+        self.cluster.device(&self.name)
+    }
+
+    fn subscribe_device(&self, waker: Waker) -> Subscription {
+        self.cluster.caches.devices.subscribe(self.cluster.home_key(&self.name), waker)
+    }
+
+    /// Wakes the actor when what `namespace` may do can have changed.
+    pub(crate) fn subscribe_access(&self, namespace: &str, cx: &Context) -> Vec<Subscription> {
+        let labels = self.cluster.caches.namespaces.subscribe(Key::new("", namespace), cx.waker());
+        vec![labels, self.subscribe_device(cx.waker())]
+    }
+
+    /// Runs access checks on behalf of `namespace`.
+    pub(crate) fn as_namespace<T>(&self, namespace: &str, act: impl FnOnce(Subject) -> T) -> T {
+        let object = self.cluster.caches.namespaces.get(&Key::new("", namespace));
+        act(Subject { namespace, labels: object.as_ref().and_then(|object| object.metadata.labels.as_ref()) })
+    }
+
+    pub fn may(
+        &self,
+        device: &HSMDevice,
+        namespace: &str,
+        verb: Verb,
+        path: &SecretPath,
+    ) -> Result<(), Denied> {
+        self.as_namespace(namespace, |subject| access::check(device, subject, verb, path))
+    }
+
+    /// Counts a write, or without `content` a deletion, against the namespace's quota and rate.
+    pub fn admit(
+        &self,
+        device: &HSMDevice,
+        namespace: &str,
+        path: &SecretPath,
+        content: Option<&Content>,
+    ) -> Result<Reservation, LimitExceeded> {
+        let size = content.map_or(0, |content| (content.stored_bytes() + path.as_str().len()) as u64);
+        let added = size.saturating_sub(self.store.bytes_at(path));
+        let growth = if added > 0 && path.namespace() == Some(namespace) {
+            let used = self.store.bytes_under(&format!("ns/{namespace}"));
+            Growth { used, added, capacity: self.store.capacity() }
+        } else {
+            Growth::default()
+        };
+        self.limiter.admit(device, namespace, growth, Instant::now())
+    }
+}

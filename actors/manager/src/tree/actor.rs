@@ -1,0 +1,109 @@
+//! The manager's root: the platform's services, then the watches, then all that acts on them.
+
+use std::{convert::Infallible, time::Duration};
+
+use hsm_crds::names::pool_name;
+use hsm_supervisor::{Child, Context, Outcome, Worker};
+
+use crate::{
+    kube::{Cache, Scope, Watchable},
+    tree::{Manager, capabilities, pool, watch::watch},
+};
+use hsm_supervisor::Subscription;
+
+/// Inside the 30 s that Kubernetes allows a pod by default.
+const SHUTDOWN: Duration = Duration::from_secs(28);
+
+pub fn root(manager: &Manager) -> Child<Infallible> {
+    let manager = manager.clone();
+    Child::new("manager", move || Root {
+        manager: manager.clone(),
+        watches: Vec::new(),
+        capabilities: None,
+        _devices: None,
+    })
+    .stop_within(SHUTDOWN)
+}
+
+struct Root {
+    manager: Manager,
+    /// For each watch, whether it has listed its kind.
+    watches: Vec<Box<dyn Fn() -> bool + Send + Sync>>,
+    capabilities: Option<capabilities::Running>,
+    _devices: Option<Subscription>,
+}
+
+impl Worker for Root {
+    type Message = Infallible;
+
+    async fn start(&mut self, cx: &mut Context) -> Outcome {
+        self._devices = Some(self.manager.caches.devices.subscribe_all(cx.waker()));
+        for service in self.manager.platform.services(&self.manager, cx.waker()) {
+            cx.spawn(service).await;
+        }
+        Ok(())
+    }
+
+    async fn wake(&mut self, cx: &mut Context) -> Outcome {
+        let manager = self.manager.clone();
+        if !manager.platform.may_act() {
+            cx.report().healthy("Standby");
+            return Ok(());
+        }
+        if self.watches.is_empty() {
+            self.start_watches(cx).await;
+        }
+        // An actor that started sooner would take what is not listed yet for missing.
+        if !self.watches.iter().all(|is_listed| is_listed()) {
+            cx.report().healthy("Listing");
+            return Ok(());
+        }
+        cx.report().healthy("Running");
+        cx.spawn(super::unbound::misplaced(&manager)).await;
+
+        let devices = manager.caches.devices.list_in(&manager.settings.namespace);
+        cx.retain_children("pool/", |pool| devices.iter().any(|(key, _)| pool_name(&key.name) == pool));
+        for (key, _) in devices {
+            cx.spawn(pool::pool(&manager, key.name)).await;
+        }
+        let capabilities = match &mut self.capabilities {
+            Some(running) => running,
+            none => none.insert(capabilities::Running::start(&manager, cx).await),
+        };
+        capabilities.follow(&manager, cx).await;
+        manager.active.set(true);
+        Ok(())
+    }
+}
+
+impl Root {
+    async fn start_watches(&mut self, cx: &mut Context) {
+        let manager = self.manager.clone();
+        let caches = &manager.caches;
+        self.watch(cx, &caches.devices, manager.watched()).await;
+        self.watch(cx, &caches.pools, manager.at_home()).await;
+        self.watch(cx, &caches.hsm_secrets, manager.watched()).await;
+        self.watch(cx, &caches.secrets, manager.watched()).await;
+        if manager.settings.watches_all() {
+            self.watch(cx, &caches.namespaces, Scope::cluster(&manager.client)).await;
+        }
+    }
+
+    async fn watch<K: Watchable>(&mut self, cx: &mut Context, cache: &Cache<K>, scope: Scope<K>) {
+        cx.spawn(watch(cache, scope)).await;
+        let (listing, waker) = (cache.clone(), cx.waker());
+        cx.run(async move {
+            listing.listed().await;
+            waker.wake();
+            Ok(())
+        });
+        let cache = cache.clone();
+        self.watches.push(Box::new(move || cache.is_listed()));
+    }
+}
+
+impl Drop for Root {
+    fn drop(&mut self) {
+        self.manager.active.set(false);
+    }
+}

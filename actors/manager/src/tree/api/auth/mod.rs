@@ -1,0 +1,104 @@
+//! Who is calling, and what Kubernetes RBAC lets them do.
+
+mod jwt;
+mod memo;
+mod review;
+
+use std::{collections::BTreeMap, net::IpAddr, sync::Arc, time::Instant};
+
+use axum::http::{HeaderMap, StatusCode, header};
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+pub use self::review::Right;
+use self::{jwt::Issuer, review::Reviewer};
+use super::{
+    error::{ApiError, Result},
+    rate::RateLimit,
+};
+use hsm_rest::{IssuedToken, Text};
+
+/// Tokens not seen before cost a TokenReview each, and anyone who can connect can send them.
+const NEW_TOKENS_PER_SECOND: u32 = 50;
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Caller {
+    pub username: String,
+    pub uid: Option<String>,
+    pub groups: Vec<String>,
+    pub extra: BTreeMap<String, Vec<String>>,
+}
+
+impl Caller {
+    /// The namespace and name, for a ServiceAccount.
+    pub fn service_account(&self) -> Option<(&str, &str)> {
+        self.username.strip_prefix("system:serviceaccount:")?.split_once(':')
+    }
+}
+
+pub struct Guard {
+    pub reviewer: Reviewer,
+    issuer: Issuer,
+    strangers: RateLimit<IpAddr>,
+    callers: RateLimit<String>,
+}
+
+fn unauthorized(code: &'static str, message: &str) -> ApiError {
+    ApiError::new(StatusCode::UNAUTHORIZED, code, message)
+}
+
+impl Guard {
+    pub fn new(client: kube::Client, namespace: &str, requests_per_second: u32) -> Self {
+        Self {
+            issuer: Issuer::new(kube::Api::namespaced(client.clone(), namespace)),
+            reviewer: Reviewer::new(client),
+            strangers: RateLimit::new(NEW_TOKENS_PER_SECOND),
+            callers: RateLimit::new(requests_per_second),
+        }
+    }
+
+    pub async fn authenticate(&self, headers: &HeaderMap, peer: IpAddr) -> Result<Arc<Caller>> {
+        let missing =
+            || unauthorized("MISSING_AUTH_HEADER", "send a Kubernetes token as Authorization: Bearer TOKEN");
+        let header = headers.get(header::AUTHORIZATION).ok_or_else(missing)?;
+        let token = match header.to_str().ok().and_then(|header| header.split_once(' ')) {
+            Some((scheme, token)) if scheme.eq_ignore_ascii_case("bearer") && !token.trim().is_empty() => {
+                token.trim()
+            }
+            _ => {
+                return Err(unauthorized(
+                    "INVALID_AUTH_FORMAT",
+                    "the Authorization header must be Bearer TOKEN",
+                ));
+            }
+        };
+        let caller = match jwt::is_ours(token) {
+            true => self.issuer.key().await?.verify(token, Timestamp::now()).map(Arc::new),
+            false => self.review(token, peer).await?,
+        };
+        let caller = caller.ok_or_else(|| {
+            let hint = "get a new one with `kubectl create token ACCOUNT`";
+            unauthorized("INVALID_TOKEN", "the token is not valid or has expired")
+                .with_details(json!({"hint": hint}))
+        })?;
+        self.callers.admit(caller.username.clone(), Instant::now())?;
+        Ok(caller)
+    }
+
+    /// Trades a Kubernetes token for one that only this API takes.
+    pub async fn exchange(&self, token: &str, peer: IpAddr) -> Result<IssuedToken> {
+        let caller = self.review(token, peer).await?.ok_or_else(|| {
+            let message = "Kubernetes does not accept this token; it may have expired";
+            unauthorized("TOKEN_GENERATION_FAILED", message).with_details(json!({"error": message}))
+        })?;
+        self.callers.admit(caller.username.clone(), Instant::now())?;
+        let (token, expires_at) = self.issuer.key().await?.sign(&caller, token, Timestamp::now());
+        tracing::info!(target: "audit", user = ?caller.username, %peer, "token issued");
+        Ok(IssuedToken { token: Text(token), expires_at, token_type: "Bearer".to_owned() })
+    }
+
+    async fn review(&self, token: &str, peer: IpAddr) -> Result<Option<Arc<Caller>>> {
+        self.reviewer.identify(token, || self.strangers.admit(peer, Instant::now())).await
+    }
+}

@@ -1,0 +1,172 @@
+//! TokenReview and SubjectAccessReview. A review that fails is an outage, never a verdict.
+
+use std::{fmt, sync::Arc, time::Duration};
+
+use axum::http::StatusCode;
+use hsm_crds::names::GROUP;
+use k8s_openapi::api::{
+    authentication::v1::{TokenReview, TokenReviewSpec},
+    authorization::v1::{
+        NonResourceAttributes, ResourceAttributes, SubjectAccessReview, SubjectAccessReviewSpec,
+    },
+};
+use kube::{Api, Client};
+use ring::digest::{SHA256, digest};
+
+use super::{Caller, memo::Memo};
+use crate::tree::api::error::{ApiError, Result};
+
+const DEADLINE: Duration = Duration::from_secs(15);
+
+/// Something that a Role can grant.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub enum Right {
+    /// An empty namespace means all, and an empty name any.
+    Resource {
+        verb: &'static str,
+        resource: &'static str,
+        namespace: String,
+        name: String,
+    },
+    Metrics,
+}
+
+impl Right {
+    pub fn values(verb: &'static str, namespace: &str, name: &str) -> Self {
+        Self::Resource { verb, resource: "hsmvalues", namespace: namespace.into(), name: name.into() }
+    }
+
+    pub fn admin(verb: &'static str, namespace: &str, name: &str) -> Self {
+        Self::Resource { verb, resource: "hsmadmin", namespace: namespace.into(), name: name.into() }
+    }
+
+    pub fn denied_to(&self, caller: &Caller) -> ApiError {
+        ApiError::new(StatusCode::FORBIDDEN, "forbidden", format!("{} may not {self}", caller.username))
+    }
+}
+
+impl fmt::Display for Right {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self::Resource { verb, resource, namespace, name } = self else {
+            return f.write_str("get /metrics; bind the chart's metrics-reader ClusterRole");
+        };
+        let role = match (*resource, *verb) {
+            ("hsmadmin", _) => "admin",
+            (_, "get" | "list") => "reader",
+            _ => "writer",
+        };
+        let name = if name.is_empty() { String::new() } else { format!(" {name:?}") };
+        write!(
+            f,
+            "{verb} {resource}.{GROUP}{name} in namespace {namespace}; bind the chart's {role} ClusterRole there"
+        )
+    }
+}
+
+pub struct Reviewer {
+    client: Client,
+    /// By the token's digest.
+    callers: Memo<Vec<u8>, Arc<Caller>>,
+    verdicts: Memo<(Arc<Caller>, Right), bool>,
+}
+
+/// Runs a request that authentication depends on. The cause goes to the log: the caller may be anyone.
+pub(super) async fn ask<T>(what: &str, request: impl Future<Output = kube::Result<T>>) -> Result<T> {
+    let cause = match tokio::time::timeout(DEADLINE, request).await {
+        Ok(Ok(answer)) => return Ok(answer),
+        Ok(Err(kube::Error::Api(status))) => status.message,
+        Ok(Err(other)) => hsm_supervisor::describe(&other),
+        Err(_) => "no answer in time".to_owned(),
+    };
+    tracing::warn!(%cause, "cannot {what}");
+    Err(ApiError::unavailable("auth_unavailable", format!("the operator cannot {what}; its log says why")))
+}
+
+impl Reviewer {
+    pub(super) fn new(client: Client) -> Self {
+        Self { client, callers: Memo::new(), verdicts: Memo::new() }
+    }
+
+    /// `before_review` may refuse a token that would cost a request.
+    pub(super) async fn identify(
+        &self,
+        token: &str,
+        before_review: impl FnOnce() -> Result<()>,
+    ) -> Result<Option<Arc<Caller>>> {
+        let key = digest(&SHA256, token.as_bytes()).as_ref().to_vec();
+        if let Some(known) = self.callers.get(&key) {
+            return Ok(Some(known));
+        }
+        before_review()?;
+        let spec = TokenReviewSpec { token: token.to_owned().into(), audiences: None };
+        let (reviews, review) =
+            (Api::all(self.client.clone()), TokenReview { spec, ..TokenReview::default() });
+        let status = ask("review tokens", reviews.create(&Default::default(), &review)).await?.status;
+        let Some(user) =
+            status.filter(|status| status.authenticated == Some(true)).and_then(|status| status.user)
+        else {
+            return Ok(None);
+        };
+        let caller = Arc::new(Caller {
+            username: user.username.unwrap_or_default(),
+            uid: user.uid,
+            groups: user.groups.unwrap_or_default(),
+            extra: user.extra.unwrap_or_default(),
+        });
+        self.callers.put(key, caller.clone());
+        Ok(Some(caller))
+    }
+
+    pub async fn require(&self, caller: &Arc<Caller>, right: Right) -> Result<()> {
+        if self.allows(caller, right.clone()).await? { Ok(()) } else { Err(right.denied_to(caller)) }
+    }
+
+    /// Asks again after a refusal, so a new binding works at once.
+    pub async fn allows(&self, caller: &Arc<Caller>, right: Right) -> Result<bool> {
+        let key = (caller.clone(), right);
+        if self.verdicts.get(&key) == Some(true) { Ok(true) } else { self.review(key).await }
+    }
+
+    /// Remembers a refusal too: for the many questions of a list.
+    pub async fn lately_allows(&self, caller: &Arc<Caller>, right: Right) -> Result<bool> {
+        let key = (caller.clone(), right);
+        match self.verdicts.get(&key) {
+            Some(allowed) => Ok(allowed),
+            None => self.review(key).await,
+        }
+    }
+
+    async fn review(&self, key: (Arc<Caller>, Right)) -> Result<bool> {
+        let Caller { username, uid, groups, extra } = Caller::clone(&key.0);
+        let mut spec = SubjectAccessReviewSpec {
+            user: Some(username),
+            uid,
+            groups: Some(groups),
+            extra: Some(extra),
+            ..SubjectAccessReviewSpec::default()
+        };
+        match key.1.clone() {
+            Right::Resource { verb, resource, namespace, name } => {
+                spec.resource_attributes = Some(ResourceAttributes {
+                    group: Some(GROUP.into()),
+                    resource: Some(resource.into()),
+                    verb: Some(verb.into()),
+                    namespace: Some(namespace),
+                    name: Some(name),
+                    ..ResourceAttributes::default()
+                });
+            }
+            Right::Metrics => {
+                let attributes =
+                    NonResourceAttributes { path: Some("/metrics".into()), verb: Some("get".into()) };
+                spec.non_resource_attributes = Some(attributes);
+            }
+        }
+        let (reviews, review) =
+            (Api::all(self.client.clone()), SubjectAccessReview { spec, ..Default::default() });
+        let status = ask("review access", reviews.create(&Default::default(), &review)).await?.status;
+        let allowed = status.is_some_and(|status| status.allowed);
+        self.verdicts.put(key, allowed);
+        Ok(allowed)
+    }
+}

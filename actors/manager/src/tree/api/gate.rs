@@ -1,0 +1,86 @@
+//! What every request passes through.
+
+use std::{sync::Arc, time::Instant};
+
+use axum::{
+    Extension, RequestExt,
+    extract::{MatchedPath, RawPathParams, Request, State},
+    http::{HeaderValue, Method, StatusCode, header},
+    middleware::Next,
+    response::{IntoResponse, Response},
+};
+use hsm_proto::SecretPath;
+
+use super::{
+    Api, DeviceQuery, Peer,
+    auth::{Caller, Right},
+    error::{ApiError, Result},
+};
+
+/// The console polls these, and they touch no secret.
+const UNAUDITED: [&str; 5] = ["info", "hsm/info", "hsm/status", "hsm/devices", "debug/actors"];
+
+fn route_of(request: &Request) -> String {
+    request.extensions().get::<MatchedPath>().map_or("unknown", MatchedPath::as_str).to_owned()
+}
+
+/// Establishes the [`Caller`], and leaves the audit line.
+pub async fn authenticate(
+    State(api): State<Arc<Api>>,
+    Extension(Peer(peer)): Extension<Peer>,
+    mut request: Request,
+    next: Next,
+) -> Result {
+    let caller = api.guard.authenticate(request.headers(), peer).await?;
+    let (method, route) = (request.method().clone(), route_of(&request));
+    let device = DeviceQuery::of(request.uri()).ok().flatten();
+    let parameters = request.extract_parts::<RawPathParams>().await.ok();
+    // What is not a well-formed name may be a value in the wrong place.
+    let [path, key, serial] = ["path", "key", "serial"].map(|wanted| {
+        let given = parameters.iter().flatten().find(|(name, _)| *name == wanted);
+        given
+            .map(|(_, text)| if text.parse::<SecretPath>().is_ok() { text } else { "(malformed)" }.to_owned())
+    });
+    request.extensions_mut().insert(caller.clone());
+    // On a task of its own, a write and its audit line complete even if the client goes away.
+    let handled = tokio::spawn(async move {
+        let response = next.run(request).await;
+        let (status, quiet) =
+            (response.status().as_u16(), UNAUDITED.contains(&route.trim_start_matches("/api/v1/")));
+        if !(quiet && response.status().is_success()) {
+            tracing::info!(target: "audit", user = caller.username, %peer, %method, %route, path, key, serial, device, status, "request");
+        }
+        response
+    });
+    handled.await.map_err(|_| {
+        ApiError::new(StatusCode::INTERNAL_SERVER_ERROR, "internal_error", "the request failed unexpectedly")
+    })
+}
+
+/// `hsmadmin`, with the segment after `/hsm/` or `/debug/` as the resource name.
+pub async fn admin(
+    State(api): State<Arc<Api>>,
+    Extension(caller): Extension<Arc<Caller>>,
+    request: Request,
+    next: Next,
+) -> Result {
+    let verb = if request.method().is_safe() { "get" } else { "update" };
+    let right = Right::admin(verb, api.namespace(), route_of(&request).split('/').nth(4).unwrap_or_default());
+    api.guard.reviewer.require(&caller, right).await?;
+    Ok(next.run(request).await)
+}
+
+pub async fn measure(request: Request, next: Next) -> Response {
+    let known = [Method::GET, Method::POST, Method::PUT, Method::PATCH, Method::DELETE];
+    let method = known.iter().find(|method| *method == request.method()).map_or("other", Method::as_str);
+    let (route, began) = (route_of(&request), Instant::now());
+    let response = next.run(request).await;
+    crate::shared::metrics::record_request(method, &route, response.status().as_u16(), began.elapsed());
+    response
+}
+
+pub async fn harden(mut response: Response) -> impl IntoResponse {
+    response.headers_mut().insert(header::CACHE_CONTROL, HeaderValue::from_static("no-store"));
+    response.headers_mut().insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
+    response
+}

@@ -1,0 +1,127 @@
+//! The REST API, and the listeners for it, the console and the metrics.
+//!
+//! A request passes `forward` (a standby hands it to the leader), then `gate` (who is calling, and the audit line).
+//! What the caller may do is checked before a body is read: by `secrets::Target` for a path, by `gate::admin` for
+//! administration.
+
+mod actors;
+mod admin;
+mod auth;
+mod backup;
+mod certificate;
+mod console;
+mod devices;
+mod error;
+mod forward;
+mod gate;
+mod listen;
+mod openapi;
+mod rate;
+mod request;
+mod routes;
+mod secrets;
+mod tokens;
+
+use std::{net::IpAddr, sync::Arc, time::Duration};
+
+use crate::{
+    shared::Unbound,
+    tree::{Manager, pool::Pool},
+};
+use axum::http::{StatusCode, Uri};
+use hsm_crds::HSMDevice;
+use serde::Deserialize;
+use utoipa::IntoParams;
+
+use self::{
+    auth::Guard,
+    error::{ApiError, Result},
+    rate::RateLimit,
+};
+pub use self::{
+    certificate::{Certificate, CertificateSource},
+    forward::Leader,
+    listen::Listener,
+};
+
+/// A request that comes while the manager or a pool starts waits this long for it.
+const START_UP: Duration = Duration::from_secs(20);
+
+/// How a replica of `manager` finds and trusts the others.
+pub struct Replicas {
+    pub leader: Box<dyn Fn() -> Leader + Send + Sync>,
+    pub certificate: CertificateSource,
+    pub tls_port: u16,
+}
+
+pub struct Api {
+    manager: Manager,
+    /// `None` for a process that has no rivals.
+    replicas: Option<Replicas>,
+    guard: Guard,
+    writing: secrets::PathLocks,
+    /// A wrong old PIN costs the token nothing, so only this bounds guessing.
+    pin_guesses: RateLimit<()>,
+}
+
+/// The address that a request came from.
+#[derive(Clone, Copy)]
+struct Peer(IpAddr);
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+struct DeviceQuery {
+    /// The HSMDevice. Default: the only one, else the one annotated `hsm.j5t.io/default: "true"`.
+    device: Option<String>,
+}
+
+impl DeviceQuery {
+    fn of(uri: &Uri) -> Result<Option<String>> {
+        Ok(request::query::<Self>(uri)?.device.filter(|name| !name.is_empty()))
+    }
+}
+
+impl Api {
+    pub fn new(manager: Manager, replicas: Option<Replicas>, requests_per_second: u32) -> Arc<Self> {
+        let guard = Guard::new(manager.client.clone(), &manager.settings.namespace, requests_per_second);
+        Arc::new(Self {
+            manager,
+            replicas,
+            guard,
+            writing: Default::default(),
+            pin_guesses: RateLimit::new(1),
+        })
+    }
+
+    fn namespace(&self) -> &str {
+        &self.manager.settings.namespace
+    }
+
+    /// Until the first listing, an HSMDevice that exists would seem not to.
+    async fn started(&self) -> Result<()> {
+        // A standby of `standalone` has no way to its leader.
+        if self.replicas.is_none() && self.manager.stands_by() {
+            return Err(ApiError::unavailable(
+                "no_leader",
+                "this process is standing by; call the one that leads",
+            ));
+        }
+        let active = self.manager.active.wait_for(START_UP, |active| active.then_some(())).await;
+        active.ok_or_else(|| ApiError::unavailable("no_agents", "the operator is starting; try again"))
+    }
+
+    /// The pool that a request's `device` means.
+    async fn pool(&self, uri: &Uri) -> Result<(Pool, Arc<HSMDevice>)> {
+        self.started().await?;
+        let name = self.manager.bind(DeviceQuery::of(uri)?.as_deref()).map_err(|error| match error {
+            Unbound::NoDevice(_) => ApiError::unavailable("no_agents", error),
+            Unbound::NotFound { .. } => ApiError::new(StatusCode::NOT_FOUND, "device_not_found", error),
+            Unbound::Ambiguous(_) => ApiError::bad_request("device_ambiguous", error),
+        })?;
+        let pool = self.manager.pools.wait_for(START_UP, |pools| pools.get(&name).cloned()).await;
+        let running = pool.zip(self.manager.device(&name));
+        running.ok_or_else(|| {
+            ApiError::unavailable("no_agents", format!("the pool of {name} is starting; try again"))
+        })
+    }
+}

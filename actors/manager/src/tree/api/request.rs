@@ -1,0 +1,66 @@
+//! Reading a request's query and body. No error quotes the body: it holds values and PINs.
+
+use std::time::Duration;
+
+use axum::{
+    body::{Body, HttpBody},
+    extract::Query,
+    http::{StatusCode, Uri},
+};
+use http_body_util::{BodyExt, LengthLimitError, Limited};
+use serde::de::DeserializeOwned;
+use serde_json::error::Category;
+
+use super::error::{ApiError, Result};
+use hsm_rest::Object;
+
+/// The largest secret in base64, with its metadata and room to spare.
+pub const MAX_BODY_BYTES: usize = 4 << 20;
+/// For bodies that hold a token, a PIN or a few flags.
+const MAX_SMALL_BODY_BYTES: usize = 64 << 10;
+const BODY_DEADLINE: Duration = Duration::from_secs(60);
+
+pub fn query<T: DeserializeOwned>(uri: &Uri) -> Result<T> {
+    let parsed = Query::try_from_uri(uri).map(|Query(query)| query);
+    parsed.map_err(|error| ApiError::bad_request("invalid_request", error.body_text()))
+}
+
+/// How one route takes its JSON body.
+pub struct Shape {
+    /// The route's code for a body that it cannot read.
+    pub code: &'static str,
+    pub example: &'static str,
+    pub limit: usize,
+}
+
+impl Shape {
+    pub const fn small(example: &'static str) -> Self {
+        Self { code: "invalid_request", example, limit: MAX_SMALL_BODY_BYTES }
+    }
+
+    /// No body counts as `{}`, and the Content-Type is ignored: scripts send all sorts.
+    pub async fn read<T: DeserializeOwned>(&self, body: Body) -> Result<T> {
+        let too_large = || {
+            let message = format!("the request's body is over the limit of {} bytes", self.limit);
+            ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, "too_large", message)
+        };
+        if body.size_hint().lower() > self.limit as u64 {
+            return Err(too_large());
+        }
+        let bytes = match tokio::time::timeout(BODY_DEADLINE, Limited::new(body, self.limit).collect()).await
+        {
+            Ok(Ok(collected)) => hsm_proto::Value::new(collected.to_bytes()),
+            Ok(Err(error)) if error.is::<LengthLimitError>() => return Err(too_large()),
+            _ => return Err(ApiError::bad_request(self.code, "the request's body did not arrive whole")),
+        };
+        let json = bytes.expose().strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes.expose());
+        let parsed = serde_json::from_slice(if json.is_empty() { b"{}" } else { json });
+        parsed.map(|Object(request)| request).map_err(|error| {
+            let fault =
+                if error.classify() == Category::Data { "has the wrong shape" } else { "is not valid JSON" };
+            let (line, column, example) = (error.line(), error.column(), self.example);
+            let message = format!("the body {fault} at line {line}, column {column}; expected {example}");
+            ApiError::bad_request(self.code, &message).with_details(serde_json::json!({"error": message}))
+        })
+    }
+}

@@ -1,0 +1,142 @@
+//! Listing, cut down to what the caller may see.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use crate::shared::access::Verb;
+use axum::{Extension, extract::State, http::Uri};
+use futures::{StreamExt, TryStreamExt, stream};
+use hsm_store::{Listed, PathState};
+
+use super::Users;
+use crate::tree::api::{
+    Api, DeviceQuery,
+    auth::{Caller, Right},
+    error::{ApiError, Result, ok},
+    request,
+};
+use hsm_rest::{ListQuery, SecretList, Success};
+
+/// A Role's resourceNames can be found only by asking about each path, and any caller can cause the asking.
+const MOST_PATHS_ASKED_ABOUT: usize = 200;
+const BY_NAME: &str = "paths that a Role grants by name may show only under a narrower prefix";
+const REVIEWS_AT_ONCE: usize = 8;
+
+/// The paths that the caller may list
+#[utoipa::path(get, path = "/api/v1/hsm/secrets", params(ListQuery, DeviceQuery), responses((status = 200, body = Success<SecretList>)))]
+pub async fn list(
+    State(api): State<Arc<Api>>,
+    Extension(caller): Extension<Arc<Caller>>,
+    uri: Uri,
+) -> Result {
+    let query: ListQuery = request::query(&uri)?;
+    let prefix = query.prefix.filter(|prefix| !prefix.is_empty());
+    let wanted = prefix.as_deref().unwrap_or_default();
+    let bound = api.pool(&uri).await;
+    if bound.as_ref().is_err_and(|error| error.status.is_client_error()) {
+        // That error names the HSMDevices, which is not for a caller without rights.
+        keep_visible(&api, &caller, wanted, &mut Vec::new()).await?;
+    }
+    let (pool, device) = bound?;
+    let mut found = pool.store.list().await.map_err(|error| ApiError::of_store(error, "list_failed"))?;
+    found.retain(|listed| {
+        !matches!(listed.state, PathState::Deleted(_)) && listed.path.as_str().starts_with(wanted)
+    });
+    let mut warnings = keep_visible(&api, &caller, wanted, &mut found).await?;
+    found.retain(|listed| {
+        pool.secrets.may(&device, namespace_of(&api, listed), Verb::Read, &listed.path).is_ok()
+    });
+    if !pool.store.lineage().is_whole {
+        warnings
+            .push("a token is damaged or away, so secrets may be missing; see `kubectl hsm devices`".into());
+    }
+
+    let size = query.page_size.filter(|size| *size > 0);
+    let start = match &query.after {
+        Some(after) => found.partition_point(|listed| listed.path.as_str() <= after.as_str()),
+        None => size.unwrap_or(0).saturating_mul(query.page.unwrap_or(1).saturating_sub(1)),
+    };
+    let rest = found.get(start..).unwrap_or_default();
+    let (page, later) = rest.split_at(size.map_or(rest.len(), |size| size.min(rest.len())));
+    let mut users = (query.details == Some(true)).then(|| Users::of(&pool));
+    let item = |listed: &Listed| {
+        let version = if let PathState::Present(version) = listed.state { Some(version) } else { None };
+        Some(users.as_mut()?.item(&listed.path, version, listed.copies))
+    };
+    let list = SecretList {
+        secrets: page.iter().map(|listed| listed.path.to_string()).collect(),
+        count: page.len(),
+        total: found.len(),
+        prefix,
+        after: page.last().filter(|_| !later.is_empty()).map(|last| last.path.to_string()),
+        items: page.iter().filter_map(item).collect(),
+        warnings,
+    };
+    ok("Secrets listed", list)
+}
+
+fn namespace_of<'a>(api: &'a Api, listed: &'a Listed) -> &'a str {
+    listed.path.namespace().unwrap_or(api.namespace())
+}
+
+/// Asks about the whole cluster, then each namespace, then each path. A caller with no right at all is refused.
+async fn keep_visible(
+    api: &Arc<Api>,
+    caller: &Arc<Caller>,
+    prefix: &str,
+    found: &mut Vec<Listed>,
+) -> Result<Vec<String>> {
+    let (reviewer, right) =
+        (&api.guard.reviewer, |namespace: &str, name: &str| Right::values("list", namespace, name));
+    if reviewer.allows(caller, right("", "")).await? {
+        return Ok(Vec::new());
+    }
+    // These are asked afresh, and even if they hold nothing, so that an empty list is not taken for a refusal.
+    let of_prefix =
+        prefix.strip_prefix("ns/").and_then(|rest| rest.split('/').next()).filter(|name| !name.is_empty());
+    let likely = [Some(api.namespace()), of_prefix, caller.service_account().map(|(namespace, _)| namespace)];
+    for namespace in likely.into_iter().flatten() {
+        reviewer.allows(caller, right(namespace, "")).await?;
+    }
+    let namespaces = found.iter().map(|listed| namespace_of(api, listed)).chain(likely.into_iter().flatten());
+    let namespaces = granted(
+        api,
+        caller,
+        namespaces.map(|namespace| (namespace.to_owned(), right(namespace, ""))).collect(),
+    )
+    .await?;
+
+    let others = found.iter().filter(|listed| !namespaces.contains(namespace_of(api, listed)));
+    let others: Vec<_> = others
+        .map(|listed| (listed.path.to_string(), right(namespace_of(api, listed), listed.path.as_str())))
+        .collect();
+    let too_many = others.len() > MOST_PATHS_ASKED_ABOUT;
+    let paths =
+        if too_many { BTreeSet::new() } else { granted(api, caller, others.into_iter().collect()).await? };
+    if namespaces.is_empty() && paths.is_empty() {
+        // Always with the hint, or it would tell a stranger how many paths there are.
+        let denied = right(of_prefix.unwrap_or(api.namespace()), "").denied_to(caller);
+        return Err(ApiError::new(denied.status, denied.code, format!("{denied}; {BY_NAME}")));
+    }
+    found.retain(|listed| {
+        namespaces.contains(namespace_of(api, listed)) || paths.contains(listed.path.as_str())
+    });
+    Ok(Vec::from_iter(too_many.then(|| BY_NAME.to_owned())))
+}
+
+/// The names whose right the caller has.
+async fn granted(
+    api: &Arc<Api>,
+    caller: &Arc<Caller>,
+    rights: BTreeMap<String, Right>,
+) -> Result<BTreeSet<String>> {
+    let reviews: Vec<_> = (rights.into_iter())
+        .map(|(name, right)| async move {
+            Ok::<_, ApiError>(api.guard.reviewer.lately_allows(caller, right).await?.then_some(name))
+        })
+        .collect();
+    let verdicts: Vec<_> = stream::iter(reviews).buffer_unordered(REVIEWS_AT_ONCE).try_collect().await?;
+    Ok(verdicts.into_iter().flatten().collect())
+}

@@ -1,0 +1,59 @@
+//! Prometheus metrics. Events are counted as they happen; all else is read from the live state at each scrape,
+//! so nothing lingers for a token that is gone. No label holds a path or the name of a tenant's resource.
+
+mod actors;
+mod tokens;
+
+use std::sync::atomic::AtomicU64;
+
+use prometheus_client::{
+    encoding::text::encode,
+    metrics::{counter::Counter, family::Family, gauge::Gauge},
+    registry::{Metric, Registry},
+};
+
+use crate::shared::metrics::{Labels, REQUESTS, SYNCS, labels};
+use crate::tree::Manager;
+
+pub const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+
+struct Scrape(Registry);
+
+impl Scrape {
+    fn add(&mut self, name: &str, help: &str, metric: impl Metric) {
+        self.0.register(name, help, metric);
+    }
+
+    fn gauge(&mut self, name: &str, help: &str, samples: impl IntoIterator<Item = (Labels, f64)>) {
+        let family = Family::<Labels, Gauge<f64, AtomicU64>>::default();
+        samples.into_iter().for_each(|(labels, value)| _ = family.get_or_create(&labels).set(value));
+        self.add(name, help, family);
+    }
+
+    fn counter(&mut self, name: &str, help: &str, samples: impl IntoIterator<Item = (Labels, u64)>) {
+        let family = Family::<Labels, Counter>::default();
+        samples.into_iter().for_each(|(labels, value)| _ = family.get_or_create(&labels).inc_by(value));
+        self.add(name, help, family);
+    }
+}
+
+pub async fn render(manager: &Manager) -> Result<String, std::fmt::Error> {
+    let mut scrape = Scrape(Registry::with_prefix("hsm"));
+    let version = labels(&[("version", env!("CARGO_PKG_VERSION"))]);
+    scrape.gauge("build_info", "The operator's version", [(version, 1.0)]);
+    let leader = Gauge::<i64>::default();
+    leader.set(manager.active.get().into());
+    scrape.add("leader", "Whether this replica acts", leader);
+    let tasks = Gauge::<i64>::default();
+    tasks.set(tokio::runtime::Handle::current().metrics().num_alive_tasks().try_into().unwrap_or(i64::MAX));
+    scrape.add("tasks", "Asynchronous tasks in this process", tasks);
+    scrape.add("syncs", "Passes over resources", SYNCS.count.clone());
+    scrape.add("sync_duration_seconds", "How long a pass takes", SYNCS.seconds.clone());
+    scrape.add("api_requests", "Requests to the REST API", REQUESTS.count.clone());
+    scrape.add("api_request_duration_seconds", "How long a request takes", REQUESTS.seconds.clone());
+    let (tree, calls) = futures::join!(manager.tree(""), tokens::calls(manager));
+    actors::collect(&mut scrape, manager, tree.as_ref());
+    tokens::collect(&mut scrape, manager, calls);
+    let mut text = String::new();
+    encode(&mut text, &scrape.0).map(|()| text)
+}

@@ -1,0 +1,20 @@
+//! The supervision tree. This folder is its root, `manager`, and each folder below is an actor.
+
+mod actor;
+pub mod api;
+mod capabilities;
+pub mod certificates;
+mod fan_out;
+mod generators;
+pub mod lease;
+mod manager;
+pub mod metrics;
+pub mod pool;
+mod reload;
+mod replica;
+mod service;
+mod unbound;
+mod watch;
+
+pub use actor::root;
+pub use manager::{Manager, RestartError};

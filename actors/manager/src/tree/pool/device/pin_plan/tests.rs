@@ -1,0 +1,167 @@
+use super::*;
+use crate::tree::pool::state::Rotation;
+
+const CLEAR: Flags = Flags { count_low: false, final_try: false };
+const LOW: Flags = Flags { count_low: true, final_try: false };
+
+fn pin(text: &str) -> Pin {
+    Pin::new(text)
+}
+
+fn pool(serials: &[&str]) -> PoolState {
+    PoolState {
+        members: serials.iter().map(|serial| ((*serial).into(), Default::default())).collect(),
+        pins: serials.iter().map(|serial| ((*serial).into(), Default::default())).collect(),
+        ..Default::default()
+    }
+}
+
+fn history<'a>(state: &'a mut PoolState, serial: &str) -> &'a mut PinHistory {
+    state.pins.get_mut(serial).unwrap()
+}
+
+#[test]
+fn a_new_pin_is_tried_on_one_token_first_and_never_twice() {
+    let (mut state, wrong) = (pool(&["a", "b"]), pin("wrong"));
+    assert_eq!(login(&state, "a", CLEAR, None), Login::Blocked(Block::NoPin));
+    assert_eq!(login(&state, "a", CLEAR, Some(&wrong)), Login::Unproven(wrong.clone()));
+    history(&mut state, "a").begin_attempt(&wrong);
+    assert_eq!(
+        login(&state, "b", CLEAR, Some(&wrong)),
+        Login::Blocked(Block::TriedOn { serial: "a".into(), rejected: false })
+    );
+    history(&mut state, "a").rejected(&wrong, LOW);
+    assert_eq!(
+        login(&state, "b", CLEAR, Some(&wrong)),
+        Login::Blocked(Block::TriedOn { serial: "a".into(), rejected: true })
+    );
+    for flags in [LOW, CLEAR] {
+        assert_eq!(login(&state, "a", flags, Some(&wrong)), Login::Blocked(Block::Rejected));
+    }
+    assert_eq!(login(&state, "a", LOW, Some(&pin("right"))), Login::Unproven(pin("right")));
+    assert_eq!(
+        login(&state, "a", Flags { final_try: true, ..CLEAR }, Some(&pin("right"))),
+        Login::Blocked(Block::FinalTry)
+    );
+}
+
+#[test]
+fn the_working_pin_is_used_whatever_the_secret_says() {
+    let mut state = pool(&["a"]);
+    history(&mut state, "a").accepted(&pin("works"));
+    assert_eq!(login(&state, "a", CLEAR, Some(&pin("typo"))), Login::Proven(pin("works")));
+    assert_eq!(login(&state, "a", LOW, None), Login::Unproven(pin("works")));
+    assert_eq!(upkeep(&state, "a", Some(&pin("typo"))), None);
+}
+
+#[test]
+fn a_look_alike_that_rejects_the_working_pin_does_not_lock_the_real_token_out() {
+    let mut state = pool(&["a"]);
+    history(&mut state, "a").accepted(&pin("works"));
+    history(&mut state, "a").kept_pin_rejected(LOW);
+    assert_eq!(login(&state, "a", LOW, Some(&pin("works"))), Login::Blocked(Block::Rejected));
+    assert_eq!(login(&state, "a", CLEAR, Some(&pin("works"))), Login::Unproven(pin("works")));
+    // A token without flags gives no such proof.
+    history(&mut state, "a").rejected(&pin("works"), CLEAR);
+    assert_eq!(login(&state, "a", CLEAR, Some(&pin("works"))), Login::Blocked(Block::Rejected));
+}
+
+#[test]
+fn a_try_whose_answer_was_lost_is_repeated_once_if_the_token_shows_no_failure() {
+    let (mut state, unsure) = (pool(&["a"]), pin("unsure"));
+    history(&mut state, "a").begin_attempt(&unsure);
+    assert_eq!(login(&state, "a", LOW, Some(&unsure)), Login::Blocked(Block::Rejected));
+    assert_eq!(login(&state, "a", CLEAR, Some(&unsure)), Login::Unproven(unsure.clone()));
+    history(&mut state, "a").begin_attempt(&unsure);
+    assert_eq!(login(&state, "a", CLEAR, Some(&unsure)), Login::Blocked(Block::Rejected));
+}
+
+/// A token that locks at the third wrong PIN.
+struct Token {
+    pin: Pin,
+    failures: u8,
+    open: bool,
+    away: bool,
+}
+
+/// One turn of a device actor, which dies after `steps` of its effects.
+fn turn(state: &mut PoolState, serial: &str, token: &mut Token, secret: &Pin, steps: u8) {
+    let flags = |token: &Token| Flags { count_low: token.failures == 1, final_try: token.failures == 2 };
+    if !token.open {
+        let (pin, record) = match login(state, serial, flags(token), Some(secret)) {
+            Login::Proven(pin) => (pin, false),
+            Login::Unproven(pin) => (pin, true),
+            Login::Blocked(_) => return,
+        };
+        if record {
+            history(state, serial).begin_attempt(&pin);
+        }
+        if steps > 1 {
+            token.open = pin == token.pin;
+            token.failures = if token.open { 0 } else { token.failures + 1 };
+        }
+        match steps {
+            3.. if token.open => history(state, serial).accepted(&pin),
+            3.. => history(state, serial).rejected(&pin, flags(token)),
+            _ => {}
+        }
+        return;
+    }
+    match upkeep(state, serial, Some(secret)) {
+        Some(Upkeep::Confirm(pins)) if pins.contains(&token.pin) => {
+            history(state, serial).accepted(&token.pin);
+            history(state, serial).settle_unanswered();
+        }
+        Some(Upkeep::Change(pin)) => {
+            history(state, serial).changing_to = Some(StoredPin(pin.clone()));
+            if steps > 1 {
+                token.pin = pin.clone();
+            }
+            if steps > 2 {
+                history(state, serial).accepted(&pin);
+            }
+        }
+        _ => {}
+    }
+}
+
+#[test]
+fn rotations_with_a_crash_at_any_step_leave_every_token_usable() {
+    for seed in 0..2000 {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let (serials, secret) = (["a", "b", "c"], pin("0"));
+        let mut state = pool(&serials);
+        let mut tokens =
+            serials.map(|_| Token { pin: secret.clone(), failures: 0, open: false, away: false });
+        let mut crashed = [false; 3];
+        serials.iter().for_each(|serial| history(&mut state, serial).accepted(&secret));
+        let mut rotations = 0;
+        for _ in 0..60 {
+            let index = random.usize(..3);
+            let token = &mut tokens[index];
+            match random.u8(..10) {
+                0 => {
+                    rotations += 1;
+                    let retired = (0..rotations).map(|old| StoredPin(pin(&old.to_string()))).collect();
+                    state.rotation = Some(Rotation { pin: StoredPin(pin(&rotations.to_string())), retired });
+                }
+                1 => (token.away, token.open) = (!token.away, false),
+                2 if !token.away && !crashed[index] => {
+                    turn(&mut state, serials[index], token, &secret, random.u8(1..3));
+                    token.open &= random.bool();
+                    crashed[index] = true;
+                }
+                _ if !token.away => {
+                    turn(&mut state, serials[index], token, &secret, 3);
+                    crashed[index] &= !token.open || upkeep(&state, serials[index], Some(&secret)).is_some();
+                }
+                _ => {}
+            }
+            assert!(tokens.iter().all(|token| token.failures < 2), "seed {seed}");
+        }
+        for (serial, token) in serials.iter().zip(&mut tokens) {
+            (0..5).for_each(|_| turn(&mut state, serial, token, &secret, 3));
+            assert!(token.open && token.pin == pin(&rotations.to_string()), "seed {seed}, token {serial}");
+        }
+    }
+}

@@ -1,0 +1,185 @@
+//! The requests that carry a PIN to a token, each with what must be saved before it.
+
+use hsm_proto::{
+    Pin, random_bytes,
+    wire::agent_v1::{
+        ChangePinRequest, PinOutcome, PinReply, ProvisionRequest, TokenState, TokenStatus, UnlockRequest,
+    },
+};
+
+use super::{link::Link, pin_plan::Flags, report::OLD_AGENT};
+use crate::tree::pool::{
+    Pool,
+    state::{AttemptResult, LedgerError, PinHistory, StoredPin, so_pin_key},
+};
+use hsm_store::{
+    Serial,
+    agent::{self, AgentError},
+};
+
+#[derive(Debug, thiserror::Error)]
+pub enum PinError {
+    #[error(transparent)]
+    NotSaved(#[from] LedgerError),
+    #[error(transparent)]
+    Agent(#[from] AgentError),
+    #[error("{0}")]
+    NotTried(String),
+    #[error("{0}")]
+    Rejected(String),
+    #[error("the token was not initialised: {0}")]
+    NotBlank(String),
+    #[error("there is no PIN to give it; set spec.pkcs11.pinSecret, and create that Secret")]
+    NoPin,
+    #[error("it has no agent that answers; the HSMPool's status says why")]
+    NoAgent,
+}
+
+/// Who wants a PIN tried.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Asker {
+    Operator,
+    Person { final_try: bool },
+}
+
+pub struct Keys<'a> {
+    pub pool: &'a Pool,
+    pub serial: &'a Serial,
+    pub link: &'a Link,
+}
+
+impl From<&TokenStatus> for Flags {
+    fn from(status: &TokenStatus) -> Self {
+        let locked = status.state() == TokenState::Locked;
+        Self { count_low: status.pin_count_low, final_try: status.pin_final_try || locked }
+    }
+}
+
+impl Keys<'_> {
+    pub fn history<R>(&self, change: impl FnOnce(&mut PinHistory) -> R) -> R {
+        self.pool.ledger.change(|state| change(state.pins.entry(self.serial.clone()).or_default()))
+    }
+
+    async fn offer(&self, pin: &Pin, asker: Asker) -> Result<PinReply, AgentError> {
+        let working = self.pool.ledger.read(|state| state.pins.get(self.serial)?.working.clone());
+        let request = UnlockRequest {
+            confirm_only: false,
+            has_worked: working.is_some_and(|working| working.0 == *pin),
+            pin: pin.expose().to_vec(),
+            by_person: asker != Asker::Operator,
+            final_try: asker == Asker::Person { final_try: true },
+        };
+        let reply = agent::within(agent::SLOW, self.link.agent.client().unlock(request)).await?;
+        self.link.reach(reply.revision).await;
+        Ok(reply)
+    }
+
+    /// `recorded` is what `begin_attempt` returned, unless the PIN is proven and has no attempt.
+    pub async fn log_in(
+        &self,
+        pin: &Pin,
+        recorded: Option<Option<AttemptResult>>,
+        asker: Asker,
+    ) -> Result<(), PinError> {
+        let take_back =
+            || recorded.into_iter().for_each(|before| self.history(|history| history.not_tried(pin, before)));
+        if recorded.is_some() {
+            self.pool.save().await.inspect_err(|_| take_back())?;
+        }
+        let reply = self.offer(pin, asker).await?;
+        match reply.outcome() {
+            PinOutcome::Accepted => self.history(|history| history.accepted(pin)),
+            PinOutcome::Rejected => {
+                let flags = reply.status.as_ref().map(Flags::from).unwrap_or_default();
+                self.history(|history| history.rejected(pin, flags));
+                self.pool.save().await?;
+                return Err(PinError::Rejected(reply.message));
+            }
+            PinOutcome::NotTried => {
+                take_back();
+                return Err(PinError::NotTried(reply.message));
+            }
+        }
+        Ok(())
+    }
+
+    /// Finds out which of these the open token was opened with.
+    pub async fn confirm(&self, pins: &[Pin]) -> Result<(), PinError> {
+        for pin in pins {
+            let request = UnlockRequest {
+                pin: pin.expose().to_vec(),
+                by_person: false,
+                final_try: false,
+                has_worked: false,
+                confirm_only: true,
+            };
+            let outcome =
+                agent::within(agent::SLOW, self.link.agent.client().unlock(request)).await?.outcome();
+            if outcome == PinOutcome::NotTried {
+                return Err(PinError::NotTried("the token has closed".into()));
+            }
+            if outcome == PinOutcome::Accepted {
+                self.history(|history| {
+                    history.accepted(pin);
+                    history.settle_unanswered();
+                });
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    pub async fn change(&self, pin: &Pin) -> Result<(), PinError> {
+        self.history(|history| history.changing_to = Some(StoredPin(pin.clone())));
+        self.pool.save().await?;
+        let request = ChangePinRequest { new_pin: pin.expose().to_vec() };
+        let reply = agent::within(agent::SLOW, self.link.agent.client().change_pin(request)).await?;
+        self.link.reach(reply.revision).await;
+        match reply.outcome() {
+            PinOutcome::Accepted => self.history(|history| history.accepted(pin)),
+            PinOutcome::Rejected => {
+                self.history(|history| history.refused_change = history.changing_to.take())
+            }
+            PinOutcome::NotTried => {
+                self.history(|history| history.changing_to = None);
+                return Err(PinError::NotTried(reply.message));
+            }
+        }
+        self.pool.save().await?;
+        Ok(())
+    }
+
+    /// Returns where the SO PIN is kept.
+    pub async fn provision(&self, by_person: bool) -> Result<String, PinError> {
+        let status = self.link.heard().ok_or(PinError::NoAgent)?.status;
+        if !status.proven_blank {
+            return Err(PinError::NotBlank(match status.state() {
+                TokenState::Absent => status.message,
+                TokenState::Uninitialized => OLD_AGENT.into(),
+                _ => "it has a user PIN already, and initialising it would wipe it".into(),
+            }));
+        }
+        let (secret, ledger) = (self.pool.secret_pin.get(), &self.pool.ledger);
+        let StoredPin(pin) = ledger
+            .read(|state| state.offered_pins(secret.pin()))
+            .into_iter()
+            .next()
+            .ok_or(PinError::NoPin)?;
+        let fresh = StoredPin(Pin::new(hex::encode(random_bytes::<8>().map_err(LedgerError::from)?)));
+        // An earlier attempt may have got as far as setting the one that is saved.
+        let StoredPin(so_pin) =
+            ledger.change(|state| state.so_pins.entry(self.serial.clone()).or_insert(fresh).clone());
+        self.pool.save().await?;
+        let request =
+            ProvisionRequest { pin: pin.expose().to_vec(), so_pin: so_pin.expose().to_vec(), by_person };
+        let done = agent::within(agent::SLOW, self.link.agent.client().provision(request)).await?;
+        self.history(|history| history.accepted(&pin));
+        self.link.reach(done.revision).await;
+        Ok(format!(
+            "Secret {}/{}, key {}",
+            self.pool.manager.settings.namespace,
+            ledger.secret_name,
+            so_pin_key(self.serial)
+        ))
+    }
+}

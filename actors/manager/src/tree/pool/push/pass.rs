@@ -1,0 +1,262 @@
+//! One pass of an HSMPushSecret: read the token, plan, and write it by compare-and-set.
+
+use hsm_crds::{HSMDevice, HSMPushSecret, HSMPushSecretStatus, reasons, time};
+use hsm_proto::{Content, Owner, Record, SecretPath, Version, now_millis};
+use jiff::Timestamp;
+
+use super::evidence::{self, Observed};
+use super::plan::{self, Evidence, NeedsRandom, Outcome, Wanted};
+use super::wanted::{self, Gathered};
+use super::{owner_name, verdict};
+use crate::kube::Key;
+use crate::kube::write_status;
+use crate::shared::access::{self, Verb};
+use crate::shared::generator::{Random, SEED_BYTES};
+use crate::shared::problem::{Failure, Problem, Verdict};
+use crate::shared::secret_store::SecretStore;
+use hsm_store::{Expected, StoreError, Write};
+
+/// Pushes that share a path lose races to each other, which is no trouble worth a status.
+const MAX_RACES: usize = 8;
+
+pub struct Passed {
+    pub verdict: Verdict,
+    /// In Unix milliseconds.
+    pub next_rotation: Option<u64>,
+    /// The Secrets, and the resources that write them, whose change can end a hold.
+    pub awaited: Vec<Key>,
+}
+
+impl From<Verdict> for Passed {
+    fn from(verdict: Verdict) -> Self {
+        Self { verdict, next_rotation: None, awaited: Vec::new() }
+    }
+}
+
+struct WriteFailed {
+    failure: Failure,
+    /// A token has the write all the same, so a retry finds nothing to do.
+    has_landed: bool,
+}
+
+impl From<Failure> for WriteFailed {
+    fn from(failure: Failure) -> Self {
+        Self { failure, has_landed: false }
+    }
+}
+
+pub struct Pass<'a> {
+    pub pool: &'a SecretStore,
+    pub resource: &'a HSMPushSecret,
+    pub device: &'a HSMDevice,
+}
+
+impl Pass<'_> {
+    fn namespace(&self) -> &str {
+        self.resource.metadata.namespace.as_deref().unwrap_or_default()
+    }
+
+    pub fn destination(&self) -> Result<SecretPath, Problem> {
+        self.writable(&self.resource.destination_path())
+    }
+
+    fn writable(&self, path: &str) -> Result<SecretPath, Problem> {
+        let path = path
+            .parse()
+            .map_err(|error| Problem::new(reasons::INVALID_SPEC, format!("path {path:?}: {error}")))?;
+        self.pool.may(self.device, self.namespace(), Verb::Write, &path)?;
+        Ok(path)
+    }
+
+    /// Status says where that was. It is only a hint: access and ownership are checked again.
+    async fn leave_earlier_destination(&self, status: &HSMPushSecretStatus) -> Result<(), Failure> {
+        let same_store = status.device == self.device.metadata.name;
+        let moved = |path: &&String| !same_store || **path != self.resource.destination_path();
+        let Some(earlier) = status.path.as_ref().filter(moved).filter(|_| self.resource.spec.cleans_up())
+        else {
+            return Ok(());
+        };
+        let why = match self.writable(earlier) {
+            Ok(path) if same_store => return self.withdraw(&path).await,
+            _ if status.owned_keys.is_empty() => return Ok(()),
+            Err(problem) if same_store => problem.message,
+            _ => "they are in the store of another HSMDevice".to_owned(),
+        };
+        let note =
+            format!("it has moved, and left the keys {} at {earlier}: {why}", status.owned_keys.join(", "));
+        self.pool.cluster.events.warning(self.resource, reasons::KEYS_LEFT_BEHIND, &note).await;
+        Ok(())
+    }
+
+    pub async fn push(&self, status: &mut HSMPushSecretStatus) -> Result<Passed, Failure> {
+        let spec = &self.resource.spec;
+        let source_namespace =
+            spec.push.secret.as_ref().and_then(|source| source.secret_namespace.as_deref());
+        access::check_reference(self.namespace(), source_namespace, "push.secret.secretNamespace")
+            .map_err(Problem::from)?;
+        spec.resync()
+            .map_err(|error| Problem::new(reasons::INVALID_SPEC, format!("resyncInterval: {error}")))?;
+        let path = self.destination()?;
+        let blind = self.pool.may(self.device, self.namespace(), Verb::Read, &path).is_err();
+        for _ in 0..MAX_RACES {
+            if let Some(passed) = self.attempt(&path, blind, status).await? {
+                return Ok(passed);
+            }
+        }
+        Err(StoreError::Changed.into())
+    }
+
+    /// `None` if the path changed meanwhile.
+    async fn attempt(
+        &self,
+        path: &SecretPath,
+        blind: bool,
+        status: &mut HSMPushSecretStatus,
+    ) -> Result<Option<Passed>, Failure> {
+        let Self { pool, resource, .. } = *self;
+        // Before the record, so that no Secret seems ahead of it only by a write in between.
+        let consumers = pool.consumers_of(path);
+        let record = pool.store.read(path).await?;
+        let stored = record.as_ref().and_then(Record::content).cloned().unwrap_or_default();
+        let forced = evidence::is_forced(resource, status);
+        let Gathered { wanted, has_source, problem } =
+            wanted::gather(&pool.cluster, resource, (&pool.name, path), &stored, blind, forced).await?;
+        let (device, store, record) = (&*pool.name, pool.store.id(), record.as_ref());
+        let observed = Observed { resource, device, store, path, record, consumers: &consumers };
+        let outcome = self.plan(&stored, &wanted, &observed.evidence(status, &wanted)).await?;
+        let mut version = record.map(Record::version);
+        let is_source = wanted.source.is_some() && outcome.matches_source() && !stored.data.is_empty();
+        if outcome.content != stored || (is_source && observed.needs_new_version(status)) {
+            self.announce(status, &wanted, &stored, &outcome.content).await;
+            let written = self.replace(path, record, &outcome.content).await;
+            if written.as_ref().map_or_else(|failed| failed.has_landed, Option::is_some) {
+                for (reason, note) in verdict::events(&outcome, path) {
+                    pool.cluster.events.normal(resource, reason, &note).await;
+                }
+            }
+            let Some(written) = written.map_err(|failed| failed.failure)? else { return Ok(None) };
+            (version, status.last_push_time) = (Some(written), Some(time::to_api(Timestamp::now())));
+        }
+        // The earlier place may have the only copy of what is held.
+        if !outcome.holds_everything() {
+            self.leave_earlier_destination(status).await?;
+        }
+        observed.remember(status, &wanted, &outcome, version, has_source);
+        let hold = outcome.hold.as_ref().map(|(hold, keys)| {
+            // Other namespaces' Secrets are not this one's to know.
+            let newest = consumers.iter().map(|consumer| consumer.version).max();
+            let copy = observed.differing_consumers().find(|consumer| {
+                &*consumer.secret.namespace == self.namespace()
+                    && Some(consumer.version) == newest
+                    && pool.is_plain_copy(consumer, path, keys)
+            });
+            let Problem { reason, message } =
+                verdict::of_hold(*hold, keys, &observed, copy.map(|copy| &copy.secret));
+            let besides = problem.as_ref().map(|problem| format!(". Besides, {}", problem.message));
+            Problem::new(reason, message + &besides.unwrap_or_default())
+        });
+        let awaited = observed.differing_consumers().filter(|_| outcome.holds_everything());
+        Ok(Some(Passed {
+            verdict: hold.or(problem).map_or_else(|| verdict::of(&outcome), Verdict::from),
+            next_rotation: outcome.next_rotation,
+            awaited: awaited
+                .flat_map(|consumer| [consumer.secret.clone(), consumer.writer.clone()])
+                .collect(),
+        }))
+    }
+
+    /// Says in status which state of the source is about to be pushed. A later push on the token than status knows of
+    /// then means an etcd restore, and not a crash. If this fails, the worst is a needless hold.
+    async fn announce(
+        &self,
+        status: &mut HSMPushSecretStatus,
+        wanted: &Wanted,
+        stored: &Content,
+        next: &Content,
+    ) {
+        let is_pushed = |(key, owner): (_, &Owner)| {
+            owner.source == wanted.source_version && stored.owners.get(key) != Some(owner)
+        };
+        let pushed = wanted.source_version.filter(|_| next.owners.iter().any(is_pushed));
+        let Some((matched, source)) = status.source_matched.as_mut().zip(pushed) else { return };
+        matched.resource_version = source.resource_version.to_string();
+        if let Some(standing) = self.resource.status.clone().filter(|_| !self.resource.spec.replaces()) {
+            let announced = HSMPushSecretStatus { source_matched: Some(matched.clone()), ..standing };
+            let cluster = &self.pool.cluster;
+            let _ = write_status(&cluster.client, &cluster.caches.pushes, self.resource, &announced).await;
+        }
+    }
+
+    pub async fn clean_up(&self, status: &HSMPushSecretStatus) -> Result<Passed, Failure> {
+        self.leave_earlier_destination(status).await?;
+        match self.destination() {
+            Ok(path) => self.withdraw(&path).await?,
+            // It never pushed there, so there is nothing to wait for.
+            Err(_) if status.path != Some(self.resource.destination_path()) => {}
+            Err(problem) => return Err(problem.into()),
+        }
+        Ok(Verdict::ready(reasons::PUSHED, "").into())
+    }
+
+    async fn withdraw(&self, path: &SecretPath) -> Result<(), Failure> {
+        let Some(record) = self.pool.store.read(path).await? else { return Ok(()) };
+        let Some(stored) = record.content() else { return Ok(()) };
+        let rest = plan::withdraw(stored, &owner_name(self.resource));
+        if rest == *stored
+            || self.replace(path, Some(&record), &rest).await.map_err(|failed| failed.failure)?.is_some()
+        {
+            Ok(())
+        } else {
+            Err(StoreError::Changed.into())
+        }
+    }
+
+    async fn plan(
+        &self,
+        stored: &Content,
+        wanted: &Wanted,
+        evidence: &Evidence,
+    ) -> Result<Outcome, StoreError> {
+        let path = self.resource.destination_path();
+        let insists = |owner: &str| {
+            let rival = owner.split_once('/').and_then(|(namespace, name)| {
+                self.pool.cluster.caches.pushes.get(&Key::new(namespace, name))
+            });
+            rival.is_some_and(|rival| rival.spec.replaces() && rival.destination_path() == path)
+        };
+        let mut random = None;
+        loop {
+            match plan::push(stored, wanted, evidence, &insists, now_millis(), random.as_mut()) {
+                Ok(outcome) => return Ok(outcome),
+                Err(NeedsRandom) => {
+                    random = Some(Random::mixed_with(&self.pool.store.random(SEED_BYTES).await?)?)
+                }
+            }
+        }
+    }
+
+    /// The new version; `None` if the path has changed since `standing` was read.
+    async fn replace(
+        &self,
+        path: &SecretPath,
+        standing: Option<&Record>,
+        content: &Content,
+    ) -> Result<Option<Version>, WriteFailed> {
+        let expected = standing.map_or(Expected::Absent, |record| Expected::Version(record.version()));
+        let content = Some(content).filter(|content| !content.data.is_empty());
+        content.map_or(Ok(()), Content::check).map_err(|error| Failure::from(StoreError::from(error)))?;
+        let admitted = self.pool.admit(self.device, self.namespace(), path, content);
+        let _reservation = admitted.map_err(|error| Failure::passing(error.into()))?;
+        match self.pool.store.write(Write::new(path.clone(), expected, content.cloned())).await {
+            Ok(written) => {
+                tracing::info!(target: "audit", who = %format_args!("HSMPushSecret {}", owner_name(self.resource)), %path, version = %written.version, "write");
+                Ok(Some(written.version))
+            }
+            Err(StoreError::Changed) => Ok(None),
+            Err(error) => {
+                let has_landed = matches!(error, StoreError::NotSaved | StoreError::TooFewCopies { .. });
+                Err(WriteFailed { failure: error.into(), has_landed })
+            }
+        }
+    }
+}

@@ -1,0 +1,199 @@
+//! An HSMSecret's status.
+
+use hsm_crds::{DeviceSyncStatus, HSMDevice, HSMSecret, HSMSecretStatus, SyncStatus, reasons, time};
+use hsm_proto::{SecretPath, Version};
+use jiff::Timestamp;
+use kube::ResourceExt;
+
+use super::plan::{self, Intent};
+use crate::shared::secret_writer;
+use crate::shared::secret_writer::{Origin, Written};
+use crate::shared::{
+    driver::force_sync,
+    problem::{Problem, Verdict},
+};
+use hsm_store::{Holder, PathState, Store, Unknown};
+
+/// How the Secret stands against the token.
+#[derive(Clone)]
+pub enum Standing {
+    /// As status already records.
+    Unchanged,
+    Synced(Box<Origin>, Box<Written>),
+    /// Removed, following this tombstone.
+    Withdrawn(Box<Origin>),
+    /// Behind, because `autoSync` is off.
+    Held,
+    Failed(Problem),
+}
+
+impl From<Problem> for Standing {
+    fn from(problem: Problem) -> Self {
+        Self::Failed(problem)
+    }
+}
+
+impl Standing {
+    pub fn verdict(&self) -> Verdict {
+        match self {
+            Self::Unchanged | Self::Synced(..) => Verdict::ready(reasons::IN_SYNC, ""),
+            Self::Held => Verdict::ready(
+                reasons::AUTO_SYNC_OFF,
+                "the token has changed and autoSync is off; to sync once, change the hsm.j5t.io/force-sync annotation",
+            ),
+            Self::Withdrawn(tombstone) => plan::deleted(&tombstone.path, true).into(),
+            Self::Failed(problem) => problem.clone().into(),
+        }
+    }
+}
+
+pub fn status(
+    resource: &HSMSecret,
+    device: &HSMDevice,
+    store: &Store,
+    path: Option<&SecretPath>,
+    intent: &Intent,
+    standing: &Standing,
+) -> HSMSecretStatus {
+    let mut status = resource.status.clone().unwrap_or_default();
+    let place = (Some(device.name_any()), path.map(ToString::to_string).or_else(|| status.path.clone()));
+    let verdict = standing.verdict();
+    let is_other_store = verdict.reason == reasons::OTHER_STORE;
+    if (&status.device, &status.path) != (&place.0, &place.1) && !is_other_store {
+        // The versions are those of another place.
+        (status.device, status.path) = place;
+        (status.store_id, status.version, status.source_versions) = Default::default();
+    }
+    match standing {
+        Standing::Synced(origin, written) => {
+            let answered =
+                plan::has_answered(resource) && secret_writer::last_origin(&status).as_ref() == Some(origin);
+            let is_new = written.changed && status.secret_ref.as_ref() != Some(&written.reference);
+            if is_new || !answered {
+                status.last_sync_time = Some(time::to_api(Timestamp::now()));
+            }
+            record(&mut status, resource, origin);
+            status.secret_ref = Some(written.reference.clone());
+            status.secret_checksum = status.version.clone();
+        }
+        Standing::Withdrawn(tombstone) => {
+            record(&mut status, resource, tombstone);
+            (status.secret_ref, status.secret_checksum) = (None, None);
+        }
+        Standing::Unchanged | Standing::Held | Standing::Failed(_) => {}
+    }
+    // What the tokens hold is not for a namespace that may not read it.
+    let readable = !matches!(intent, Intent::Blocked(problem) if problem.reason != reasons::STALE_TOKEN);
+    describe_tokens(&mut status, store, path.filter(|_| readable));
+    status.sync_conflict = (verdict.reason == reasons::TOKENS_DISAGREE).then_some(true);
+    conclude(status, resource, &verdict)
+}
+
+/// For a resource that no pool serves.
+pub fn unbound_status(resource: &HSMSecret, problem: Problem) -> HSMSecretStatus {
+    let status = resource.status.clone().unwrap_or_default();
+    let status = HSMSecretStatus {
+        device_sync_status: Vec::new(),
+        primary_device: None,
+        hsm_checksum: None,
+        ..status
+    };
+    conclude(status, resource, &problem.into())
+}
+
+fn record(status: &mut HSMSecretStatus, resource: &HSMSecret, origin: &Origin) {
+    status.store_id = origin.store.map(|id| id.to_string());
+    status.version = Some(origin.version.to_string());
+    status.source_versions =
+        origin.sources.iter().map(|(path, version)| (path.to_string(), version.to_string())).collect();
+    status.synced_generation = resource.metadata.generation;
+    if let Some(request) = plan::force_request(resource) {
+        status.force_sync = Some(request.clone());
+    }
+}
+
+fn conclude(mut status: HSMSecretStatus, resource: &HSMSecret, verdict: &Verdict) -> HSMSecretStatus {
+    use reasons::*;
+    status.sync_status = Some(match verdict.reason {
+        IN_SYNC => SyncStatus::InSync,
+        // These pass when a token or a secret turns up; the others need the resource or its Secret put right.
+        AUTO_SYNC_OFF | TOKEN_UNAVAILABLE | STALE_TOKEN | OTHER_STORE | PATH_NOT_FOUND | PATH_DELETED
+        | DEVICE_NOT_FOUND => {
+            if status.secret_ref.is_some() {
+                SyncStatus::OutOfSync
+            } else {
+                SyncStatus::Pending
+            }
+        }
+        _ => SyncStatus::Error,
+    });
+    force_sync::note(resource, &mut status.seen_force_syncs);
+    status.last_error = (!verdict.ready).then(|| verdict.message.clone());
+    verdict.set_in(&mut status.conditions, resource.metadata.generation);
+    status
+}
+
+fn describe_tokens(status: &mut HSMSecretStatus, store: &Store, path: Option<&SecretPath>) {
+    let newest = match path.map(|path| store.lookup(path)) {
+        Some(PathState::Present(version) | PathState::Deleted(version)) => Some(version),
+        // The store has begun to close since the plan was made, and that is no news about the tokens.
+        Some(PathState::Unknown(Unknown::Starting)) => return,
+        _ => None,
+    };
+    let holders = path.map(|path| store.holders(path)).unwrap_or_default();
+    let before = std::mem::take(&mut status.device_sync_status);
+    status.device_sync_status =
+        holders.into_iter().map(|holder| describe_token(holder, newest, &before)).collect();
+    let current = status.device_sync_status.iter().find(|token| token.status == Some(SyncStatus::InSync));
+    status.primary_device = current.map(|token| token.device_name.clone());
+    status.hsm_checksum = newest.map(|version| version.to_string());
+}
+
+fn describe_token(holder: Holder, newest: Option<Version>, before: &[DeviceSyncStatus]) -> DeviceSyncStatus {
+    let before = before.iter().find(|token| token.device_name == *holder.serial).cloned().unwrap_or_default();
+    // An absent token still holds what it held.
+    let (checksum, version) = match holder.version {
+        _ if !holder.online => (before.checksum.clone(), before.version),
+        held => {
+            (held.map(|version| version.to_string()), held.and_then(|version| version.clock.try_into().ok()))
+        }
+    };
+    let current = holder.version.is_some() && holder.version == newest;
+    DeviceSyncStatus {
+        device_name: holder.serial.to_string(),
+        last_sync_time: if checksum == before.checksum {
+            before.last_sync_time
+        } else {
+            Some(time::to_api(Timestamp::now()))
+        },
+        checksum,
+        status: Some(if current { SyncStatus::InSync } else { SyncStatus::OutOfSync }),
+        last_error: holder.error.filter(|_| !current),
+        online: holder.online,
+        version,
+    }
+}
+
+pub fn is_catching_up(token: &DeviceSyncStatus) -> bool {
+    token.online && token.last_error.is_none() && token.status != Some(SyncStatus::InSync)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use hsm_store::Marks;
+
+    #[test]
+    fn a_store_that_is_closing_changes_nothing_that_status_says_of_the_tokens() {
+        let store = Store::new(Marks::new(hsm_proto::StoreId::random().unwrap()));
+        store.settle();
+        store.close();
+        let before = json!({"hsmChecksum": "1-1", "primaryDevice": "a", "deviceSyncStatus": [{"deviceName": "a", "online": true}]});
+        let before: HSMSecretStatus = serde_json::from_value(before).unwrap();
+        let mut status = before.clone();
+        describe_tokens(&mut status, &store, Some(&"db".parse().unwrap()));
+        assert_eq!(status, before);
+    }
+}

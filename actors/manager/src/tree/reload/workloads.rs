@@ -1,0 +1,92 @@
+//! The three kinds of workload as one set, and the patch that restarts one.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use hsm_crds::names::{self, annotations};
+use hsm_supervisor::Context;
+use k8s_openapi::api::apps::v1::{DaemonSet, Deployment, StatefulSet};
+use kube::api::{Patch, PatchParams};
+use kube::core::NamespaceResourceScope;
+use kube::{Api, Client, Resource};
+use serde_json::json;
+
+use super::workload::Workload;
+use crate::kube::{ApiError, request};
+use crate::shared::Cluster;
+use crate::{
+    kube::{Cache, Key, Watchable},
+    tree::watch::watch,
+};
+use hsm_supervisor::Feed;
+
+type Watched<K> = Cache<K, Option<Box<Workload>>>;
+
+pub struct Workloads {
+    deployments: Watched<Deployment>,
+    stateful_sets: Watched<StatefulSet>,
+    daemon_sets: Watched<DaemonSet>,
+    feeds: [Feed<Key>; 3],
+}
+
+impl Workloads {
+    pub async fn watch(cluster: &Cluster, cx: &mut Context) -> Self {
+        let deployments = Cache::projecting(|object| Workload::of_deployment(object).map(Box::new));
+        let stateful_sets = Cache::projecting(|object| Workload::of_stateful_set(object).map(Box::new));
+        let daemon_sets = Cache::projecting(|object| Workload::of_daemon_set(object).map(Box::new));
+        let feeds =
+            [deployments.feed(cx.waker()), stateful_sets.feed(cx.waker()), daemon_sets.feed(cx.waker())];
+        cx.spawn(watch(&deployments, cluster.watched())).await;
+        cx.spawn(watch(&stateful_sets, cluster.watched())).await;
+        cx.spawn(watch(&daemon_sets, cluster.watched())).await;
+        Self { deployments, stateful_sets, daemon_sets, feeds }
+    }
+
+    pub fn is_listed(&self) -> bool {
+        self.deployments.is_listed() && self.stateful_sets.is_listed() && self.daemon_sets.is_listed()
+    }
+
+    /// The namespaces in which a workload has changed since the last call.
+    pub fn take_changes(&self) -> BTreeSet<Arc<str>> {
+        self.feeds.iter().flat_map(Feed::take).map(|key| key.namespace).collect()
+    }
+
+    pub fn opted_in(&self, namespace: &str, by_reloader_too: bool) -> Vec<Workload> {
+        let lists = [
+            self.deployments.list_in(namespace),
+            self.stateful_sets.list_in(namespace),
+            self.daemon_sets.list_in(namespace),
+        ];
+        let workloads = lists.iter().flatten().filter_map(|(_, workload)| workload.as_deref());
+        workloads.filter(|workload| by_reloader_too || !workload.by_reloader).cloned().collect()
+    }
+
+    pub async fn stamp(&self, client: &Client, workload: &Workload, stamp: &str) -> Result<(), ApiError> {
+        match workload.reference.kind.as_deref() {
+            Some("StatefulSet") => patch(client, &self.stateful_sets, workload, stamp).await,
+            Some("DaemonSet") => patch(client, &self.daemon_sets, workload, stamp).await,
+            _ => patch(client, &self.deployments, workload, stamp).await,
+        }
+    }
+}
+
+async fn patch<K>(
+    client: &Client,
+    cache: &Watched<K>,
+    workload: &Workload,
+    stamp: &str,
+) -> Result<(), ApiError>
+where
+    K: Watchable + Resource<Scope = NamespaceResourceScope>,
+{
+    let reference = &workload.reference;
+    let template = json!({"metadata": {"annotations": {annotations::RELOADED: stamp}}});
+    let patch = Patch::Merge(json!({"metadata": {"uid": reference.uid}, "spec": {"template": template}}));
+    let parameters =
+        PatchParams { field_manager: Some(format!("{}-reload", names::OPERATOR)), ..PatchParams::default() };
+    let api = Api::<K>::namespaced(client.clone(), reference.namespace.as_deref().unwrap_or_default());
+    cache.record(
+        request(api.patch(reference.name.as_deref().unwrap_or_default(), &parameters, &patch)).await?,
+    );
+    Ok(())
+}

@@ -1,0 +1,142 @@
+//! Finds out what a SecretReplica's source holds, on a hub or in this cluster.
+
+use std::sync::Arc;
+
+use hsm_crds::names::annotations;
+use hsm_crds::{KubeconfigRef, ReplicaSource, reasons};
+use hsm_supervisor::Context;
+use kube::core::ObjectMeta;
+use kube::{Api, Client};
+
+use super::hub::{self, Hub, Source};
+use super::kubeconfig::{self, KubeconfigError};
+use crate::kube::Key;
+use crate::shared::{Cluster, access};
+use crate::shared::{
+    driver::fingerprint,
+    problem::{Failure, Problem},
+};
+
+/// The Secret of this cluster that decides where the data comes from: the kubeconfig, or the source itself.
+pub fn local_input(namespace: &str, source: &ReplicaSource) -> Key {
+    match &source.kubeconfig_secret_ref {
+        Some(reference) => Key::new(namespace, &reference.name),
+        None => Key::new(&source.namespace, &source.name),
+    }
+}
+
+/// The same whether or not the Secret exists.
+pub fn not_granted(namespace: &str, source: &ReplicaSource) -> Problem {
+    let message = format!(
+        "Secret {}/{} does not exist, or its {} annotation does not name {namespace}",
+        source.namespace,
+        source.name,
+        annotations::REPLICATE_TO,
+    );
+    Problem::new(reasons::ACCESS_DENIED, message)
+}
+
+#[derive(Default)]
+pub struct Follower {
+    /// For this fingerprint of the spec's source and its local input.
+    opened: Option<(u64, Result<Opened, Problem>)>,
+}
+
+enum Opened {
+    Hub(Hub),
+    Local(Source),
+}
+
+impl Follower {
+    pub fn close(&mut self, cx: &mut Context) {
+        self.opened = None;
+        cx.remove(hub::CHILD);
+    }
+
+    /// Asks the API server only when the spec or the local input has changed.
+    pub async fn look(
+        &mut self,
+        cluster: &Cluster,
+        namespace: &str,
+        source: &ReplicaSource,
+        cx: &mut Context,
+    ) -> Result<Source, Failure> {
+        let input = local_input(namespace, source);
+        let inputs = fingerprint((format!("{source:?}"), cluster.secret_revision(&input)));
+        let opened = match self.opened.take().filter(|(opened_for, _)| *opened_for == inputs) {
+            Some((_, opened)) => opened,
+            None => {
+                self.close(cx);
+                let opened = match &source.kubeconfig_secret_ref {
+                    Some(reference) => connect(cluster, &input, source, reference, cx).await.map(Opened::Hub),
+                    None => read_local(cluster, namespace, &input).await.map(Opened::Local),
+                };
+                match opened {
+                    Err(failure) if failure.passing => return Err(failure),
+                    other => other.map_err(|failure| failure.problem),
+                }
+            }
+        };
+        match &self.opened.insert((inputs, opened)).1 {
+            Ok(Opened::Hub(hub)) => Ok(hub.source()),
+            Ok(Opened::Local(source)) => Ok(source.clone()),
+            Err(problem) => Err(problem.clone().into()),
+        }
+    }
+}
+
+async fn connect(
+    cluster: &Cluster,
+    secret: &Key,
+    source: &ReplicaSource,
+    reference: &KubeconfigRef,
+    cx: &mut Context,
+) -> Result<Hub, Failure> {
+    let field = "source.kubeconfigSecretRef.namespace";
+    access::check_reference(&secret.namespace, reference.namespace.as_deref(), field)
+        .map_err(Problem::from)?;
+    let key = reference.data_key();
+    let invalid = |reason, why: &dyn std::fmt::Display| {
+        Problem::new(reason, format!("the kubeconfig at key {key} of Secret {}: {why}", secret.name))
+    };
+    let found = cluster.read_secret(secret).await?.and_then(|mut secret| secret.data.remove(key));
+    let found = found.ok_or_else(|| invalid(reasons::INVALID_KUBECONFIG, &"it does not exist"))?;
+    let config = kubeconfig::settings(found.expose(), &cluster.settings.capabilities.allowed_hubs).map_err(
+        |error| {
+            invalid(
+                if error == KubeconfigError::ServerNotAllowed {
+                    reasons::HUB_NOT_ALLOWED
+                } else {
+                    reasons::INVALID_KUBECONFIG
+                },
+                &error,
+            )
+        },
+    )?;
+    let client = Client::try_from(config)
+        .map_err(|_| invalid(reasons::INVALID_KUBECONFIG, &"its token, certificate or key is malformed"))?;
+    Ok(Hub::watch(Api::namespaced(client, &source.namespace), &source.name, cx).await)
+}
+
+async fn read_local(cluster: &Cluster, namespace: &str, secret: &Key) -> Result<Source, Failure> {
+    if !cluster.settings.watches(&secret.namespace) {
+        let message =
+            format!("namespace {} is not among the operator's --watch-namespaces", secret.namespace);
+        return Err(Problem::new(reasons::ACCESS_DENIED, message).into());
+    }
+    let grants = |meta: &ObjectMeta| {
+        let list = meta.annotations.as_ref().and_then(|all| all.get(annotations::REPLICATE_TO));
+        list.is_some_and(|list| list.split(',').any(|name| name.trim() == namespace))
+    };
+    // Neither a missing Secret nor a withheld one takes a request, whose time would tell them apart.
+    match cluster.caches.secrets.get(secret) {
+        Some(cached) if grants(&cached.metadata) => {}
+        Some(cached) => return Ok(Source::Withheld(cached.metadata.uid.clone())),
+        None => return Ok(Source::Gone),
+    }
+    Ok(match cluster.read_secret(secret).await? {
+        Some(found) if grants(&found.meta) => Source::Present(Arc::new(found)),
+        Some(found) => Source::Withheld(found.meta.uid),
+        None => Source::Gone,
+    })
+}

@@ -1,0 +1,6 @@
+//! What can be done to a secret, with no token and no cluster: importing, backing up, restoring and rendering.
+
+pub mod backup;
+pub mod import;
+#[cfg(feature = "render")]
+pub mod render;

@@ -1,0 +1,102 @@
+//! Runs the engine in a process of its own, which the kernel ends if a template takes too much. Its copies of the
+//! values end with it.
+
+use std::{
+    collections::BTreeMap,
+    io::{self, Read},
+    process::Stdio,
+    time::Duration,
+};
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use hsm_proto::Value;
+use rustix::process::{Resource, Rlimit, setrlimit};
+use serde::{Deserialize, Serialize};
+use tokio::{io::AsyncWriteExt, process::Command, sync::Semaphore};
+use zeroize::Zeroizing;
+
+use super::{Data, Strings};
+use super::{Purpose, TemplateError, engine};
+
+/// The subcommand under which this program must call [`serve_sandbox`].
+pub const SANDBOX_COMMAND: &str = "render-templates";
+/// It counts against the manager's container too, so there is one at a time.
+const MEMORY_BYTES: u64 = 96 << 20;
+static ONE_AT_A_TIME: Semaphore = Semaphore::const_new(1);
+/// Several times what the engine's whole budget takes.
+const PROCESSOR_SECONDS: u64 = if cfg!(debug_assertions) { 5 } else { 1 };
+const DEADLINE: Duration = Duration::from_secs(60);
+
+/// Values in base64. They travel through pipes.
+type Encoded = BTreeMap<String, Zeroizing<String>>;
+
+#[derive(Serialize, Deserialize)]
+struct Job {
+    templates: Strings,
+    variables: Encoded,
+    purpose: Purpose,
+}
+
+fn encode(data: &Data) -> Encoded {
+    data.iter().map(|(key, value)| (key.clone(), BASE64_STANDARD.encode(value.expose()).into())).collect()
+}
+
+fn decode(encoded: Encoded) -> io::Result<Data> {
+    let value =
+        |text: &str| BASE64_STANDARD.decode(text).map(Value::new).map_err(|_| io::ErrorKind::InvalidData);
+    encoded.into_iter().map(|(key, text)| Ok((key, value(&text)?))).collect()
+}
+
+pub(super) async fn render(
+    templates: &Strings,
+    variables: &Data,
+    purpose: Purpose,
+) -> Result<Data, TemplateError> {
+    let _alone = ONE_AT_A_TIME.acquire().await;
+    let job = Job { templates: templates.clone(), variables: encode(variables), purpose };
+    let ended = tokio::time::timeout(DEADLINE, run(job)).await.unwrap_or_else(|late| Err(late.into()));
+    ended.map_err(|error| TemplateError::NoSandbox(error.to_string()))?
+}
+
+async fn run(job: Job) -> io::Result<Result<Data, TemplateError>> {
+    // This name still leads to the running program after an upgrade has replaced its file.
+    let mut child = Command::new("/proc/self/exe")
+        .arg(SANDBOX_COMMAND)
+        .env_clear()
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        // A panic's message can quote a value.
+        .stderr(Stdio::null())
+        .kill_on_drop(true)
+        .spawn()?;
+    if let Some(mut input) = child.stdin.take() {
+        // If it has ended already, its status says so.
+        let _ = input.write_all(&Zeroizing::new(serde_json::to_vec(&job)?)).await;
+    }
+    let output = child.wait_with_output().await?;
+    let reply = Zeroizing::new(output.stdout);
+    match output.status.code() {
+        Some(0) => match serde_json::from_slice(&reply).map_err(|_| io::ErrorKind::InvalidData)? {
+            Ok(rendered) => decode(rendered).map(Ok),
+            Err(error) => Ok(Err(error)),
+        },
+        Some(1) => Err(io::Error::other("it could not limit itself, or read its task")),
+        _ => Ok(Err(TemplateError::Runaway)),
+    }
+}
+
+/// The other end: one job from standard input, and its result to standard output.
+pub fn serve_sandbox() -> io::Result<()> {
+    for (resource, limit) in
+        [(Resource::Core, 0), (Resource::Data, MEMORY_BYTES), (Resource::Cpu, PROCESSOR_SECONDS)]
+    {
+        let lower =
+            rustix::process::getrlimit(resource).maximum.map_or(limit, |inherited| inherited.min(limit));
+        setrlimit(resource, Rlimit { current: Some(lower), maximum: Some(lower) })?;
+    }
+    let mut input = Vec::new();
+    io::stdin().read_to_end(&mut input)?;
+    let Job { templates, variables, purpose } = serde_json::from_slice(&std::mem::take(&mut input))?;
+    let rendered = engine::render(&templates, &decode(variables)?, purpose);
+    Ok(serde_json::to_writer(io::stdout().lock(), &rendered.map(|data| encode(&data)))?)
+}

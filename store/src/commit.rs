@@ -1,0 +1,90 @@
+//! Changing one token, and waiting until the view shows it.
+
+use hsm_proto::{
+    Record, Seen, StoreId, TokenId, Version,
+    wire::agent_v1::{self as wire, change::Precondition},
+};
+
+use super::{Serial, Store, StoreError};
+use crate::agent::{self, AgentError};
+
+/// A record, and the version that the token was seen to hold at its path.
+pub(super) type Change = (Record, Option<Version>);
+
+impl Store {
+    /// The token's id. The first write to a token sets it up.
+    pub(super) async fn set_up(&self, serial: &Serial) -> Result<TokenId, StoreError> {
+        let id = || self.0.state.read().view.replicas.get(serial).and_then(|replica| replica.token_id);
+        if id().is_none() {
+            let request = wire::SetUpRequest { store_id: self.id().to_vec() };
+            let reply = agent::within(agent::SLOW, self.agent(serial)?.client().set_up(request)).await;
+            self.see(serial, reply.map(|committed| committed.revision)).await?;
+        }
+        id().ok_or_else(|| StoreError::Token {
+            serial: serial.clone(),
+            message: "it went away during set-up".into(),
+        })
+    }
+
+    /// Without `store_id` the token keeps its own.
+    pub(super) async fn commit(
+        &self,
+        serial: &Serial,
+        token_id: TokenId,
+        changes: &[Change],
+        seen: &Seen,
+        store_id: Option<StoreId>,
+    ) -> Result<(), StoreError> {
+        let (own_store, damaged) = {
+            let state = self.0.state.read();
+            let replica = state.view.replicas.get(serial);
+            // An empty token has no store of its own to keep.
+            let filled = replica.filter(|replica| !replica.entries.is_empty());
+            (filled.and_then(|replica| replica.store_id), replica.is_some_and(|replica| replica.damaged))
+        };
+        let change = |(record, held): &Change| wire::Change {
+            record: record.encoded().expose().to_vec(),
+            precondition: match held {
+                Some(held) => Some(Precondition::Holds((*held).into())),
+                // A damaged token cannot vouch for an absence.
+                None => (!damaged).then_some(Precondition::Absent(wire::Empty {})),
+            },
+        };
+        let request = wire::WriteRequest {
+            token_id: token_id.to_vec(),
+            store_id: store_id.or(own_store).unwrap_or_else(|| self.id()).to_vec(),
+            changes: changes.iter().map(change).collect(),
+            seen: seen.to_wire(),
+        };
+        let reply = agent::within(agent::SLOW, self.agent(serial)?.client().write(request)).await;
+        self.see(serial, reply.map(|committed| committed.revision)).await
+    }
+
+    pub(super) async fn purge_token(&self, serial: &Serial, horizon: &Seen) -> Result<(), StoreError> {
+        let request =
+            wire::PurgeRequest { token_id: self.set_up(serial).await?.to_vec(), horizon: horizon.to_wire() };
+        let reply = agent::within(agent::SLOW, self.agent(serial)?.client().purge(request)).await;
+        self.see(serial, reply.map(|committed| committed.revision)).await
+    }
+
+    /// Gives up on the token's damaged pages.
+    pub async fn drop_damage(&self, serial: &Serial) -> Result<(), StoreError> {
+        let request = wire::AcceptDamageRequest { token_id: self.set_up(serial).await?.to_vec() };
+        let reply = agent::within(agent::SLOW, self.agent(serial)?.client().accept_damage(request)).await;
+        self.see(serial, reply.map(|committed| committed.revision)).await
+    }
+
+    /// The reply and the catalog travel apart, and the next plan must not be made without this change.
+    pub(super) async fn see(
+        &self,
+        serial: &Serial,
+        revision: Result<u64, AgentError>,
+    ) -> Result<(), StoreError> {
+        let revision = revision.map_err(|error| StoreError::at(serial, error))?;
+        let shown = |state: &super::store::State| {
+            state.links.get(serial).is_none_or(|link| link.revision >= revision).then_some(())
+        };
+        self.wait_for(agent::QUICK, shown).await;
+        Ok(())
+    }
+}

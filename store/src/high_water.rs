@@ -1,0 +1,84 @@
+//! A version that some member lacks is acknowledged, or served, only once the high-water mark is saved.
+//!
+//! Otherwise a crash could leave that member alone with the pool, and nothing would show that it is stale.
+
+use std::{collections::BTreeSet, time::Duration};
+
+use hsm_proto::{SecretPath, Seen, Version};
+
+use super::{Marks, Serial, Store, StoreError, store::State};
+
+/// How long mirrors that are at work get to make the save needless.
+const COPY_PATIENCE: Duration = Duration::from_millis(250);
+const SAVE_DEADLINE: Duration = Duration::from_secs(20);
+
+impl State {
+    /// The admitted tokens, and those that were never forgotten.
+    fn members(&self) -> BTreeSet<&Serial> {
+        self.view.marks.members.keys().chain(&self.admitted).collect()
+    }
+
+    /// The members out of reach, which a write is owed to.
+    pub(super) fn absent_members(&self) -> Vec<Serial> {
+        let absent = |serial: &&Serial| self.view.mirrors && !self.view.replicas.contains_key(*serial);
+        self.members().into_iter().filter(absent).cloned().collect()
+    }
+
+    fn members_without(&self, path: &SecretPath, version: Version) -> impl Iterator<Item = &Serial> {
+        self.members().into_iter().filter(move |serial| {
+            let held = self.view.replicas.get(*serial).and_then(|replica| replica.entries.get(path));
+            held.is_none_or(|held| held.version < version)
+        })
+    }
+}
+
+impl Store {
+    pub fn set_admitted(&self, serials: BTreeSet<Serial>) {
+        self.0.state.write().admitted = serials;
+    }
+
+    /// The members out of reach. They get each write when they return.
+    pub fn absent_members(&self) -> Vec<Serial> {
+        self.0.state.read().absent_members()
+    }
+
+    /// Whether a read or a write is waiting for the marks to be saved.
+    pub fn awaits_save(&self) -> bool {
+        self.0.state.read().awaits_save
+    }
+
+    /// The marks to save. Whoever starts to wait after this asks again.
+    pub fn marks_to_save(&self) -> Marks {
+        let mut state = self.0.state.write();
+        state.awaits_save = false;
+        state.view.marks.clone()
+    }
+
+    pub fn note_saved(&self, marks: &Marks) {
+        self.0.state.write().saved_high_water = marks.high_water();
+        self.0.tick.tick();
+    }
+
+    /// Returns once every member holds this version, or the saved mark shows which ones do not.
+    pub(super) async fn secure(&self, path: &SecretPath, version: Version) -> Result<(), StoreError> {
+        let needed: Seen = self.0.state.read().view.marks.high_water();
+        let is_secure = |state: &State| {
+            // Forgetting a member lowers the mark, so `needed` may never be saved.
+            state.saved_high_water.covers(&needed)
+                || state.saved_high_water.covers(&state.view.marks.high_water())
+                || state.members_without(path, version).next().is_none()
+        };
+        let copies_are_decided = |state: &State| {
+            let is_copying =
+                |serial| state.view.mirrors && state.links.get(serial).is_some_and(|link| !link.slow);
+            let secure = is_secure(state);
+            (secure || !state.members_without(path, version).all(is_copying)).then_some(secure)
+        };
+        if self.wait_for(COPY_PATIENCE, copies_are_decided).await == Some(true) {
+            return Ok(());
+        }
+        self.0.state.write().awaits_save = true;
+        self.announce();
+        self.wait_for(SAVE_DEADLINE, |state| is_secure(state).then_some(())).await.ok_or(StoreError::NotSaved)
+    }
+}

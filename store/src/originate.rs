@@ -1,0 +1,85 @@
+//! Giving a batch of writes its version, and its first copy.
+
+use std::time::Duration;
+
+use hsm_proto::{Record, Seen, Version, now_millis};
+use parking_lot::Mutex;
+
+use super::{Body, Serial, Store, StoreError, actor::Queued, read::first_to_succeed, write_plan::Route};
+
+/// A write that its origin has not committed by now is begun on the next token as well.
+const TRY_ANOTHER_AFTER: Duration = Duration::from_secs(3);
+
+impl Store {
+    /// Commits the batch, under one new version, on the first of its origins that takes it.
+    pub(super) async fn originate(&self, batch: &[(Queued, Route)]) -> Result<(Version, Serial), StoreError> {
+        let version =
+            Version::mint(batch.iter().map(|(_, route)| route.above).max().unwrap_or(0), now_millis())?;
+        let origins = batch.first().map_or(&[][..], |(_, route)| &route.origins);
+        let held = |serial: &Serial| -> Vec<_> {
+            let state = self.0.state.read();
+            let entries = state.view.replicas.get(serial).map(|replica| &replica.entries);
+            batch.iter().map(|(queued, _)| Some(entries?.get(&queued.write.path)?.version)).collect()
+        };
+        // As the routes saw it: a later attempt must fail if its token has changed since.
+        let held: Vec<_> = origins.iter().map(|serial| (serial, held(serial))).collect();
+        {
+            let marks = &mut self.0.state.write().view.marks;
+            marks.clock = marks.clock.max(version.clock);
+        }
+        // An earlier attempt may yet land, so a later one counts as having seen it.
+        let attempts = &Mutex::new(Seen::default());
+        let attempt = |serial: Serial| {
+            let held = held
+                .iter()
+                .find(|(origin, _)| **origin == serial)
+                .map(|(_, held)| held.clone())
+                .unwrap_or_default();
+            async move {
+                let token_id = self.set_up(&serial).await?;
+                let origin =
+                    self.0.state.read().view.replicas.get(&serial).and_then(|replica| replica.origin);
+                let own = Seen::from(vec![(origin.ok_or(StoreError::Interrupted)?, version.clock)]);
+                attempts.lock().join(&own);
+                let records = batch.iter().map(|(queued, route)| {
+                    let seen = [&route.replaces, &*attempts.lock()].into_iter().collect();
+                    match &queued.write.body {
+                        Body::Content(content) => {
+                            Record::new(queued.write.path.clone(), version, seen, Some(content.clone()))
+                        }
+                        Body::Tombstone => Record::new(queued.write.path.clone(), version, seen, None),
+                        Body::Restored(record) => record.clone(),
+                    }
+                });
+                let changes: Vec<_> = records.zip(held).collect();
+                self.commit(&serial, token_id, &changes, &own, None).await?;
+                Ok((serial, own))
+            }
+        };
+        let (origin, own) = first_to_succeed(origins, TRY_ANOTHER_AFTER, attempt).await?;
+        let mut state = self.0.state.write();
+        state.view.marks.members.entry(origin.clone()).or_default().seen.join(&own);
+        for passed_over in origins.iter().take_while(|serial| **serial != origin) {
+            state.links.entry(passed_over.clone()).and_modify(|link| link.slow = true);
+        }
+        drop(state);
+        self.announce();
+        Ok((version, origin))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use hsm_proto::StoreId;
+
+    use super::*;
+    use crate::{Unknown, view::Marks};
+
+    #[tokio::test]
+    async fn a_write_routed_before_the_clock_rose_does_not_lower_it() {
+        let ahead = now_millis() * 2;
+        let store = Store::new(Marks { clock: ahead, ..Marks::new(StoreId::random().unwrap()) });
+        assert_eq!(store.originate(&[]).await, Err(Unknown::NoToken.into()));
+        assert_eq!(store.marks_to_save().clock, ahead);
+    }
+}

@@ -1,0 +1,213 @@
+//! Tokens as plain maps, driven by the real resolver and plans.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use hsm_proto::{SecretPath, Seen, StoreId, Summary, TokenId, Version};
+
+use crate::{
+    Expected, PathState, Serial, Write,
+    mirror_plan::{self, Step},
+    resolve::Resolver,
+    view::{Marks, Replica, View},
+    write_plan,
+};
+
+const STORE: StoreId = StoreId([7; 16]);
+
+pub struct Token {
+    pub replica: Replica,
+    pub plugged: bool,
+    /// Every write that has ever been on it.
+    pub has_held: BTreeSet<Version>,
+}
+
+/// What really happened, which the plans cannot see. A version stands for its value.
+pub struct Fact {
+    pub path: SecretPath,
+    pub deleted: bool,
+    /// The writes that its writer knowingly replaced, directly or not.
+    pub replaces: BTreeSet<Version>,
+}
+
+pub struct World {
+    pub tokens: BTreeMap<Serial, Token>,
+    pub marks: Marks,
+    pub saved_marks: Marks,
+    pub now: u64,
+    pub facts: BTreeMap<Version, Fact>,
+    /// For each path, the highest version acknowledged or served since the last accepted loss.
+    pub promised: BTreeMap<SecretPath, Version>,
+    made: u8,
+}
+
+impl World {
+    pub fn new(tokens: usize) -> Self {
+        let marks = Marks::new(STORE);
+        let (facts, promised) = Default::default();
+        let mut world = Self {
+            tokens: BTreeMap::new(),
+            saved_marks: marks.clone(),
+            marks,
+            now: 1000,
+            facts,
+            promised,
+            made: 0,
+        };
+        (0..tokens).for_each(|_| world.add_blank());
+        world
+    }
+
+    pub fn add_blank(&mut self) {
+        self.made += 1;
+        let token_id = Some(TokenId([self.made; 16]));
+        let replica = Replica {
+            token_id,
+            origin: token_id.map(TokenId::origin),
+            store_id: Some(STORE),
+            ..Replica::default()
+        };
+        self.tokens.insert(
+            format!("t{}", self.made).into(),
+            Token { replica, plugged: true, has_held: BTreeSet::new() },
+        );
+    }
+
+    /// What a manager sees now.
+    pub fn view(&mut self) -> View {
+        let mut view = View { settled: true, ..View::new(self.marks.clone()) };
+        let plugged = self.tokens.iter().filter(|(_, token)| token.plugged);
+        view.replicas = plugged.map(|(serial, token)| (serial.clone(), token.replica.clone())).collect();
+        view.raise_marks();
+        self.marks = view.marks.clone();
+        view
+    }
+
+    fn store(&mut self, serial: &Serial, path: &SecretPath, entry: Summary) {
+        let token = self.tokens.get_mut(serial).unwrap();
+        token.has_held.insert(entry.version);
+        let replaced = token.replica.entries.insert(path.clone(), entry.clone());
+        assert!(
+            replaced.is_none_or(|replaced| replaced.version <= entry.version),
+            "a plan went back in time"
+        );
+    }
+
+    fn originate(
+        &mut self,
+        serial: &Serial,
+        path: &SecretPath,
+        deleted: bool,
+        replaced: Option<Version>,
+        mut seen: Seen,
+        above: u64,
+    ) -> Version {
+        // Not random, so that a seed repeats exactly.
+        let version =
+            Version { write_id: self.facts.len() as u64, ..Version::mint(above, self.now).unwrap() };
+        let replica = &mut self.tokens.get_mut(serial).unwrap().replica;
+        let origin = replica.origin.unwrap();
+        seen.note(origin, version.clock);
+        replica.seen.note(origin, version.clock);
+        self.store(serial, path, Summary { version, seen, deleted, size: 1, old_layout: false });
+        let replaces = replaced
+            .iter()
+            .flat_map(|replaced| self.facts[replaced].replaces.iter().chain([replaced]))
+            .copied()
+            .collect();
+        self.facts.insert(version, Fact { path: path.clone(), deleted, replaces });
+        version
+    }
+
+    /// Through the manager. `skip` origins fail before one takes it.
+    pub fn write(&mut self, path: &SecretPath, deleted: bool, blind: bool, skip: usize) {
+        let view = self.view();
+        let resolver = Resolver::new(&view);
+        let expected = match resolver.resolve(path) {
+            _ if blind => Expected::Anything,
+            PathState::Present(version) => Expected::Version(version),
+            _ => Expected::Absent,
+        };
+        let Ok(route) = write_plan::route(&resolver, &Write::new(path.clone(), expected, None), 1) else {
+            return;
+        };
+        let origin = &route.origins[skip % route.origins.len()];
+        let held = view.replicas[origin].entries.get(path).map(|held| held.version);
+        let replaced = resolver.best(path).map(|best| best.version).or(held);
+        let version = self.originate(origin, path, deleted, replaced, route.replaces, route.above);
+        let own = Seen::from(vec![(view.replicas[origin].origin.unwrap(), version.clock)]);
+        self.marks.members.entry(origin.clone()).or_default().seen.join(&own);
+        self.marks.clock = version.clock;
+        let promised = self.promised.entry(path.clone()).or_insert(version);
+        *promised = version.max(*promised);
+    }
+
+    /// With `hsm-operator token`, on a token that the manager does not see.
+    pub fn write_offline(&mut self, serial: &Serial, path: &SecretPath, deleted: bool) {
+        let replica = &self.tokens[serial].replica;
+        let held = replica.entries.get(path).cloned();
+        let clocks = replica.entries.values().map(|entry| entry.version.clock);
+        let above = clocks.fold(replica.seen.highest_clock().max(replica.horizon.highest_clock()), u64::max);
+        self.originate(
+            serial,
+            path,
+            deleted,
+            held.as_ref().map(|held| held.version),
+            held.map(|held| held.seen).unwrap_or_default(),
+            above,
+        );
+    }
+
+    /// One step of one mirror, cut off after `limit` copies. Says whether there was one to take.
+    pub fn mirror(&mut self, serial: &Serial, limit: usize) -> bool {
+        let mut view = self.view();
+        let plan = mirror_plan::plan(&view, serial);
+        match plan.step {
+            Step::Idle => {
+                if plan.is_in_sync() {
+                    view.note_agreement(serial);
+                }
+                // New marks wake the other mirrors.
+                return std::mem::replace(&mut self.marks, view.marks) != self.marks;
+            }
+            Step::Copy { copies, caught_up } => {
+                for copy in copies.iter().take(limit) {
+                    if let Some(place) = &copy.keep_at {
+                        self.store(serial, place, view.replicas[serial].entries[&copy.path].clone());
+                    }
+                    self.store(
+                        serial,
+                        &copy.path,
+                        view.replicas[&copy.sources[0]].entries[&copy.path].clone(),
+                    );
+                }
+                if let Some(seen) = caught_up.filter(|_| copies.len() <= limit) {
+                    self.tokens.get_mut(serial).unwrap().replica.seen.join(&seen);
+                }
+            }
+            Step::DropDamage => self.tokens.get_mut(serial).unwrap().replica.damaged = false,
+            Step::Purge(horizon) => self.purge(serial, &horizon),
+        }
+        true
+    }
+
+    pub fn purge(&mut self, serial: &Serial, horizon: &Seen) {
+        let replica = &mut self.tokens.get_mut(serial).unwrap().replica;
+        replica.entries.retain(|_, entry| !(entry.deleted && horizon.covers(&entry.seen)));
+        replica.horizon.join(horizon);
+    }
+
+    pub fn mirror_until_idle(&mut self) {
+        let serials: Vec<_> = self.tokens.keys().cloned().collect();
+        let busy =
+            |world: &mut Self| serials.iter().filter(|serial| world.mirror(serial, usize::MAX)).count() > 0;
+        assert!((0..20).any(|_| !busy(self)), "the mirrors never come to rest");
+    }
+
+    /// An administrator accepts the loss of what only this member held.
+    pub fn forget(&mut self, serial: &Serial) -> Token {
+        self.marks.members.remove(serial);
+        self.saved_marks = self.marks.clone();
+        self.promised.clear();
+        self.tokens.remove(serial).unwrap()
+    }
+}

@@ -1,0 +1,316 @@
+//! The handle to a pool's store, and how the tokens' catalogs flow into it.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
+
+use hsm_proto::{
+    RecordError, SecretPath, Seen, StoreId, Summary, TokenId, is_far_ahead, now_millis,
+    wire::agent_v1::{CatalogEvent, TokenState, TokenStatus},
+};
+use hsm_supervisor::{Address, Waker};
+use jiff::Timestamp;
+use parking_lot::RwLock;
+
+use super::{
+    actor::Queued,
+    resolve::Resolver,
+    view::{Marks, Replica, Serial, View},
+};
+use crate::agent::Agent;
+use hsm_supervisor::{Signal, Subscription, Tick};
+
+/// What the pool allows of the token under one serial.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Admission {
+    pub bound_to: Option<TokenId>,
+    /// Its secrets may be merged in, should they be another store's.
+    pub may_merge: bool,
+}
+
+/// What the store made of a token.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Standing {
+    Closed,
+    Serving,
+    /// It is not the token that was admitted under this serial.
+    Replaced,
+    /// It holds this many entries of another store.
+    Foreign(usize),
+    /// It was written to under a clock that is absurdly far ahead, which must not spread to the others.
+    ClockAhead,
+}
+
+/// How to reach a replica, and how its mirror is doing.
+pub(super) struct Link {
+    pub agent: Agent,
+    pub revision: u64,
+    pub capacity: Option<u64>,
+    /// Writes do not wait for it, or begin on it, until it has caught up.
+    pub slow: bool,
+    pub mirror_error: Option<String>,
+    pub last_copy: Option<(Serial, Timestamp)>,
+}
+
+pub(super) struct State {
+    pub view: View,
+    pub links: BTreeMap<Serial, Link>,
+    pub min_copies: usize,
+    /// The tokens that the pool has admitted, whether or not they ever opened.
+    pub admitted: BTreeSet<Serial>,
+    /// The high-water mark that a restart would find.
+    pub saved_high_water: Seen,
+    pub awaits_save: bool,
+    /// Rises whenever a comparison of Go-written copies that is under way may be out of date.
+    pub old_epoch: u64,
+    closing: bool,
+}
+
+pub(super) struct Inner {
+    pub state: RwLock<State>,
+    pub paths: Signal<SecretPath>,
+    pub anything: Signal<()>,
+    pub tick: Tick,
+    pub writer: Address<Queued>,
+}
+
+/// Lookups answer from memory; only reads and writes reach an agent. Cloning is cheap.
+#[derive(Clone)]
+pub struct Store(pub(super) Arc<Inner>);
+
+impl Store {
+    pub fn new(marks: Marks) -> Self {
+        let state = State {
+            saved_high_water: marks.high_water(),
+            awaits_save: false,
+            admitted: BTreeSet::new(),
+            view: View::new(marks),
+            links: BTreeMap::new(),
+            min_copies: 1,
+            old_epoch: 0,
+            closing: false,
+        };
+        let (paths, anything, tick, writer) = Default::default();
+        Self(Arc::new(Inner { state: RwLock::new(state), paths, anything, tick, writer }))
+    }
+
+    pub fn id(&self) -> StoreId {
+        self.0.state.read().view.marks.store_id
+    }
+
+    /// Wakes when this path, or the store as a whole, may answer otherwise.
+    pub fn subscribe(&self, path: SecretPath, waker: Waker) -> Subscription {
+        self.0.paths.subscribe(path, waker)
+    }
+
+    pub fn subscribe_all(&self, waker: Waker) -> Subscription {
+        self.0.anything.subscribe_all(waker)
+    }
+
+    pub fn is_settled(&self) -> bool {
+        self.0.state.read().view.settled
+    }
+
+    pub fn settle(&self) {
+        if !self.is_settled() {
+            self.change_everything(|state| state.view.settled = !state.closing);
+        }
+    }
+
+    /// The tokens are about to be let go of. As during a start, that is no outage to report.
+    pub fn close(&self) {
+        let mut state = self.0.state.write();
+        (state.closing, state.view.settled) = (true, false);
+        drop(state);
+        self.0.tick.tick();
+    }
+
+    pub fn configure(&self, mirrors: bool, min_copies: usize) {
+        self.0.state.write().min_copies = min_copies;
+        if self.0.state.read().view.mirrors != mirrors {
+            self.change_everything(|state| state.view.mirrors = mirrors);
+        }
+    }
+
+    pub(super) fn change_everything(&self, change: impl FnOnce(&mut State)) {
+        let mut state = self.0.state.write();
+        change(&mut state);
+        state.view.raise_marks();
+        drop(state);
+        self.0.paths.notify_everyone();
+        self.announce();
+    }
+
+    pub(super) fn announce(&self) {
+        self.0.anything.notify_everyone();
+        self.0.tick.tick();
+    }
+
+    /// Waits until `look` finds something, for at most `limit`. A closed store never opens again, so that
+    /// ends the wait: a request may be holding up others, which the pool's next life could serve.
+    pub(super) async fn wait_for<T>(
+        &self,
+        limit: Duration,
+        mut look: impl FnMut(&State) -> Option<T>,
+    ) -> Option<T> {
+        let found_or_closed = || {
+            let state = self.0.state.read();
+            let found = look(&state);
+            (found.is_some() || state.closing).then_some(found)
+        };
+        self.0.tick.wait_for(limit, found_or_closed).await.flatten()
+    }
+
+    /// The token is out of reach, or no longer to be used.
+    pub fn withdraw(&self, serial: &Serial) {
+        // An actor that planned just before the close would still write what it saw after.
+        let is_serving = |state: &State| !state.closing && state.links.contains_key(serial);
+        if is_serving(&self.0.state.read()) {
+            self.change_everything(|state| {
+                state.links.remove(serial);
+                state.view.replicas.remove(serial);
+            });
+        }
+    }
+
+    /// Takes in one event of a token's catalog. `None` asks for the whole catalog, because this
+    /// event amends one that was not kept.
+    pub fn observe(
+        &self,
+        serial: &Serial,
+        agent: &Agent,
+        event: &CatalogEvent,
+        admission: Admission,
+    ) -> Result<Option<Standing>, RecordError> {
+        let status = event.status.clone().unwrap_or_default();
+        let entries = event.entries.iter().map(Summary::from_wire).collect::<Result<Vec<_>, _>>()?;
+        let mut replica = replica_of(&status);
+        let mut state = self.0.state.write();
+        let known = state.links.contains_key(serial);
+        let other_store = replica.store_id.filter(|id| *id != state.view.marks.store_id);
+        let has_history = !entries.is_empty() || !replica.seen.is_empty();
+        let clock =
+            entries.iter().map(|(_, entry)| entry.version.clock).fold(replica.seen.highest_clock(), u64::max);
+        let standing = if status.state() != TokenState::Open {
+            Standing::Closed
+        } else if admission.bound_to.is_some_and(|bound| replica.token_id != Some(bound)) {
+            Standing::Replaced
+        } else if !known && !event.whole {
+            return Ok(None);
+        } else if !known
+            && is_far_ahead(clock, now_millis().max(state.view.marks.clock))
+            && !state.view.is_fresh()
+        {
+            Standing::ClockAhead
+        } else if let Some(id) = other_store.filter(|_| !known && has_history && state.view.is_fresh()) {
+            state.view.marks.store_id = id;
+            Standing::Serving
+        } else if other_store.is_some() && event.whole && !entries.is_empty() && !admission.may_merge {
+            Standing::Foreign(entries.len())
+        } else {
+            Standing::Serving
+        };
+        if standing != Standing::Serving {
+            drop(state);
+            self.withdraw(serial);
+            return Ok(Some(standing));
+        }
+
+        let coverage = Resolver::new(&state.view).coverage;
+        let previous = state.view.replicas.remove(serial).unwrap_or_default();
+        let same_doubts = (previous.damaged, &previous.doubtful, &previous.horizon)
+            == (replica.damaged, &replica.doubtful, &replica.horizon);
+        if event.whole {
+            state.view.compared.clear();
+        } else {
+            replica.entries = previous.entries;
+        }
+        let mut touched: Vec<SecretPath> =
+            event.removed.iter().filter_map(|path| path.parse().ok()).collect();
+        touched.iter().for_each(|path| drop(replica.entries.remove(path)));
+        for (path, entry) in entries {
+            // A restored record may be ahead of every token's own clock.
+            state.view.marks.clock = state.view.marks.clock.max(entry.version.clock);
+            if entry.version.is_legacy() {
+                state.view.compared.remove(&path);
+                state.old_epoch += 1;
+            }
+            touched.push(path.clone());
+            replica.entries.insert(path, entry);
+        }
+        state.view.replicas.insert(serial.clone(), replica);
+        state.view.raise_marks();
+        state.note_link(serial, agent, event.revision, &status);
+        let everything = event.whole || !same_doubts || Resolver::new(&state.view).coverage != coverage;
+        drop(state);
+
+        if everything {
+            self.0.paths.notify_everyone();
+        } else {
+            touched.iter().for_each(|path| self.0.paths.notify(path));
+        }
+        self.announce();
+        Ok(Some(Standing::Serving))
+    }
+}
+
+impl State {
+    fn note_link(&mut self, serial: &Serial, agent: &Agent, revision: u64, status: &TokenStatus) {
+        let capacity = status.usage.as_ref().and_then(|usage| Some(usage.used_bytes + usage.free_bytes?));
+        let fresh = || Link {
+            agent: agent.clone(),
+            revision,
+            capacity,
+            slow: false,
+            mirror_error: None,
+            last_copy: None,
+        };
+        let link = self.links.entry(serial.clone()).or_insert_with(fresh);
+        (link.revision, link.capacity) = (revision, capacity);
+    }
+}
+
+fn replica_of(status: &TokenStatus) -> Replica {
+    let usage = status.usage.as_ref();
+    let token_id: Option<TokenId> = status.token_id.as_slice().try_into().ok();
+    Replica {
+        token_id,
+        // An earlier release's agent names none.
+        origin: status.origin.map(hsm_proto::Origin).or(token_id.map(TokenId::origin)),
+        store_id: status.store_id.as_slice().try_into().ok(),
+        seen: Seen::from_wire(&status.seen),
+        horizon: Seen::from_wire(&status.purge_horizon),
+        damaged: usage.is_some_and(|usage| usage.damaged_pages > 0),
+        doubtful: usage.iter().flat_map(|usage| usage.doubtful_paths.iter().cloned()).collect(),
+        entries: BTreeMap::new(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures::FutureExt;
+
+    use super::*;
+    use crate::{Expected, Write};
+
+    #[tokio::test]
+    async fn no_one_waits_for_the_store_of_a_pool_that_has_ended() {
+        let store = Store::new(Marks::new(StoreId::random().unwrap()));
+        let path: SecretPath = "orders-db".parse().unwrap();
+        let requests = || {
+            let write = Write::new(path.clone(), Expected::Anything, None);
+            [
+                store.read(&path).map(|read| read.is_err()).boxed(),
+                store.list().map(|listed| listed.is_err()).boxed(),
+                store.write(write).map(|written| written.is_err()).boxed(),
+            ]
+        };
+        let mut waiting = requests();
+        assert_eq!(waiting.each_mut().map(|request| request.now_or_never()), [None; 3]);
+        store.close();
+        assert_eq!(waiting.map(FutureExt::now_or_never), [Some(true); 3]);
+        assert_eq!(requests().map(FutureExt::now_or_never), [Some(true); 3]);
+    }
+}

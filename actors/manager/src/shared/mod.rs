@@ -7,6 +7,7 @@ pub mod generator;
 pub mod metrics;
 pub mod ownership;
 pub mod problem;
+pub mod rate;
 pub mod retry;
 pub mod secret_store;
 pub mod secret_writer;

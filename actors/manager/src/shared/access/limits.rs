@@ -8,6 +8,8 @@ use hsm_crds::{HSMDevice, reasons};
 use kube::ResourceExt;
 use parking_lot::Mutex;
 
+use crate::shared::rate::{Limiter, Rate};
+
 const MINUTE: Duration = Duration::from_secs(60);
 
 /// What a write does to the bytes under the writer's `ns/<namespace>/`. All zero for a write elsewhere.
@@ -48,10 +50,9 @@ impl LimitExceeded {
 #[derive(Clone, Debug, Default)]
 pub struct WriteLimiter(Arc<Mutex<HashMap<String, Account>>>);
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 struct Account {
-    /// When the writes so far are paid off, at the allowed rate. It may run a minute ahead: that is the burst.
-    paid_at: Instant,
+    writes: Limiter,
     /// Bytes of admitted writes that the catalog may not count yet.
     reserved: u64,
 }
@@ -80,8 +81,8 @@ impl WriteLimiter {
             return Ok(reservation(0));
         }
         let mut accounts = self.0.lock();
-        accounts.retain(|_, account| account.reserved > 0 || account.paid_at > now);
-        let account = accounts.entry(namespace.to_owned()).or_insert(Account { paid_at: now, reserved: 0 });
+        accounts.retain(|_, account| account.reserved > 0 || !account.writes.is_idle(now));
+        let account = accounts.entry(namespace.to_owned()).or_default();
         if let Some(quota) = device.spec.quota_bytes(growth.capacity)
             && growth.added > 0
             && growth.used + account.reserved + growth.added > quota
@@ -93,13 +94,11 @@ impl WriteLimiter {
             });
         }
         if let Some(per_minute) = device.spec.writes_per_minute() {
-            let paid_at = account.paid_at.max(now) + MINUTE / per_minute;
-            let retry_after = paid_at.saturating_duration_since(now + MINUTE);
-            if !retry_after.is_zero() {
+            let rate = Rate { interval: MINUTE / per_minute, burst: MINUTE };
+            account.writes.admit(rate, now).map_err(|retry_after| {
                 let (namespace, device) = (namespace.to_owned(), device.name_any());
-                return Err(LimitExceeded::Rate { namespace, per_minute, device, retry_after });
-            }
-            account.paid_at = paid_at;
+                LimitExceeded::Rate { namespace, per_minute, device, retry_after }
+            })?;
         }
         account.reserved += growth.added;
         Ok(reservation(growth.added))

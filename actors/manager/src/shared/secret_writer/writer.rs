@@ -7,7 +7,6 @@ use k8s_openapi::api::core::v1::{ObjectReference, Secret};
 use kube::Api;
 use kube::api::{DeleteParams, Patch, PatchParams, PostParams, Preconditions};
 use kube::core::ObjectMeta;
-use tokio::time::Instant;
 use zeroize::Zeroize;
 
 use super::plan::{self, Existing, Removal, Shape, Step, Withdrawal};
@@ -16,7 +15,7 @@ use crate::kube::Key;
 use crate::kube::{ApiError, owner_stands, post, request};
 use crate::shared::Cluster;
 use crate::shared::problem::Problem;
-use crate::shared::{problem::Failure, retry::Contest, secret_writer::SecretContent};
+use crate::shared::{problem::Failure, rate::Limiter, secret_writer::SecretContent};
 
 /// Room for a read, a release and a few lost races.
 const MAX_STEPS: usize = 8;
@@ -86,7 +85,7 @@ pub struct Written {
 #[derive(Default)]
 pub struct Target {
     known: Option<Known>,
-    contest: Contest,
+    repairs: Limiter,
     /// The copy that an Event has named, so that retries make no more Events.
     announced: Option<String>,
 }
@@ -124,10 +123,7 @@ impl Target {
         let is_active = |holder: &Holder| site.cluster.is_writing(holder, site.secret);
         for _ in 0..MAX_STEPS {
             let step = plan::write(site.owner, desired, existing.as_ref(), &is_active)?;
-            if is_repair
-                && ![Step::Nothing, Step::Fetch].contains(&step)
-                && !self.contest.allows_repair(Instant::now())
-            {
+            if is_repair && ![Step::Nothing, Step::Fetch].contains(&step) && !self.repairs.allows_repair() {
                 return Err(WriteError::Contested);
             }
             let (step, frozen) = Box::pin(self.prepare(site, desired, step, existing.as_ref())).await?;

@@ -9,40 +9,34 @@ use std::{
 use parking_lot::Mutex;
 
 use super::error::{ApiError, Result};
+use crate::shared::rate::{Limiter, Rate};
 
 /// A caller may run this far ahead of the rate.
 const BURST: Duration = Duration::from_secs(5);
 
 pub struct RateLimit<K> {
     per_second: u32,
-    /// When each caller's requests so far are paid off.
-    paid_at: Mutex<HashMap<K, Instant>>,
+    callers: Mutex<HashMap<K, Limiter>>,
 }
 
 impl<K: Eq + Hash> RateLimit<K> {
     /// Zero means no limit.
     pub fn new(per_second: u32) -> Self {
-        Self { per_second, paid_at: Mutex::default() }
+        Self { per_second, callers: Mutex::default() }
     }
 
     /// A refused request costs nothing.
     pub fn admit(&self, caller: K, now: Instant) -> Result<()> {
-        let Some(cost) = Duration::from_secs(1).checked_div(self.per_second) else { return Ok(()) };
-        let mut callers = self.paid_at.lock();
+        let Some(interval) = Duration::from_secs(1).checked_div(self.per_second) else { return Ok(()) };
+        let mut callers = self.callers.lock();
         if callers.len() == callers.capacity() {
-            callers.retain(|_, paid_at| *paid_at > now);
+            callers.retain(|_, limiter| !limiter.is_idle(now));
         }
-        let paid_at = callers.entry(caller).or_insert(now);
-        let next = now.max(*paid_at) + cost;
-        match next.saturating_duration_since(now + BURST) {
-            Duration::ZERO => *paid_at = next,
-            wait => {
-                let message =
-                    format!("over the limit of {} requests a second; try again shortly", self.per_second);
-                return Err(ApiError::rate_limited(message, wait));
-            }
-        }
-        Ok(())
+        callers.entry(caller).or_default().admit(Rate { interval, burst: BURST }, now).map_err(|wait| {
+            let message =
+                format!("over the limit of {} requests a second; try again shortly", self.per_second);
+            ApiError::rate_limited(message, wait)
+        })
     }
 }
 

@@ -18,10 +18,12 @@ use self::plan::{Selection, Step};
 use crate::kube::Key;
 use crate::kube::{ApiError, request};
 use crate::shared::Cluster;
+use crate::shared::retry::NoteOutcome;
 use crate::shared::{
     driver::publish,
     problem::{Problem, Verdict},
-    retry::{Contest, Retries},
+    rate::Limiter,
+    retry::Retries,
 };
 use hsm_supervisor::Subscription;
 
@@ -56,7 +58,7 @@ struct Kept {
     _subscription: Subscription,
     /// The parent's generation at the last write. Writing again for the same one is a repair.
     written_for: Option<i64>,
-    contest: Contest,
+    repairs: Limiter,
     failure: Option<NamespaceFailure>,
 }
 
@@ -120,7 +122,7 @@ impl FanOut {
             let mut kept = earlier.remove(&namespace).unwrap_or_else(|| Kept {
                 _subscription: cluster.caches.hsm_secrets.subscribe(key.clone(), cx.waker()),
                 written_for: None,
-                contest: Contest::default(),
+                repairs: Limiter::default(),
                 failure: None,
             });
             let child = cluster.caches.hsm_secrets.get(&key);
@@ -131,9 +133,7 @@ impl FanOut {
                 Step::Ready => ready += 1,
                 Step::Failing(failure) => failures.push(failure),
                 _ if failure.is_some() && self.retries.work.is_waiting() => kept.failure = failure,
-                _ if kept.written_for == parent.metadata.generation
-                    && !kept.contest.allows_repair(Instant::now()) =>
-                {
+                _ if kept.written_for == parent.metadata.generation && !kept.repairs.allows_repair() => {
                     let message =
                         "something else keeps changing the HSMSecret, so repairs are slowed down".to_owned();
                     let (namespace, reason) = (namespace.to_string(), reasons::NAME_TAKEN.to_owned());

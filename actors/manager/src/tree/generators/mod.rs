@@ -5,18 +5,18 @@ use std::convert::Infallible;
 use hsm_crds::reasons;
 use hsm_supervisor::{Child, Context, Outcome, Subscription, Worker};
 
+use crate::shared::retry::NoteOutcome;
 use crate::shared::{
     Cluster,
     driver::publish,
     generator::settings,
     problem::{Problem, Verdict},
-    retry::Retry,
 };
+use hsm_supervisor::Retry;
 
 pub fn child(cluster: &Cluster) -> Child<Infallible> {
     let cluster = cluster.clone();
-    let make =
-        move || Generators { cluster: cluster.clone(), subscription: None, retry: Retry::new("retry") };
+    let make = move || Generators { cluster: cluster.clone(), subscription: None, retry: Retry::default() };
     Child::new("generators", make).budget(None)
 }
 

@@ -24,8 +24,8 @@ use crate::kube::Key;
 use crate::shared::Cluster;
 use crate::shared::ReloadSettings;
 use crate::shared::metrics::record_sync;
-use crate::shared::retry::Retry;
 use hsm_supervisor::Feed;
+use hsm_supervisor::Retry;
 
 /// Between tries to stamp a workload.
 const REFUSED: Backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(300));
@@ -39,7 +39,7 @@ pub fn child(cluster: &Cluster, settings: &ReloadSettings) -> Child<Infallible> 
         tenants: BTreeMap::new(),
         stale: BTreeSet::new(),
         failed: BTreeMap::new(),
-        retry: Retry::new("retry"),
+        retry: Retry::default(),
     })
     .budget(None)
 }

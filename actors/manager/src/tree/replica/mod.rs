@@ -15,6 +15,7 @@ use kube::ResourceExt;
 use self::hub::Source;
 use crate::kube::Key;
 use crate::shared::Cluster;
+use crate::shared::retry::NoteOutcome;
 use crate::shared::secret_writer::{Desired, Owner, Site, Target, Withdrawal};
 use crate::shared::{
     driver::{fingerprint, publish},

@@ -10,7 +10,6 @@ use std::net::SocketAddr;
 
 use hsm_crds::{SecretService, SecretServiceStatus, SkippedKey, reasons};
 use hsm_supervisor::{Child, Context, Outcome, Worker};
-use tokio::time::Instant;
 
 use self::address::Skip;
 use self::apply::Applier;
@@ -18,10 +17,12 @@ pub(crate) use self::objects::slice_selector;
 use crate::kube::ApiError;
 use crate::kube::Key;
 use crate::shared::Cluster;
+use crate::shared::retry::NoteOutcome;
 use crate::shared::{
     driver::publish,
     problem::{Failure, Problem, Verdict},
-    retry::{Contest, Retries},
+    rate::Limiter,
+    retry::Retries,
 };
 use hsm_supervisor::Subscription;
 
@@ -51,7 +52,7 @@ struct Memory {
     subscriptions: Vec<Subscription>,
     /// What the Secret held at this resourceVersion.
     read: Option<(Option<String>, Entries)>,
-    contest: Contest,
+    repairs: Limiter,
     retries: Retries,
 }
 
@@ -186,9 +187,7 @@ impl ServiceActor {
                     format!("for {key}: {}", without_addresses(error, &entries)),
                 )));
             }
-            None if unwatched
-                || (applier.wrote && !are_new && !self.memory.contest.allows_repair(Instant::now())) =>
-            {
+            None if unwatched || (applier.wrote && !are_new && !self.memory.repairs.allows_repair()) => {
                 self.memory.retries.work.failed(cx)
             }
             None => self.memory.retries.work.succeeded(cx),

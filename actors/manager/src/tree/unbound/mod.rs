@@ -15,18 +15,19 @@ use tokio::time::Instant;
 
 use crate::kube::ApiError;
 use crate::kube::Key;
+use crate::shared::retry::NoteOutcome;
 use crate::{
     kube::set_finalizer,
     shared::{
         driver::{fingerprint, publish},
         problem::{Problem, Verdict},
-        retry::Retry,
     },
 };
 use crate::{
     shared::Cluster,
     tree::pool::{push, secret},
 };
+use hsm_supervisor::Retry;
 use hsm_supervisor::{Feed, Subscription};
 
 /// Requests in flight. Between batches the actor looks again, since a device may have appeared.
@@ -40,7 +41,7 @@ pub fn child(cluster: &Cluster) -> Child<Infallible> {
         devices: 0,
         pending: BTreeSet::new(),
         deadlines: BTreeMap::new(),
-        retry: Retry::new("retry"),
+        retry: Retry::default(),
     })
     .budget(None)
 }

@@ -23,6 +23,7 @@ use kube::ResourceExt;
 pub(crate) use self::deletion::{give_up, has_finalizer, time_left};
 use self::pass::{Pass, Passed};
 use crate::kube::Key;
+use crate::shared::retry::NoteOutcome;
 use crate::shared::secret_store::SecretStore;
 use crate::{
     kube::set_finalizer,

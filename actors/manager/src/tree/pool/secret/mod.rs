@@ -21,6 +21,7 @@ use self::plan::{Intent, Plan, World};
 use self::status::Standing;
 pub(crate) use self::status::unbound_status;
 use crate::kube::Key;
+use crate::shared::retry::NoteOutcome;
 use crate::shared::secret_store::SecretStore;
 use crate::shared::secret_writer;
 use crate::shared::secret_writer::{Owner, Target, Written, lacks_record};

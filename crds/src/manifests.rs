@@ -74,7 +74,7 @@ pub fn crd_yaml(crd: &CustomResourceDefinition) -> Result<String, ManifestError>
     Ok(format!("---\n{yaml}"))
 }
 
-/// The name of the CRD's file in `crds/`.
+/// The name of the CRD's file in the chart's `crds/`.
 pub fn crd_file_name(crd: &CustomResourceDefinition) -> String {
     format!("{}_{}.yaml", crd.spec.group, crd.spec.names.plural)
 }

@@ -11,16 +11,10 @@ fn device(spec: Value) -> HSMDeviceSpec {
     serde_json::from_value(spec).unwrap()
 }
 
-/// With `UPDATE_CRDS=1` it rewrites the files first.
+/// The chart holds the only copy, as it can use no file outside its directory. `UPDATE_CRDS=1` rewrites it first.
 #[test]
 fn the_committed_yaml_matches_the_types() {
-    let here = Path::new(env!("CARGO_MANIFEST_DIR"));
-    check_or_update(here);
-    // A chart can hold no file from outside its directory.
-    check_or_update(&here.join("../charts/hsm-secrets-operator/crds"));
-}
-
-fn check_or_update(directory: &Path) {
+    let directory = Path::new(env!("CARGO_MANIFEST_DIR")).join("../charts/hsm-secrets-operator/crds");
     for crd in all_crds() {
         let (file, yaml) = (directory.join(crd_file_name(&crd)), crd_yaml(&crd).unwrap());
         if std::env::var_os("UPDATE_CRDS").is_some() {

@@ -66,7 +66,7 @@ pub async fn run(manager: Manager, probes: Option<SocketAddr>, shutdown: Shutdow
         let (listener, routes) = (listen(address).await?, probe_routes(manager.clone()));
         tokio::spawn(async move { axum::serve(listener, routes).await });
     }
-    let tree = Tree::start(hsm_manager::tree::root(&manager), &manager.inspector).await?;
+    let tree = Tree::start(hsm_manager::tree::root(&manager, Vec::new), &manager.inspector).await?;
     tracing::info!(version = env!("CARGO_PKG_VERSION"), namespace = manager.settings.namespace, "started");
     Ok(tree.run_until(shutdown).await?)
 }

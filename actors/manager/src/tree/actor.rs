@@ -14,10 +14,15 @@ use hsm_supervisor::Subscription;
 /// Inside the 30 s that Kubernetes allows a pod by default.
 const SHUTDOWN: Duration = Duration::from_secs(28);
 
-pub fn root(manager: &Manager) -> Child<Infallible> {
+/// `servers` makes the children that start first, and that also run on a standby.
+pub fn root(
+    manager: &Manager,
+    servers: impl Fn() -> Vec<Child<Infallible>> + Send + Sync + 'static,
+) -> Child<Infallible> {
     let manager = manager.clone();
     Child::new("manager", move || Root {
         manager: manager.clone(),
+        servers: servers(),
         watches: Vec::new(),
         capabilities: None,
         _devices: None,
@@ -27,6 +32,8 @@ pub fn root(manager: &Manager) -> Child<Infallible> {
 
 struct Root {
     manager: Manager,
+    /// Until they are started.
+    servers: Vec<Child<Infallible>>,
     /// For each watch, whether it has listed its kind.
     watches: Vec<Box<dyn Fn() -> bool + Send + Sync>>,
     capabilities: Option<capabilities::Running>,
@@ -38,6 +45,9 @@ impl Worker for Root {
 
     async fn start(&mut self, cx: &mut Context) -> Outcome {
         self._devices = Some(self.manager.caches.devices.subscribe_all(cx.waker()));
+        for server in std::mem::take(&mut self.servers) {
+            cx.spawn(server).await;
+        }
         for service in self.manager.platform.services(&self.manager, cx.waker()) {
             cx.spawn(service).await;
         }

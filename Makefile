@@ -40,7 +40,7 @@ test: ## Run every test that needs no root
 	cargo test --locked --workspace --no-fail-fast
 
 soak: ## Write under faults and check the promises. DURATION=5m by default; SEED=n repeats a run's choices
-	@$(SETUP) control-plane token
+	@$(SETUP) control-plane token helm
 	SEED=$(SEED) DURATION=$(DURATION) cargo test --locked --workspace --test soak -- --nocapture
 
 fuzz-api: ## Send the REST API requests that schemathesis makes of its OpenAPI document; needs Python. SEED=n repeats them
@@ -71,7 +71,7 @@ cluster: build ## Open a shell beside that cluster, which lasts until the shell 
 	$(CLUSTER) $(BINARIES)/debug/hsm-operator bash
 
 bench: ## Measure the release build against a bare client. ONLY="cold steady memory token" picks parts
-	@$(SETUP) control-plane token
+	@$(SETUP) control-plane token helm
 	$(BENCH) -- $(ONLY)
 
 lint: ## Run the formatters' checks and the linters

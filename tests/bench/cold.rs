@@ -14,7 +14,7 @@ use serde_json::json;
 
 use crate::{
     report::{Report, Samples},
-    site::{self, SecretWatcher, Writer},
+    setup::{self, SecretWatcher},
 };
 
 const CONCURRENCIES: [usize; 4] = [16, 32, 64, 128];
@@ -26,7 +26,7 @@ struct Model {
     resource: HSMSecret,
 }
 
-struct Run {
+struct Measurement {
     seconds: f64,
     cpu: f64,
     control_plane_cpu: f64,
@@ -38,34 +38,33 @@ struct Run {
     model: Model,
 }
 
-async fn operator(count: usize) -> Run {
+async fn operator(count: usize) -> Measurement {
     let plane = ControlPlane::start();
-    let builder = site::prepare(&plane, count, false).await;
+    let builder = setup::prepare(&plane, count, false).await;
     let (cluster, tenant, last) =
-        (builder.cluster.clone(), builder.tenants[0].clone(), site::name(count - 1));
-    let writer = Writer::new(&cluster, &builder.namespace).await;
+        (builder.cluster.clone(), builder.tenants[0].clone(), setup::name(count - 1));
     let mut watcher = SecretWatcher::start(&cluster, &tenant, &format!("metadata.name={last}")).await;
-    let (mut progress, all_ready) = site::watch_readiness(&cluster, &tenant, count).await;
+    let (mut progress, all_ready) = setup::watch_readiness(&cluster, &tenant, count).await;
 
-    let (started, cpu_before) = (Instant::now(), site::control_plane_seconds(&plane));
+    let (started, cpu_before) = (Instant::now(), setup::control_plane_seconds(&plane));
     let fixture = builder.start().await;
     // The last in the queue, while most of the queue is still ahead of it.
     progress.wait_for(|ready| *ready >= count / 10).await.unwrap();
-    let acknowledged = writer.change(&fixture, &last, "urgent").await;
+    let acknowledged = setup::change(&fixture, &last, "urgent").await;
     let urgent = watcher.sees("urgent").await.saturating_duration_since(acknowledged);
     let backlog_then = (count - *progress.borrow()) as f64;
     let seconds = (all_ready.await.unwrap() - started).as_secs_f64();
 
-    let control_plane_cpu = site::control_plane_seconds(&plane) - cpu_before;
-    let (manager, first) = (fixture.operator.id(), site::name(0));
+    let control_plane_cpu = setup::control_plane_seconds(&plane) - cpu_before;
+    let (manager, first) = (fixture.operator.id(), setup::name(0));
     // The last one has been changed as well, so it is not counted.
     let writes = fixture.operator_audit().writes();
-    let run = Run {
+    let run = Measurement {
         seconds,
-        cpu: site::cpu_seconds(manager) + site::cpu_seconds(fixture.operator.children()[0]),
+        cpu: setup::cpu_seconds(manager) + setup::cpu_seconds(fixture.operator.children()[0]),
         control_plane_cpu,
-        memory: site::peak_memory(manager),
-        agent_memory: site::peak_memory(fixture.operator.children()[0]),
+        memory: setup::peak_memory(manager),
+        agent_memory: setup::peak_memory(fixture.operator.children()[0]),
         writes_each: writes.iter().filter(|write| write.namespace == tenant && write.name != last).count()
             as f64
             / (count - 1) as f64,
@@ -76,7 +75,7 @@ async fn operator(count: usize) -> Run {
             resource: cluster.api(&tenant).get(&first).await.unwrap(),
         },
     };
-    site::verify(&cluster, &tenant, count, Some(&last)).await;
+    setup::verify(&cluster, &tenant, count, Some(&last)).await;
     run
 }
 
@@ -84,16 +83,19 @@ async fn operator(count: usize) -> Run {
 /// the control plane's processor time.
 async fn floor(count: usize, concurrency: usize, model: &Model) -> (f64, f64) {
     let plane = ControlPlane::start();
-    let builder = site::prepare(&plane, count, false).await;
+    let mut builder = setup::prepare(&plane, count, false).await;
+    // The API server does less for an administrator: no RBAC, and no flow control.
+    let kubeconfig = builder.account().await.kubeconfig.clone();
     let (cluster, tenant) = (&builder.cluster, &builder.tenants[0]);
-    let (secrets, resources) = (cluster.api::<Secret>(tenant), cluster.api::<HSMSecret>(tenant));
+    let bare = cluster.acting_as(&kubeconfig).await;
+    let (secrets, resources) = (bare.api::<Secret>(tenant), bare.api::<HSMSecret>(tenant));
     let owners = resources.list_metadata(&ListParams::default()).await.unwrap().items;
-    let (_, all_ready) = site::watch_readiness(cluster, tenant, count).await;
+    let (_, all_ready) = setup::watch_readiness(cluster, tenant, count).await;
     let status =
         serde_json::from_value(json!([{"op": "add", "path": "/status", "value": model.resource.status}]));
     let status = Patch::<()>::Json(status.unwrap());
 
-    let (started, cpu_before) = (Instant::now(), site::control_plane_seconds(&plane));
+    let (started, cpu_before) = (Instant::now(), setup::control_plane_seconds(&plane));
     let write = async |owner: kube::core::PartialObjectMeta<HSMSecret>| {
         let (name, mut secret) = (owner.name_any(), model.secret.clone());
         let mut reference = secret.owner_references()[0].clone();
@@ -106,15 +108,15 @@ async fn floor(count: usize, concurrency: usize, model: &Model) -> (f64, f64) {
             ..Default::default()
         };
         secret.data = Some(
-            site::data(&name).map(|(key, value)| (key.into(), k8s_openapi::ByteString(value.into()))).into(),
+            setup::data(&name).map(|(key, value)| (key.into(), k8s_openapi::ByteString(value.into()))).into(),
         );
         secrets.create(&Default::default(), &secret).await.unwrap();
         resources.patch_status(&name, &Default::default(), &status).await.unwrap();
     };
     stream::iter(owners).for_each_concurrent(concurrency, write).await;
     let seconds = (all_ready.await.unwrap() - started).as_secs_f64();
-    let control_plane_cpu = site::control_plane_seconds(&plane) - cpu_before;
-    site::verify(cluster, tenant, count, None).await;
+    let control_plane_cpu = setup::control_plane_seconds(&plane) - cpu_before;
+    setup::verify(cluster, tenant, count, None).await;
     (seconds, control_plane_cpu)
 }
 
@@ -141,7 +143,7 @@ pub async fn measure(sizes: &[usize], repeats: usize, report: &mut Report) {
             floor_cpu.0.push(cpu);
             runs.push(run);
         }
-        let each = |figure: fn(&Run) -> f64| runs.iter().map(figure).collect::<Samples>();
+        let each = |figure: fn(&Measurement) -> f64| runs.iter().map(figure).collect::<Samples>();
         let (seconds, memory, writes) =
             (each(|run| run.seconds), each(|run| run.memory), each(|run| run.writes_each));
         let (ratio, cpu) = (seconds.over(&floors), each(|run| run.cpu));

@@ -6,7 +6,7 @@
 
 mod cold;
 mod report;
-mod site;
+mod setup;
 mod steady;
 mod token;
 

@@ -10,7 +10,7 @@ use strict_token::{Call, StrictToken};
 
 use crate::{
     report::{Report, Samples},
-    site::{self, SERIAL, SecretWatcher, Writer},
+    setup::{self, SERIAL, SecretWatcher},
 };
 
 const COUNT: usize = 1000;
@@ -30,12 +30,12 @@ const PROBE: [Call; 6] = [
 ];
 
 async fn in_sync(plane: &ControlPlane, count: usize, counted: bool) -> Fixture {
-    let builder = site::prepare(plane, count, counted).await;
-    let (_, all_ready) = site::watch_readiness(&builder.cluster, &builder.tenants[0], count).await;
+    let builder = setup::prepare(plane, count, counted).await;
+    let (_, all_ready) = setup::watch_readiness(&builder.cluster, &builder.tenants[0], count).await;
     let fixture = builder.start().await;
     all_ready.await.unwrap();
     fixture.await_ready(&fixture.device(), None).await;
-    site::verify(&fixture, fixture.tenant(), count, None).await;
+    setup::verify(&fixture, fixture.tenant(), count, None).await;
     tokio::time::sleep(SETTLE).await;
     fixture
 }
@@ -43,13 +43,12 @@ async fn in_sync(plane: &ControlPlane, count: usize, counted: bool) -> Fixture {
 pub async fn measure(repeats: usize, idle_for: Duration, report: &mut Report) {
     let plane = ControlPlane::start();
     let mut fixture = in_sync(&plane, COUNT, true).await;
-    let writer = Writer::new(&fixture, &fixture.namespace).await;
     idle(&fixture, idle_for, report).await;
 
     let audit = fixture.operator_audit().from_now();
     assert!(fixture.operator.terminate().await.success());
     fixture.restart().await;
-    eventually("the store is back", async || writer.can_read(&fixture, &site::name(0)).await).await;
+    eventually("the store is back", async || setup::can_read(&fixture, &setup::name(0)).await).await;
     tokio::time::sleep(SETTLE).await;
     let writes = audit.writes().iter().filter(|write| !write.resource.ends_with("reviews")).count();
     report.row(
@@ -59,13 +58,13 @@ pub async fn measure(repeats: usize, idle_for: Duration, report: &mut Report) {
         writes == 0,
     );
 
-    latency(&fixture, &writer, repeats, report).await;
+    latency(&fixture, repeats, report).await;
 }
 
 async fn idle(fixture: &Fixture, period: Duration, report: &mut Report) {
     let token = StrictToken::open(fixture.token(SERIAL).path());
     let processes = [fixture.operator.id(), fixture.operator.children()[0]];
-    let cpu = || processes.map(site::cpu_seconds).iter().sum::<f64>();
+    let cpu = || processes.map(setup::cpu_seconds).iter().sum::<f64>();
     let (audit, calls, cpu_before) = (fixture.operator_audit().from_now(), token.counts().unwrap(), cpu());
     tokio::time::sleep(period).await;
     let percent = (cpu() - cpu_before) / period.as_secs_f64() * 100.0;
@@ -84,9 +83,9 @@ async fn idle(fixture: &Fixture, period: Duration, report: &mut Report) {
     );
 }
 
-async fn latency(fixture: &Fixture, writer: &Writer, repeats: usize, report: &mut Report) {
-    let api = fixture.api::<Secret>(fixture.tenant());
-    let mut bare = api.get(&site::name(0)).await.unwrap();
+async fn latency(fixture: &Fixture, repeats: usize, report: &mut Report) {
+    let api = fixture.acting_as(&fixture.account.kubeconfig).await.api::<Secret>(fixture.tenant());
+    let mut bare = api.get(&setup::name(0)).await.unwrap();
     bare.metadata = kube::core::ObjectMeta { name: Some("bare".into()), ..Default::default() };
     bare = api.create(&Default::default(), &bare).await.unwrap();
     let mut watcher = SecretWatcher::start(fixture, fixture.tenant(), "").await;
@@ -95,7 +94,7 @@ async fn latency(fixture: &Fixture, writer: &Writer, repeats: usize, report: &mu
         let (mut own, mut floor) = (Samples::default(), Samples::default());
         for change in 0..CHANGES {
             let password = format!("{:*>24}", format!("{round}-{change}"));
-            let acknowledged = writer.change(fixture, &site::name(change), &password).await;
+            let acknowledged = setup::change(fixture, &setup::name(change), &password).await;
             own.0.push(
                 watcher.sees(&password).await.saturating_duration_since(acknowledged).as_secs_f64() * 1e3,
             );
@@ -123,7 +122,7 @@ async fn latency(fixture: &Fixture, writer: &Writer, repeats: usize, report: &mu
         );
     }
     tokio::time::sleep(SETTLE).await;
-    let writes = site::tenant_writes(&audit, fixture.tenant()) as f64 / (repeats * CHANGES) as f64;
+    let writes = setup::tenant_writes(&audit, fixture.tenant()) as f64 / (repeats * CHANGES) as f64;
     report.row("API writes for each change", format!("{writes:.3}"), "2", writes <= 2.0);
 }
 
@@ -139,7 +138,7 @@ async fn restarted_memory(fixture: &mut Fixture, repeats: usize) -> Samples {
         })
         .await;
         tokio::time::sleep(SETTLE).await;
-        peaks.0.push(site::peak_memory(fixture.operator.id()));
+        peaks.0.push(setup::peak_memory(fixture.operator.id()));
     }
     peaks
 }
@@ -170,7 +169,7 @@ pub async fn memory(repeats: usize, report: &mut Report) {
         api.create(&Default::default(), &secret).await.unwrap();
     };
     stream::iter(0..500).for_each_concurrent(4, create).await;
-    let while_watching = site::peak_memory(fixture.operator.id()) - alone.0[repeats - 1];
+    let while_watching = setup::peak_memory(fixture.operator.id()) - alone.0[repeats - 1];
     let beside = restarted_memory(&mut fixture, repeats).await;
     let at_start: Samples = beside.0.iter().map(|peak| peak - alone.median()).collect();
     let result = format!("{at_start:.1} MiB at start, {while_watching:.1} MiB while they are created");

@@ -9,7 +9,7 @@ use strict_token::{Call, Profile, StrictToken};
 use crate::{
     OPERATOR,
     report::{Report, Samples},
-    site::{self, SERIAL, Writer},
+    setup::{self, SERIAL},
 };
 
 const PICO: Profile = Profile::Pico027;
@@ -21,11 +21,11 @@ const PROBE_INTERVAL: f64 = 5.0;
 pub async fn measure(repeats: usize, report: &mut Report) {
     open_thirty(repeats, report).await;
     let plane = ControlPlane::start();
-    let builder = Fixture::prepare_on(&plane, OPERATOR, &[]).await.with_api();
+    let builder = Fixture::prepare_on(&plane, OPERATOR, &[]).await;
     let (token, module) = (builder.tokens.get(SERIAL), strict_token::module_path().unwrap());
     let strict = StrictToken::create(token.path(), PICO, "bench").unwrap();
     let before = strict.counts().unwrap();
-    site::import(&token, &module, PICO.pin(), site::secrets(&builder.tenants[0], 1000)).await;
+    setup::import(&token, &module, PICO.pin(), setup::secrets(&builder.tenants[0], 1000)).await;
     let (created, held) =
         (strict.counts().unwrap().since(&before).of(Call::CreateObject), strict.objects().len() as u64);
     report.row(
@@ -41,13 +41,13 @@ pub async fn measure(repeats: usize, report: &mut Report) {
         .device_field("pkcs11.libraryPath", json!(module))
         .device_field("namespaceQuota.bytes", json!(0));
     let mut fixture = builder.start().await;
-    let (writer, name) = (Writer::new(&fixture, &fixture.namespace).await, site::name(0));
+    let name = setup::name(0);
     let synced = fixture.hsm_secret(fixture.tenant(), &name, json!({})).await;
-    fixture.await_secret(fixture.tenant(), &name, &site::data(&name)).await;
+    fixture.await_secret(fixture.tenant(), &name, &setup::data(&name)).await;
 
     let before = strict.counts().unwrap();
     for index in 0..20 {
-        assert!(writer.can_read(&fixture, &site::name(index)).await);
+        assert!(setup::can_read(&fixture, &setup::name(index)).await);
     }
     let reads = strict.counts().unwrap().since(&before);
     let calls = reads.of(Call::GetAttributeValue) + reads.of(Call::FindObjectsInit);
@@ -55,7 +55,7 @@ pub async fn measure(repeats: usize, report: &mut Report) {
     let (mut creates, mut destroys) = (Samples::default(), Samples::default());
     for index in 1..=9 {
         let before = strict.counts().unwrap();
-        writer.change(&fixture, &site::name(index * 100), &"n".repeat(24)).await;
+        setup::change(&fixture, &setup::name(index * 100), &"n".repeat(24)).await;
         let calls = strict.counts().unwrap().since(&before);
         creates.0.push(calls.of(Call::CreateObject) as f64);
         destroys.0.push(calls.of(Call::DestroyObject) as f64);
@@ -74,14 +74,14 @@ pub async fn measure(repeats: usize, report: &mut Report) {
     for _ in 0..repeats {
         strict.set_faults(|faults| faults.removed = true).unwrap();
         fixture.await_ready(&synced, Some("TokenUnavailable")).await;
-        let (_, ready) = site::watch_readiness(&fixture, fixture.tenant(), 1).await;
+        let (_, ready) = setup::watch_readiness(&fixture, fixture.tenant(), 1).await;
         strict.replug().unwrap();
         let returned = Instant::now();
         back.0.push((ready.await.unwrap() - returned).as_secs_f64());
     }
     assert!(fixture.operator.terminate().await.success());
     let started = Instant::now();
-    site::token_command(&token, &module, PICO.pin(), &["list"]).await;
+    setup::token_command(&token, &module, PICO.pin(), &["list"]).await;
     let limit = PROBE_INTERVAL + 2.0 * started.elapsed().as_secs_f64();
     let target = format!("the probe interval and two cold opens: {limit:.1} s");
     report.row(
@@ -97,7 +97,7 @@ async fn open_thirty(repeats: usize, report: &mut Report) {
     let [go, ours] =
         ["go", "ours"].map(|serial| StrictToken::create(tokens.get(serial).path(), PICO, serial).unwrap());
     let data = |name: &str| json!({"host": format!("{name}.example.com"), "username": name, "password": format!("{name:*>24}")});
-    for name in (0..30).map(site::name) {
+    for name in (0..30).map(setup::name) {
         let mut objects = data(&name);
         objects["_metadata"] =
             json!(r#"{"labels":{"sync.timestamp":"2026-07-01T10:00:00Z","sync.version":"1"}}"#);
@@ -106,11 +106,11 @@ async fn open_thirty(repeats: usize, report: &mut Report) {
                 .unwrap();
         }
     }
-    site::import(
+    setup::import(
         &tokens.get("ours"),
         &module,
         PICO.pin(),
-        (0..30).map(site::name).map(|name| (name.clone(), data(&name))),
+        (0..30).map(setup::name).map(|name| (name.clone(), data(&name))),
     )
     .await;
     let mut seconds = [Samples::default(), Samples::default()];
@@ -118,8 +118,8 @@ async fn open_thirty(repeats: usize, report: &mut Report) {
         for ((serial, token), seconds) in [("go", &go), ("ours", &ours)].into_iter().zip(&mut seconds) {
             token.set_faults(|faults| faults.latency_per_exchange = EXCHANGE).unwrap();
             // Opening reads every secret, so the last one stands for all.
-            let (last, started) = (site::name(29), Instant::now());
-            let value = site::token_command(
+            let (last, started) = (setup::name(29), Instant::now());
+            let value = setup::token_command(
                 &tokens.get(serial),
                 &module,
                 PICO.pin(),

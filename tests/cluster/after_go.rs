@@ -6,7 +6,7 @@ use std::process::Command;
 use hsm_harness::{eventually, resource, run, softhsm_module};
 use serde_json::{Value, json};
 
-use crate::lab::{Lab, MANAGER, NAMESPACE, RELEASE, commands_of, make_token, resource_of};
+use crate::installation::{Installation, MANAGER, NAMESPACE, RELEASE, commands_of, make_token, resource_of};
 use crate::node::{NODE_1, NODE_2, Node, drawer};
 use crate::usb::{enumerate, make_device_nodes};
 
@@ -73,8 +73,8 @@ fn owned_by(owner: &Value) -> Value {
     json!([{"apiVersion": owner["apiVersion"], "kind": owner["kind"], "name": name, "uid": uid, "controller": true, "blockOwnerDeletion": true}])
 }
 
-async fn install_the_go_operator(lab: &Lab) {
-    lab.shell(&format!(
+async fn install_the_go_operator(installation: &Installation) {
+    installation.shell(&format!(
         "for name in {NAMESPACE} shop blog; do kubectl create namespace $name; done
          helm install {RELEASE} tests/cluster/go-release -n {NAMESPACE} -f tests/cluster/go-release/user-values.yaml --server-side=false
          kubectl -n {NAMESPACE} create secret generic hsm-pin --from-literal=pin=648219
@@ -86,17 +86,17 @@ async fn install_the_go_operator(lab: &Lab) {
          done"
     ))
     .await;
-    let owner = owned_by(&lab.get(&resource("HSMDevice", NAMESPACE, DEVICE)).await.unwrap());
+    let owner = owned_by(&installation.get(&resource("HSMDevice", NAMESPACE, DEVICE)).await.unwrap());
     let mut pool = resource("HSMPool", NAMESPACE, "pico-hsm-pool");
     (pool["metadata"]["ownerReferences"], pool["spec"]) =
         (owner.clone(), json!({"gracePeriod": "7m0s", "hsmDeviceRefs": [DEVICE]}));
     pool["status"] = json!({"phase": "Ready", "totalDevices": 2, "availableDevices": 2, "expectedPods": 2});
-    lab.apply(pool).await;
+    installation.apply(pool).await;
 
     let labels = json!({"app.kubernetes.io/name": RELEASE, "app.kubernetes.io/component": "discovery", "hsm.j5t.io/device": DEVICE});
     let mut discovery = workload("DaemonSet", NAMESPACE, "pico-hsm-discovery", labels, json!({}));
     discovery["metadata"]["ownerReferences"] = owner;
-    lab.apply(discovery).await;
+    installation.apply(discovery).await;
     // The second is named by index, as up to 0.10.
     for ((node, serial), name) in
         TOKENS.into_iter().zip(["hsm-agent-pico-hsm-e6614c310001", "hsm-agent-pico-hsm-1"])
@@ -109,11 +109,13 @@ async fn install_the_go_operator(lab: &Lab) {
             "hsm.j5t.io/device": DEVICE,
             "hsm.j5t.io/serial-number": serial,
         });
-        lab.apply(workload("Deployment", NAMESPACE, name, labels, json!({"nodeName": node.name()}))).await;
+        installation
+            .apply(workload("Deployment", NAMESPACE, name, labels, json!({"nodeName": node.name()})))
+            .await;
     }
 }
 
-async fn sync_as_the_go_operator(lab: &Lab) {
+async fn sync_as_the_go_operator(installation: &Installation) {
     let parent = json!({"name": MANAGER, "namespace": NAMESPACE, "group": "apps", "kind": "Deployment"});
     let specs = [
         json!({"parentRef": parent, "secretType": "Opaque", "autoSync": true, "syncInterval": 30}),
@@ -126,27 +128,27 @@ async fn sync_as_the_go_operator(lab: &Lab) {
         (source["spec"], source["metadata"]["finalizers"]) =
             (spec, json!(["hsmsecret.hsm.j5t.io/finalizer"]));
         source["status"] = json!({"syncStatus": "InSync", "hsmChecksum": "sha256:7d660bc9", "secretChecksum": "sha256:7d660bc9"});
-        let source = lab.apply(source).await;
+        let source = installation.apply(source).await;
         let mut secret = resource_of("v1", "Secret", Some(namespace), name);
         secret["metadata"]["labels"] = json!({"managed-by": "hsm-secrets-operator", "hsm-path": name});
         // It filled a Secret that was there already, without adopting it.
         secret["metadata"]["ownerReferences"] =
             if namespace == "blog" { json!([]) } else { owned_by(&source) };
         secret["stringData"] = json!({key: value});
-        lab.apply(secret).await;
+        installation.apply(secret).await;
     }
     let pod = json!({"volumes": [{"name": "db", "secret": {"secretName": "orders-db"}}]});
     let mut app = workload("Deployment", "shop", "app", json!({"app": "app"}), pod);
     app["metadata"]["annotations"] = json!({"hsm.j5t.io/auto-reload": "true"});
-    lab.apply(app).await;
+    installation.apply(app).await;
 }
 
 /// What the upgrade must not change.
-async fn state(lab: &Lab) -> Vec<Value> {
-    let app = lab.get(&resource_of("apps/v1", "Deployment", Some("shop"), "app")).await.unwrap();
+async fn state(installation: &Installation) -> Vec<Value> {
+    let app = installation.get(&resource_of("apps/v1", "Deployment", Some("shop"), "app")).await.unwrap();
     let mut state = vec![app["spec"]["template"].clone()];
     for (namespace, name, ..) in SECRETS {
-        let secret = lab.get(&resource_of("v1", "Secret", Some(namespace), name)).await.unwrap();
+        let secret = installation.get(&resource_of("v1", "Secret", Some(namespace), name)).await.unwrap();
         state.push(json!([secret["metadata"]["uid"], secret["data"]]));
     }
     state
@@ -154,33 +156,37 @@ async fn state(lab: &Lab) -> Vec<Value> {
 
 #[tokio::test]
 async fn the_upgrade_page_changes_no_secret() {
-    let mut lab = Lab::empty().await;
+    let mut installation = Installation::empty().await;
     attach_tokens().await;
-    install_the_go_operator(&lab).await;
-    sync_as_the_go_operator(&lab).await;
-    let before = state(&lab).await;
+    install_the_go_operator(&installation).await;
+    sync_as_the_go_operator(&installation).await;
+    let before = state(&installation).await;
 
-    lab.shell(&format!(
-        "NAMESPACE={NAMESPACE} RELEASE={RELEASE} DEVICE={DEVICE}\n{}",
-        commands_of("docs/upgrade.md")
-    ))
-    .await;
+    installation
+        .shell(&format!(
+            "NAMESPACE={NAMESPACE} RELEASE={RELEASE} DEVICE={DEVICE}\n{}",
+            commands_of("docs/upgrade.md")
+        ))
+        .await;
     for (node, serial) in TOKENS {
-        lab.agent(serial, node, None).await;
-        lab.await_token(DEVICE, serial, "Ready").await;
+        installation.agent(serial, node, None).await;
+        installation.await_token(DEVICE, serial, "Ready").await;
     }
-    assert_eq!(state(&lab).await, before);
-    assert_eq!(lab.pods("app.kubernetes.io/component=hsm-agent").await.len(), 2);
-    assert_eq!(lab.shell("kubectl get hsmsecrets -A -o jsonpath={..finalizers}").await, "");
-    assert_eq!(lab.get(&crate::lab::pool(DEVICE)).await.unwrap()["spec"]["gracePeriod"], "7m0s");
+    assert_eq!(state(&installation).await, before);
+    assert_eq!(installation.pods("app.kubernetes.io/component=hsm-agent").await.len(), 2);
+    assert_eq!(installation.shell("kubectl get hsmsecrets -A -o jsonpath={..finalizers}").await, "");
+    assert_eq!(
+        installation.get(&crate::installation::pool(DEVICE)).await.unwrap()["spec"]["gracePeriod"],
+        "7m0s"
+    );
 
-    lab.shell("kubectl hsm update orders-db --from-literal password=later").await;
+    installation.shell("kubectl hsm update orders-db --from-literal password=later").await;
     for namespace in ["shop", "blog"] {
-        lab.await_secret(namespace, "orders-db", &[("password", "later")]).await;
+        installation.await_secret(namespace, "orders-db", &[("password", "later")]).await;
     }
     for (_, serial) in TOKENS {
         eventually("the write is on both tokens", async || {
-            let token = lab.token(DEVICE, serial).await;
+            let token = installation.token(DEVICE, serial).await;
             if token["inSync"] == true && token["oldLayoutSecrets"] == 2 {
                 Ok(())
             } else {
@@ -189,6 +195,6 @@ async fn the_upgrade_page_changes_no_secret() {
         })
         .await;
     }
-    lab.remove_everything().await;
-    lab.finish().await;
+    installation.remove_everything().await;
+    installation.finish().await;
 }

@@ -4,7 +4,7 @@
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 #![allow(dead_code, reason = "it shares the scenarios' helpers, and needs only some")]
 
-mod lab;
+mod installation;
 mod node;
 
 use std::time::{Duration, Instant};
@@ -17,7 +17,7 @@ use kube::runtime::{WatchStreamExt, watcher};
 use kube::{Api, Resource};
 use serde_json::{Value, json};
 
-use crate::lab::{Lab, NAMESPACE, deployment};
+use crate::installation::{Installation, NAMESPACE, deployment};
 use crate::node::{NODE_1, NODE_2, Node, relocate};
 
 const REPEATS: u32 = 21;
@@ -37,7 +37,7 @@ where
 }
 
 /// Ready as soon as its container runs: no probe and no volume.
-async fn bare_start(lab: &Lab, node: Node) -> Duration {
+async fn bare_start(installation: &Installation, node: Node) -> Duration {
     let (mut bare, labels) = (deployment("bare"), json!({"app": "bare"}));
     let term = json!({"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node.name()]}]});
     let pod = json!({
@@ -46,11 +46,11 @@ async fn bare_start(lab: &Lab, node: Node) -> Duration {
     });
     bare["spec"] = json!({"selector": {"matchLabels": labels}, "template": {"metadata": {"labels": labels}, "spec": pod}});
     let started = Instant::now();
-    lab.apply(bare.clone()).await;
-    until(lab.api::<Deployment>(NAMESPACE), "bare", |status| status["readyReplicas"] == 1).await;
+    installation.apply(bare.clone()).await;
+    until(installation.api::<Deployment>(NAMESPACE), "bare", |status| status["readyReplicas"] == 1).await;
     let took = started.elapsed();
-    lab.delete(&bare).await;
-    eventually("the bare pod is gone", async || lab.pods("app=bare").await.is_empty()).await;
+    installation.delete(&bare).await;
+    eventually("the bare pod is gone", async || installation.pods("app=bare").await.is_empty()).await;
     took
 }
 
@@ -60,25 +60,25 @@ fn is_ready(status: &Value) -> bool {
 }
 
 /// The times until the HSMSecret is in sync again, and until the pool's coalesced status says so too.
-async fn migration(lab: &mut Lab, from: Node, to: Node) -> (Duration, Duration) {
-    let secrets = lab.api::<HSMSecret>("prod");
+async fn migration(installation: &mut Installation, from: Node, to: Node) -> (Duration, Duration) {
+    let secrets = installation.api::<HSMSecret>("prod");
     until(secrets.clone(), "orders-db", is_ready).await;
     let started = Instant::now();
     relocate(from.token("token-a"), to.token("token-a"));
     until(secrets.clone(), "orders-db", |status| !is_ready(status)).await;
     until(secrets, "orders-db", is_ready).await;
     let resumed = started.elapsed();
-    until(lab.api::<HSMPool>(NAMESPACE), "lab-pool", |status| {
+    until(installation.api::<HSMPool>(NAMESPACE), "lab-pool", |status| {
         let mut tokens = status["tokens"].as_array().into_iter().flatten();
         tokens.any(|token| token["nodeName"] == to.name() && token["state"] == "Ready")
     })
     .await;
     let reported = started.elapsed();
-    lab.sync_works().await;
+    installation.sync_works().await;
     // So that the scheduler believes, as after a real move, that the node has no token.
-    let node = lab::resource_of("v1", "Node", None, &from.name());
+    let node = installation::resource_of("v1", "Node", None, &from.name());
     eventually("the old node has given the token up", async || {
-        let resources = lab.get(&node).await.unwrap()["status"]["allocatable"].take();
+        let resources = installation.get(&node).await.unwrap()["status"]["allocatable"].take();
         resources
             .as_object()
             .unwrap()
@@ -98,17 +98,17 @@ fn summarise(what: &str, times: &mut [Duration]) -> f64 {
 
 #[tokio::test]
 async fn migration_against_a_bare_pod() {
-    let mut lab = Lab::ready().await;
+    let mut installation = Installation::ready().await;
     // A directory raises no uevent, so this stands in for one.
-    lab.upgrade("--set discovery.syncInterval=100ms").await;
+    installation.upgrade("--set discovery.syncInterval=100ms").await;
     let (mut bare, mut moved, mut nodes) = (Vec::new(), Vec::new(), (NODE_1, NODE_2));
     for repeat in 0..REPEATS {
         // Each trial follows news from a kubelet, and would else always start at the same point of its period.
         let offset = RELIST * repeat / REPEATS;
         tokio::time::sleep(offset).await;
-        bare.push(bare_start(&lab, nodes.1).await);
+        bare.push(bare_start(&installation, nodes.1).await);
         tokio::time::sleep(offset).await;
-        moved.push(migration(&mut lab, nodes.0, nodes.1).await);
+        moved.push(migration(&mut installation, nodes.0, nodes.1).await);
         nodes = (nodes.1, nodes.0);
     }
     let floor = summarise("A pinned Deployment, to Ready", &mut bare);
@@ -116,5 +116,5 @@ async fn migration_against_a_bare_pod() {
     let ratio = summarise("A moved token, to sync resumed", &mut resumed) / floor;
     summarise("A moved token, to Ready in the pool's status", &mut reported);
     println!("Sync resumes in {ratio:.2} x the Deployment's time; the target is at most 1.5");
-    lab.finish().await;
+    installation.finish().await;
 }

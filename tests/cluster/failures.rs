@@ -3,102 +3,106 @@
 use hsm_harness::eventually;
 use serde_json::{Value, json};
 
-use crate::lab::{Lab, MANAGER, NAMESPACE, deployment, pool, resource_of, vendor_device};
+use crate::installation::{Installation, MANAGER, NAMESPACE, deployment, pool, resource_of, vendor_device};
 use crate::node::{NODE_1, NODE_2, relocate};
 
 #[tokio::test]
 async fn the_device_plugin_registers_again_after_a_kubelet_restart() {
-    let mut lab = Lab::ready().await;
-    let agent = lab.agent("token-a", NODE_1, None).await;
+    let mut installation = Installation::ready().await;
+    let agent = installation.agent("token-a", NODE_1, None).await;
     let sockets =
         async || NODE_1.shell("stat -c %z /var/lib/kubelet/device-plugins/hsm-*.sock || true").await;
     let before = sockets().await;
     NODE_1.control("restart-kubelet", &[]).await;
     eventually("the plugin has a new socket", async || ![&*before, ""].contains(&&*sockets().await)).await;
-    lab.sync_works().await;
-    assert_eq!(lab.agent("token-a", NODE_1, None).await, agent);
+    installation.sync_works().await;
+    assert_eq!(installation.agent("token-a", NODE_1, None).await, agent);
 
-    lab.kubectl(&["-n", NAMESPACE, "delete", "pod", &agent.pod]).await.unwrap();
-    lab.agent("token-a", NODE_1, Some(&agent)).await;
-    lab.sync_works().await;
-    lab.finish().await;
+    installation.kubectl(&["-n", NAMESPACE, "delete", "pod", &agent.pod]).await.unwrap();
+    installation.agent("token-a", NODE_1, Some(&agent)).await;
+    installation.sync_works().await;
+    installation.finish().await;
 }
 
 #[tokio::test]
 async fn a_token_leaves_a_dead_node_but_a_static_one_waits() {
-    let mut lab = Lab::ready().await;
+    let mut installation = Installation::ready().await;
     let at = |node| json!({"static": [{"serial": "luna-1", "nodeName": node}]});
-    let network = lab.apply(vendor_device("network", NODE_1, at("node-1")).await).await;
-    lab.agent("luna-1", NODE_1, None).await;
-    let stranded = lab.agent("token-a", NODE_1, None).await;
+    let network = installation.apply(vendor_device("network", NODE_1, at("node-1")).await).await;
+    installation.agent("luna-1", NODE_1, None).await;
+    let stranded = installation.agent("token-a", NODE_1, None).await;
 
     NODE_1.control("kill", &[]).await;
     relocate(NODE_1.token("token-a"), NODE_2.token("token-a"));
-    lab.patch(&network, json!({"spec": {"discovery": at("node-2")}})).await;
-    lab.agent("token-a", NODE_2, None).await;
-    lab.sync_works().await;
-    assert!(lab.get(&resource_of("v1", "Pod", Some(NAMESPACE), &stranded.pod)).await.is_some());
-    let phase = async || lab.get(&pool("lab")).await.unwrap()["status"]["phase"].take();
+    installation.patch(&network, json!({"spec": {"discovery": at("node-2")}})).await;
+    installation.agent("token-a", NODE_2, None).await;
+    installation.sync_works().await;
+    assert!(installation.get(&resource_of("v1", "Pod", Some(NAMESPACE), &stranded.pod)).await.is_some());
+    let phase = async || installation.get(&pool("lab")).await.unwrap()["status"]["phase"].take();
     eventually("the dead node is overdue", async || phase().await == "Partial").await;
-    lab.await_ready(&pool("lab"), None).await;
-    lab.sync_works().await;
+    installation.await_ready(&pool("lab"), None).await;
+    installation.sync_works().await;
 
     // For all the manager knows, the old agent still runs and reaches the network HSM.
     eventually("the static token waits", async || {
-        let token = lab.token("network", "luna-1").await;
+        let token = installation.token("network", "luna-1").await;
         if token["message"].to_string().contains("previous agent") { Ok(()) } else { Err(token.to_string()) }
     })
     .await;
-    let pods = lab.pods("hsm.j5t.io/serial-number=luna-1").await;
+    let pods = installation.pods("hsm.j5t.io/serial-number=luna-1").await;
     assert!(pods.iter().all(|pod| pod["spec"]["nodeName"] != "node-2"));
 
     // The same token, as a network HSM would be.
     std::fs::remove_dir_all(NODE_2.var_lib("vendor-token")).ok();
     relocate(NODE_1.var_lib("vendor-token"), NODE_2.var_lib("vendor-token"));
     NODE_1.control("start", &[]).await;
-    lab.agent("luna-1", NODE_2, None).await;
-    lab.delete_device("network").await;
+    installation.agent("luna-1", NODE_2, None).await;
+    installation.delete_device("network").await;
     relocate(NODE_2.token("token-a"), NODE_1.token("token-a"));
-    lab.agent("token-a", NODE_1, Some(&stranded)).await;
+    installation.agent("token-a", NODE_1, Some(&stranded)).await;
     // A kubelet that boots rejects the pods it finds before any device plugin is up. No other may be rejected.
     let of_stranded = format!("involvedObject.name={}", stranded.pod);
-    lab.kubectl(&["-n", NAMESPACE, "delete", "events", "--field-selector", &of_stranded]).await.unwrap();
-    lab.sync_works().await;
-    lab.finish().await;
+    installation
+        .kubectl(&["-n", NAMESPACE, "delete", "events", "--field-selector", &of_stranded])
+        .await
+        .unwrap();
+    installation.sync_works().await;
+    installation.finish().await;
 }
 
-async fn leader(lab: &Lab) -> Value {
+async fn leader(installation: &Installation) -> Value {
     let lease = resource_of("coordination.k8s.io/v1", "Lease", Some(NAMESPACE), "64b68d60.j5t.io");
-    lab.get(&lease).await.unwrap()["spec"]["holderIdentity"].take()
+    installation.get(&lease).await.unwrap()["spec"]["holderIdentity"].take()
 }
 
 #[tokio::test]
 async fn a_standby_takes_over_from_a_killed_leader() {
-    let mut lab = Lab::ready().await;
-    let agent = lab.agent("token-a", NODE_1, None).await;
-    lab.patch(&deployment(MANAGER), json!({"spec": {"replicas": 2}})).await;
+    let mut installation = Installation::ready().await;
+    let agent = installation.agent("token-a", NODE_1, None).await;
+    installation.patch(&deployment(MANAGER), json!({"spec": {"replicas": 2}})).await;
     let managers =
-        eventually("two managers", async || Some(lab.managers().await).filter(|all| all.len() == 2)).await;
-    let first = leader(&lab).await;
+        eventually("two managers", async || Some(installation.managers().await).filter(|all| all.len() == 2))
+            .await;
+    let first = leader(&installation).await;
     let pod = managers.iter().find(|pod| pod["metadata"]["name"] == first).unwrap();
     let container = pod["status"]["containerStatuses"][0]["containerID"].as_str().unwrap();
     let signal =
         |name| format!("ctr -n k8s.io task kill -s {name} {}", container.trim_start_matches("containerd://"));
-    let audit = lab.manager_audit().from_now();
+    let audit = installation.manager_audit().from_now();
 
     // Frozen first: its container would otherwise be back, and leading again, before the Lease ran out.
     NODE_2.shell(&signal("STOP")).await;
-    eventually("the standby leads", async || leader(&lab).await != first).await;
+    eventually("the standby leads", async || leader(&installation).await != first).await;
     NODE_2.shell(&signal("KILL")).await;
-    lab.sync_works().await;
-    assert_ne!(leader(&lab).await, first);
-    assert_eq!(lab.agent("token-a", NODE_1, None).await, agent);
+    installation.sync_works().await;
+    assert_ne!(leader(&installation).await, first);
+    assert_eq!(installation.agent("token-a", NODE_1, None).await, agent);
     for workloads in ["deployments", "daemonsets", "pods"] {
         assert_eq!(audit.writes_to(NAMESPACE, workloads), [], "a new leader has nothing to change");
     }
 
-    lab.patch(&deployment(MANAGER), json!({"spec": {"replicas": 1}})).await;
-    eventually("one manager", async || lab.managers().await.len() == 1).await;
-    lab.sync_works().await;
-    lab.finish().await;
+    installation.patch(&deployment(MANAGER), json!({"spec": {"replicas": 1}})).await;
+    eventually("one manager", async || installation.managers().await.len() == 1).await;
+    installation.sync_works().await;
+    installation.finish().await;
 }

@@ -9,7 +9,7 @@
 mod after_go;
 mod consumers;
 mod failures;
-mod lab;
+mod installation;
 mod node;
 mod plugin;
 mod release;

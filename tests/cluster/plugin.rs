@@ -3,16 +3,16 @@
 use hsm_harness::eventually;
 use serde_json::json;
 
-use crate::lab::{Lab, MANAGER, NAMESPACE, RELEASE, deployment};
+use crate::installation::{Installation, MANAGER, NAMESPACE, RELEASE, deployment};
 
 #[tokio::test]
 async fn the_plugin_reaches_the_leader_through_any_replica_under_the_charts_roles() {
-    let mut lab = Lab::ready().await;
-    lab.patch(&deployment(MANAGER), json!({"spec": {"replicas": 2}})).await;
-    let two = async || Some(lab.managers().await).filter(|managers| managers.len() == 2);
+    let mut installation = Installation::ready().await;
+    installation.patch(&deployment(MANAGER), json!({"spec": {"replicas": 2}})).await;
+    let two = async || Some(installation.managers().await).filter(|managers| managers.len() == 2);
     let managers = eventually("there is a standby", two).await;
-    lab.sync_works().await;
-    let doctor = async || lab.try_shell("kubectl hsm doctor prod/orders-db").await;
+    installation.sync_works().await;
+    let doctor = async || installation.try_shell("kubectl hsm doctor prod/orders-db").await;
     assert!(eventually("the chain is whole", doctor).await.contains("in sync"));
 
     for pod in managers.iter().map(|pod| pod["metadata"]["name"].as_str().unwrap()) {
@@ -25,21 +25,21 @@ async fn the_plugin_reaches_the_leader_through_any_replica_under_the_charts_role
         let wanted =
             ["pool/lab-pool/device/token-a/agent/token", "pool/lab-pool/discovery/node/node-2/scanner"];
         eventually("the replica shows the whole tree", async || {
-            let tree = lab.try_shell(&script).await?;
+            let tree = installation.try_shell(&script).await?;
             wanted.iter().all(|path| tree.contains(path)).then_some(()).ok_or(tree)
         })
         .await;
     }
 
-    let token = lab.service_account_token("prod", "tenant").await;
-    lab.shell(&format!(
+    let token = installation.service_account_token("prod", "tenant").await;
+    installation.shell(&format!(
         "kubectl -n prod create rolebinding tenant --clusterrole {RELEASE}-reader --serviceaccount prod:tenant
          kubectl -n {NAMESPACE} create rolebinding tenant --role {RELEASE}-connect --serviceaccount prod:tenant"
     ))
     .await;
-    let kubeconfig = lab.kubeconfig_for_token(&token);
+    let kubeconfig = installation.kubeconfig_for_token(&token);
     let as_tenant = async |line: &str| {
-        lab.try_shell(&format!("kubectl hsm {line} --kubeconfig {}", kubeconfig.display())).await
+        installation.try_shell(&format!("kubectl hsm {line} --kubeconfig {}", kubeconfig.display())).await
     };
     assert!(
         eventually("the tenant may list", async || as_tenant("list").await)
@@ -48,15 +48,16 @@ async fn the_plugin_reaches_the_leader_through_any_replica_under_the_charts_role
     );
     assert!(as_tenant("delete orders-db --for prod --force").await.unwrap_err().contains("may not delete"));
     assert!(as_tenant("actors").await.unwrap_err().contains("hsmadmin"));
-    let as_manager = lab.try_shell(&format!("kubectl hsm list --service-account {RELEASE}")).await;
+    let as_manager = installation.try_shell(&format!("kubectl hsm list --service-account {RELEASE}")).await;
     assert!(as_manager.unwrap_err().contains("the manager's ServiceAccount"));
 
-    lab.shell(&format!(
-        "kubectl -n prod delete rolebinding tenant; kubectl -n {NAMESPACE} delete rolebinding tenant"
-    ))
-    .await;
-    lab.patch(&deployment(MANAGER), json!({"spec": {"replicas": 1}})).await;
-    eventually("one manager is left", async || lab.managers().await.len() == 1).await;
-    lab.sync_works().await;
-    lab.finish().await;
+    installation
+        .shell(&format!(
+            "kubectl -n prod delete rolebinding tenant; kubectl -n {NAMESPACE} delete rolebinding tenant"
+        ))
+        .await;
+    installation.patch(&deployment(MANAGER), json!({"spec": {"replicas": 1}})).await;
+    eventually("one manager is left", async || installation.managers().await.len() == 1).await;
+    installation.sync_works().await;
+    installation.finish().await;
 }

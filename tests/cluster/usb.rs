@@ -8,7 +8,7 @@ use rustix::net::netlink::{KOBJECT_UEVENT, SocketAddrNetlink};
 use rustix::net::{AddressFamily, SendFlags, SocketType};
 use serde_json::json;
 
-use crate::lab::{Lab, NAMESPACE, OPERATOR, deployment, pool, vendor_device};
+use crate::installation::{Installation, NAMESPACE, OPERATOR, deployment, pool, vendor_device};
 use crate::node::{NODE_2, Node, cluster_directory, relocate};
 
 const SERIAL: &str = "E6614C311B2F";
@@ -40,34 +40,35 @@ pub fn enumerate(sysfs: &Path, serial: &str, number: &str) {
 
 #[tokio::test]
 async fn a_re_enumerated_device_gets_a_new_pod() {
-    let lab = Lab::ready().await;
+    let installation = Installation::ready().await;
     let sysfs = NODE_2.var_lib("sysfs-fixture");
     make_device_nodes(NODE_2).await;
     enumerate(&sysfs, SERIAL, "5");
     // By libccid's list in the image, on node 2 alone.
     let mut device = vendor_device("pico", NODE_2, json!({"autoDiscovery": true})).await;
     device["spec"]["nodeSelector"] = json!({"hsm.j5t.io/enabled": "true"});
-    lab.kubectl(&["label", "node", "node-2", "hsm.j5t.io/enabled=true"]).await.unwrap();
-    lab.apply(device).await;
+    installation.kubectl(&["label", "node", "node-2", "hsm.j5t.io/enabled=true"]).await.unwrap();
+    installation.apply(device).await;
 
     let look = "head -c 1 /dev/bus/usb/*/* >/dev/null; ls /dev/bus/usb/*/*";
-    let first = lab.agent(SERIAL, NODE_2, None).await;
-    assert_eq!(lab.in_pod(&first, look).await, "/dev/bus/usb/001/005\n");
-    lab.await_token("pico", SERIAL, "Ready").await;
-    let status = lab.get(&pool("pico")).await.unwrap()["status"].take();
+    let first = installation.agent(SERIAL, NODE_2, None).await;
+    assert_eq!(installation.in_pod(&first, look).await, "/dev/bus/usb/001/005\n");
+    installation.await_token("pico", SERIAL, "Ready").await;
+    let status = installation.get(&pool("pico")).await.unwrap()["status"].take();
     assert_eq!((&status["phase"], &status["expectedPods"]), (&json!("Ready"), &json!(1)));
     assert_eq!(status["aggregatedDevices"][0]["deviceInfo"]["vendor-id"], "2e8a");
 
     enumerate(&sysfs, SERIAL, "6");
-    let second = lab.agent(SERIAL, NODE_2, Some(&first)).await;
-    assert_eq!(lab.in_pod(&second, look).await, "/dev/bus/usb/001/006\n");
-    lab.await_token("pico", SERIAL, "Ready").await;
+    let second = installation.agent(SERIAL, NODE_2, Some(&first)).await;
+    assert_eq!(installation.in_pod(&second, look).await, "/dev/bus/usb/001/006\n");
+    installation.await_token("pico", SERIAL, "Ready").await;
     let labels =
-        lab.get(&deployment("hsm-agent-pico-e6614c311b2f")).await.unwrap()["metadata"]["labels"].take();
+        installation.get(&deployment("hsm-agent-pico-e6614c311b2f")).await.unwrap()["metadata"]["labels"]
+            .take();
     assert_eq!(labels["hsm.j5t.io/device-path"], "dev-bus-usb-001-006");
 
-    lab.delete_device("pico").await;
-    lab.finish().await;
+    installation.delete_device("pico").await;
+    installation.finish().await;
 }
 
 #[tokio::test]

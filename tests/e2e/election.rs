@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use hsm_harness::{Fixture, Process, eventually};
+use hsm_harness::{Fixture, ManagerAccount, Process, eventually};
 use serde_json::json;
 
 use crate::OPERATOR;
@@ -27,7 +27,8 @@ async fn a_standby_starts_no_agent_until_the_leader_has_gone() {
         "standalone --leader-elect --namespace={0} --watch-namespaces={0} --api-port={port}",
         f.namespace
     );
-    command.args(flags.split(' ')).env("KUBECONFIG", f.kubeconfig());
+    command.args(flags.split(' '));
+    let _account = ManagerAccount::install(&f, &f.namespace, "standby", &mut command).await;
     let standby = Process::spawn("the standby", command);
     let looks = f.audit().from_now();
     eventually("the standby has read the Lease twice", async || {

@@ -3,21 +3,21 @@
 use std::process::Command;
 
 use hsm_harness::{
-    AuditLog, Cluster, ControlPlane, Process, eventually, free_port, resource, run, unique_name,
+    AuditLog, Cluster, ControlPlane, ManagerAccount, Process, eventually, free_port, resource, run,
 };
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use crate::OPERATOR;
 
-struct Replica {
+struct Candidate {
     process: Process,
     audit: AuditLog,
+    _account: ManagerAccount,
 }
 
 /// With a command line as the Go operator's kustomize files write it.
-async fn start(cluster: &Cluster, namespace: &str, name: &str) -> Replica {
-    let user = unique_name(name);
+async fn start(cluster: &Cluster, namespace: &str, name: &str) -> Candidate {
     let mut command = Command::new(OPERATOR);
     command.args(["--mode=manager", "-leader-elect", "--enable-api=false", "--metrics-bind-address=0"]);
     command.args([
@@ -30,8 +30,8 @@ async fn start(cluster: &Cluster, namespace: &str, name: &str) -> Replica {
     ]);
     command.arg(format!("--health-probe-bind-address=127.0.0.1:{}", free_port()));
     command.env("POD_NAMESPACE", namespace).env("POD_NAME", name);
-    command.env("KUBECONFIG", cluster.kubeconfig_for_user(&user, &["system:masters"]).await);
-    Replica { process: Process::spawn(name, command), audit: cluster.audit().from_now().by_user(&user) }
+    let account = ManagerAccount::install(cluster, namespace, name, &mut command).await;
+    Candidate { process: Process::spawn(name, command), audit: account.audit(), _account: account }
 }
 
 fn object(api_version: &str, kind: &str, namespace: &str, name: &str) -> Value {

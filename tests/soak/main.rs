@@ -8,7 +8,6 @@ mod api;
 mod check;
 mod faults;
 mod history;
-mod lab;
 mod layout;
 mod managers;
 mod observer;
@@ -16,6 +15,7 @@ mod proxy;
 mod rest;
 mod tokens;
 mod usage;
+mod world;
 mod writers;
 
 use std::{env, fs, path::PathBuf, time::Duration};
@@ -23,7 +23,7 @@ use std::{env, fs, path::PathBuf, time::Duration};
 use fastrand::Rng;
 use futures::future::join;
 
-use crate::{faults::Weather, history::Event, lab::Lab};
+use crate::{faults::Weather, history::Event, world::World};
 
 /// The violations that a failed run prints; its directory has them all.
 const SHOWN: usize = 25;
@@ -42,17 +42,17 @@ async fn the_promises_hold_under_faults() {
     fs::create_dir_all(&output).unwrap();
     println!("SEED={seed} for {duration:?}; the history and the logs go to {}", output.display());
 
-    let lab = Lab::build(&output).await;
+    let world = World::build(&output).await;
     tokio::select! {
-        () = soak(&lab, Rng::with_seed(seed), duration) => {}
-        _ = join(lab.managers.keep_running(&lab), observer::watch_secrets(&lab)) => {}
+        () = soak(&world, Rng::with_seed(seed), duration) => {}
+        _ = join(world.managers.keep_running(&world), observer::watch_secrets(&world)) => {}
     }
-    lab.managers.stop(&lab);
-    for token in &lab.tokens.members {
-        lab.history.record(lab.tokens.dump(token).await);
+    world.managers.stop(&world);
+    for token in &world.tokens.members {
+        world.history.record(world.tokens.dump(token).await);
     }
 
-    let history = lab.history.entries();
+    let history = world.history.entries();
     let violations: Vec<_> = check::check(&history).iter().map(ToString::to_string).collect();
     fs::write(output.join("violations.txt"), violations.join("\n")).unwrap();
     println!("{}", history::summary(&history));
@@ -61,21 +61,23 @@ async fn the_promises_hold_under_faults() {
 }
 
 /// Growth shows only in a process that lives on, so the faults that end a manager come first.
-async fn soak(lab: &Lab, mut rng: Rng, duration: Duration) {
-    writers::fill(lab).await;
-    if !rest::settle(lab).await {
+async fn soak(world: &World, mut rng: Rng, duration: Duration) {
+    writers::fill(world).await;
+    if !rest::settle(world).await {
         return;
     }
     // On a busy machine a stall can cost the Lease after all, and then the last phase is repeated.
     let last = std::iter::repeat_n((Weather::Rain, 30), 4);
     for (weather, percent) in [(Weather::Storm, 60), (Weather::Rain, 10)].into_iter().chain(last) {
-        lab.history.record(Event::Phase { name: format!("{weather:?}") });
+        world.history.record(Event::Phase { name: format!("{weather:?}") });
         let writing = rng.fork();
-        writers::during(lab, writing, faults::rage(lab, &mut rng, weather, duration * percent / 100)).await;
-        if !rest::settle(lab).await || (weather == Weather::Rain && usage::measure(lab).await) {
+        writers::during(world, writing, faults::rage(world, &mut rng, weather, duration * percent / 100))
+            .await;
+        if !rest::settle(world).await || (weather == Weather::Rain && usage::measure(world).await) {
             return;
         }
     }
-    lab.history
+    world
+        .history
         .record(Event::Crash { what: "no leader lasted long enough for its growth to be measured".into() });
 }

@@ -10,11 +10,10 @@ use std::{
     time::Duration,
 };
 
-use hsm_harness::{Process, free_port};
+use hsm_harness::{Cluster, ManagerAccount, Process, free_port};
 use hsm_manager::tree::lease::LEASE_NAME;
 use k8s_openapi::api::coordination::v1::Lease;
 use parking_lot::Mutex;
-use serde_json::json;
 use tokio::{
     sync::watch,
     time::{sleep, timeout},
@@ -22,9 +21,9 @@ use tokio::{
 
 use crate::{
     history::{Event, Reign},
-    lab::Lab,
     layout::HOME,
     proxy::Proxy,
+    world::World,
 };
 
 const DEPOSED: &str = "no longer holds the Lease";
@@ -39,31 +38,41 @@ pub struct Manager {
     /// A fault has it, and will start it again.
     pub held_down: AtomicBool,
     log_file: PathBuf,
+    _account: ManagerAccount,
 }
 
 impl Manager {
-    async fn start(name: &'static str, binary: &Path, plane: &Path, token: &str, output: &Path) -> Self {
+    async fn start(
+        name: &'static str,
+        binary: &Path,
+        plane: &Path,
+        cluster: &Cluster,
+        output: &Path,
+    ) -> Self {
         let (proxy, api_port, metrics_port) = (Proxy::start(plane).await, free_port(), free_port());
-        let kubeconfig = json!({
-            "apiVersion": "v1", "kind": "Config", "current-context": name,
-            "clusters": [{"name": name, "cluster": {"server": format!("http://127.0.0.1:{}", proxy.port)}}],
-            "users": [{"name": name, "user": {"token": token}}],
-            "contexts": [{"name": name, "context": {"cluster": name, "user": name}}],
-        });
-        let file = plane.join(format!("{name}.kubeconfig"));
-        std::fs::write(&file, kubeconfig.to_string()).unwrap();
         let flags = format!(
             "standalone --namespace={HOME} --leader-elect --replica-name={name} --api-port={api_port} \
              --metrics-bind-address=127.0.0.1:{metrics_port}"
         );
         let mut command = Command::new(binary);
-        command.args(flags.split(' ')).env("KUBECONFIG", file).env("HSM_PANIC_ON_RESTART", "1");
+        command.args(flags.split(' ')).env("HSM_PANIC_ON_RESTART", "1");
+        let account = ManagerAccount::install(cluster, HOME, name, &mut command).await;
+        account.connect_through(&format!("http://127.0.0.1:{}", proxy.port));
         // A killed manager leaves the directories of its agents' sockets.
         command.env("TMPDIR", plane).env("NO_PROXY", "127.0.0.1");
         // The first backtrace loads some 35 MiB of symbols for good, which would pass for growth, or hide it.
         command.env("RUST_BACKTRACE", "0");
         let (process, log_file) = (Process::spawn(name, command).into(), output.join(format!("{name}.log")));
-        Self { name, process, proxy, api_port, metrics_port, held_down: false.into(), log_file }
+        Self {
+            name,
+            process,
+            proxy,
+            api_port,
+            metrics_port,
+            held_down: false.into(),
+            log_file,
+            _account: account,
+        }
     }
 
     pub fn id(&self) -> u32 {
@@ -80,7 +89,7 @@ impl Manager {
     }
 
     /// Losing the Lease is the only reason for a manager to end by itself.
-    fn revive(&self, lab: &Lab) {
+    fn revive(&self, world: &World) {
         let mut process = self.process.lock();
         let Some(status) = process.exit_status().filter(|_| !self.held_down.load(Ordering::Relaxed)) else {
             return;
@@ -88,7 +97,8 @@ impl Manager {
         let log = process.log();
         let last_words = log.lines().rev().find(|line| line.starts_with("Error: ") || line.contains(DEPOSED));
         if status.code() != Some(1) || !last_words.is_some_and(|line| line.contains(DEPOSED)) {
-            lab.history
+            world
+                .history
                 .record(Event::Crash { what: format!("{} ended with {status}: {last_words:?}", self.name) });
         }
         process.restart();
@@ -109,8 +119,8 @@ pub struct Managers {
 }
 
 impl Managers {
-    pub async fn start(binary: &Path, plane: &Path, token: &str, output: &Path) -> Self {
-        let start = |name| Manager::start(name, binary, plane, token, output);
+    pub async fn start(binary: &Path, plane: &Path, cluster: &Cluster, output: &Path) -> Self {
+        let start = |name| Manager::start(name, binary, plane, cluster, output);
         Self {
             both: [start("manager-1").await, start("manager-2").await],
             leader: 0.into(),
@@ -141,10 +151,10 @@ impl Managers {
         }
     }
 
-    pub async fn keep_running(&self, lab: &Lab) {
-        let leases = lab.cluster.api::<Lease>(HOME);
+    pub async fn keep_running(&self, world: &World) {
+        let leases = world.cluster.api::<Lease>(HOME);
         loop {
-            self.both.iter().for_each(|manager| manager.revive(lab));
+            self.both.iter().for_each(|manager| manager.revive(world));
             if let Ok(Ok(lease)) = timeout(Duration::from_secs(2), leases.get(LEASE_NAME)).await
                 && let Some(holder) = lease.spec.and_then(|spec| spec.holder_identity)
                 && let Some(index) = self.both.iter().position(|manager| manager.name == holder)
@@ -157,7 +167,7 @@ impl Managers {
     }
 
     /// Ends both without warning, so that the tokens show what was durable, and reads their logs.
-    pub fn stop(&self, lab: &Lab) {
+    pub fn stop(&self, world: &World) {
         for manager in &self.both {
             let mut process = manager.process.lock();
             process.kill();
@@ -165,9 +175,9 @@ impl Managers {
             let panics =
                 log.lines().zip(log.lines().skip(1)).filter(|(place, _)| place.contains(" panicked at "));
             for (place, message) in panics.filter(|(_, message)| !message.contains(ASKED_TO_PANIC)) {
-                lab.history.record(Event::Crash { what: format!("{place} {message}") });
+                world.history.record(Event::Crash { what: format!("{place} {message}") });
             }
-            lab.history.record(Event::Expired { watches: manager.proxy.expired() });
+            world.history.record(Event::Expired { watches: manager.proxy.expired() });
         }
     }
 }

@@ -14,8 +14,8 @@ use parking_lot::Mutex;
 
 use crate::{
     history::{Event, Place, SecretState},
-    lab::Lab,
     layout::{APPS, Data, Item, text_data},
+    world::World,
 };
 
 /// The Secrets as they were last seen.
@@ -45,36 +45,36 @@ fn key(secret: &Secret) -> Option<(Place, Item)> {
     Some((place, Item::named(&secret.name_any())?))
 }
 
-fn note(lab: &Lab, (place, item): (Place, Item), secret: Option<&Secret>) {
+fn note(world: &World, (place, item): (Place, Item), secret: Option<&Secret>) {
     let state = secret.map(|secret| SecretState {
         uid: secret.uid().unwrap(),
         revision: revision(secret),
         version: secret.annotations().get(annotations::VERSION).map(|version| version.parse().unwrap()),
         data: data_of(secret),
     });
-    let mut all = lab.secrets.0.lock();
+    let mut all = world.secrets.0.lock();
     if all.remove(&(place, item)) != state {
-        lab.history.record(Event::Secret { place, item, state: state.clone() });
+        world.history.record(Event::Secret { place, item, state: state.clone() });
     }
     all.extend(state.map(|state| ((place, item), state)));
 }
 
-pub async fn watch_secrets(lab: &Lab) {
+pub async fn watch_secrets(world: &World) {
     let mut events =
-        pin!(watcher(Api::<Secret>::all(lab.cluster.client.clone()), watcher::Config::default()));
+        pin!(watcher(Api::<Secret>::all(world.cluster.client.clone()), watcher::Config::default()));
     let mut unlisted = BTreeSet::new();
     while let Some(event) = events.next().await {
         match event {
-            Ok(watcher::Event::Init) => unlisted = lab.secrets.0.lock().keys().copied().collect(),
+            Ok(watcher::Event::Init) => unlisted = world.secrets.0.lock().keys().copied().collect(),
             Ok(watcher::Event::InitApply(secret) | watcher::Event::Apply(secret)) => {
                 if let Some(key) = key(&secret) {
                     unlisted.remove(&key);
-                    note(lab, key, Some(&secret));
+                    note(world, key, Some(&secret));
                 }
             }
-            Ok(watcher::Event::InitDone) => unlisted.iter().for_each(|key| note(lab, *key, None)),
+            Ok(watcher::Event::InitDone) => unlisted.iter().for_each(|key| note(world, *key, None)),
             Ok(watcher::Event::Delete(secret)) => {
-                key(&secret).into_iter().for_each(|key| note(lab, key, None))
+                key(&secret).into_iter().for_each(|key| note(world, key, None))
             }
             Err(_) => tokio::time::sleep(Duration::from_millis(200)).await,
         }

@@ -23,7 +23,7 @@ pub const PIN: &str = "648219";
 const OTHER_PIN: &str = "111111";
 
 /// A token, wherever it is.
-pub struct Token {
+pub struct Pico {
     pub name: String,
     is_member: bool,
     place: parking_lot::Mutex<PathBuf>,
@@ -31,7 +31,7 @@ pub struct Token {
     pub turn: Mutex<()>,
 }
 
-impl Token {
+impl Pico {
     pub fn strict(&self) -> StrictToken {
         StrictToken::open(&*self.place.lock())
     }
@@ -53,24 +53,24 @@ impl Token {
     }
 }
 
-pub struct Tokens {
-    pub members: Vec<Token>,
+pub struct Picos {
+    pub members: Vec<Pico>,
     /// Fresh from the factory.
-    pub blank: Token,
+    pub blank: Pico,
     /// Has another PIN.
-    pub look_alike: Token,
+    pub look_alike: Pico,
     /// Has the same PIN, and another store's secrets at the same paths.
-    pub foreign: Token,
+    pub foreign: Pico,
     root: PathBuf,
     binary: PathBuf,
     module: PathBuf,
 }
 
-impl Tokens {
+impl Picos {
     pub async fn create(root: &Path, binary: &Path, module: &Path) -> Self {
         fs::create_dir(root.join("plugged")).unwrap();
         let drawer = |name: &str| root.join("drawer").join(name);
-        let token = |name: &str| Token {
+        let token = |name: &str| Pico {
             name: name.into(),
             is_member: SERIALS.contains(&name),
             place: drawer(name).into(),
@@ -109,12 +109,12 @@ impl Tokens {
         format!("{}/plugged/*", self.root.display())
     }
 
-    pub fn plug(&self, token: &Token, serial: &str) {
+    pub fn plug(&self, token: &Pico, serial: &str) {
         token.move_to(self.root.join("plugged").join(serial));
         token.strict().replug().unwrap();
     }
 
-    pub async fn unplug(&self, token: &Token) {
+    pub async fn unplug(&self, token: &Pico) {
         token.strict().remove().unwrap();
         // The module's files must stay where they are for the call that it is in.
         tokio::time::sleep(Duration::from_millis(300)).await;
@@ -122,7 +122,7 @@ impl Tokens {
     }
 
     /// Runs `hsm-operator token`, once no agent holds the token.
-    async fn offline(&self, token: &Token, args: &[&str], input: &[u8]) {
+    async fn offline(&self, token: &Pico, args: &[&str], input: &[u8]) {
         eventually(&format!("token {} on {}", args[0], token.name), async || {
             let mut command = Command::new(&self.binary);
             command.arg("token").args(args).arg("--pkcs11-library").arg(&self.module);
@@ -132,7 +132,7 @@ impl Tokens {
         .await;
     }
 
-    pub async fn dump(&self, token: &Token) -> Event {
+    pub async fn dump(&self, token: &Pico) -> Event {
         let (key, file) = (self.root.join("age.key"), self.root.join(format!("{}.age", token.name)));
         let identity = age::pq::Identity::generate();
         fs::write(&key, identity.to_string().expose_secret()).unwrap();

@@ -12,9 +12,9 @@ use tokio::time::sleep;
 use crate::{
     check,
     history::{Event, Usage},
-    lab::Lab,
     layout::SERIALS,
     managers::Manager,
+    world::World,
 };
 
 /// Idle connections are kept for 90 s.
@@ -22,32 +22,32 @@ const LINGERING: Duration = Duration::from_secs(120);
 
 /// Records the usage. If it is above this leader's earlier one, it first gets time to come down. Says whether
 /// there is an earlier one.
-pub async fn measure(lab: &Lab) -> bool {
-    let leading = lab.managers.leader().id();
-    let before = lab.history.entries().into_iter().find_map(|entry| match entry.event {
+pub async fn measure(world: &World) -> bool {
+    let leading = world.managers.leader().id();
+    let before = world.history.entries().into_iter().find_map(|entry| match entry.event {
         Event::Usage { leader, of } if leader == leading => Some(of),
         _ => None,
     });
     // A burst leaves idle connections, which would hide a leak in the first measure and feign one in the last.
-    lab.managers.both.iter().for_each(|manager| manager.proxy.cut());
+    world.managers.both.iter().for_each(|manager| manager.proxy.cut());
     let began = Instant::now();
     let of = loop {
         sleep(Duration::from_secs(3)).await;
-        let of = eventually("every process can be measured", async || sample(lab).await).await;
+        let of = eventually("every process can be measured", async || sample(world).await).await;
         if before.as_ref().is_none_or(|before| check::growth(before, &of).is_empty())
             || began.elapsed() > LINGERING
         {
             break of;
         }
     };
-    lab.history.record(Event::Usage { leader: lab.managers.leader().id(), of });
-    before.is_some() && lab.managers.leader().id() == leading
+    world.history.record(Event::Usage { leader: world.managers.leader().id(), of });
+    before.is_some() && world.managers.leader().id() == leading
 }
 
-async fn sample(lab: &Lab) -> Option<BTreeMap<String, Usage>> {
-    let (leader, mut all) = (lab.managers.leader(), BTreeMap::new());
-    for (role, manager) in [("leader", leader), ("standby", lab.managers.standby())] {
-        all.insert(role.into(), Usage { tasks: tasks(lab, manager).await?, ..of_process(manager.id())? });
+async fn sample(world: &World) -> Option<BTreeMap<String, Usage>> {
+    let (leader, mut all) = (world.managers.leader(), BTreeMap::new());
+    for (role, manager) in [("leader", leader), ("standby", world.managers.standby())] {
+        all.insert(role.into(), Usage { tasks: tasks(world, manager).await?, ..of_process(manager.id())? });
     }
     for serial in SERIALS {
         all.insert(format!("the agent of {serial}"), of_process(leader.agent(serial)?)?);
@@ -55,9 +55,9 @@ async fn sample(lab: &Lab) -> Option<BTreeMap<String, Usage>> {
     Some(all)
 }
 
-async fn tasks(lab: &Lab, manager: &Manager) -> Option<u64> {
+async fn tasks(world: &World, manager: &Manager) -> Option<u64> {
     let url = format!("http://127.0.0.1:{}/metrics", manager.metrics_port);
-    let metrics = lab.api.http.get(url).send().await.ok()?.text().await.ok()?;
+    let metrics = world.api.http.get(url).send().await.ok()?.text().await.ok()?;
     metrics.lines().find_map(|line| line.strip_prefix("hsm_tasks ")?.parse().ok())
 }
 

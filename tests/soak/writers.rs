@@ -15,8 +15,8 @@ use tokio::time::{sleep, timeout};
 use crate::{
     api::{Failure, route},
     history::{Event, Outcome, Write},
-    lab::Lab,
     layout::{APPS, Item},
+    world::World,
 };
 
 const API_WRITERS: usize = 4;
@@ -24,28 +24,28 @@ const API_WRITERS: usize = 4;
 const PAUSE: u64 = 1000;
 
 /// Gives every item its first value.
-pub async fn fill(lab: &Lab) {
+pub async fn fill(world: &World) {
     let first = async |item: Item| {
-        eventually(&format!("{item} is written"), async || match write(lab, item, false).await {
+        eventually(&format!("{item} is written"), async || match write(world, item, false).await {
             Outcome::Acknowledged(_) => Ok(()),
             other => Err(other),
         })
         .await;
     };
     // A write in doubt could land twice, and quiet items are to be written once.
-    eventually("a manager serves", async || lab.api.read(lab.managers.leader(), Item(0)).await).await;
+    eventually("a manager serves", async || world.api.read(world.managers.leader(), Item(0)).await).await;
     stream::iter(Item::all()).for_each_concurrent(50, first).await;
 }
 
 /// Writes until `faults` ends, and then until each request in hand has its answer.
-pub async fn during(lab: &Lab, mut rng: Rng, faults: impl Future<Output = ()>) {
+pub async fn during(world: &World, mut rng: Rng, faults: impl Future<Output = ()>) {
     let over = Cell::new(false);
     let writer = async |pushes: bool, mut rng: Rng| {
         while !over.get() {
             if pushes {
-                write(lab, pick(&mut rng, Item::is_pushed), false).await;
+                write(world, pick(&mut rng, Item::is_pushed), false).await;
             } else {
-                request(lab, &mut rng).await;
+                request(world, &mut rng).await;
             }
             sleep(Duration::from_millis(rng.u64(..PAUSE * if pushes { 4 } else { 2 }))).await;
         }
@@ -61,25 +61,25 @@ fn pick(rng: &mut Rng, suits: impl Fn(Item) -> bool) -> Item {
     rng.choice(Item::all().filter(|item| suits(*item)).collect::<Vec<_>>()).unwrap()
 }
 
-async fn request(lab: &Lab, rng: &mut Rng) {
+async fn request(world: &World, rng: &mut Rng) {
     let item = match rng.u8(..4) {
         0 | 1 => pick(rng, Item::is_hot),
         2 => pick(rng, Item::is_deletable),
         _ => pick(rng, |_| true),
     };
     if item.is_quiet() || item.is_pushed() || rng.u8(..4) == 0 {
-        let (manager, began) = (lab.managers.leader(), lab.history.now());
-        if let Ok(value) = lab.api.read(manager, item).await {
-            lab.history.record(Event::Read { item, began, reign: lab.managers.reign(manager), value });
+        let (manager, began) = (world.managers.leader(), world.history.now());
+        if let Ok(value) = world.api.read(manager, item).await {
+            world.history.record(Event::Read { item, began, reign: world.managers.reign(manager), value });
         }
     } else {
-        write(lab, item, item.is_deletable() && rng.u8(..3) == 0).await;
+        write(world, item, item.is_deletable() && rng.u8(..3) == 0).await;
     }
 }
 
-async fn write(lab: &Lab, item: Item, deletes: bool) -> Outcome {
-    let (id, manager) = (lab.last_write.fetch_add(1, Ordering::Relaxed) + 1, lab.managers.leader());
-    let (began, reign) = (lab.history.now(), lab.managers.reign(manager));
+async fn write(world: &World, item: Item, deletes: bool) -> Outcome {
+    let (id, manager) = (world.last_write.fetch_add(1, Ordering::Relaxed) + 1, world.managers.leader());
+    let (began, reign) = (world.history.now(), world.managers.reign(manager));
     let failed = |failure: Failure| {
         if failure.is_harmless {
             Outcome::Refused(failure.message)
@@ -88,9 +88,9 @@ async fn write(lab: &Lab, item: Item, deletes: bool) -> Outcome {
         }
     };
     let outcome = if item.is_pushed() {
-        edit_source(lab, item, id).await
+        edit_source(world, item, id).await
     } else if deletes {
-        match lab.api.call::<Deleted>(manager, Method::DELETE, &route(item), None).await {
+        match world.api.call::<Deleted>(manager, Method::DELETE, &route(item), None).await {
             Ok(deleted) if deleted.existed => Outcome::Acknowledged(None),
             // Its own tombstone may be why: a write that meets another is made again.
             Ok(_) => Outcome::InDoubt("there was nothing to delete".into()),
@@ -98,21 +98,21 @@ async fn write(lab: &Lab, item: Item, deletes: bool) -> Outcome {
         }
     } else {
         let body = Some(json!({"data": item.data(id)}));
-        let written = lab.api.call::<Written>(manager, Method::PUT, &route(item), body).await;
+        let written = world.api.call::<Written>(manager, Method::PUT, &route(item), body).await;
         written.map_or_else(failed, |written| {
-            lab.acknowledged.send_modify(|count| *count += 1);
+            world.acknowledged.send_modify(|count| *count += 1);
             Outcome::Acknowledged(Some(written.version.parse().unwrap()))
         })
     };
-    lab.history.record(Event::Write(Write { item, id, deletes, began, reign, outcome: outcome.clone() }));
+    world.history.record(Event::Write(Write { item, id, deletes, began, reign, outcome: outcome.clone() }));
     outcome
 }
 
-async fn edit_source(lab: &Lab, item: Item, id: u64) -> Outcome {
+async fn edit_source(world: &World, item: Item, id: u64) -> Outcome {
     let data = item.data(id).into_iter().map(|(key, value)| (key, ByteString(value.into()))).collect();
     let metadata = ObjectMeta { name: Some(item.source()), ..ObjectMeta::default() };
     let source = Patch::Apply(Secret { metadata, data: Some(data), ..Secret::default() });
-    let (secrets, parameters) = (lab.cluster.api::<Secret>(APPS), PatchParams::apply("soak"));
+    let (secrets, parameters) = (world.cluster.api::<Secret>(APPS), PatchParams::apply("soak"));
     match timeout(Duration::from_secs(60), secrets.patch(&item.source(), &parameters, &source)).await {
         Ok(Ok(_)) => Outcome::Acknowledged(None),
         Ok(Err(error)) => Outcome::InDoubt(error.to_string()),

@@ -14,15 +14,15 @@ use strict_token::{Call, Effect, Profile};
 use tonic::Code;
 
 use crate::{
-    rig::{GO, Rig, failed},
+    offline::{GO, OfflineToken, failed},
     served::{QUIET, STORE, Served, record},
 };
 
 #[tokio::test]
 async fn the_stream_gives_the_whole_catalog_and_then_each_change() {
-    let rig = Rig::softhsm();
-    rig.ok("put offline --from-literal k=1");
-    let agent = Served::open(&rig, QUIET).await;
+    let offline = OfflineToken::softhsm();
+    offline.ok("put offline --from-literal k=1");
+    let agent = Served::open(&offline, QUIET).await;
     let mut stream = agent.client().watch_catalog(Empty {}).await.unwrap().into_inner();
     let mut next = async || {
         let event = stream.message().await.unwrap().unwrap();
@@ -55,10 +55,10 @@ async fn the_stream_gives_the_whole_catalog_and_then_each_change() {
 
 #[tokio::test]
 async fn each_refusal_has_its_code() {
-    let rig = Rig::strict(Profile::SmartCardHsm);
-    let agent = Served::open(&rig, QUIET).await;
+    let offline = OfflineToken::strict(Profile::SmartCardHsm);
+    let agent = Served::open(&offline, QUIET).await;
     agent.write(&[record("a", 5, Some(b"1"))]).await.unwrap();
-    let (good, writes) = (agent.request(&[record("a", 6, Some(b"2"))]).await, rig.counts().writes());
+    let (good, writes) = (agent.request(&[record("a", 6, Some(b"2"))]).await, offline.counts().writes());
     let changed = |change: fn(&mut wire::WriteRequest)| {
         let mut request = good.clone();
         change(&mut request);
@@ -84,15 +84,15 @@ async fn each_refusal_has_its_code() {
         (random(1024).await.unwrap(), random(1025).await.unwrap_err().code()),
         (1024, Code::InvalidArgument)
     );
-    assert_eq!((rig.counts().writes(), agent.restarts().await), (writes, 0));
+    assert_eq!((offline.counts().writes(), agent.restarts().await), (writes, 0));
 }
 
 #[tokio::test]
 async fn a_go_written_token_is_served_untouched_and_then_migrated() {
-    let rig = Rig::strict(Profile::Pico027);
-    rig.plant("db/k", GO, b"1");
-    let agent = Served::start(&rig, QUIET).await;
-    agent.unlock(rig.profile.pin()).await;
+    let offline = OfflineToken::strict(Profile::Pico027);
+    offline.plant("db/k", GO, b"1");
+    let agent = Served::start(&offline, QUIET).await;
+    agent.unlock(offline.profile.pin()).await;
     let old = agent.read("db").await.unwrap().unwrap();
     let migrate = async |dry_run| {
         agent
@@ -104,45 +104,45 @@ async fn a_go_written_token_is_served_untouched_and_then_migrated() {
     };
     let in_old_layout = async || agent.client().check(Empty {}).await.unwrap().get_ref().old_layout;
     assert_eq!((migrate(true).await.migrated, in_old_layout().await), (vec!["db".into()], 1));
-    assert_eq!((agent.status().await.token_id, rig.counts().writes()), (vec![], 0));
+    assert_eq!((agent.status().await.token_id, offline.counts().writes()), (vec![], 0));
     assert_eq!((migrate(false).await.migrated, in_old_layout().await), (vec!["db".into()], 0));
     assert_eq!((agent.read("db").await.unwrap(), agent.status().await.store_id), (Some(old), STORE.into()));
 }
 
 #[tokio::test]
 async fn the_tool_refuses_while_an_agent_holds_the_token() {
-    for rig in [Rig::softhsm(), Rig::strict(Profile::Pico023)] {
-        let mut agent = Served::open(&rig, QUIET).await;
-        rig.fails("put a --from-literal k=1", "another process on this machine holds the token");
-        let second = Served::start(&rig, "--probe-interval 50ms").await;
+    for offline in [OfflineToken::softhsm(), OfflineToken::strict(Profile::Pico023)] {
+        let mut agent = Served::open(&offline, QUIET).await;
+        offline.fails("put a --from-literal k=1", "another process on this machine holds the token");
+        let second = Served::start(&offline, "--probe-interval 50ms").await;
         assert_eq!(second.status().await.reason, "TokenInUse");
         agent.process.kill();
         second.until_state(TokenState::NeedsPin).await;
         drop(second);
-        rig.ok("put a --from-literal k=1");
+        offline.ok("put a --from-literal k=1");
     }
 }
 
 #[tokio::test]
 async fn sigterm_lets_the_commit_in_hand_finish() {
-    let rig = Rig::strict(Profile::Pico027);
-    let mut agent = Served::open(&rig, QUIET).await;
+    let offline = OfflineToken::strict(Profile::Pico027);
+    let mut agent = Served::open(&offline, QUIET).await;
     let (mut client, request) = (agent.client(), agent.request(&[record("a", 1, Some(b"1"))]).await);
-    rig.token.at_call(Some(Call::CreateObject), 1, Effect::Hang).unwrap();
+    offline.token.at_call(Some(Call::CreateObject), 1, Effect::Hang).unwrap();
     let write = tokio::spawn(async move { client.write(request).await });
-    eventually("the commit has begun", async || rig.token.faults().hung).await;
+    eventually("the commit has begun", async || offline.token.faults().hung).await;
     agent.process.signal(rustix::process::Signal::TERM);
     eventually("it is shutting down", async || agent.process.log().contains("shutting down")).await;
-    rig.token.set_faults(|faults| faults.hung = false).unwrap();
+    offline.token.set_faults(|faults| faults.hung = false).unwrap();
     assert!(agent.process.exited().await.success());
     drop(write.await);
-    assert_eq!((rig.ok("get a --key k"), rig.labels("hsmop:page").len()), ("1".into(), 1));
+    assert_eq!((offline.ok("get a --key k"), offline.labels("hsmop:page").len()), ("1".into(), 1));
 }
 
 #[tokio::test]
 async fn an_admin_can_restart_each_actor() {
-    let rig = Rig::softhsm();
-    let agent = Served::open(&rig, QUIET).await;
+    let offline = OfflineToken::softhsm();
+    let agent = Served::open(&offline, QUIET).await;
     for path in ["grpc", "health", "token"] {
         TreeClient::new(agent.channel.clone()).restart(RestartRequest { path: path.into() }).await.unwrap();
     }
@@ -153,20 +153,21 @@ async fn an_admin_can_restart_each_actor() {
 
 #[tokio::test]
 async fn on_a_socket_it_is_private_and_ends_with_its_parent() {
-    let rig = Rig::softhsm();
-    std::fs::create_dir(rig.path("open")).unwrap();
-    std::fs::set_permissions(rig.path("open"), std::os::unix::fs::PermissionsExt::from_mode(0o755)).unwrap();
-    failed(&rig.operator("agent --socket open/agent.sock").output().unwrap(), "other users");
+    let offline = OfflineToken::softhsm();
+    std::fs::create_dir(offline.path("open")).unwrap();
+    std::fs::set_permissions(offline.path("open"), std::os::unix::fs::PermissionsExt::from_mode(0o755))
+        .unwrap();
+    failed(&offline.operator("agent --socket open/agent.sock").output().unwrap(), "other users");
 
     // The second finds the socket that the first left.
     for _ in 0..2 {
-        let mut child = rig
+        let mut child = offline
             .operator("agent --socket agent.sock --exit-with-stdin")
             .stdin(Stdio::piped())
             .stderr(Stdio::null())
             .spawn()
             .unwrap();
-        let address = format!("unix://{}", rig.path("agent.sock").display());
+        let address = format!("unix://{}", offline.path("agent.sock").display());
         let mut client = eventually("it listens", async || AgentClient::connect(address.clone()).await).await;
         client.get_info(Empty {}).await.unwrap();
         drop(child.stdin.take());
@@ -176,23 +177,23 @@ async fn on_a_socket_it_is_private_and_ends_with_its_parent() {
 
 #[tokio::test]
 async fn it_takes_the_go_operators_flags_and_refuses_half_of_tls() {
-    let rig = Rig::softhsm();
+    let offline = OfflineToken::softhsm();
     let agent =
-        Served::start(&rig, "--device-name=lab --slot-id -1 --token-label=other --require-hardware=true")
+        Served::start(&offline, "--device-name=lab --slot-id -1 --token-label=other --require-hardware=true")
             .await;
     let status = agent.status().await;
     assert!(status.reason == "NoMatchingToken" && status.message.contains(r#"label "lab""#), "{status:?}");
     failed(
-        &rig.operator("--mode=agent -bind-address=127.0.0.1 -tls-cert-file=tls.crt").output().unwrap(),
+        &offline.operator("--mode=agent -bind-address=127.0.0.1 -tls-cert-file=tls.crt").output().unwrap(),
         "--tls-key-file",
     );
 }
 
 #[tokio::test]
 async fn without_its_module_it_serves_nothing_and_says_why() {
-    let mut rig = Rig::softhsm();
-    rig.library = rig.path("none.so");
-    let agent = Served::start(&rig, QUIET).await;
+    let mut offline = OfflineToken::softhsm();
+    offline.library = offline.path("none.so");
+    let agent = Served::start(&offline, QUIET).await;
     agent.until("it names the library", |status| status.reason == "LibraryUnavailable").await;
     assert!(agent.read("a").await.is_err());
     assert_eq!(agent.probe("/readyz").await, 503);

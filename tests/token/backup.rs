@@ -6,12 +6,13 @@ use hsm_proto::{Record, Version, now_millis};
 use hsm_secrets::backup::Recipients;
 use strict_token::Profile;
 
-use crate::rig::{AGE_KEYS, Rig, text};
+use crate::offline::{AGE_KEYS, OfflineToken, text};
 
 /// With `backup.age` and `key.txt` beside it.
-fn exported() -> Rig {
-    let rig = Rig::strict(Profile::Plain);
-    rig.file("binary", Vec::from_iter(0..=255))
+fn exported() -> OfflineToken {
+    let offline = OfflineToken::strict(Profile::Plain);
+    offline
+        .file("binary", Vec::from_iter(0..=255))
         .file("key.txt", &AGE_KEYS.1)
         .file("recipients", format!("# ours\n{}\n", AGE_KEYS.0));
     for line in [
@@ -21,32 +22,34 @@ fn exported() -> Rig {
         "put gone --from-literal k=1",
         "delete gone",
     ] {
-        rig.ok(line);
+        offline.ok(line);
     }
-    rig.ok("export --recipients-file recipients --output backup.age");
-    rig
+    offline.ok("export --recipients-file recipients --output backup.age");
+    offline
 }
 
-fn with_backup_of(source: &Rig, profile: Profile) -> Rig {
-    let rig = Rig::strict(profile);
-    rig.file("backup.age", std::fs::read(source.path("backup.age")).unwrap()).file("key.txt", &AGE_KEYS.1);
-    rig
+fn with_backup_of(source: &OfflineToken, profile: Profile) -> OfflineToken {
+    let offline = OfflineToken::strict(profile);
+    offline
+        .file("backup.age", std::fs::read(source.path("backup.age")).unwrap())
+        .file("key.txt", &AGE_KEYS.1);
+    offline
 }
 
 #[test]
 fn a_blank_token_becomes_the_same_store_with_the_same_versions() {
     let source = exported();
-    let rig = with_backup_of(&source, Profile::YubiHsm);
+    let offline = with_backup_of(&source, Profile::YubiHsm);
     assert_eq!(
-        rig.ok("import backup.age -i key.txt --dry-run"),
+        offline.ok("import backup.age -i key.txt --dry-run"),
         "a would be restored\nb would be restored\nc would be restored\n"
     );
-    assert_eq!(rig.counts().writes(), 0);
-    rig.ok("import backup.age -i key.txt");
-    let (saved, restored) = (source.backup(), rig.backup());
+    assert_eq!(offline.counts().writes(), 0);
+    offline.ok("import backup.age -i key.txt");
+    let (saved, restored) = (source.backup(), offline.backup());
     assert_eq!((restored.records, restored.store_id), (saved.records, saved.store_id));
     assert!(restored.seen.covers(&saved.seen));
-    assert_eq!(rig.counting(|| rig.ok("import backup.age -i key.txt")).writes(), 0);
+    assert_eq!(offline.counting(|| offline.ok("import backup.age -i key.txt")).writes(), 0);
 }
 
 #[test]
@@ -65,46 +68,52 @@ fn the_age_tool_reads_a_backup_and_its_output_can_be_restored() {
             (&json["version"], &json["secrets"][1]["data"]),
             (&1.into(), &serde_json::json!({"k": "MQ=="}))
         );
-        let rig = Rig::softhsm();
-        rig.file("plain.json", output.stdout).ok("import plain.json");
-        assert_eq!(rig.secrets(), source.secrets());
+        let offline = OfflineToken::softhsm();
+        offline.file("plain.json", output.stdout).ok("import plain.json");
+        assert_eq!(offline.secrets(), source.secrets());
     }
 }
 
 #[test]
 fn only_force_replaces_a_newer_version_and_it_mints_a_higher_one() {
-    let rig = exported();
-    rig.ok("put b --from-literal k=2");
-    rig.ok("delete c");
-    rig.ok("put gone --from-literal k=back");
-    let newer = rig.backup().records;
-    let report = rig.ok("import backup.age -i key.txt");
+    let offline = exported();
+    offline.ok("put b --from-literal k=2");
+    offline.ok("delete c");
+    offline.ok("put gone --from-literal k=back");
+    let newer = offline.backup().records;
+    let report = offline.ok("import backup.age -i key.txt");
     assert!(
         report.contains("b skipped: a newer version") && report.contains("c skipped: it was deleted"),
         "{report}"
     );
-    assert_eq!(rig.backup().records, newer);
-    assert_eq!(rig.ok("import backup.age -i key.txt --force"), "a unchanged\nb restored\nc restored\n");
-    assert_eq!(["b", "c", "gone"].map(|path| rig.ok(&format!("get {path} --key k"))), ["1", "1", "back"]);
-    assert!(rig.backup().records[1].version() > newer[1].version());
+    assert_eq!(offline.backup().records, newer);
+    assert_eq!(offline.ok("import backup.age -i key.txt --force"), "a unchanged\nb restored\nc restored\n");
+    assert_eq!(["b", "c", "gone"].map(|path| offline.ok(&format!("get {path} --key k"))), ["1", "1", "back"]);
+    assert!(offline.backup().records[1].version() > newer[1].version());
 }
 
 #[test]
 fn a_truncated_or_wrong_file_changes_nothing() {
     let source = exported();
-    let (rig, sealed) =
+    let (offline, sealed) =
         (with_backup_of(&source, Profile::Pico027), std::fs::read(source.path("backup.age")).unwrap());
     for length in [30, 150, sealed.len() / 2, sealed.len() - 1] {
-        rig.file("cut.age", &sealed[..length]).fails("import cut.age -i key.txt", "cut short or damaged");
+        offline.file("cut.age", &sealed[..length]).fails("import cut.age -i key.txt", "cut short or damaged");
     }
     assert!(
-        Command::new("age-keygen").arg("-o").arg(rig.path("other.txt")).output().unwrap().status.success()
+        Command::new("age-keygen")
+            .arg("-o")
+            .arg(offline.path("other.txt"))
+            .output()
+            .unwrap()
+            .status
+            .success()
     );
-    rig.file("notes", "some notes");
+    offline.file("notes", "some notes");
     assert!(
         Command::new("age")
             .args(["-r", &AGE_KEYS.0, "-o"])
-            .args([rig.path("notes.age"), rig.path("notes")])
+            .args([offline.path("notes.age"), offline.path("notes")])
             .status()
             .unwrap()
             .success()
@@ -117,19 +126,19 @@ fn a_truncated_or_wrong_file_changes_nothing() {
         ("import backup.age -i key.txt --prefix x", "restored as it is"),
         ("export -r key.txt", "not an age public key"),
     ] {
-        rig.fails(line, says);
+        offline.fails(line, says);
     }
-    assert_eq!(rig.counts().total(), 0);
+    assert_eq!(offline.counts().total(), 0);
     source.fails("export -R recipients -o backup.age", "exists");
     assert_eq!(std::fs::read(source.path("backup.age")).unwrap(), sealed);
 }
 
 #[test]
 fn a_differing_value_that_is_skipped_fails_the_restore() {
-    let rig = with_backup_of(&exported(), Profile::Plain);
-    rig.ok("put b --from-literal k=other");
-    rig.fails("import backup.age -i key.txt", "differ at 1 of the paths");
-    assert_eq!(["b", "c"].map(|path| rig.ok(&format!("get {path} --key k"))), ["other", "1"]);
+    let offline = with_backup_of(&exported(), Profile::Plain);
+    offline.ok("put b --from-literal k=other");
+    offline.fails("import backup.age -i key.txt", "differ at 1 of the paths");
+    assert_eq!(["b", "c"].map(|path| offline.ok(&format!("get {path} --key k"))), ["other", "1"]);
 }
 
 #[test]
@@ -140,25 +149,25 @@ fn an_absurd_clock_is_refused_in_a_backup_and_on_the_machine() {
     backup.records[1] =
         Record::new(last.path().clone(), version, last.seen().clone(), last.content().cloned());
     let recipients = Recipients { recipient: vec![AGE_KEYS.0.clone()], ..Recipients::default() };
-    let rig = Rig::softhsm();
-    rig.file("edited.age", backup.seal(&recipients).unwrap()).file("key.txt", &AGE_KEYS.1);
-    rig.fails("import edited.age -i key.txt", "more than a year ahead");
-    assert!(rig.secrets().is_empty());
-    rig.ok("import edited.age -i key.txt --force");
-    assert_eq!(rig.secrets(), source.secrets());
+    let offline = OfflineToken::softhsm();
+    offline.file("edited.age", backup.seal(&recipients).unwrap()).file("key.txt", &AGE_KEYS.1);
+    offline.fails("import edited.age -i key.txt", "more than a year ahead");
+    assert!(offline.secrets().is_empty());
+    offline.ok("import edited.age -i key.txt --force");
+    assert_eq!(offline.secrets(), source.secrets());
 
-    let put = rig.operator("token put late --from-literal k=1");
+    let put = offline.operator("token put late --from-literal k=1");
     let mut in_fifty_years = Command::new("faketime");
     in_fifty_years
         .arg("+50 years")
         .arg(put.get_program())
         .args(put.get_args())
-        .env("HSM_PIN", rig.profile.pin());
+        .env("HSM_PIN", offline.profile.pin());
     let output = in_fifty_years
         .envs(put.get_envs().filter_map(|(name, value)| Some((name, value?))))
         .output()
         .unwrap();
     assert!(!output.status.success() && text(&output).contains("set the clock"), "{}", text(&output));
-    rig.ok("put now --from-literal k=1");
-    assert!(rig.backup().records.iter().all(|record| record.version().clock <= now_millis() + 1000));
+    offline.ok("put now --from-literal k=1");
+    assert!(offline.backup().records.iter().all(|record| record.version().clock <= now_millis() + 1000));
 }

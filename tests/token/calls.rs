@@ -5,7 +5,7 @@ use hsm_harness::eventually;
 use strict_token::{Call, Effect, Profile};
 
 use crate::{
-    rig::{GO, Rig, many},
+    offline::{GO, OfflineToken, many},
     served::{EAGER, QUIET, Served, record},
 };
 
@@ -14,93 +14,94 @@ async fn a_read_costs_no_call_and_an_update_one_create_and_one_destroy() {
     for (profile, logins) in
         [(Profile::Pico027, 1), (Profile::SmartCardHsm, 1), (Profile::YubiHsm, 0), (Profile::Plain, 0)]
     {
-        let rig = Rig::strict(profile);
-        let agent = Served::open(&rig, QUIET).await;
+        let offline = OfflineToken::strict(profile);
+        let agent = Served::open(&offline, QUIET).await;
         let secret = |number, clock| record(&format!("s{number}"), clock, Some(&[1; 40]));
         agent.write(&Vec::from_iter((0..300).map(|number| secret(number, 1)))).await.unwrap();
-        let before = rig.counts();
+        let before = offline.counts();
         assert!(agent.read("s7").await.unwrap().is_some());
-        assert_eq!(rig.counts().since(&before).total(), 0);
+        assert_eq!(offline.counts().since(&before).total(), 0);
 
         agent.write(&[secret(7, 2)]).await.unwrap();
-        let calls = rig.counts().since(&before);
+        let calls = offline.counts().since(&before);
         assert_eq!(
             [Call::CreateObject, Call::DestroyObject, Call::Login].map(|call| calls.of(call)),
             [1, 1, logins],
             "{profile:?}"
         );
         agent.write(&[secret(7, 2)]).await.unwrap();
-        assert_eq!(rig.counts().since(&before).writes(), 2);
+        assert_eq!(offline.counts().since(&before).writes(), 2);
     }
 }
 
 #[test]
 fn importing_a_thousand_creates_each_page_once() {
-    let rig = Rig::strict(Profile::Pico023);
-    rig.file("many.json", many(1000)).ok("import many.json");
-    let (calls, pages) = (rig.counts(), rig.labels("hsmop:page").len() as u64);
+    let offline = OfflineToken::strict(Profile::Pico023);
+    offline.file("many.json", many(1000)).ok("import many.json");
+    let (calls, pages) = (offline.counts(), offline.labels("hsmop:page").len() as u64);
     // Set-up adds the key pair, two headers, and the first page and its destruction.
     assert_eq!(calls.writes(), pages + 5);
-    assert_eq!(rig.ok("list").lines().count(), 1000);
+    assert_eq!(offline.ok("list").lines().count(), 1000);
 }
 
 #[tokio::test]
 async fn writes_that_wait_together_share_one_commit() {
-    let rig = Rig::strict(Profile::Pico027);
-    let agent = Served::open(&rig, QUIET).await;
+    let offline = OfflineToken::strict(Profile::Pico027);
+    let agent = Served::open(&offline, QUIET).await;
     let requests = join_all(
         (0..20).map(async |number| agent.request(&[record(&format!("s{number}"), 1, Some(b"1"))]).await),
     )
     .await;
-    let before = rig.counts();
-    rig.token.at_call(Some(Call::CreateObject), 1, Effect::Hang).unwrap();
+    let before = offline.counts();
+    offline.token.at_call(Some(Call::CreateObject), 1, Effect::Hang).unwrap();
     let writes =
         join_all(requests.into_iter().map(async |request| agent.client().write(request).await.unwrap()));
     let release = async {
-        eventually("the first commit has begun", async || rig.token.faults().hung).await;
+        eventually("the first commit has begun", async || offline.token.faults().hung).await;
         // The other requests are ahead of these on the one connection.
         for _ in 0..20 {
             agent.status().await;
         }
-        rig.token.set_faults(|faults| faults.hung = false).unwrap();
+        offline.token.set_faults(|faults| faults.hung = false).unwrap();
     };
     tokio::join!(writes, release);
-    assert!(rig.counts().since(&before).of(Call::CreateObject) <= 3);
+    assert!(offline.counts().since(&before).of(Call::CreateObject) <= 3);
 }
 
 #[tokio::test]
 async fn an_idle_agent_only_probes_and_a_restart_writes_nothing() {
-    let rig = Rig::strict(Profile::Pico027);
-    rig.ok("put a --from-literal k=1");
-    let writes = rig.counts().writes();
-    let _agent = Served::open(&rig, EAGER).await;
-    let before = rig.counts();
+    let offline = OfflineToken::strict(Profile::Pico027);
+    offline.ok("put a --from-literal k=1");
+    let writes = offline.counts().writes();
+    let _agent = Served::open(&offline, EAGER).await;
+    let before = offline.counts();
     let calls = eventually("five probes", async || {
-        Some(rig.counts().since(&before)).filter(|calls| calls.of(Call::GenerateRandom) >= 5)
+        Some(offline.counts().since(&before)).filter(|calls| calls.of(Call::GenerateRandom) >= 5)
     })
     .await;
     use Call::*;
     let probe =
         [FindObjectsInit, FindObjects, FindObjectsFinal, GetTokenInfo, GetSessionInfo, GenerateRandom];
     assert!(calls.total().abs_diff(probe.map(|call| calls.of(call)).iter().sum()) <= 1, "{calls:?}");
-    assert_eq!(rig.counts().writes(), writes);
+    assert_eq!(offline.counts().writes(), writes);
 }
 
 #[test]
 fn thirty_secrets_open_in_a_fifth_of_the_go_layouts_exchanges() {
     for profile in [Profile::Pico023, Profile::Pico027] {
-        let rig = Rig::strict(profile);
+        let offline = OfflineToken::strict(profile);
         for number in 0..30 {
             ["username", "password", "host"]
                 .into_iter()
-                .for_each(|key| rig.plant(&format!("service-{number}/{key}"), GO, &[b'v'; 20]));
-            rig.plant(&format!("service-{number}/_metadata"), GO, br#"{"labels":{"sync.version":"1"}}"#);
+                .for_each(|key| offline.plant(&format!("service-{number}/{key}"), GO, &[b'v'; 20]));
+            offline.plant(&format!("service-{number}/_metadata"), GO, br#"{"labels":{"sync.version":"1"}}"#);
         }
-        let exchanges = |rig: &Rig| rig.counting(|| assert_eq!(rig.secrets().len(), 30)).exchanges();
-        let (paged, old) = (Rig::strict(profile), exchanges(&rig));
+        let exchanges =
+            |offline: &OfflineToken| offline.counting(|| assert_eq!(offline.secrets().len(), 30)).exchanges();
+        let (paged, old) = (OfflineToken::strict(profile), exchanges(&offline));
         paged
-            .file("old.age", rig.bytes(&format!("export -r {}", crate::rig::AGE_KEYS.0)))
-            .file("key.txt", &crate::rig::AGE_KEYS.1)
+            .file("old.age", offline.bytes(&format!("export -r {}", crate::offline::AGE_KEYS.0)))
+            .file("key.txt", &crate::offline::AGE_KEYS.1)
             .ok("import old.age -i key.txt");
         let new = exchanges(&paged);
         println!("{profile:?}: {old} exchanges in the Go layout, {new} in pages");

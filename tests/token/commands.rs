@@ -3,60 +3,62 @@
 use hsm_harness::{Process, eventually};
 use strict_token::{Call, Effect, Profile};
 
-use crate::rig::{Rig, failed, many, text};
+use crate::offline::{OfflineToken, failed, many, text};
 
 #[test]
 fn values_come_back_byte_for_byte_on_every_profile() {
-    for rig in Profile::ALL.map(Rig::strict).into_iter().chain([Rig::softhsm()]) {
-        let size = if rig.profile == Profile::Plain { 1 << 20 } else { 20_000 };
+    for offline in Profile::ALL.map(OfflineToken::strict).into_iter().chain([OfflineToken::softhsm()]) {
+        let size = if offline.profile == Profile::Plain { 1 << 20 } else { 20_000 };
         let (all, large) =
             (Vec::from_iter(0..=255), Vec::from_iter((0..size).map(|index| (index % 251) as u8)));
-        rig.file("all", &all).file("large", &large);
-        rig.ok("put db --from-file all=all --from-literal empty=");
-        rig.ok("put db-prod --from-file k=large");
-        assert_eq!((rig.bytes("get db --key all"), rig.bytes("get db --key empty")), (all, vec![]));
-        rig.ok("delete db");
-        assert_eq!(rig.ok("list"), "db-prod\n");
-        assert!(rig.bytes("get db-prod --key k") == large);
-        rig.fails("get db", "there is no secret at db");
+        offline.file("all", &all).file("large", &large);
+        offline.ok("put db --from-file all=all --from-literal empty=");
+        offline.ok("put db-prod --from-file k=large");
+        assert_eq!((offline.bytes("get db --key all"), offline.bytes("get db --key empty")), (all, vec![]));
+        offline.ok("delete db");
+        assert_eq!(offline.ok("list"), "db-prod\n");
+        assert!(offline.bytes("get db-prod --key k") == large);
+        offline.fails("get db", "there is no secret at db");
     }
 }
 
 #[test]
 fn put_replaces_or_merges_and_writes_only_a_change() {
-    let rig = Rig::strict(Profile::Plain);
-    rig.file("values.env", "# mine\nexport B='two words'\n").file("binary", [0xff]);
-    rig.ok("put ns/a/db --from-literal A=1 --from-literal OLD=1");
-    assert!(text(&rig.run("put ns/a/db --from-literal A=2")).contains("the keys OLD were removed"));
-    rig.ok("put ns/a/db --merge --from-env-file values.env --from-file C=binary");
-    let shown: serde_json::Value = serde_json::from_str(&rig.ok("get ns/a/db")).unwrap();
+    let offline = OfflineToken::strict(Profile::Plain);
+    offline.file("values.env", "# mine\nexport B='two words'\n").file("binary", [0xff]);
+    offline.ok("put ns/a/db --from-literal A=1 --from-literal OLD=1");
+    assert!(text(&offline.run("put ns/a/db --from-literal A=2")).contains("the keys OLD were removed"));
+    offline.ok("put ns/a/db --merge --from-env-file values.env --from-file C=binary");
+    let shown: serde_json::Value = serde_json::from_str(&offline.ok("get ns/a/db")).unwrap();
     assert_eq!(shown, serde_json::json!({"A": "2", "B": "two words", "C": {"base64": "/w=="}}));
-    let again =
-        rig.counting(|| assert_eq!(rig.ok("put ns/a/db --merge --from-literal A=2"), "ns/a/db unchanged\n"));
+    let again = offline
+        .counting(|| assert_eq!(offline.ok("put ns/a/db --merge --from-literal A=2"), "ns/a/db unchanged\n"));
     assert_eq!(again.writes(), 0);
-    rig.ok("put ns/ab/db --from-literal A=1");
-    assert_eq!(rig.ok("list ns/a/"), "ns/a/db\n");
+    offline.ok("put ns/ab/db --from-literal A=1");
+    assert_eq!(offline.ok("list ns/a/"), "ns/a/db\n");
 }
 
 #[test]
 fn import_merges_skips_and_rehearses() {
-    let rig = Rig::strict(Profile::Pico027);
-    rig.file("one.json", r#"{"a": {"k": "1", "l": "1"}, "b": {"k": "1"}}"#)
+    let offline = OfflineToken::strict(Profile::Pico027);
+    offline
+        .file("one.json", r#"{"a": {"k": "1", "l": "1"}, "b": {"k": "1"}}"#)
         .file("two.json", r#"{"a": {"k": "2"}, "b": {"k": "1"}}"#);
-    assert_eq!(rig.ok("import one.json --dry-run"), "a would be created\nb would be created\n");
-    assert_eq!(rig.counts().writes(), 0);
-    rig.ok("import one.json");
-    assert_eq!(rig.ok("import two.json --skip-existing"), "a skipped: it exists\nb unchanged\n");
-    assert_eq!(rig.ok("import two.json"), "a updated\nb unchanged\n");
-    assert_eq!(rig.ok("get a --key k") + &rig.ok("get a --key l"), "21");
-    rig.ok("import two.json --replace");
-    rig.fails("get a --key l", "its keys are k");
+    assert_eq!(offline.ok("import one.json --dry-run"), "a would be created\nb would be created\n");
+    assert_eq!(offline.counts().writes(), 0);
+    offline.ok("import one.json");
+    assert_eq!(offline.ok("import two.json --skip-existing"), "a skipped: it exists\nb unchanged\n");
+    assert_eq!(offline.ok("import two.json"), "a updated\nb unchanged\n");
+    assert_eq!(offline.ok("get a --key k") + &offline.ok("get a --key l"), "21");
+    offline.ok("import two.json --replace");
+    offline.fails("get a --key l", "its keys are k");
 }
 
 #[test]
 fn bad_input_names_its_cause_and_touches_nothing() {
-    let rig = Rig::strict(Profile::SmartCardHsm);
-    rig.file("huge", vec![1; (1 << 20) + 1])
+    let offline = OfflineToken::strict(Profile::SmartCardHsm);
+    offline
+        .file("huge", vec![1; (1 << 20) + 1])
         .file("large", vec![1; 40_000])
         .file("cut.json", r#"{"a": {"k": "hunter2"#)
         .file("many.json", many(1000));
@@ -78,24 +80,28 @@ fn bad_input_names_its_cause_and_touches_nothing() {
         ("list --page-size 10", "--page-size"),
         ("export", "--recipient"),
     ] {
-        let output = rig.run(line);
+        let output = offline.run(line);
         failed(&output, says);
         assert!(output.stdout.is_empty() && !text(&output).contains("hunter2"), "{line}");
     }
-    failed(&rig.operator("token list").env_remove("HSM_PIN").output().unwrap(), "set HSM_PIN");
+    failed(&offline.operator("token list").env_remove("HSM_PIN").output().unwrap(), "set HSM_PIN");
     let mut no_library = std::process::Command::new(env!("CARGO_BIN_EXE_hsm-operator"));
     failed(
-        &no_library.args(["token", "list", "--pkcs11-library"]).arg(rig.path("none.so")).output().unwrap(),
+        &no_library
+            .args(["token", "list", "--pkcs11-library"])
+            .arg(offline.path("none.so"))
+            .output()
+            .unwrap(),
         "none.so",
     );
-    assert_eq!((rig.counts().writes(), rig.counts().rejected_pins()), (0, 0));
+    assert_eq!((offline.counts().writes(), offline.counts().rejected_pins()), (0, 0));
 }
 
 #[test]
 fn nothing_of_a_secret_shows_on_the_card() {
-    let rig = Rig::strict(Profile::Pico023);
-    rig.ok("put ns/prod/orders --from-literal password=hunter2");
-    for object in rig.token.objects() {
+    let offline = OfflineToken::strict(Profile::Pico023);
+    offline.ok("put ns/prod/orders --from-literal password=hunter2");
+    for object in offline.token.objects() {
         let stored =
             [object.label.as_bytes(), object.application.as_bytes(), &object.value.unwrap()].concat();
         assert!(object.label.starts_with("hsmop:") && object.label.len() <= 40);
@@ -109,9 +115,9 @@ fn nothing_of_a_secret_shows_on_the_card() {
 
 #[test]
 fn the_key_cannot_leave_the_token() {
-    let rig = Rig::softhsm();
-    rig.ok("put a --from-literal k=1");
-    let listing = rig.pkcs11_tool(&["--list-objects", "--type", "privkey"]);
+    let offline = OfflineToken::softhsm();
+    offline.ok("put a --from-literal k=1");
+    let listing = offline.pkcs11_tool(&["--list-objects", "--type", "privkey"]);
     assert!(
         listing.contains("hsmop:key") && listing.contains("always sensitive, never extractable"),
         "{listing}"
@@ -120,137 +126,137 @@ fn the_key_cannot_leave_the_token() {
 
 #[test]
 fn a_token_that_cannot_derive_is_used_only_if_told_not_to_encrypt() {
-    let rig = Rig::strict(Profile::Pico027);
-    rig.token.set_limits(|limits| limits.derives = false).unwrap();
-    rig.fails("put a --from-literal k=1", "pkcs11.encryption: None");
-    assert_eq!(rig.counts().writes(), 0);
-    rig.ok("put a --from-literal k=1 --encryption None");
-    assert_eq!(rig.ok("get a --key k"), "1");
-    assert!(rig.ok("check").contains("not encrypted"));
-    rig.fails("put b --from-literal k=1", "not encrypted");
+    let offline = OfflineToken::strict(Profile::Pico027);
+    offline.token.set_limits(|limits| limits.derives = false).unwrap();
+    offline.fails("put a --from-literal k=1", "pkcs11.encryption: None");
+    assert_eq!(offline.counts().writes(), 0);
+    offline.ok("put a --from-literal k=1 --encryption None");
+    assert_eq!(offline.ok("get a --key k"), "1");
+    assert!(offline.ok("check").contains("not encrypted"));
+    offline.fails("put b --from-literal k=1", "not encrypted");
 }
 
 #[test]
 fn a_full_token_says_so_and_can_still_update_and_delete_on_every_profile() {
     for profile in Profile::ALL {
-        let mut rig = Rig::strict(profile);
-        rig.flags.extend((profile == Profile::Plain).then(|| "--max-bytes=200000".into()));
-        rig.file("large", [1; 5000]).file("other", [2; 5000]).ok("put large --from-file k=large");
+        let mut offline = OfflineToken::strict(profile);
+        offline.flags.extend((profile == Profile::Plain).then(|| "--max-bytes=200000".into()));
+        offline.file("large", [1; 5000]).file("other", [2; 5000]).ok("put large --from-file k=large");
         let mut number = 0;
         for (count, size) in [(32, 1500), (8, 1500), (1, 1500), (1, 400)] {
             loop {
                 let secrets = (number..number + count)
                     .map(|number| (format!("s{number}"), serde_json::json!({"k": "v".repeat(size)})));
-                rig.file("more.json", serde_json::Value::Object(secrets.collect()).to_string());
-                let (before, output) = (rig.counts(), rig.run("import more.json"));
+                offline.file("more.json", serde_json::Value::Object(secrets.collect()).to_string());
+                let (before, output) = (offline.counts(), offline.run("import more.json"));
                 if !output.status.success() {
                     failed(&output, "there is room for");
-                    assert_eq!(rig.counts().since(&before).writes(), 0);
+                    assert_eq!(offline.counts().since(&before).writes(), 0);
                     break;
                 }
                 number += count;
             }
         }
-        rig.ok("put large --from-file k=other");
-        rig.ok(&format!("put s0 --from-literal k={}", "w".repeat(1500)));
-        rig.ok("delete s1");
-        rig.ok("put new --from-literal k=1");
-        assert_eq!(rig.secrets().len(), number + 1, "{profile:?}");
+        offline.ok("put large --from-file k=other");
+        offline.ok(&format!("put s0 --from-literal k={}", "w".repeat(1500)));
+        offline.ok("delete s1");
+        offline.ok("put new --from-literal k=1");
+        assert_eq!(offline.secrets().len(), number + 1, "{profile:?}");
     }
 }
 
 #[test]
 fn a_token_that_fills_before_its_budget_keeps_what_it_had() {
     for profile in [Profile::Pico023, Profile::Pico027, Profile::YubiHsm] {
-        let rig = Rig::strict(profile);
-        rig.file("large", [1; 9000]).ok("put a --from-literal k=1");
-        let (before, objects) = (rig.secrets(), rig.labels(""));
-        rig.token.set_limits(|limits| limits.total_bytes = 6000).unwrap();
-        rig.fails(
+        let offline = OfflineToken::strict(profile);
+        offline.file("large", [1; 9000]).ok("put a --from-literal k=1");
+        let (before, objects) = (offline.secrets(), offline.labels(""));
+        offline.token.set_limits(|limits| limits.total_bytes = 6000).unwrap();
+        offline.fails(
             "put a --from-file k=large",
             if profile == Profile::Pico027 { "did not keep" } else { "memory" },
         );
-        assert_eq!((rig.secrets(), rig.labels("")), (before, objects));
+        assert_eq!((offline.secrets(), offline.labels("")), (before, objects));
     }
 }
 
 #[test]
 fn init_gives_a_blank_token_its_pins_and_refuses_any_other() {
-    let rig = Rig::empty();
-    rig.fails("list", "token init");
-    failed(&rig.run_with_pin("1", "init"), "4 to 255 characters");
+    let offline = OfflineToken::empty();
+    offline.fails("list", "token init");
+    failed(&offline.run_with_pin("1", "init"), "4 to 255 characters");
     let so_pin =
-        rig.ok("init --token-label lab").lines().next().unwrap().rsplit(' ').next().unwrap().to_owned();
-    rig.ok("put a --from-literal k=1");
-    rig.fails("init", "has a user PIN already");
-    rig.fails("init --token-label lab", "has a user PIN already");
+        offline.ok("init --token-label lab").lines().next().unwrap().rsplit(' ').next().unwrap().to_owned();
+    offline.ok("put a --from-literal k=1");
+    offline.fails("init", "has a user PIN already");
+    offline.fails("init --token-label lab", "has a user PIN already");
     // The SO PIN that was printed is the token's.
-    rig.pkcs11_tool(&["--login-type", "so", "--so-pin", &so_pin, "--init-pin", "--pin", "another"]);
-    assert_eq!(rig.run_with_pin("another", "list").stdout, b"a\n");
+    offline.pkcs11_tool(&["--login-type", "so", "--so-pin", &so_pin, "--init-pin", "--pin", "another"]);
+    assert_eq!(offline.run_with_pin("another", "list").stdout, b"a\n");
 
-    rig.ok("init --token-label second");
-    rig.fails("list", "several tokens match");
-    assert_eq!(rig.ok("list --token-label second"), "");
+    offline.ok("init --token-label second");
+    offline.fails("list", "several tokens match");
+    assert_eq!(offline.ok("list --token-label second"), "");
 }
 
 #[test]
 fn init_takes_the_vendors_route_on_a_smartcard_hsm() {
     for profile in [Profile::Pico023, Profile::Pico027, Profile::SmartCardHsm] {
-        let rig = Rig::blank(profile);
-        rig.file("so-pin", format!("{}\n", Profile::SO_PIN));
-        failed(&rig.run_with_pin("12345", "init"), "6 to 15");
-        assert!(text(&rig.run("init --token-label lab --so-pin-file so-pin")).contains("factory label"));
-        let arguments = std::fs::read_to_string(rig.directory().join("strict.sc-hsm-tool")).unwrap();
+        let offline = OfflineToken::blank(profile);
+        offline.file("so-pin", format!("{}\n", Profile::SO_PIN));
+        failed(&offline.run_with_pin("12345", "init"), "6 to 15");
+        assert!(text(&offline.run("init --token-label lab --so-pin-file so-pin")).contains("factory label"));
+        let arguments = std::fs::read_to_string(offline.directory().join("strict.sc-hsm-tool")).unwrap();
         assert!(
             [profile.pin(), Profile::SO_PIN, "--label"].iter().all(|word| !arguments.contains(word)),
             "{arguments}"
         );
-        assert!(arguments.contains("(AAAA1111)") && rig.counts().of(Call::InitToken) == 0);
-        rig.ok("put a --from-literal k=1 --token-label lab --serial AAAA1111");
-        rig.token.set_wrong_pins(3).unwrap();
-        rig.fails("init", "has a user PIN already");
+        assert!(arguments.contains("(AAAA1111)") && offline.counts().of(Call::InitToken) == 0);
+        offline.ok("put a --from-literal k=1 --token-label lab --serial AAAA1111");
+        offline.token.set_wrong_pins(3).unwrap();
+        offline.fails("init", "has a user PIN already");
     }
 }
 
 #[tokio::test]
 async fn an_interrupt_lets_the_destroy_in_hand_finish() {
-    let rig = Rig::strict(Profile::Pico023);
-    rig.ok("put a --from-literal k=1");
-    rig.token.at_call(Some(Call::CreateObject), 1, Effect::Hang).unwrap();
-    let mut put = rig.operator("token put a --from-literal k=2");
-    put.env("HSM_PIN", rig.profile.pin());
+    let offline = OfflineToken::strict(Profile::Pico023);
+    offline.ok("put a --from-literal k=1");
+    offline.token.at_call(Some(Call::CreateObject), 1, Effect::Hang).unwrap();
+    let mut put = offline.operator("token put a --from-literal k=2");
+    put.env("HSM_PIN", offline.profile.pin());
     let mut put = Process::spawn("put", put);
-    eventually("it is writing", async || rig.token.faults().hung).await;
-    rig.token.at_call(Some(Call::DestroyObject), 1, Effect::Hang).unwrap();
-    let destroys = rig.counts().of(Call::DestroyObject);
-    rig.token.set_faults(|faults| faults.hung = false).unwrap();
+    eventually("it is writing", async || offline.token.faults().hung).await;
+    offline.token.at_call(Some(Call::DestroyObject), 1, Effect::Hang).unwrap();
+    let destroys = offline.counts().of(Call::DestroyObject);
+    offline.token.set_faults(|faults| faults.hung = false).unwrap();
     eventually("it is destroying", async || {
-        rig.counts().of(Call::DestroyObject) > destroys && rig.token.faults().hung
+        offline.counts().of(Call::DestroyObject) > destroys && offline.token.faults().hung
     })
     .await;
     put.signal(rustix::process::Signal::INT);
     eventually("it has heard", async || put.log().contains("Interrupted")).await;
-    rig.token.set_faults(|faults| faults.hung = false).unwrap();
+    offline.token.set_faults(|faults| faults.hung = false).unwrap();
     put.exited().await;
-    assert_eq!((rig.ok("get a --key k"), rig.labels("hsmop:page").len()), ("2".into(), 1));
+    assert_eq!((offline.ok("get a --key k"), offline.labels("hsmop:page").len()), ("2".into(), 1));
 }
 
 #[test]
 fn a_module_without_data_objects_is_named_as_the_cause() {
     const CKR_TEMPLATE_INCONSISTENT: u64 = 0xd1;
-    let rig = Rig::strict(Profile::Pico027);
-    rig.token.at_call(Some(Call::CreateObject), 1, Effect::Fail(CKR_TEMPLATE_INCONSISTENT)).unwrap();
-    rig.fails("put a --from-literal k=1", "use OpenSC");
-    rig.ok("put a --from-literal k=1");
+    let offline = OfflineToken::strict(Profile::Pico027);
+    offline.token.at_call(Some(Call::CreateObject), 1, Effect::Fail(CKR_TEMPLATE_INCONSISTENT)).unwrap();
+    offline.fails("put a --from-literal k=1", "use OpenSC");
+    offline.ok("put a --from-literal k=1");
 }
 
 #[test]
 fn init_does_not_try_an_so_pin_that_it_made_up() {
-    let rig = Rig::empty();
+    let offline = OfflineToken::empty();
     let mut tool = std::process::Command::new("pkcs11-tool");
     tool.arg("--module")
         .arg(hsm_harness::softhsm_module())
-        .env("SOFTHSM2_CONF", rig.token.configuration().unwrap());
+        .env("SOFTHSM2_CONF", offline.token.configuration().unwrap());
     assert!(
         tool.args(["--init-token", "--label", "half", "--so-pin", Profile::SO_PIN])
             .output()
@@ -258,7 +264,7 @@ fn init_does_not_try_an_so_pin_that_it_made_up() {
             .status
             .success()
     );
-    rig.fails("init --token-label half", "HSM_SO_PIN");
-    rig.file("so-pin", Profile::SO_PIN);
-    rig.ok("init --token-label half --so-pin-file so-pin");
+    offline.fails("init --token-label half", "HSM_SO_PIN");
+    offline.file("so-pin", Profile::SO_PIN);
+    offline.ok("init --token-label half --so-pin-file so-pin");
 }

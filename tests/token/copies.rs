@@ -5,19 +5,19 @@ use std::{fs, path::Path};
 use hsm_proto::{Seen, wire::agent_v1::TokenState};
 
 use crate::{
-    rig::{Rig, copy_directory},
+    offline::{OfflineToken, copy_directory},
     served::{EAGER, QUIET, Served},
 };
 
-fn written() -> Rig {
-    let rig = Rig::softhsm();
-    rig.ok("put a --from-literal k=1");
-    rig
+fn written() -> OfflineToken {
+    let offline = OfflineToken::softhsm();
+    offline.ok("put a --from-literal k=1");
+    offline
 }
 
 /// What the token claims to hold.
-async fn seen(rig: &Rig) -> Seen {
-    Seen::from_wire(&Served::open(rig, QUIET).await.status().await.seen)
+async fn seen(offline: &OfflineToken) -> Seen {
+    Seen::from_wire(&Served::open(offline, QUIET).await.status().await.seen)
 }
 
 fn assert_concurrent(one: &Seen, other: &Seen) {
@@ -45,24 +45,24 @@ async fn offline_writes_to_a_token_and_its_copy_do_not_cover_each_other() {
 
 #[tokio::test]
 async fn a_token_that_was_rolled_back_does_not_claim_the_writes_that_were_undone() {
-    let rig = written();
-    let snapshot = rig.copy();
-    rig.ok("put a --from-literal k=2");
-    let undone = seen(&rig).await;
-    roll_back(&rig.files(), &snapshot.files());
-    rig.ok("put b --from-literal k=1");
-    rig.ok("put b --from-literal k=2");
-    let now = seen(&rig).await;
+    let offline = written();
+    let snapshot = offline.copy();
+    offline.ok("put a --from-literal k=2");
+    let undone = seen(&offline).await;
+    roll_back(&offline.files(), &snapshot.files());
+    offline.ok("put b --from-literal k=1");
+    offline.ok("put b --from-literal k=2");
+    let now = seen(&offline).await;
     assert_concurrent(&undone, &now);
     assert_eq!(now.iter().count(), 2);
 }
 
 #[tokio::test]
 async fn a_token_that_is_only_moved_and_written_to_gains_no_origin() {
-    let (rig, moved) = (written(), Rig::empty());
-    let origin = Served::open(&rig, QUIET).await.status().await.origin;
-    rig.ok("put a --from-literal k=2");
-    fs::rename(rig.directory(), moved.directory()).unwrap();
+    let (offline, moved) = (written(), OfflineToken::empty());
+    let origin = Served::open(&offline, QUIET).await.status().await.origin;
+    offline.ok("put a --from-literal k=2");
+    fs::rename(offline.directory(), moved.directory()).unwrap();
     moved.ok("put a --from-literal k=3");
     let status = Served::open(&moved, QUIET).await.status().await;
     assert_eq!((status.origin, status.seen.len()), (origin, 1));
@@ -71,12 +71,18 @@ async fn a_token_that_is_only_moved_and_written_to_gains_no_origin() {
 
 #[tokio::test]
 async fn an_agent_takes_another_origin_when_a_copy_takes_its_tokens_place() {
-    let rig = written();
-    let agent = Served::open(&rig, EAGER).await;
-    let (before, copy) = (agent.status().await, rig.copy());
+    let offline = written();
+    let agent = Served::open(&offline, EAGER).await;
+    let (before, copy) = (agent.status().await, offline.copy());
     let exchange = rustix::fs::RenameFlags::EXCHANGE;
-    rustix::fs::renameat_with(rustix::fs::CWD, rig.directory(), rustix::fs::CWD, copy.directory(), exchange)
-        .unwrap();
+    rustix::fs::renameat_with(
+        rustix::fs::CWD,
+        offline.directory(),
+        rustix::fs::CWD,
+        copy.directory(),
+        exchange,
+    )
+    .unwrap();
     let is_told_apart = |status: &hsm_proto::wire::agent_v1::TokenStatus| {
         status.state() == TokenState::Open && status.origin != before.origin
     };
@@ -85,8 +91,8 @@ async fn an_agent_takes_another_origin_when_a_copy_takes_its_tokens_place() {
 
 #[tokio::test]
 async fn a_token_that_cannot_list_another_origin_says_so_and_keeps_its_secrets() {
-    let rig = written();
-    let agent = Served::open(&rig, &format!("{QUIET} --page-size 1024")).await;
+    let offline = written();
+    let agent = Served::open(&offline, &format!("{QUIET} --page-size 1024")).await;
     let mut request = agent.request(&[]).await;
     request.seen = Seen::from(Vec::from_iter((0..100).map(|n| (hsm_proto::Origin(n), 1 << 40)))).to_wire();
     let refusal = agent.client().write(request).await.unwrap_err();

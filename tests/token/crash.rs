@@ -4,7 +4,7 @@ use std::os::unix::process::ExitStatusExt;
 
 use strict_token::{Call, Effect, Profile};
 
-use crate::rig::{GO, Rig, Secrets, text};
+use crate::offline::{GO, OfflineToken, Secrets, text};
 
 const WRITES: [Call; 3] = [Call::GenerateKeyPair, Call::CreateObject, Call::DestroyObject];
 
@@ -17,10 +17,10 @@ struct Scenario {
 
 impl Scenario {
     /// Says whether the process died; if not, it must have done its work.
-    fn dies(&self, rig: &Rig, call: Option<Call>, nth: u64, effect: Effect) -> bool {
-        rig.token.at_call(call, nth, effect).unwrap();
-        let output = rig.run(self.line);
-        rig.token.disarm().unwrap();
+    fn dies(&self, offline: &OfflineToken, call: Option<Call>, nth: u64, effect: Effect) -> bool {
+        offline.token.at_call(call, nth, effect).unwrap();
+        let output = offline.run(self.line);
+        offline.token.disarm().unwrap();
         assert!(
             output.status.success() || output.status.signal() == Some(9),
             "{call:?} {nth} {effect:?}: {}",
@@ -30,8 +30,8 @@ impl Scenario {
     }
 
     #[track_caller]
-    fn assert_whole(&self, rig: &Rig, when: impl std::fmt::Debug) {
-        let held = rig.secrets();
+    fn assert_whole(&self, offline: &OfflineToken, when: impl std::fmt::Debug) {
+        let held = offline.secrets();
         assert!(
             held == self.old || held == self.new,
             "after a kill at {when:?} the token holds {:?}",
@@ -40,7 +40,7 @@ impl Scenario {
     }
 
     /// Runs the command again on what a crash left, killing it at each of its own writes, and then to its end.
-    fn recover(&self, crashed: &Rig, when: impl std::fmt::Debug) {
+    fn recover(&self, crashed: &OfflineToken, when: impl std::fmt::Debug) {
         self.assert_whole(crashed, &when);
         let finished = crashed.copy();
         let calls = finished.counting(|| finished.ok(self.line));
@@ -48,14 +48,14 @@ impl Scenario {
         for (call, nth) in
             WRITES.into_iter().flat_map(|call| (1..=calls.of(call)).map(move |nth| (call, nth)))
         {
-            let rig = crashed.copy();
-            assert!(self.dies(&rig, Some(call), nth, Effect::KillMidway));
-            self.assert_whole(&rig, (&when, call, nth));
+            let offline = crashed.copy();
+            assert!(self.dies(&offline, Some(call), nth, Effect::KillMidway));
+            self.assert_whole(&offline, (&when, call, nth));
         }
     }
 }
 
-fn sweep(start: &Rig, line: &'static str) {
+fn sweep(start: &OfflineToken, line: &'static str) {
     let done = start.copy();
     let calls = done.counting(|| done.ok(line));
     let scenario = Scenario { line, old: start.secrets(), new: done.secrets() };
@@ -63,47 +63,48 @@ fn sweep(start: &Rig, line: &'static str) {
 
     // Kills between the same two writes leave the same token, so it is examined once, and a token
     // that was not written to serves for the next kill as well.
-    let (mut rig, mut examined) = (start.copy(), 0);
+    let (mut offline, mut examined) = (start.copy(), 0);
     for nth in 1..=calls.total() {
-        let writes =
-            rig.counting(|| assert!(scenario.dies(&rig, None, nth, Effect::Kill), "call {nth}")).writes();
+        let writes = offline
+            .counting(|| assert!(scenario.dies(&offline, None, nth, Effect::Kill), "call {nth}"))
+            .writes();
         if writes > examined {
-            scenario.recover(&rig, nth);
+            scenario.recover(&offline, nth);
             examined = writes;
         }
         if writes > 0 {
-            rig = start.copy();
+            offline = start.copy();
         }
     }
     assert_eq!(examined, calls.writes());
 
     for (call, nth) in WRITES.into_iter().flat_map(|call| (1..=calls.of(call)).map(move |nth| (call, nth))) {
-        let rig = start.copy();
-        assert!(scenario.dies(&rig, Some(call), nth, Effect::KillMidway));
+        let offline = start.copy();
+        assert!(scenario.dies(&offline, Some(call), nth, Effect::KillMidway));
         // The others are destroys of a session's derived secret.
-        if rig.counts().since(&start.counts()).writes() > 0 {
-            scenario.recover(&rig, (call, nth));
+        if offline.counts().since(&start.counts()).writes() > 0 {
+            scenario.recover(&offline, (call, nth));
         }
     }
 }
 
 /// SoftHSM gets pages of the hardware's size, so that the same values take the same paths.
-fn small_pages(profile: Profile) -> Rig {
-    let mut rig = Rig::strict(profile);
-    rig.flags.push("--page-size=1900".into());
-    rig
+fn small_pages(profile: Profile) -> OfflineToken {
+    let mut offline = OfflineToken::strict(profile);
+    offline.flags.push("--page-size=1900".into());
+    offline
 }
 
 /// Two pages: `a` and `b` in one, `c` in the other.
-fn filled(profile: Profile) -> Rig {
-    let rig = small_pages(profile);
+fn filled(profile: Profile) -> OfflineToken {
+    let offline = small_pages(profile);
     let value = |size: usize| serde_json::json!({"k": "v".repeat(size)});
-    rig.file(
+    offline.file(
         "start.json",
         serde_json::json!({"a": value(1100), "b": value(100), "c": value(900)}).to_string(),
     );
-    rig.ok("import start.json");
-    rig
+    offline.ok("import start.json");
+    offline
 }
 
 fn first_set_up(profile: Profile) {
@@ -119,10 +120,10 @@ fn update(profile: Profile) {
 }
 
 fn multi_page_update(profile: Profile) {
-    let rig = small_pages(profile);
-    rig.file("old", [1; 2500]).file("new", [2; 2500]).ok("put large --from-file k=old");
-    rig.ok("put neighbour --from-literal k=1");
-    sweep(&rig, "put large --from-file k=new");
+    let offline = small_pages(profile);
+    offline.file("old", [1; 2500]).file("new", [2; 2500]).ok("put large --from-file k=old");
+    offline.ok("put neighbour --from-literal k=1");
+    sweep(&offline, "put large --from-file k=new");
 }
 
 fn delete(profile: Profile) {
@@ -131,22 +132,22 @@ fn delete(profile: Profile) {
 
 /// Once `a` is small, both pages fit in one.
 fn repacking(profile: Profile) {
-    let (rig, line) = (filled(profile), "put a --from-literal k=1");
-    let repacked = rig.copy();
+    let (offline, line) = (filled(profile), "put a --from-literal k=1");
+    let repacked = offline.copy();
     repacked.ok(line);
-    assert!(rig.ok("check").contains("2, encrypted") && repacked.ok("check").contains("1, encrypted"));
-    sweep(&rig, line);
+    assert!(offline.ok("check").contains("2, encrypted") && repacked.ok("check").contains("1, encrypted"));
+    sweep(&offline, line);
 }
 
 fn migration(profile: Profile) {
-    let rig = small_pages(profile);
-    rig.ok("put a --from-literal k=1");
+    let offline = small_pages(profile);
+    offline.ok("put a --from-literal k=1");
     for (label, value) in
         [("db/user", "u"), ("db/password", "p"), ("x/bare", "b"), ("x/bare/_metadata", "{}")]
     {
-        rig.plant(label, GO, value.as_bytes());
+        offline.plant(label, GO, value.as_bytes());
     }
-    sweep(&rig, "migrate");
+    sweep(&offline, "migrate");
 }
 
 macro_rules! on_each_profile {
@@ -179,16 +180,20 @@ fn a_dropped_write_is_never_acknowledged_nor_taken_for_damage_after_a_crash() {
         for (nth, dies_unaware) in
             (1..=creates).flat_map(|nth| [(nth, false), (nth, true)]).filter(|case| *case != (creates, true))
         {
-            let rig = start.copy();
-            rig.token.at_call(Some(Call::CreateObject), nth, Effect::DropWrite).unwrap();
+            let offline = start.copy();
+            offline.token.at_call(Some(Call::CreateObject), nth, Effect::DropWrite).unwrap();
             if dies_unaware {
-                rig.token.at_call(Some(Call::CreateObject), creates, Effect::KillAfter).unwrap();
+                offline.token.at_call(Some(Call::CreateObject), creates, Effect::KillAfter).unwrap();
             }
-            let output = rig.run(line);
+            let output = offline.run(line);
             assert!(!output.status.success(), "{profile:?} {nth}: {}", text(&output));
-            assert!(rig.secrets() == old, "{profile:?} {nth}");
-            rig.ok(line);
-            assert_eq!(rig.ok("check").lines().nth(4), done.ok("check").lines().nth(4), "{profile:?} {nth}");
+            assert!(offline.secrets() == old, "{profile:?} {nth}");
+            offline.ok(line);
+            assert_eq!(
+                offline.ok("check").lines().nth(4),
+                done.ok("check").lines().nth(4),
+                "{profile:?} {nth}"
+            );
         }
     }
 }

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use hsm_harness::repo_path;
 
-use crate::rig::{Rig, Secrets, copy_directory};
+use crate::offline::{OfflineToken, Secrets, copy_directory};
 
 fn fixture(name: &str) -> std::path::PathBuf {
     repo_path("tests/token/fixtures").join(Path::new(name))
@@ -27,23 +27,23 @@ fn expected() -> Secrets {
 #[test]
 fn a_token_of_format_1_is_read_and_written() {
     for (name, flags) in [("token-v1", ""), ("token-v1-unencrypted", "--encryption none")] {
-        let rig = Rig::empty();
-        copy_directory(&fixture(name), &rig.directory());
-        assert_eq!(rig.secrets(), expected());
-        let records = rig.backup().records;
+        let offline = OfflineToken::empty();
+        copy_directory(&fixture(name), &offline.directory());
+        assert_eq!(offline.secrets(), expected());
+        let records = offline.backup().records;
         assert!(records[0].is_tombstone() && records[2].content().unwrap().metadata.description == "Golden");
-        rig.ok(&format!("put new --from-literal k=1 {flags}"));
-        assert!(rig.ok("check").contains("Secrets:    4"));
+        offline.ok(&format!("put new --from-literal k=1 {flags}"));
+        assert!(offline.ok("check").contains("Secrets:    4"));
     }
 }
 
 #[test]
 fn a_backup_of_format_1_is_restored() {
-    let (rig, source) = (Rig::softhsm(), Rig::empty());
+    let (offline, source) = (OfflineToken::softhsm(), OfflineToken::empty());
     copy_directory(&fixture("token-v1"), &source.directory());
     for name in ["backup-v1.age", "backup-v1.key"] {
-        std::fs::copy(fixture(name), rig.path(name)).unwrap();
+        std::fs::copy(fixture(name), offline.path(name)).unwrap();
     }
-    rig.ok("import backup-v1.age --identity backup-v1.key");
-    assert_eq!(rig.backup().records, source.backup().records);
+    offline.ok("import backup-v1.age --identity backup-v1.key");
+    assert_eq!(offline.backup().records, source.backup().records);
 }

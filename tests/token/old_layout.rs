@@ -2,7 +2,7 @@
 
 use strict_token::Profile;
 
-use crate::rig::{GO, Rig, text};
+use crate::offline::{GO, OfflineToken, text};
 
 /// The shapes that its releases leave behind.
 const OBJECTS: [(&str, &str); 12] = [
@@ -29,14 +29,14 @@ const OBJECTS: [(&str, &str); 12] = [
 #[test]
 fn every_shape_is_read_in_place_and_migrates_unchanged() {
     for profile in [Profile::Plain, Profile::Pico023, Profile::SmartCardHsm] {
-        let rig = Rig::strict(profile);
-        OBJECTS.iter().for_each(|(label, value)| rig.plant(label, GO, value.as_bytes()));
-        assert_eq!(rig.ok("list"), "db\ndb-prod\nlicense\nno-metadata\nteam/app\nteam/app/bare\n");
+        let offline = OfflineToken::strict(profile);
+        OBJECTS.iter().for_each(|(label, value)| offline.plant(label, GO, value.as_bytes()));
+        assert_eq!(offline.ok("list"), "db\ndb-prod\nlicense\nno-metadata\nteam/app\nteam/app/bare\n");
         assert_eq!(
-            [rig.ok("get license --key data"), rig.ok("get team/app/bare --key data")],
+            [offline.ok("get license --key data"), offline.ok("get team/app/bare --key data")],
             ["bare\n", "nested"]
         );
-        let old = rig.backup().records;
+        let old = offline.backup().records;
         let (db, metadata) = (&old[0], &old[0].content().unwrap().metadata);
         assert_eq!(
             (db.version().write_id, db.content().unwrap().data.len(), old[2].version().write_id),
@@ -46,53 +46,53 @@ fn every_shape_is_read_in_place_and_migrates_unchanged() {
             (metadata.description.as_str(), Vec::from_iter(metadata.labels.keys())),
             ("Orders", vec![&"team".to_owned()])
         );
-        assert!(old[4].is_tombstone() && rig.ok("check").contains("6, of which 6 in the old layout"));
-        assert_eq!(rig.ok("migrate --dry-run").matches("would be migrated").count(), 7);
-        assert_eq!(rig.counts().writes(), 0);
+        assert!(old[4].is_tombstone() && offline.ok("check").contains("6, of which 6 in the old layout"));
+        assert_eq!(offline.ok("migrate --dry-run").matches("would be migrated").count(), 7);
+        assert_eq!(offline.counts().writes(), 0);
 
-        rig.ok("migrate");
-        assert_eq!(rig.backup().records, old);
-        assert!(rig.ok("check").contains("Objects:    5 used"), "{}", rig.ok("check"));
-        assert_eq!(rig.ok("migrate"), "nothing to migrate\n");
+        offline.ok("migrate");
+        assert_eq!(offline.backup().records, old);
+        assert!(offline.ok("check").contains("Objects:    5 used"), "{}", offline.ok("check"));
+        assert_eq!(offline.ok("migrate"), "nothing to migrate\n");
     }
 }
 
 #[test]
 fn a_nearly_full_pico_is_read_whole_and_migrates_or_says_what_to_free() {
-    let rig = Rig::strict(Profile::Pico023);
+    let offline = OfflineToken::strict(Profile::Pico023);
     for number in 0..125 {
-        rig.plant(&format!("s{:03}/k{}", number / 3, number % 3), GO, b"value");
+        offline.plant(&format!("s{:03}/k{}", number / 3, number % 3), GO, b"value");
     }
-    assert_eq!(rig.secrets().values().map(|keys| keys.len()).sum::<usize>(), 125);
+    assert_eq!(offline.secrets().values().map(|keys| keys.len()).sum::<usize>(), 125);
     ["migrate --dry-run", "migrate", "put s000 --from-literal k=1"]
         .into_iter()
-        .for_each(|line| rig.fails(line, "free 7 more objects"));
-    assert_eq!(rig.counts().writes(), 0);
-    rig.labels("").iter().take(7).for_each(|label| rig.token.erase(label).unwrap());
-    let old = rig.secrets();
-    rig.ok("migrate");
-    assert_eq!((rig.secrets(), rig.labels("s")), (old, vec![]));
+        .for_each(|line| offline.fails(line, "free 7 more objects"));
+    assert_eq!(offline.counts().writes(), 0);
+    offline.labels("").iter().take(7).for_each(|label| offline.token.erase(label).unwrap());
+    let old = offline.secrets();
+    offline.ok("migrate");
+    assert_eq!((offline.secrets(), offline.labels("s")), (old, vec![]));
 }
 
 #[test]
 fn what_pkcs11_tool_wrote_is_read_and_is_removed_only_on_request() {
-    let rig = Rig::softhsm();
-    rig.plant("by-hand/password", "", b"1");
-    rig.plant("other/k", "", b"1");
-    let is_there = |label| rig.pkcs11_tool(&["--list-objects"]).contains(label);
-    assert_eq!(rig.ok("get by-hand --key password"), "1");
-    assert!(rig.ok("migrate").contains("by-hand skipped"));
-    assert!(text(&rig.run("put by-hand --from-literal password=2")).contains("still on the token"));
-    assert!(rig.ok("get by-hand --key password") == "2" && is_there("by-hand/password"));
-    rig.ok("delete by-hand --adopt");
+    let offline = OfflineToken::softhsm();
+    offline.plant("by-hand/password", "", b"1");
+    offline.plant("other/k", "", b"1");
+    let is_there = |label| offline.pkcs11_tool(&["--list-objects"]).contains(label);
+    assert_eq!(offline.ok("get by-hand --key password"), "1");
+    assert!(offline.ok("migrate").contains("by-hand skipped"));
+    assert!(text(&offline.run("put by-hand --from-literal password=2")).contains("still on the token"));
+    assert!(offline.ok("get by-hand --key password") == "2" && is_there("by-hand/password"));
+    offline.ok("delete by-hand --adopt");
     assert!(!is_there("by-hand/password") && is_there("other/k"));
-    rig.ok("migrate --adopt");
-    assert!(rig.ok("list") == "other\n" && !is_there("other/k"));
+    offline.ok("migrate --adopt");
+    assert!(offline.ok("list") == "other\n" && !is_there("other/k"));
 }
 
 #[test]
 fn a_doubtful_entry_is_reported_and_neither_served_nor_touched() {
-    let rig = Rig::strict(Profile::Pico027);
+    let offline = OfflineToken::strict(Profile::Pico027);
     for (label, value) in [
         ("a/_metadata", "{}"),
         ("a/b", "1"),
@@ -103,20 +103,23 @@ fn a_doubtful_entry_is_reported_and_neither_served_nor_touched() {
         ("torn/l", "1"),
         ("fine/k", "1"),
     ] {
-        rig.plant(label, GO, value.as_bytes());
+        offline.plant(label, GO, value.as_bytes());
     }
-    rig.token.half_destroy("torn/l").unwrap();
-    assert_eq!(rig.ok("list"), "fine\n");
+    offline.token.half_destroy("torn/l").unwrap();
+    assert_eq!(offline.ok("list"), "fine\n");
     for (path, says) in [
         ("a", "a secret of its own"),
         ("a/b", "a secret of its own"),
         ("twice", "different values"),
         ("torn", "cannot be read"),
     ] {
-        rig.fails(&format!("get {path}"), says);
-        rig.fails("check", says);
+        offline.fails(&format!("get {path}"), says);
+        offline.fails("check", says);
     }
-    rig.ok("migrate --adopt");
-    rig.ok("put a --from-literal k=new");
-    assert_eq!((rig.labels("a/").len(), rig.labels("t").len(), rig.labels("fine").len()), (3, 3, 0));
+    offline.ok("migrate --adopt");
+    offline.ok("put a --from-literal k=new");
+    assert_eq!(
+        (offline.labels("a/").len(), offline.labels("t").len(), offline.labels("fine").len()),
+        (3, 3, 0)
+    );
 }

@@ -8,52 +8,52 @@ use strict_token::{Call, Effect, Profile};
 use tonic::Code;
 
 use crate::{
-    rig::{Rig, failed},
+    offline::{OfflineToken, failed},
     served::{A_WHILE, EAGER, QUIET, Served, record},
 };
 
 #[test]
 fn the_tool_tries_a_wrong_pin_once_and_leaves_the_final_try_to_a_person() {
-    let rig = Rig::strict(Profile::Pico023);
-    failed(&rig.run_with_pin("123", "list"), "no try was spent");
-    failed(&rig.run_with_pin("111111", "list"), "rejected the PIN");
-    failed(&rig.run_with_pin("111111", "list"), "not tried again");
-    assert_eq!(rig.token.wrong_pins(), 1);
-    failed(&rig.run_with_pin("111111", "list --retry-pin"), "One try is left");
-    for pin in ["222222", rig.profile.pin()] {
-        failed(&rig.run_with_pin(pin, "list --retry-pin"), "--final-try");
+    let offline = OfflineToken::strict(Profile::Pico023);
+    failed(&offline.run_with_pin("123", "list"), "no try was spent");
+    failed(&offline.run_with_pin("111111", "list"), "rejected the PIN");
+    failed(&offline.run_with_pin("111111", "list"), "not tried again");
+    assert_eq!(offline.token.wrong_pins(), 1);
+    failed(&offline.run_with_pin("111111", "list --retry-pin"), "One try is left");
+    for pin in ["222222", offline.profile.pin()] {
+        failed(&offline.run_with_pin(pin, "list --retry-pin"), "--final-try");
     }
-    failed(&rig.run_with_pin("111111", "list --final-try"), "not tried again");
-    assert_eq!(rig.token.wrong_pins(), 2);
-    rig.file("pin", format!("{}\r\n", rig.profile.pin()));
+    failed(&offline.run_with_pin("111111", "list --final-try"), "not tried again");
+    assert_eq!(offline.token.wrong_pins(), 2);
+    offline.file("pin", format!("{}\r\n", offline.profile.pin()));
     assert!(
-        rig.run_with_pin("ignored", "list --final-try --pin-file pin --token-label lab").status.success()
+        offline.run_with_pin("ignored", "list --final-try --pin-file pin --token-label lab").status.success()
     );
-    assert_eq!(rig.token.wrong_pins(), 0);
+    assert_eq!(offline.token.wrong_pins(), 0);
 
-    rig.token.set_wrong_pins(3).unwrap();
-    assert_eq!(rig.counting(|| rig.fails("list --final-try", "SO PIN")).of(Call::Login), 0);
+    offline.token.set_wrong_pins(3).unwrap();
+    assert_eq!(offline.counting(|| offline.fails("list --final-try", "SO PIN")).of(Call::Login), 0);
 }
 
 #[test]
 fn a_token_without_flags_is_not_given_a_rejected_pin_again_either() {
-    let rig = Rig::strict(Profile::YubiHsm);
-    (0..3).for_each(|_| failed(&rig.run_with_pin("0001wrongword", "list"), "rejected"));
-    assert_eq!(rig.counts().rejected_pins(), 1);
-    rig.ok("list");
+    let offline = OfflineToken::strict(Profile::YubiHsm);
+    (0..3).for_each(|_| failed(&offline.run_with_pin("0001wrongword", "list"), "rejected"));
+    assert_eq!(offline.counts().rejected_pins(), 1);
+    offline.ok("list");
 }
 
 #[tokio::test]
 async fn the_agent_tries_a_wrong_pin_once_and_leaves_the_final_try_to_a_person() {
-    let rig = Rig::strict(Profile::Pico027);
-    let (agent, right) = (Served::start(&rig, EAGER).await, rig.profile.pin());
+    let offline = OfflineToken::strict(Profile::Pico027);
+    let (agent, right) = (Served::start(&offline, EAGER).await, offline.profile.pin());
     assert_eq!(
         [agent.unlock("123").await, agent.unlock("111111").await, agent.unlock("111111").await],
         [Rejected; 3]
     );
     let status = agent.status().await;
     assert_eq!(
-        (status.reason.as_str(), status.pin_count_low, rig.token.wrong_pins()),
+        (status.reason.as_str(), status.pin_count_low, offline.token.wrong_pins()),
         ("PinRejected", true, 1)
     );
 
@@ -67,73 +67,73 @@ async fn the_agent_tries_a_wrong_pin_once_and_leaves_the_final_try_to_a_person()
     assert_eq!(agent.client().unlock(confirm).await.unwrap().get_ref().outcome(), NotTried);
 
     // A reset forgets nothing.
-    rig.token.remove().unwrap();
+    offline.token.remove().unwrap();
     agent.until_state(TokenState::Absent).await;
     assert_eq!(agent.unlock(right).await, NotTried);
-    rig.token.replug().unwrap();
+    offline.token.replug().unwrap();
     agent.until_state(TokenState::NeedsPin).await;
-    assert_eq!((agent.unlock("111111").await, rig.token.wrong_pins()), (Rejected, 1));
+    assert_eq!((agent.unlock("111111").await, offline.token.wrong_pins()), (Rejected, 1));
 
-    assert_eq!((agent.unlock_as("111111", true, false).await, rig.token.wrong_pins()), (Rejected, 2));
+    assert_eq!((agent.unlock_as("111111", true, false).await, offline.token.wrong_pins()), (Rejected, 2));
     for (by_person, final_try) in [(false, false), (true, false), (false, true)] {
         assert_eq!(agent.unlock_as(right, by_person, final_try).await, NotTried);
     }
-    assert_eq!((agent.status().await.reason.as_str(), rig.token.wrong_pins()), ("FinalTry", 2));
+    assert_eq!((agent.status().await.reason.as_str(), offline.token.wrong_pins()), ("FinalTry", 2));
     assert_eq!(agent.unlock_as(right, true, true).await, Accepted);
     assert_eq!((agent.unlock("333333").await, agent.unlock(right).await), (Rejected, Accepted));
-    assert_eq!((agent.status().await.state(), rig.token.wrong_pins()), (TokenState::Open, 0));
+    assert_eq!((agent.status().await.state(), offline.token.wrong_pins()), (TokenState::Open, 0));
     let everything = agent.process.log() + &agent.tree().await;
     assert!(!everything.contains(right) && !everything.contains("111111"));
 }
 
 #[tokio::test]
 async fn a_kept_pin_is_not_spent_on_the_final_try_after_a_reset() {
-    let rig = Rig::strict(Profile::SmartCardHsm);
-    let agent = Served::open(&rig, EAGER).await;
-    rig.token.remove().and(rig.token.set_wrong_pins(2)).unwrap();
+    let offline = OfflineToken::strict(Profile::SmartCardHsm);
+    let agent = Served::open(&offline, EAGER).await;
+    offline.token.remove().and(offline.token.set_wrong_pins(2)).unwrap();
     agent.until_state(TokenState::Absent).await;
-    let logins = rig.counts().of(Call::Login);
-    rig.token.replug().unwrap();
+    let logins = offline.counts().of(Call::Login);
+    offline.token.replug().unwrap();
     agent.until("it refuses", |status| status.reason == "FinalTry").await;
-    rig.token.set_wrong_pins(3).unwrap();
+    offline.token.set_wrong_pins(3).unwrap();
     agent.until_state(TokenState::Locked).await;
     assert_eq!(
-        (agent.unlock_as(rig.profile.pin(), true, true).await, rig.counts().of(Call::Login)),
+        (agent.unlock_as(offline.profile.pin(), true, true).await, offline.counts().of(Call::Login)),
         (NotTried, logins)
     );
     // The SO has unblocked it.
-    rig.token.set_wrong_pins(0).unwrap();
+    offline.token.set_wrong_pins(0).unwrap();
     agent.until_state(TokenState::Open).await;
 }
 
 #[tokio::test]
 async fn a_look_alike_with_another_pin_loses_one_try_and_the_real_token_resumes() {
-    let (rig, other) = (Rig::strict(Profile::Pico027), Rig::strict(Profile::Pico027));
+    let (offline, other) = (OfflineToken::strict(Profile::Pico027), OfflineToken::strict(Profile::Pico027));
     other.pkcs11_tool(&["--change-pin", "--new-pin", "999999"]);
-    let agent = Served::open(&rig, EAGER).await;
-    crate::reset::swap(&agent, &rig, &other).await;
+    let agent = Served::open(&offline, EAGER).await;
+    crate::reset::swap(&agent, &offline, &other).await;
     agent.until("the kept PIN is rejected", |status| status.kept_pin_rejected).await;
-    assert_eq!(agent.unlock(rig.profile.pin()).await, Rejected);
-    stays(A_WHILE, "one try is spent", async || rig.token.wrong_pins() == 1).await;
-    crate::reset::swap(&agent, &rig, &other).await;
+    assert_eq!(agent.unlock(offline.profile.pin()).await, Rejected);
+    stays(A_WHILE, "one try is spent", async || offline.token.wrong_pins() == 1).await;
+    crate::reset::swap(&agent, &offline, &other).await;
     assert!(!agent.until_state(TokenState::Open).await.kept_pin_rejected);
 }
 
 #[tokio::test]
 async fn a_pin_rejected_while_a_write_is_verified_is_not_tried_again() {
-    let rig = Rig::strict(Profile::Pico027);
-    let agent = Served::open(&rig, EAGER).await;
-    rig.pkcs11_tool(&["--change-pin", "--new-pin", "999999"]);
+    let offline = OfflineToken::strict(Profile::Pico027);
+    let agent = Served::open(&offline, EAGER).await;
+    offline.pkcs11_tool(&["--change-pin", "--new-pin", "999999"]);
     assert_eq!(agent.write(&[record("a", 1, Some(b"1"))]).await.unwrap_err().code(), Code::Unavailable);
     agent.until("the kept PIN is rejected", |status| status.kept_pin_rejected).await;
-    stays(A_WHILE, "one try is spent", async || rig.token.wrong_pins() == 1).await;
+    stays(A_WHILE, "one try is spent", async || offline.token.wrong_pins() == 1).await;
     assert_eq!(agent.unlock("999999").await, Accepted);
 }
 
 #[tokio::test]
 async fn a_changed_pin_is_kept_and_an_interrupted_change_spends_no_try() {
-    let rig = Rig::strict(Profile::Pico027);
-    let agent = Served::open(&rig, EAGER).await;
+    let offline = OfflineToken::strict(Profile::Pico027);
+    let agent = Served::open(&offline, EAGER).await;
     let change = async |pin: &str| {
         agent
             .client()
@@ -145,20 +145,20 @@ async fn a_changed_pin_is_kept_and_an_interrupted_change_spends_no_try() {
     // Verifying logs in again.
     agent.write(&[record("a", 1, Some(b"1"))]).await.unwrap();
 
-    rig.token.at_call(Some(Call::SetPin), 1, Effect::RemoveMidway).unwrap();
+    offline.token.at_call(Some(Call::SetPin), 1, Effect::RemoveMidway).unwrap();
     let outcome = change("third!").await;
-    rig.token.replug().unwrap();
+    offline.token.replug().unwrap();
     let wanted = if outcome.is_ok() { TokenState::Open } else { TokenState::NeedsPin };
     crate::reset::await_restart(&agent, 0).await;
     agent.until_state(wanted).await;
-    assert_eq!((agent.unlock("third!").await, rig.counts().rejected_pins()), (Accepted, 0));
+    assert_eq!((agent.unlock("third!").await, offline.counts().rejected_pins()), (Accepted, 0));
 }
 
 #[tokio::test]
 async fn only_a_blank_token_is_provisioned_and_never_by_c_init_token_unasked() {
     for (profile, is_automatic) in [(Profile::Pico027, true), (Profile::Plain, false)] {
-        let rig = Rig::blank(profile);
-        let agent = Served::start(&rig, QUIET).await;
+        let offline = OfflineToken::blank(profile);
+        let agent = Served::start(&offline, QUIET).await;
         assert_eq!(
             (agent.status().await.reason.as_str(), agent.unlock(profile.pin()).await),
             ("Uninitialized", NotTried)
@@ -168,7 +168,7 @@ async fn only_a_blank_token_is_provisioned_and_never_by_c_init_token_unasked() {
                 ProvisionRequest { pin: profile.pin().into(), so_pin: Profile::SO_PIN.into(), by_person };
             agent.client().provision(request).await.map(drop).map_err(|status| status.code())
         };
-        assert_eq!((provision(false).await.is_ok(), rig.counts().of(Call::InitToken)), (is_automatic, 0));
+        assert_eq!((provision(false).await.is_ok(), offline.counts().of(Call::InitToken)), (is_automatic, 0));
         assert_eq!(provision(true).await.is_ok(), !is_automatic);
         assert_eq!(agent.unlock(profile.pin()).await, Accepted);
         assert_eq!(provision(true).await, Err(Code::FailedPrecondition));

@@ -8,16 +8,16 @@ use strict_token::{Call, Effect, Profile, StrictToken};
 use tonic::Code;
 
 use crate::{
-    rig::Rig,
+    offline::OfflineToken,
     served::{A_WHILE, EAGER, QUIET, Served, record},
 };
 
 /// Exchanges the two rigs' tokens, by way of an empty reader.
-pub async fn swap(agent: &Served, rig: &Rig, other: &Rig) {
-    rename(rig.directory(), rig.path("aside")).unwrap();
+pub async fn swap(agent: &Served, offline: &OfflineToken, other: &OfflineToken) {
+    rename(offline.directory(), offline.path("aside")).unwrap();
     agent.until("the token is absent", |status| status.reason == "TokenAbsent").await;
-    rename(other.directory(), rig.directory()).unwrap();
-    rename(rig.path("aside"), other.directory()).unwrap();
+    rename(other.directory(), offline.directory()).unwrap();
+    rename(offline.path("aside"), other.directory()).unwrap();
 }
 
 pub async fn await_restart(agent: &Served, earlier: u32) {
@@ -33,42 +33,42 @@ async fn the_token_actor_restarts_and_the_stream_resumes_after_each_kind_of_loss
     for (profile, kinds) in
         [(Profile::Pico023, 4), (Profile::Pico027, 4), (Profile::YubiHsm, 2), (Profile::Plain, 2)]
     {
-        let rig = Rig::strict(profile);
-        let mut agent = Served::open(&rig, EAGER).await;
+        let offline = OfflineToken::strict(profile);
+        let mut agent = Served::open(&offline, EAGER).await;
         let (mut stream, token_id) = (
             agent.client().watch_catalog(Empty {}).await.unwrap().into_inner(),
             agent.status().await.token_id,
         );
         for (clock, lose) in (1..).zip(&losses[..kinds]) {
             let restarts = agent.restarts().await;
-            lose(&rig.token).unwrap();
+            lose(&offline.token).unwrap();
             await_restart(&agent, restarts).await;
             assert_eq!(agent.until_state(TokenState::Open).await.token_id, token_id);
             let revision = agent.write(&[record("a", clock, Some(b"1"))]).await.unwrap();
             while stream.message().await.unwrap().unwrap().revision < revision {}
         }
-        assert_eq!((agent.process.exit_status(), rig.counts().rejected_pins()), (None, 0));
+        assert_eq!((agent.process.exit_status(), offline.counts().rejected_pins()), (None, 0));
     }
 }
 
 #[tokio::test]
 async fn an_absent_token_fails_only_readiness_and_never_reads_as_empty() {
-    let rig = Rig::softhsm();
-    let agent = Served::open(&rig, EAGER).await;
+    let offline = OfflineToken::softhsm();
+    let agent = Served::open(&offline, EAGER).await;
     let secret = record("a", 1, Some(b"1"));
     let request = agent.request(std::slice::from_ref(&secret)).await;
     agent.client().write(request.clone()).await.unwrap();
     let mut stream = agent.client().watch_catalog(Empty {}).await.unwrap().into_inner();
-    let inner = std::fs::read_dir(rig.directory()).unwrap().next().unwrap().unwrap().path();
+    let inner = std::fs::read_dir(offline.directory()).unwrap().next().unwrap().unwrap().path();
     // Without the directory inside, SoftHSM shows a blank token.
-    for (moved, state) in [(rig.directory(), TokenState::Absent), (inner, TokenState::Uninitialized)] {
+    for (moved, state) in [(offline.directory(), TokenState::Absent), (inner, TokenState::Uninitialized)] {
         assert_eq!(agent.probe("/readyz").await, 200);
-        rename(&moved, rig.path("away")).unwrap();
+        rename(&moved, offline.path("away")).unwrap();
         agent.until_state(state).await;
         assert_eq!((agent.probe("/healthz").await, agent.probe("/readyz").await), (200, 503));
         assert_eq!(agent.read("a").await.unwrap_err().code(), Code::Unavailable);
         assert_eq!(agent.client().write(request.clone()).await.unwrap_err().code(), Code::Unavailable);
-        rename(rig.path("away"), &moved).unwrap();
+        rename(offline.path("away"), &moved).unwrap();
         agent.until_state(TokenState::Open).await;
         assert_eq!(agent.read("a").await.unwrap().as_ref(), Some(&secret));
     }
@@ -90,18 +90,18 @@ async fn a_loss_at_any_call_of_a_write_leaves_the_old_secret_or_the_new() {
         (Profile::Pico027, Effect::Logout),
         (Profile::Pico027, Effect::Remove),
     ] {
-        let rig = Rig::strict(profile);
-        let agent = Served::open(&rig, QUIET).await;
+        let offline = OfflineToken::strict(profile);
+        let agent = Served::open(&offline, QUIET).await;
         let version = |clock: u64| record("a", clock, Some(&[clock as u8; 2000]));
         agent.write(&[version(1)]).await.unwrap();
-        let (before, mut held) = (rig.counts(), version(2));
+        let (before, mut held) = (offline.counts(), version(2));
         agent.write(std::slice::from_ref(&held)).await.unwrap();
         // Each loss costs a restart's backoff, and neighbouring calls are mostly of one kind.
-        for nth in (1..=rig.counts().since(&before).total()).rev().step_by(7) {
+        for nth in (1..=offline.counts().since(&before).total()).rev().step_by(7) {
             let new = version(1000 - nth);
-            rig.token.at_call(None, nth, effect).unwrap();
+            offline.token.at_call(None, nth, effect).unwrap();
             let outcome = agent.write(std::slice::from_ref(&new)).await;
-            rig.token.disarm().and(rig.token.replug()).unwrap();
+            offline.token.disarm().and(offline.token.replug()).unwrap();
             eventually("the token is read afresh", async || {
                 let _ = agent
                     .client()
@@ -127,36 +127,37 @@ async fn a_loss_at_any_call_of_a_write_leaves_the_old_secret_or_the_new() {
 #[tokio::test]
 async fn another_token_in_the_same_place_is_never_taken_for_the_old_one() {
     // Picos are alike until one logs in.
-    let (rig, twin) = (Rig::strict(Profile::Pico027), Rig::strict(Profile::Pico027));
+    let (offline, twin) = (OfflineToken::strict(Profile::Pico027), OfflineToken::strict(Profile::Pico027));
     twin.ok("put theirs --from-literal k=1");
-    let agent = Served::open(&rig, EAGER).await;
+    let agent = Served::open(&offline, EAGER).await;
     let request = agent.request(&[record("ours", 1, Some(b"1"))]).await;
-    swap(&agent, &rig, &twin).await;
+    swap(&agent, &offline, &twin).await;
     assert_ne!(agent.until_state(TokenState::Open).await.token_id, request.token_id);
-    let writes = rig.counts().writes();
+    let writes = offline.counts().writes();
     assert_eq!(agent.client().write(request).await.unwrap_err().code(), Code::FailedPrecondition);
-    assert_eq!(rig.counts().writes(), writes);
+    assert_eq!(offline.counts().writes(), writes);
 
     // A token that shows another serial does not even get the PIN.
-    let (rig, other) = (Rig::strict(Profile::SmartCardHsm), Rig::strict(Profile::SmartCardHsm));
-    let agent = Served::open(&rig, EAGER).await;
-    swap(&agent, &rig, &other).await;
+    let (offline, other) =
+        (OfflineToken::strict(Profile::SmartCardHsm), OfflineToken::strict(Profile::SmartCardHsm));
+    let agent = Served::open(&offline, EAGER).await;
+    swap(&agent, &offline, &other).await;
     agent.until("it is known as another", |status| status.reason == "TokenReplaced").await;
-    stays(A_WHILE, "it gets no PIN", async || rig.counts().of(Call::Login) == 0).await;
+    stays(A_WHILE, "it gets no PIN", async || offline.counts().of(Call::Login) == 0).await;
 }
 
 #[tokio::test]
 async fn a_hung_call_fails_liveness() {
-    let rig = Rig::strict(Profile::YubiHsm);
-    let agent = Served::open(&rig, &format!("{EAGER} --call-timeout 1500ms")).await;
-    rig.token.set_faults(|faults| faults.hung = true).unwrap();
+    let offline = OfflineToken::strict(Profile::YubiHsm);
+    let agent = Served::open(&offline, &format!("{EAGER} --call-timeout 1500ms")).await;
+    offline.token.set_faults(|faults| faults.hung = true).unwrap();
     agent.until("it is reported", |status| status.reason == "TokenHung").await;
     assert_eq!(
         (agent.probe("/readyz").await, agent.read("a").await.unwrap_err().code()),
         (503, Code::Unavailable)
     );
     eventually("liveness fails", async || agent.probe("/healthz").await == 503).await;
-    rig.token.set_faults(|faults| faults.hung = false).unwrap();
+    offline.token.set_faults(|faults| faults.hung = false).unwrap();
     eventually("it recovers", async || {
         (agent.probe("/healthz").await, agent.probe("/readyz").await) == (200, 200)
     })
@@ -165,34 +166,35 @@ async fn a_hung_call_fails_liveness() {
 
 #[tokio::test]
 async fn an_agent_that_no_one_probes_ends_itself_when_a_call_hangs() {
-    let rig = Rig::strict(Profile::Plain);
-    rig.token.set_faults(|faults| faults.hung = true).unwrap();
-    let mut agent = Process::spawn("agent", rig.operator("agent --socket agent.sock --call-timeout 300ms"));
+    let offline = OfflineToken::strict(Profile::Plain);
+    offline.token.set_faults(|faults| faults.hung = true).unwrap();
+    let mut agent =
+        Process::spawn("agent", offline.operator("agent --socket agent.sock --call-timeout 300ms"));
     assert_eq!(agent.exited().await.code(), Some(1));
     assert!(agent.log().contains("has hung"));
 }
 
 #[tokio::test]
 async fn what_another_program_changes_on_a_softhsm_is_noticed() {
-    let rig = Rig::softhsm();
-    let agent = Served::open(&rig, EAGER).await;
-    rig.plant("by-hand/k", "other", b"1");
+    let offline = OfflineToken::softhsm();
+    let agent = Served::open(&offline, EAGER).await;
+    offline.plant("by-hand/k", "other", b"1");
     eventually("the object is served", async || agent.read("by-hand").await.ok().flatten()).await;
 }
 
 #[tokio::test]
 async fn a_token_that_returns_in_another_slot_is_opened_again() {
     for profile in [Profile::Pico023, Profile::Pico027, Profile::YubiHsm] {
-        let rig = Rig::strict(profile);
-        let agent = Served::open(&rig, EAGER).await;
+        let offline = OfflineToken::strict(profile);
+        let agent = Served::open(&offline, EAGER).await;
         let secret = record("a", 1, Some(b"1"));
         agent.write(std::slice::from_ref(&secret)).await.unwrap();
-        rig.token.remove().unwrap();
+        offline.token.remove().unwrap();
         agent.until("it is missed", |status| status.state() != TokenState::Open).await;
-        rig.token.set_faults(|faults| faults.reader = 2).and(rig.token.replug()).unwrap();
+        offline.token.set_faults(|faults| faults.reader = 2).and(offline.token.replug()).unwrap();
         agent.until_state(TokenState::Open).await;
         assert_eq!(agent.read("a").await.unwrap(), Some(secret));
         agent.write(&[record("a", 2, Some(b"2"))]).await.unwrap();
-        assert_eq!(rig.counts().rejected_pins(), 0, "{profile:?}");
+        assert_eq!(offline.counts().rejected_pins(), 0, "{profile:?}");
     }
 }

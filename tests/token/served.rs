@@ -1,4 +1,4 @@
-//! An agent on a rig's token, and a client that plays the manager.
+//! An agent on an `OfflineToken`, and a client that plays the manager.
 
 use std::{process::Command, time::Duration};
 
@@ -17,7 +17,7 @@ use tonic::{
     transport::{Channel, Endpoint},
 };
 
-use crate::rig::Rig;
+use crate::offline::OfflineToken;
 
 pub const STORE: [u8; 16] = [7; 16];
 /// Probes so often that a test never waits long for one.
@@ -47,14 +47,18 @@ pub fn record(path: &str, clock: u64, value: Option<&[u8]>) -> Record {
 
 impl Served {
     /// Returns once the agent has looked for its token.
-    pub async fn start(rig: &Rig, flags: &str) -> Self {
-        Self::start_within(rig, flags, |command| command).await
+    pub async fn start(offline: &OfflineToken, flags: &str) -> Self {
+        Self::start_within(offline, flags, |command| command).await
     }
 
     /// The same, for an agent that another program runs.
-    pub async fn start_within(rig: &Rig, flags: &str, wrap: impl FnOnce(Command) -> Command) -> Self {
+    pub async fn start_within(
+        offline: &OfflineToken,
+        flags: &str,
+        wrap: impl FnOnce(Command) -> Command,
+    ) -> Self {
         let (port, health_port) = (free_port(), free_port());
-        let command = rig.operator(&format!(
+        let command = offline.operator(&format!(
             "agent --bind-address 127.0.0.1 --port {port} --health-port {health_port} {flags}"
         ));
         let channel = Endpoint::from_shared(format!("http://127.0.0.1:{port}")).unwrap().connect_lazy();
@@ -64,9 +68,9 @@ impl Served {
     }
 
     /// Unlocked and set up.
-    pub async fn open(rig: &Rig, flags: &str) -> Self {
-        let served = Self::start(rig, flags).await;
-        assert_eq!(served.unlock(rig.profile.pin()).await, PinOutcome::Accepted);
+    pub async fn open(offline: &OfflineToken, flags: &str) -> Self {
+        let served = Self::start(offline, flags).await;
+        assert_eq!(served.unlock(offline.profile.pin()).await, PinOutcome::Accepted);
         served.client().set_up(wire::SetUpRequest { store_id: STORE.into() }).await.unwrap();
         served
     }

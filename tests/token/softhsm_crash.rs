@@ -11,7 +11,7 @@ use std::{
 use hsm_proto::wire::agent_v1::{ChangePinRequest, Empty, PinOutcome, UnlockRequest};
 
 use crate::{
-    rig::{Rig, Secrets, text},
+    offline::{OfflineToken, Secrets, text},
     served::{QUIET, Served, record},
 };
 
@@ -32,25 +32,29 @@ fn killed_at(command: &Command, call: &str, nth: usize, files: &[&Path]) -> Comm
     traced
 }
 
-fn tool(rig: &Rig, line: &str) -> Command {
-    let mut command = rig.operator(&format!("token {line}"));
-    command.env("HSM_PIN", rig.profile.pin());
+fn tool(offline: &OfflineToken, line: &str) -> Command {
+    let mut command = offline.operator(&format!("token {line}"));
+    command.env("HSM_PIN", offline.profile.pin());
     command
 }
 
 /// Hands `examine` what each kill leaves of a copy of `start`, and gives the number of kills.
-fn sweep(start: &Rig, command: impl Fn(&Rig) -> Command, examine: impl Fn(&Rig, &str)) -> usize {
+fn sweep(
+    start: &OfflineToken,
+    command: impl Fn(&OfflineToken) -> Command,
+    examine: impl Fn(&OfflineToken, &str),
+) -> usize {
     let kills = |call: &&str| {
         let dies = |nth: &usize| {
-            let rig = start.copy();
-            let output = killed_at(&command(&rig), call, *nth, &[]).output().expect("cannot run strace");
+            let offline = start.copy();
+            let output = killed_at(&command(&offline), call, *nth, &[]).output().expect("cannot run strace");
             let died = output.status.signal() == Some(9);
             assert!(died || matches!(output.status.code(), Some(0 | 1)), "{}", text(&output));
             if died {
                 // Shown if the test fails.
                 let when = format!("after a kill at {call} {nth}");
                 eprintln!("{when}");
-                examine(&rig, &when);
+                examine(&offline, &when);
             }
             died
         };
@@ -59,53 +63,53 @@ fn sweep(start: &Rig, command: impl Fn(&Rig) -> Command, examine: impl Fn(&Rig, 
     CHANGES.iter().map(kills).sum()
 }
 
-fn filled() -> Rig {
-    let rig = Rig::softhsm();
+fn filled() -> OfflineToken {
+    let offline = OfflineToken::softhsm();
     // Larger than the buffer through which SoftHSM writes, so that its file takes several writes.
-    rig.file("large", [7; 10_000]).ok("put neighbour --from-file k=large");
-    rig.ok("put a --from-literal k=old");
-    rig
+    offline.file("large", [7; 10_000]).ok("put neighbour --from-file k=large");
+    offline.ok("put a --from-literal k=old");
+    offline
 }
 
-fn has_copy_of_key(rig: &Rig) -> bool {
-    rig.files().join("token.object.saved").exists()
+fn has_copy_of_key(offline: &OfflineToken) -> bool {
+    offline.files().join("token.object.saved").exists()
 }
 
-fn sweep_write(start: &Rig, line: &str) {
+fn sweep_write(start: &OfflineToken, line: &str) {
     let done = start.copy();
     done.ok(line);
     let (old, new) = (start.secrets(), done.secrets());
-    let examine = |rig: &Rig, when: &str| {
-        assert!([&old, &new].contains(&&rig.secrets()), "{when}");
-        rig.ok(line);
-        assert!(rig.secrets() == new, "{when}");
+    let examine = |offline: &OfflineToken, when: &str| {
+        assert!([&old, &new].contains(&&offline.secrets()), "{when}");
+        offline.ok(line);
+        assert!(offline.secrets() == new, "{when}");
     };
-    assert!(sweep(start, |rig| tool(rig, line), examine) > 20);
+    assert!(sweep(start, |offline| tool(offline, line), examine) > 20);
 }
 
 #[test]
 fn a_kill_in_a_read_or_in_the_recovery_from_it_loses_nothing() {
     let start = filled();
     let (secrets, torn) = (start.secrets(), std::cell::RefCell::new(None));
-    let assert_whole = |rig: &Rig, when: &str| {
-        assert!(rig.secrets() == secrets && !has_copy_of_key(rig), "{when}");
-        assert!(rig.pkcs11_tool(&["--list-objects"]).contains("hsmop:page"), "{when}");
+    let assert_whole = |offline: &OfflineToken, when: &str| {
+        assert!(offline.secrets() == secrets && !has_copy_of_key(offline), "{when}");
+        assert!(offline.pkcs11_tool(&["--list-objects"]).contains("hsmop:page"), "{when}");
     };
     for pin in [start.profile.pin(), "wrong-pin"] {
-        let get = |rig: &Rig| {
-            let mut get = tool(rig, "get a");
+        let get = |offline: &OfflineToken| {
+            let mut get = tool(offline, "get a");
             get.env("HSM_PIN", pin);
             get
         };
-        sweep(&start, get, |rig, when| {
-            if fs::read(rig.files().join("token.object")).unwrap().is_empty() {
-                torn.replace(Some(rig.copy()));
+        sweep(&start, get, |offline, when| {
+            if fs::read(offline.files().join("token.object")).unwrap().is_empty() {
+                torn.replace(Some(offline.copy()));
             }
-            assert_whole(rig, when);
+            assert_whole(offline, when);
         });
     }
     let torn = torn.take().expect("no kill fell inside the login");
-    assert!(sweep(&torn, |rig| tool(rig, "get a"), assert_whole) > 0);
+    assert!(sweep(&torn, |offline| tool(offline, "get a"), assert_whole) > 0);
 }
 
 #[test]
@@ -115,53 +119,55 @@ fn a_kill_in_an_update_leaves_the_old_secret_or_the_new() {
 
 #[test]
 fn a_kill_in_the_first_write_and_its_key_generation_leaves_a_token_that_works() {
-    sweep_write(&Rig::softhsm(), "put a --from-literal k=new");
+    sweep_write(&OfflineToken::softhsm(), "put a --from-literal k=new");
 }
 
 #[test]
 fn a_kill_in_init_leaves_a_token_with_its_pin_or_none_and_harms_no_other() {
     let (start, line) = (filled(), "init --token-label second");
-    let examine = |rig: &Rig, when: &str| {
-        let again = rig.run(line);
+    let examine = |offline: &OfflineToken, when: &str| {
+        let again = offline.run(line);
         assert!(
             again.status.success() || text(&again).contains("has a user PIN already"),
             "{when}: {}",
             text(&again)
         );
-        assert_eq!(rig.ok("list --token-label second"), "", "{when}");
-        assert_eq!(rig.ok("get a --key k --token-label lab"), "old", "{when}");
-        assert_eq!(fs::read_dir(rig.directory()).unwrap().count(), 2, "{when}");
+        assert_eq!(offline.ok("list --token-label second"), "", "{when}");
+        assert_eq!(offline.ok("get a --key k --token-label lab"), "old", "{when}");
+        assert_eq!(fs::read_dir(offline.directory()).unwrap().count(), 2, "{when}");
     };
-    assert!(sweep(&start, |rig| tool(rig, line), examine) > 10);
+    assert!(sweep(&start, |offline| tool(offline, line), examine) > 10);
 }
 
 #[test]
 fn a_token_in_a_renamed_directory_is_guarded_too() {
-    let rig = filled();
-    fs::rename(rig.files(), rig.directory().join("renamed")).unwrap();
-    let own = rig.files().join("token.object");
-    killed_at(&tool(&rig, "get a"), "write", 1, &[&own]).output().unwrap();
-    assert_eq!((fs::read(&own).unwrap().len(), rig.ok("get a --key k")), (0, "old".into()));
+    let offline = filled();
+    fs::rename(offline.files(), offline.directory().join("renamed")).unwrap();
+    let own = offline.files().join("token.object");
+    killed_at(&tool(&offline, "get a"), "write", 1, &[&own]).output().unwrap();
+    assert_eq!((fs::read(&own).unwrap().len(), offline.ok("get a --key k")), (0, "old".into()));
 }
 
 #[test]
 fn a_pin_that_another_program_set_after_the_kill_stands() {
-    let rig = filled();
-    killed_at(&tool(&rig, "get a"), "ftruncate", 1, &[&rig.files().join("token.object")]).output().unwrap();
-    assert!(has_copy_of_key(&rig));
-    rig.pkcs11_tool(&["--change-pin", "--new-pin", NEW_PIN]);
-    assert_eq!(rig.run_with_pin(NEW_PIN, "get a --key k").stdout, b"old");
-    assert!(!has_copy_of_key(&rig));
+    let offline = filled();
+    killed_at(&tool(&offline, "get a"), "ftruncate", 1, &[&offline.files().join("token.object")])
+        .output()
+        .unwrap();
+    assert!(has_copy_of_key(&offline));
+    offline.pkcs11_tool(&["--change-pin", "--new-pin", NEW_PIN]);
+    assert_eq!(offline.run_with_pin(NEW_PIN, "get a --key k").stdout, b"old");
+    assert!(!has_copy_of_key(&offline));
 }
 
 #[test]
 fn kills_at_random_moments_leave_each_secret_old_or_new() {
-    let (rig, mut random) = (filled(), fastrand::Rng::with_seed(11));
+    let (offline, mut random) = (filled(), fastrand::Rng::with_seed(11));
     let began = Instant::now();
-    rig.ok("put a --from-literal k=0");
-    let (usual, mut held) = (began.elapsed(), rig.secrets());
+    offline.ok("put a --from-literal k=0");
+    let (usual, mut held) = (began.elapsed(), offline.secrets());
     for round in 1..=100 {
-        let mut put = tool(&rig, &format!("put a --from-literal k={round}"));
+        let mut put = tool(&offline, &format!("put a --from-literal k={round}"));
         let mut put = put.stdout(Stdio::null()).spawn().unwrap();
         // The moment of the kill is what varies; any moment must do.
         std::thread::sleep(usual.mul_f64(random.f64() * 1.2));
@@ -169,7 +175,7 @@ fn kills_at_random_moments_leave_each_secret_old_or_new() {
         let was_acknowledged = put.wait().unwrap().success();
         let mut new: Secrets = held.clone();
         new.insert("a".into(), [("k".into(), round.to_string().into())].into());
-        let now = rig.secrets();
+        let now = offline.secrets();
         assert!(now == new || (now == held && !was_acknowledged), "round {round}");
         held = now;
     }
@@ -180,11 +186,11 @@ async fn a_kill_in_an_agents_login_or_pin_change_leaves_the_old_pin_or_the_new()
     let start = filled();
     for call in ["ftruncate", "write", "fsync"] {
         for nth in 1.. {
-            let rig = start.copy();
-            let files = ["token.object", "token.object.saved"].map(|name| rig.files().join(name));
+            let offline = start.copy();
+            let files = ["token.object", "token.object.saved"].map(|name| offline.files().join(name));
             let wrap = |command| killed_at(&command, call, nth, &[&files[0], &files[1]]);
-            let mut agent = Served::start_within(&rig, QUIET, wrap).await;
-            let unlock = UnlockRequest { pin: rig.profile.pin().into(), ..UnlockRequest::default() };
+            let mut agent = Served::start_within(&offline, QUIET, wrap).await;
+            let unlock = UnlockRequest { pin: offline.profile.pin().into(), ..UnlockRequest::default() };
             let work = async {
                 agent.client().unlock(unlock).await?;
                 agent.client().change_pin(ChangePinRequest { new_pin: NEW_PIN.into() }).await
@@ -192,10 +198,13 @@ async fn a_kill_in_an_agents_login_or_pin_change_leaves_the_old_pin_or_the_new()
             let outcome = work.await.map(|reply| reply.get_ref().outcome()).ok();
             agent.process.kill();
 
-            let next = Served::start(&rig, QUIET).await;
+            let next = Served::start(&offline, QUIET).await;
             let is_new = next.unlock(NEW_PIN).await == PinOutcome::Accepted;
-            assert!(is_new || next.unlock(rig.profile.pin()).await == PinOutcome::Accepted, "{call} {nth}");
-            assert!(next.read("a").await.unwrap().is_some() && !has_copy_of_key(&rig), "{call} {nth}");
+            assert!(
+                is_new || next.unlock(offline.profile.pin()).await == PinOutcome::Accepted,
+                "{call} {nth}"
+            );
+            assert!(next.read("a").await.unwrap().is_some() && !has_copy_of_key(&offline), "{call} {nth}");
             if let Some(outcome) = outcome {
                 assert!(outcome == PinOutcome::Accepted && is_new && nth > 2, "{call} {nth}");
                 break;
@@ -206,9 +215,9 @@ async fn a_kill_in_an_agents_login_or_pin_change_leaves_the_old_pin_or_the_new()
 
 #[tokio::test]
 async fn an_agent_that_is_killed_at_random_moments_keeps_what_it_acknowledged() {
-    let (rig, mut random) = (Rig::softhsm(), fastrand::Rng::with_seed(12));
+    let (offline, mut random) = (OfflineToken::softhsm(), fastrand::Rng::with_seed(12));
     let version = |clock: u64| record("a", clock, Some(&[clock as u8; 6000]));
-    let mut agent = Served::open(&rig, QUIET).await;
+    let mut agent = Served::open(&offline, QUIET).await;
     agent.write(&[version(1)]).await.unwrap();
     let mut clock = 1;
     for _ in 0..15 {
@@ -222,7 +231,7 @@ async fn an_agent_that_is_killed_at_random_moments_keeps_what_it_acknowledged() 
         };
         let _ = tokio::time::timeout(Duration::from_micros(random.u64(..60_000)), work).await;
         agent.process.kill();
-        agent = Served::open(&rig, QUIET).await;
+        agent = Served::open(&offline, QUIET).await;
         let held = agent.read("a").await.unwrap().unwrap();
         assert!(held == version(clock) || held == version(clock + 1), "after {clock}");
         clock = held.version().clock;

@@ -1,71 +1,71 @@
 //! The cluster is lost, and the tokens are not: an etcd restore, and a new cluster.
 
-use super::site::*;
+use hsm_harness::ControlPlane;
+
+use super::shop::*;
 use crate::support::*;
 
 const NOT_NEWER: &str = "SourceNotNewer";
 
-async fn pushed_key(site: &Site) -> String {
-    site.lab.hsm("get ns/shop/signing --key key").await.text()
+async fn pushed_key(f: &Fixture) -> String {
+    f.hsm("get ns/shop/signing --key key").await.text()
 }
 
 /// Once revisions have caught up, a change to the old source's metadata must not pass for a renewal.
-async fn touch_source(site: &Site) {
+async fn touch_source(f: &Fixture) {
     for _ in 0..100 {
         let touch = annotations(json!({"touched": hsm_harness::unique_name("at")}));
-        site.lab.patch(&secret(SHOP, "signing-source"), touch).await;
+        f.patch(&secret(SHOP, "signing-source"), touch).await;
     }
 }
 
 async fn etcd_restore(manager_runs: bool) {
-    let mut site = Site::running(&["a", "b"]).await;
-    site.plane.snapshot_etcd();
-    site.rotate("2").await;
+    let plane = ControlPlane::start();
+    let (mut f, _) = running(&plane, &["a", "b"]).await;
+    plane.snapshot_etcd();
+    rotate(&f, "2").await;
     // The restore brings the old value back, and that is no request.
-    site.annotate(&push("signing"), "force-sync", "since the snapshot").await;
-    site.set_source("renewed").await;
-    site.await_value("signing", "key", "renewed").await;
-    site.accept().await;
-    let (password, rollouts) = (site.value("orders-db", "password").await, site.rollouts().await);
+    annotate(&f, &push("signing"), "force-sync", "since the snapshot").await;
+    set_source(&f, "renewed").await;
+    await_value(&f, "signing", "key", "renewed").await;
+    Baseline::take(&f).await;
+    let (password, rolled) = (live_value(&f, "orders-db", "password").await, rollouts(&f).await);
     if manager_runs {
-        let rotate = format!("rotate-pin --old-pin {} --new-pin 777777 --force", PROFILE.pin());
-        site.lab.hsm(&rotate).await.says("2 of 2");
+        let rotate_pin = format!("rotate-pin --old-pin {} --new-pin 777777 --force", PROFILE.pin());
+        f.hsm(&rotate_pin).await.says("2 of 2");
     } else {
-        site.lab.operator.kill();
+        f.operator.kill();
     }
 
-    site.plane.restore_etcd();
+    plane.restore_etcd();
     if !manager_runs {
-        touch_source(&site).await;
-        site.lab.restart().await;
+        touch_source(&f).await;
+        f.restart().await;
     }
     // The restore took the Secrets back, and the tokens bring them forward again.
-    site.await_value("orders-db", "password", &password).await;
-    site.await_value("signing", "key", "renewed").await;
-    let held = site.lab.await_ready(&push("signing"), Some(NOT_NEWER)).await;
+    await_value(&f, "orders-db", "password", &password).await;
+    await_value(&f, "signing", "key", "renewed").await;
+    let held = f.await_ready(&push("signing"), Some(NOT_NEWER)).await;
     assert!(message(&held).contains("updatePolicy: Replace"), "{}", message(&held));
-    site.lab.hsm("create after --from-literal k=1").await.says("on 2 tokens");
+    f.hsm("create after --from-literal k=1").await.says("on 2 tokens");
 
-    touch_source(&site).await;
-    site.lab.restart().await;
-    site.lab.await_token("a", "Ready").await;
-    site.lab.await_token("b", "Ready").await;
-    await_silence(&site.lab).await;
+    touch_source(&f).await;
+    f.restart().await;
+    f.await_token("a", "Ready").await;
+    f.await_token("b", "Ready").await;
+    await_silence(&f).await;
     assert_eq!(
-        [pushed_key(&site).await, site.value("orders-db", "password").await],
+        [pushed_key(&f).await, live_value(&f, "orders-db", "password").await],
         ["renewed".into(), password]
     );
-    assert!(
-        site.rollouts().await.as_u64() <= rollouts.as_u64().map(|before| before.min(2)),
-        "it rolled twice"
-    );
-    assert_eq!(["a", "b"].map(|serial| site.card(serial).counts().unwrap().rejected_pins()), [0, 0]);
+    assert!(rollouts(&f).await.as_u64() <= rolled.as_u64().map(|before| before.min(2)), "it rolled twice");
+    assert_eq!(["a", "b"].map(|serial| card(&f, serial).counts().unwrap().rejected_pins()), [0, 0]);
 
     // With the token's value in the source, renewals flow again.
-    site.set_source("renewed").await;
-    site.await_all_ready().await;
-    site.set_source("again").await;
-    site.await_value("signing", "key", "again").await;
+    set_source(&f, "renewed").await;
+    await_all_ready(&f).await;
+    set_source(&f, "again").await;
+    await_value(&f, "signing", "key", "again").await;
 }
 
 #[tokio::test]
@@ -79,66 +79,69 @@ async fn an_etcd_restore_while_the_manager_is_down_costs_no_value() {
 }
 
 /// Carries a token, as the runbook says, to a cluster whose chart makes a new source.
-async fn move_to_new_cluster(old: &Site, serial: &str, git_first: bool) -> Site {
-    old.detach(serial).await;
-    let new = Site::empty(&[serial]).await;
-    std::fs::rename(old.lab.token(serial).in_drawer(), new.lab.token(serial).in_drawer()).unwrap();
+async fn move_to_new_cluster(old: &Fixture, plane: &ControlPlane, serial: &str, git_first: bool) -> Fixture {
+    detach(old, serial).await;
+    let new = empty(plane, &[serial]).await;
+    std::fs::rename(old.token(serial).in_drawer(), new.token(serial).in_drawer()).unwrap();
     let install = async || {
-        new.set_source("made by the chart").await;
-        new.apply_git().await;
+        set_source(&new, "made by the chart").await;
+        apply_git(&new).await;
     };
     if git_first {
         install().await;
-        new.lab.await_ready(&push("signing"), Some("TokenUnavailable")).await;
+        new.await_ready(&push("signing"), Some("TokenUnavailable")).await;
     }
-    new.attach(serial).await;
+    attach(&new, serial).await;
     if !git_first {
         install().await;
     }
-    eventually("the secrets follow the token", async || new.has_values_of(old).await).await;
-    await_silence(&new.lab).await;
-    assert!(new.has_values_of(old).await);
-    assert_eq!(new.rollouts().await, 1);
-    new.lab.await_ready(&push("signing"), Some(NOT_NEWER)).await;
-    assert!(event_reasons(&new.lab, SHOP, "signing").await.contains(NOT_NEWER));
+    eventually("the secrets follow the token", async || same_values(&new, old).await).await;
+    await_silence(&new).await;
+    assert!(same_values(&new, old).await);
+    assert_eq!(rollouts(&new).await, 1);
+    new.await_ready(&push("signing"), Some(NOT_NEWER)).await;
+    assert!(event_reasons(&new, SHOP, "signing").await.contains(NOT_NEWER));
     new
 }
 
 #[tokio::test]
 async fn a_new_cluster_takes_the_tokens_values_in_either_order() {
-    let mut old = Site::running(&["a", "b"]).await;
+    let old_plane = ControlPlane::start();
+    let (old, _) = running(&old_plane, &["a", "b"]).await;
     // Git still says 1.
-    old.rotate("2").await;
-    old.accept().await;
-    old.lab.hsm("mirror sync").await.says("2 of 2");
+    rotate(&old, "2").await;
+    let old_baseline = Baseline::take(&old).await;
+    old.hsm("mirror sync").await.says("2 of 2");
 
-    let mut new = move_to_new_cluster(&old, "a", true).await;
-    new.lab.patch(&push("signing"), json!({"spec": {"updatePolicy": "IfNotExists"}})).await;
-    new.accept().await;
-    new.set_source("ignored").await;
-    new.assert_recovered().await;
-    new.lab.patch(&push("signing"), json!({"spec": {"updatePolicy": "Replace"}})).await;
-    new.await_value("signing", "key", "ignored").await;
-    drop(new);
+    let plane = ControlPlane::start();
+    let new = move_to_new_cluster(&old, &plane, "a", true).await;
+    new.patch(&push("signing"), json!({"spec": {"updatePolicy": "IfNotExists"}})).await;
+    let baseline = Baseline::take(&new).await;
+    set_source(&new, "ignored").await;
+    baseline.assert_recovered(&new).await;
+    new.patch(&push("signing"), json!({"spec": {"updatePolicy": "Replace"}})).await;
+    await_value(&new, "signing", "key", "ignored").await;
+    drop((baseline, new, plane));
 
-    let mut new = move_to_new_cluster(&old, "b", false).await;
-    new.annotate(&push("signing"), "force-sync", "now").await;
-    new.await_value("signing", "key", "made by the chart").await;
+    let plane = ControlPlane::start();
+    let mut new = move_to_new_cluster(&old, &plane, "b", false).await;
+    annotate(&new, &push("signing"), "force-sync", "now").await;
+    await_value(&new, "signing", "key", "made by the chart").await;
     // A source that cannot be edited is renewed by making it anew.
-    new.lab.delete(&secret(SHOP, "signing-source")).await;
-    new.set_source("recreated").await;
-    new.await_value("signing", "key", "recreated").await;
+    new.delete(&secret(SHOP, "signing-source")).await;
+    set_source(&new, "recreated").await;
+    await_value(&new, "signing", "key", "recreated").await;
     eventually("an Event says so", async || {
-        event_reasons(&new.lab, SHOP, "signing").await.contains("SourceReplaced")
+        event_reasons(&new, SHOP, "signing").await.contains("SourceReplaced")
     })
     .await;
 
     // A crash right after a push holds up no renewal.
     for value in ["one", "two", "three"] {
-        new.lab.operator.kill();
-        new.set_source(value).await;
-        new.lab.restart().await;
-        new.await_value("signing", "key", value).await;
+        new.operator.kill();
+        set_source(&new, value).await;
+        new.restart().await;
+        await_value(&new, "signing", "key", value).await;
     }
-    old.assert_undisturbed().await;
+    old_baseline.assert_undisturbed(&old).await;
 }

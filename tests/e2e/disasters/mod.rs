@@ -5,6 +5,6 @@
 mod clusters;
 mod generators;
 mod runbook;
-mod site;
+mod shop;
 mod stores;
 mod witness;

@@ -2,41 +2,42 @@
 
 use std::process::Command;
 
+use hsm_harness::ControlPlane;
 use strict_token::{Profile, StrictToken};
 
-use super::site::*;
+use super::shop::*;
 use crate::support::*;
 
 #[tokio::test]
 async fn tokens_are_added_replaced_given_a_new_pin_and_unblocked() {
-    let site = Site::running_with(&["a"], &["a"]).await;
-    let lab = &site.lab;
+    let plane = ControlPlane::start();
+    let (f, baseline) = running_with(&plane, &["a"], &["a"]).await;
 
     // Add a spare.
-    StrictToken::create(lab.token("spare").in_drawer(), PROFILE, "lab").unwrap();
-    lab.token("spare").plug();
-    lab.await_token("spare", "PendingApproval").await;
-    lab.hsm("devices approve spare").await.says(r#"serials: ["a", "spare"]"#);
-    lab.hsm("mirror sync").await.says("2 of 2 tokens hold every secret");
-    site.assert_recovered().await;
+    StrictToken::create(f.token("spare").in_drawer(), PROFILE, "lab").unwrap();
+    f.token("spare").plug();
+    f.await_token("spare", "PendingApproval").await;
+    f.hsm("devices approve spare").await.says(r#"serials: ["a", "spare"]"#);
+    f.hsm("mirror sync").await.says("2 of 2 tokens hold every secret");
+    baseline.assert_recovered(&f).await;
 
     // Replace a dead token.
-    site.detach("a").await;
-    lab.patch(&lab.device(), json!({"spec": {"serials": ["spare"]}})).await;
-    site.forget("a").await;
-    site.assert_recovered().await;
+    detach(&f, "a").await;
+    f.patch(&f.device(), json!({"spec": {"serials": ["spare"]}})).await;
+    forget(&f, "a").await;
+    baseline.assert_recovered(&f).await;
 
     // Rotate the PIN.
-    lab.hsm(&format!("rotate-pin --old-pin {} --new-pin 777777 --force", PROFILE.pin())).await.says("1 of 1");
-    lab.apply(secret_with(&lab.namespace, "hsm-pin", &[("pin", "777777")])).await;
-    site.assert_recovered().await;
-    assert_eq!(site.card("spare").counts().unwrap().rejected_pins(), 0);
+    f.hsm(&format!("rotate-pin --old-pin {} --new-pin 777777 --force", PROFILE.pin())).await.says("1 of 1");
+    f.apply(secret_with(&f.namespace, "hsm-pin", &[("pin", "777777")])).await;
+    baseline.assert_recovered(&f).await;
+    assert_eq!(card(&f, "spare").counts().unwrap().rejected_pins(), 0);
 
     // Unblock a locked token.
-    site.card("spare").set_wrong_pins(3).unwrap();
-    site.card("spare").replug().unwrap();
-    lab.await_token("spare", "Locked").await;
-    site.detach("spare").await;
+    card(&f, "spare").set_wrong_pins(3).unwrap();
+    card(&f, "spare").replug().unwrap();
+    f.await_token("spare", "Locked").await;
+    detach(&f, "spare").await;
     eventually("the SO PIN unblocks it", async || {
         let mut unblock = Command::new("pkcs11-tool");
         unblock.arg("--module").arg(strict_token::module_path().unwrap());
@@ -50,71 +51,73 @@ async fn tokens_are_added_replaced_given_a_new_pin_and_unblocked() {
             "--new-pin",
             "777777",
         ]);
-        unblock.env("SOFTHSM2_CONF", lab.token("spare").config());
+        unblock.env("SOFTHSM2_CONF", f.token("spare").config());
         hsm_harness::run(unblock, b"").await
     })
     .await;
-    site.attach("spare").await;
-    site.assert_recovered().await;
+    attach(&f, "spare").await;
+    baseline.assert_recovered(&f).await;
 }
 
 #[tokio::test]
 async fn a_backup_replaces_every_token_before_or_after_they_are_forgotten() {
-    let site = Site::running(&["a"]).await;
-    site.back_up().await;
+    let plane = ControlPlane::start();
+    let (f, baseline) = running(&plane, &["a"]).await;
+    back_up(&f).await;
 
-    site.detach("a").await;
-    site.attach_blank("b").await;
-    site.forget("a").await;
-    site.assert_undisturbed().await;
-    site.restore("--dry-run").await.says("orders-db would be restored");
-    site.restore("").await.says("orders-db restored");
-    site.assert_recovered().await;
+    detach(&f, "a").await;
+    attach_blank(&f, "b").await;
+    forget(&f, "a").await;
+    baseline.assert_undisturbed(&f).await;
+    restore(&f, "--dry-run").await.says("orders-db would be restored");
+    restore(&f, "").await.says("orders-db restored");
+    baseline.assert_recovered(&f).await;
 
-    site.detach("b").await;
-    site.attach_blank("c").await;
-    let restored = site.restore("").await;
+    detach(&f, "b").await;
+    attach_blank(&f, "c").await;
+    let restored = restore(&f, "").await;
     assert!(restored.says("4 secrets changed").remarks().contains("devices forget b"));
-    site.forget("b").await;
-    site.assert_recovered().await;
+    forget(&f, "b").await;
+    baseline.assert_recovered(&f).await;
     assert_eq!(
-        site.lab.hsm(&format!("get {ORDERS} --key password")).await.text(),
-        site.value("orders-db", "password").await
+        f.hsm(&format!("get {ORDERS} --key password")).await.text(),
+        live_value(&f, "orders-db", "password").await
     );
 }
 
 #[tokio::test]
 async fn what_changed_after_the_backup_stays_live_until_a_person_chooses() {
-    let mut site = Site::running(&["a"]).await;
-    site.back_up().await;
-    site.rotate("2").await;
-    site.set_source("renewed").await;
-    site.lab.hsm("update ns/shop/adopted --from-literal token=newer").await.says("updated");
-    site.lab.hsm("update shared/ca --from-literal ca.crt=newer").await.says("updated");
-    site.await_value("signing", "key", "renewed").await;
-    site.accept().await;
+    let plane = ControlPlane::start();
+    let (f, _) = running(&plane, &["a"]).await;
+    back_up(&f).await;
+    rotate(&f, "2").await;
+    set_source(&f, "renewed").await;
+    f.hsm("update ns/shop/adopted --from-literal token=newer").await.says("updated");
+    f.hsm("update shared/ca --from-literal ca.crt=newer").await.says("updated");
+    await_value(&f, "signing", "key", "renewed").await;
+    let baseline = Baseline::take(&f).await;
 
-    site.detach("a").await;
-    site.attach_blank("b").await;
-    site.forget("a").await;
-    site.lab.await_ready(&push("signing"), None).await;
-    let restored = site.restore("").await;
+    detach(&f, "a").await;
+    attach_blank(&f, "b").await;
+    forget(&f, "a").await;
+    f.await_ready(&push("signing"), None).await;
+    let restored = restore(&f, "").await;
     assert!(restored.says("signing skipped: a newer").remarks().contains("later version of ns/shop/adopted"));
     for name in ["orders-db", "adopted", "company-ca"] {
-        site.lab.await_ready(&pull(name), Some("StaleToken")).await;
+        f.await_ready(&pull(name), Some("StaleToken")).await;
     }
-    site.assert_undisturbed().await;
+    baseline.assert_undisturbed(&f).await;
 
     // Keep the live password.
-    site.write_back("orders-db", "StaleToken").await;
-    site.lab.await_ready(&pull("orders-db"), None).await;
-    site.lab.await_ready(&push("orders-db"), None).await;
-    site.assert_undisturbed().await;
+    write_back(&f, "orders-db", "StaleToken").await;
+    f.await_ready(&pull("orders-db"), None).await;
+    f.await_ready(&push("orders-db"), None).await;
+    baseline.assert_undisturbed(&f).await;
 
     // Go back to the backup's values: one by writing it again, and then all by force.
-    site.lab.hsm("update ns/shop/adopted --from-literal token=from-before").await.says("updated");
-    site.await_value("adopted", "token", "from-before").await;
-    site.restore("--force").await.says("shared/ca restored").says("adopted unchanged");
-    site.await_value("company-ca", "ca.crt", "the-ca").await;
-    site.await_all_ready().await;
+    f.hsm("update ns/shop/adopted --from-literal token=from-before").await.says("updated");
+    await_value(&f, "adopted", "token", "from-before").await;
+    restore(&f, "--force").await.says("shared/ca restored").says("adopted unchanged");
+    await_value(&f, "company-ca", "ca.crt", "the-ca").await;
+    await_all_ready(&f).await;
 }

@@ -20,8 +20,8 @@ const SECONDS: u64 = 60;
 
 #[tokio::test]
 async fn each_limit_refuses_under_a_memory_cap() {
-    let mut lab = Lab::start().await;
-    let processes = [lab.operator.id(), lab.operator.children()[0]];
+    let mut f = Fixture::start(crate::OPERATOR).await;
+    let processes = [f.operator.id(), f.operator.children()[0]];
     for (resource, limit) in [(Resource::Data, MEMORY), (Resource::Cpu, SECONDS)] {
         for process in processes {
             let limit = Rlimit { current: Some(limit), maximum: Some(limit) };
@@ -29,21 +29,21 @@ async fn each_limit_refuses_under_a_memory_cap() {
         }
     }
     let largest = "x".repeat(MIB);
-    lab.admin.put(&own(&lab, "large"), json!({"v": largest})).await.data(201);
-    requests(&lab).await;
-    a_body_without_end(&lab).await;
-    connections(&lab).await;
-    tokio::join!(resources(&lab), templates(&lab), values_in_secrets(&lab), files(&lab), dawdlers(&lab));
+    f.admin.put(&own(&f, "large"), json!({"v": largest})).await.data(201);
+    requests(&f).await;
+    a_body_without_end(&f).await;
+    connections(&f).await;
+    tokio::join!(resources(&f), templates(&f), values_in_secrets(&f), files(&f), dawdlers(&f));
 
-    lab.hsm_secret(lab.tenant(), "large", json!({})).await;
-    lab.await_secret(lab.tenant(), "large", &[("v", largest)]).await;
-    assert_eq!(lab.admin.get("hsm/secrets").await.data(200)["total"], 1);
+    f.hsm_secret(f.tenant(), "large", json!({})).await;
+    f.await_secret(f.tenant(), "large", &[("v", largest)]).await;
+    assert_eq!(f.admin.get("hsm/secrets").await.data(200)["total"], 1);
     // Last, as it also slows the other callers of this address.
-    unknown_tokens(&lab).await;
-    assert_eq!((lab.operator.exit_status(), lab.operator.children()), (None, vec![processes[1]]));
+    unknown_tokens(&f).await;
+    assert_eq!((f.operator.exit_status(), f.operator.children()), (None, vec![processes[1]]));
 }
 
-async fn requests(lab: &Lab) {
+async fn requests(f: &Fixture) {
     let text = |length| "x".repeat(length);
     let many_keys: Value = (0..40_000).map(|index| (format!("key-{index}"), "")).collect();
     let (long_path, one_key) = (route_of(&text(513)), json!({"k": "v"}));
@@ -64,23 +64,23 @@ async fn requests(lab: &Lab) {
         ("hsm/change-pin", text(65_537), 413, "limit of 65536"),
         ("auth/token", text(65_537), 413, "limit of 65536"),
     ] {
-        let send = || Reply::to(lab.admin.request(Method::POST, route).body(body.clone()));
+        let send = || Reply::to(f.admin.request(Method::POST, route).body(body.clone()));
         for reply in join_all((0..4).map(|_| send())).await {
             assert!(reply.status == status && reply.body.to_string().contains(cause), "{cause}: {reply:?}");
         }
     }
-    let padded = lab.admin.request(Method::GET, "info").header("X-Padding", text(200_000)).send().await;
+    let padded = f.admin.request(Method::GET, "info").header("X-Padding", text(200_000)).send().await;
     assert!(padded.ok().is_none_or(|reply| reply.status() == 431));
     let guess =
-        || lab.admin.send(Method::POST, "hsm/change-pin", json!({"old_pin": "wrong", "new_pin": "other"}));
+        || f.admin.send(Method::POST, "hsm/change-pin", json!({"old_pin": "wrong", "new_pin": "other"}));
     eventually("guessing is slowed down", async || {
         join_all((0..10).map(|_| guess())).await.iter().any(|reply| reply.status == 429)
     })
     .await;
 }
 
-async fn unknown_tokens(lab: &Lab) {
-    let stranger = Caller { token: "not-a-token".into(), ..lab.admin.clone() };
+async fn unknown_tokens(f: &Fixture) {
+    let stranger = Caller { token: "not-a-token".into(), ..f.admin.clone() };
     eventually("they are slowed down", async || {
         let replies = join_all((0..300).map(|_| stranger.get("info"))).await;
         replies.iter().any(|reply| reply.status == 429 && reply.body.to_string().contains("limit of 50"))
@@ -88,16 +88,16 @@ async fn unknown_tokens(lab: &Lab) {
     .await;
 }
 
-async fn connect(lab: &Lab, request: &str) -> TcpStream {
-    let mut connection = TcpStream::connect(("127.0.0.1", lab.api_port.unwrap())).await.unwrap();
+async fn connect(f: &Fixture, request: &str) -> TcpStream {
+    let mut connection = TcpStream::connect(("127.0.0.1", f.api_port)).await.unwrap();
     connection.write_all(request.as_bytes()).await.unwrap();
     connection
 }
 
-fn start_of_a_write(lab: &Lab) -> String {
+fn start_of_a_write(f: &Fixture) -> String {
     format!(
         "PUT /api/v1/hsm/secrets/a HTTP/1.1\r\nHost: localhost\r\nAuthorization: Bearer {}\r\nTransfer-Encoding: chunked\r\n\r\n",
-        lab.admin.token
+        f.admin.token
     )
 }
 
@@ -109,13 +109,13 @@ async fn all_replies(mut connection: TcpStream) -> String {
     replies
 }
 
-async fn connections(lab: &Lab) {
+async fn connections(f: &Fixture) {
     let health = "GET /api/v1/health HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n\r\n";
     let mut held = Vec::new();
     for _ in 0..512 {
-        held.push(connect(lab, "").await);
+        held.push(connect(f, "").await);
     }
-    let waiting = connect(lab, health).await;
+    let waiting = connect(f, health).await;
     // An answer on an older connection shows that the server has had its chance. That one keeps its place.
     held[0].write_all(health.replace("close", "keep-alive").as_bytes()).await.unwrap();
     held[0].read_u8().await.unwrap();
@@ -124,15 +124,15 @@ async fn connections(lab: &Lab) {
     assert!(all_replies(waiting).await.starts_with("HTTP/1.1 200"));
 }
 
-async fn dawdlers(lab: &Lab) {
-    let (silent, bodiless) = (connect(lab, "").await, connect(lab, &start_of_a_write(lab)).await);
+async fn dawdlers(f: &Fixture) {
+    let (silent, bodiless) = (connect(f, "").await, connect(f, &start_of_a_write(f)).await);
     assert_eq!(all_replies(silent).await, "");
     assert!(all_replies(bodiless).await.contains("did not arrive whole"));
 }
 
 /// With no Content-Length to refuse it by.
-async fn a_body_without_end(lab: &Lab) {
-    let (mut replies, mut requests) = connect(lab, &start_of_a_write(lab)).await.into_split();
+async fn a_body_without_end(f: &Fixture) {
+    let (mut replies, mut requests) = connect(f, &start_of_a_write(f)).await.into_split();
     let chunk = format!("10000\r\n{}\r\n", " ".repeat(0x10000));
     let sending = tokio::spawn(async move { while requests.write_all(chunk.as_bytes()).await.is_ok() {} });
     let mut status = [0; 12];
@@ -141,7 +141,7 @@ async fn a_body_without_end(lab: &Lab) {
     assert_eq!(&status, b"HTTP/1.1 413");
 }
 
-async fn resources(lab: &Lab) {
+async fn resources(f: &Fixture) {
     let text = |length| "x".repeat(length);
     let generators = |count| -> Value {
         (0..count)
@@ -168,19 +168,19 @@ async fn resources(lab: &Lab) {
             "4096",
         ),
     ] {
-        let mut object = with(resource(kind, lab.tenant(), "limited"), "spec", spec);
+        let mut object = with(resource(kind, f.tenant(), "limited"), "spec", spec);
         if kind.starts_with("Cluster") {
             object["metadata"]["namespace"].take();
         }
-        let refusal = lab.try_apply(&object).await.unwrap_err().to_string();
+        let refusal = f.try_apply(&object).await.unwrap_err().to_string();
         assert!(refusal.contains(cause), "{kind}: {refusal:.500}");
     }
     // The Go operator's field has no bound in its schema.
-    let object = lab.hsm_secret(lab.tenant(), "long", json!({"hsmPath": text(MIB)})).await;
-    lab.await_ready(&object, Some("InvalidSpec")).await;
+    let object = f.hsm_secret(f.tenant(), "long", json!({"hsmPath": text(MIB)})).await;
+    f.await_ready(&object, Some("InvalidSpec")).await;
 }
 
-async fn templates(lab: &Lab) {
+async fn templates(f: &Fixture) {
     let many: Value = (0..2000).map(|key| (format!("k{key}"), "{{ v | upper | length }}")).collect();
     let one = |source: &str| json!({"out": source});
     for (data, cause) in [
@@ -215,34 +215,31 @@ async fn templates(lab: &Lab) {
         (one(&format!("{{% set v = {}v{} %}}", "[".repeat(50), "]".repeat(50)).repeat(3000)), "simplify"),
         (one("{% for _ in [1] %}{{ loop.cycle() }}{% endfor %}"), "engine fails"),
     ] {
-        let spec = json!({"path": own(lab, "large"), "template": {"data": data}});
-        let failed = lab
-            .await_ready(&lab.hsm_secret(lab.tenant(), "rendered", spec).await, Some("TemplateError"))
-            .await;
+        let spec = json!({"path": own(f, "large"), "template": {"data": data}});
+        let failed =
+            f.await_ready(&f.hsm_secret(f.tenant(), "rendered", spec).await, Some("TemplateError")).await;
         assert!(message(&failed).contains(cause), "{:.100}: {}", data.to_string(), message(&failed));
     }
 }
 
-async fn values_in_secrets(lab: &Lab) {
-    let tenant = lab.tenant();
+async fn values_in_secrets(f: &Fixture) {
+    let tenant = f.tenant();
     let addresses: Vec<_> = (1..50_000).map(|port| format!("192.0.2.1:{port}")).collect();
     let mut data = vec![("A".to_owned(), String::new()), ("a".to_owned(), addresses.join(","))];
     data.extend((0..10_000).map(|key| (format!("b_{key}"), String::new())));
     let data: Vec<_> = data.iter().map(|(key, value)| (key.as_str(), value)).collect();
-    lab.apply(secret_with(tenant, "addresses", &data)).await;
+    f.apply(secret_with(tenant, "addresses", &data)).await;
     let service = with(resource("SecretService", tenant, "addresses"), "apiVersion", json!("apps.j5t.io/v1"));
-    let service = lab.apply(with(service, "spec.secretName", json!("addresses"))).await;
-    assert!(
-        lab.await_ready(&service, Some("KeysSkipped")).await["status"].to_string().contains("at most 100")
-    );
+    let service = f.apply(with(service, "spec.secretName", json!("addresses"))).await;
+    assert!(f.await_ready(&service, Some("KeysSkipped")).await["status"].to_string().contains("at most 100"));
 
     for (name, kubeconfig) in
         [("long", "#".repeat(256 * 1024 + 1)), ("deep", "[".repeat(200_000)), ("aliased", aliases())]
     {
-        lab.apply(secret_with(tenant, name, &[("kubeconfig", kubeconfig)])).await;
+        f.apply(secret_with(tenant, name, &[("kubeconfig", kubeconfig)])).await;
         let source = json!({"namespace": "hub", "name": "copy", "kubeconfigSecretRef": {"name": name}});
-        let replica = lab.apply(with(resource("SecretReplica", tenant, name), "spec.source", source)).await;
-        lab.await_ready(&replica, Some("InvalidKubeconfig")).await;
+        let replica = f.apply(with(resource("SecretReplica", tenant, name), "spec.source", source)).await;
+        f.await_ready(&replica, Some("InvalidKubeconfig")).await;
     }
 }
 
@@ -252,26 +249,25 @@ fn aliases() -> String {
     format!("a0: &a0 x\n{}users: *a40\n", (1..=40).map(level).collect::<String>())
 }
 
-async fn files(lab: &Lab) {
+async fn files(f: &Fixture) {
     let anchors: String = (0..60).map(|level| format!("&n{level} [")).collect();
     let anchored =
         format!("a: &a {}\nb: {anchors}{}{}", "x".repeat(MIB), ["*a"; 40].join(","), "]".repeat(60));
     for (file, cause) in [
-        (lab.file("aliased.yaml", aliases()), "expand too far"),
-        (lab.file("anchored.yaml", anchored), "expand too far"),
-        (lab.file("deep.yaml", "[".repeat(MIB)), "line 1"),
-        (lab.file("deep.json", "[".repeat(100_000) + &"]".repeat(100_000)), "too deep"),
-        (lab.file("large.env", format!("K={}", "x".repeat(MIB + 1))), "at most 1048576"),
+        (f.file("aliased.yaml", aliases()), "expand too far"),
+        (f.file("anchored.yaml", anchored), "expand too far"),
+        (f.file("deep.yaml", "[".repeat(MIB)), "line 1"),
+        (f.file("deep.json", "[".repeat(100_000) + &"]".repeat(100_000)), "too deep"),
+        (f.file("large.env", format!("K={}", "x".repeat(MIB + 1))), "at most 1048576"),
     ] {
-        capped_import(lab, &file, MEMORY).await.fails(cause);
+        capped_import(f, &file, MEMORY).await.fails(cause);
     }
     // Its buffer doubles as it reads up to the limit.
-    capped_import(lab, "/dev/zero", 3 * MEMORY).await.fails("over 256 MiB");
+    capped_import(f, "/dev/zero", 3 * MEMORY).await.fails("over 256 MiB");
 }
 
-async fn capped_import(lab: &Lab, file: &str, memory: u64) -> Run {
-    let (plugin, mut capped) =
-        (lab.plugin(&format!("import {file} --path imported")), Command::new("prlimit"));
+async fn capped_import(f: &Fixture, file: &str, memory: u64) -> Run {
+    let (plugin, mut capped) = (f.plugin(&format!("import {file} --path imported")), Command::new("prlimit"));
     capped
         .args([format!("--data={memory}"), format!("--cpu={SECONDS}")])
         .arg(plugin.get_program())

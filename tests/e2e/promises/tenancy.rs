@@ -95,17 +95,17 @@ async fn no_kind_reaches_another_namespaces_path_secret_or_kubeconfig() {
     import(&builder.tokens.get("token-a"), secrets).await;
     let rules = json!([{"namespaces": [mine], "paths": ["granted/**"]}, {"namespaces": [theirs], "paths": ["shared/**"]}, {"namespaces": [mine], "paths": ["drop-box/**"], "verbs": ["write"]}]);
     let builder = builder.device_field("access", rules).arg("--allowed-hub-servers=https://127.0.0.1:1");
-    let lab = Lab::of(builder.watching_all_namespaces()).await;
-    lab.apply(json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": theirs}})).await;
+    let f = builder.watching_all_namespaces().start_ready().await;
+    f.apply(json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": theirs}})).await;
     let generator = json!({"apiVersion": "hsm.j5t.io/v1alpha1", "kind": "ClusterGenerator", "metadata": {"name": "uuid"}});
-    lab.apply(with(generator, "spec.kind", json!("UUID"))).await;
-    lab.apply(secret_with(&mine, "own", &[("k", "mine")])).await;
+    f.apply(with(generator, "spec.kind", json!("UUID"))).await;
+    f.apply(secret_with(&mine, "own", &[("k", "mine")])).await;
     let mut private = Vec::new();
     for namespace in [&theirs, &home] {
         private
-            .push(lab.apply(secret_with(namespace, "present", &[("k", VALUE), ("kubeconfig", VALUE)])).await);
+            .push(f.apply(secret_with(namespace, "present", &[("k", VALUE), ("kubeconfig", VALUE)])).await);
     }
-    let store = async || lab.admin.get("hsm/secrets?details=true").await.data(200)["items"].take();
+    let store = async || f.admin.get("hsm/secrets?details=true").await.data(200)["items"].take();
     let versions = |items: Value| -> Vec<_> {
         items.as_array().unwrap().iter().map(|item| (item["path"].clone(), item["version"].clone())).collect()
     };
@@ -124,7 +124,7 @@ async fn no_kind_reaches_another_namespaces_path_secret_or_kubeconfig() {
                 "ClusterHSMSecret" => drop(object["metadata"]["namespace"].take()),
                 _ => {}
             }
-            let answer = match lab.try_apply(&object).await {
+            let answer = match f.try_apply(&object).await {
                 Err(refusal) => {
                     assert_eq!(expected, REFUSED, "{kind} {spec}: {refusal}");
                     refusal.to_string()
@@ -132,78 +132,74 @@ async fn no_kind_reaches_another_namespaces_path_secret_or_kubeconfig() {
                 Ok(stored) => {
                     assert_ne!(expected, REFUSED, "{kind} {spec} was accepted");
                     attempted.push(stored);
-                    message(&lab.await_ready(&object, Some(expected)).await).to_owned()
+                    message(&f.await_ready(&object, Some(expected)).await).to_owned()
                 }
             };
             answers.push(answer.replace(name, "NAME"));
         }
         assert_eq!(answers[0], answers[1], "{kind} {spec} tells whether its target exists");
     }
-    let written = lab.kubectl(&["get", "secrets", "-n", &mine, "-o", "name"]).await.unwrap();
+    let written = f.kubectl(&["get", "secrets", "-n", &mine, "-o", "name"]).await.unwrap();
     assert_eq!(written.trim(), "secret/own");
-    assert_not_leaked(&lab, "services", VALUE).await;
+    assert_not_leaked(&f, "services", VALUE).await;
 
     // A deletion acts with the operator's rights too.
     for object in &attempted {
-        lab.delete(object).await;
+        f.delete(object).await;
     }
     for object in &attempted {
-        await_gone(&lab, object).await;
+        await_gone(&f, object).await;
     }
     assert_eq!(versions(store().await), before);
-    let requests = busy_requests(&lab.operator_audit());
+    let requests = busy_requests(&f.operator_audit());
     let reaching = requests
         .iter()
         .find(|request| (request.namespace == theirs && request.is_write()) || request.name == "present");
     assert_eq!(reaching, None);
     for secret in private {
-        assert_eq!(lab.get(&secret).await, Some(secret));
+        assert_eq!(f.get(&secret).await, Some(secret));
     }
 
-    writing_tests_no_guess(&lab).await;
-    the_plugin_trusts_no_tenants_service(&lab).await;
+    writing_tests_no_guess(&f).await;
+    the_plugin_trusts_no_tenants_service(&f).await;
 
     // The same set-up does serve what was granted.
-    lab.hsm_secret(&mine, "granted", json!({"path": "granted/present"})).await;
-    lab.hsm_secret(&theirs, "their-own", json!({"path": paths[0]})).await;
-    lab.await_secret(&mine, "granted", &[("k", VALUE)]).await;
-    lab.await_secret(&theirs, "their-own", &[("k", VALUE)]).await;
+    f.hsm_secret(&mine, "granted", json!({"path": "granted/present"})).await;
+    f.hsm_secret(&theirs, "their-own", json!({"path": paths[0]})).await;
+    f.await_secret(&mine, "granted", &[("k", VALUE)]).await;
+    f.await_secret(&theirs, "their-own", &[("k", VALUE)]).await;
 }
 
 /// Its source claims to have come from the path, as in a feedback loop.
-async fn writing_tests_no_guess(lab: &Lab) {
+async fn writing_tests_no_guess(f: &Fixture) {
     let marks = json!({
         "hsm.j5t.io/owner": "Other/x", "hsm.j5t.io/device": "lab", "hsm.j5t.io/path": "drop-box/present",
         "hsm.j5t.io/version": hsm_proto::Version { clock: 1, write_id: 1 }.to_string(),
     });
     for (name, guess) in [("wrong", "guess"), ("right", VALUE)] {
-        lab.apply(with(
-            secret_with(lab.tenant(), name, &[("k", guess)]),
-            "metadata.annotations",
-            marks.clone(),
-        ))
-        .await;
+        f.apply(with(secret_with(f.tenant(), name, &[("k", guess)]), "metadata.annotations", marks.clone()))
+            .await;
         let spec =
             json!({"destination": {"path": "drop-box/present"}, "push": {"secret": {"secretName": name}}});
-        let push = lab.apply(with(resource("HSMPushSecret", lab.tenant(), name), "spec", spec)).await;
-        lab.await_ready(&push, Some("FeedbackLoop")).await;
+        let push = f.apply(with(resource("HSMPushSecret", f.tenant(), name), "spec", spec)).await;
+        f.await_ready(&push, Some("FeedbackLoop")).await;
     }
 }
 
-async fn the_plugin_trusts_no_tenants_service(lab: &Lab) {
+async fn the_plugin_trusts_no_tenants_service(f: &Fixture) {
     let labels = json!({"hsm.j5t.io/api": "true"});
     for (kind, spec) in [
         ("Service", json!({"selector": labels, "ports": [{"port": 8090}]})),
         ("Pod", json!({"containers": [{"name": "c", "image": "none"}]})),
     ] {
-        let metadata = json!({"namespace": lab.tenant(), "name": "look-alike", "labels": labels});
-        lab.apply(json!({"apiVersion": "v1", "kind": kind, "metadata": metadata, "spec": spec})).await;
+        let metadata = json!({"namespace": f.tenant(), "name": "look-alike", "labels": labels});
+        f.apply(json!({"apiVersion": "v1", "kind": kind, "metadata": metadata, "spec": spec})).await;
     }
     let running = r#"--patch={"status": {"phase": "Running"}}"#;
-    lab.kubectl(&["patch", "pod", "look-alike", "-n", lab.tenant(), "--subresource=status", running])
+    f.kubectl(&["patch", "pod", "look-alike", "-n", f.tenant(), "--subresource=status", running])
         .await
         .unwrap();
-    let mut list = lab.plugin(&format!("list -n {}", lab.tenant()));
+    let mut list = f.plugin(&format!("list -n {}", f.tenant()));
     list.env_remove("HSM_SERVER");
     Run::of(list, b"").await.fails("not known as an operator's");
 }

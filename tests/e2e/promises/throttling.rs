@@ -11,16 +11,14 @@ const COUNT: usize = 30;
 
 #[tokio::test]
 async fn a_429_is_waited_out_and_fails_no_resource() {
-    let builder = Fixture::prepare(OPERATOR, &["token-a"]).await;
-    let (cluster, tenant, user) =
+    let mut builder = Fixture::prepare(OPERATOR, &["token-a"]).await;
+    let (cluster, tenant, level) =
         (builder.cluster.clone(), builder.tenants[0].clone(), unique_name("throttled"));
     let names: Vec<_> = (0..COUNT).map(|index| format!("s{index}")).collect();
     let secrets = names.iter().map(|name| (format!("ns/{tenant}/{name}"), json!({"k": name})));
     import(&builder.tokens.get("token-a"), secrets.collect()).await;
-    // Flow control exempts system:masters.
-    let binding = ["create", "clusterrolebinding", &user, "--clusterrole=cluster-admin", "--user", &user];
-    cluster.kubectl(&binding).await.unwrap();
-    let flow = |kind, spec| json!({"apiVersion": "flowcontrol.apiserver.k8s.io/v1", "kind": kind, "metadata": {"name": user}, "spec": spec});
+    let user = builder.account().await.user.clone();
+    let flow = |kind, spec| json!({"apiVersion": "flowcontrol.apiserver.k8s.io/v1", "kind": kind, "metadata": {"name": level}, "spec": spec});
     let limited = json!({"nominalConcurrencyShares": 0, "borrowingLimitPercent": 0, "limitResponse": {"type": "Reject"}});
     cluster.apply(flow("PriorityLevelConfiguration", json!({"type": "Limited", "limited": limited}))).await;
     let rule = json!({
@@ -28,7 +26,7 @@ async fn a_429_is_waited_out_and_fails_no_resource() {
         "resourceRules": [{"verbs": ["patch"], "apiGroups": ["*"], "resources": ["hsmsecrets/status"], "namespaces": ["*"]}],
     });
     let schema =
-        json!({"matchingPrecedence": 100, "priorityLevelConfiguration": {"name": user}, "rules": [rule]});
+        json!({"matchingPrecedence": 100, "priorityLevelConfiguration": {"name": level}, "rules": [rule]});
     let schema = cluster.apply(flow("FlowSchema", schema)).await;
     await_field(&cluster, &schema, "/status/conditions/0/reason", json!("Found")).await;
     let objects = join_all(
@@ -37,7 +35,7 @@ async fn a_429_is_waited_out_and_fails_no_resource() {
     .await;
 
     let audit = cluster.audit().from_now().by_user(&user);
-    let f = builder.env("KUBECONFIG", cluster.kubeconfig_for_user(&user, &[]).await).start().await;
+    let f = builder.start().await;
     eventually("it is turned away", async || audit.events().iter().any(|event| event.code == 429)).await;
     f.delete(&schema).await;
     join_all(objects.iter().map(|object| f.await_ready(object, None))).await;

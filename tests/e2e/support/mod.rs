@@ -1,9 +1,10 @@
-//! What the tests share, beyond the harness.
+//! What the tests share: the harness, and helpers that only these tests need.
 
-mod caller;
-mod lab;
 mod leaks;
 mod objects;
-mod run;
 
-pub use self::{caller::*, lab::*, leaks::*, objects::*, run::*};
+pub use hsm_harness::{Caller, EVERY_VERB, Fixture, Reply, Run, VALUES, http_client, route_of};
+
+pub use self::{leaks::*, objects::*};
+
+pub const PLUGIN: &str = env!("CARGO_BIN_EXE_kubectl-hsm");

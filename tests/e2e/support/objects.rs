@@ -5,8 +5,11 @@ use std::sync::OnceLock;
 use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use hsm_harness::{AuditEvent, AuditLog, Cluster, ControlPlane, Fixture, FixtureBuilder, Token};
+use hsm_harness::{
+    AuditEvent, AuditLog, Cluster, ControlPlane, Fixture, FixtureBuilder, Reply, Token, route_of,
+};
 pub use hsm_harness::{condition, eventually, resource, stays};
+use reqwest::Method;
 pub use serde_json::{Value, json};
 
 /// Long enough to span a few of the one-second checks that tests ask for.
@@ -94,32 +97,29 @@ pub async fn take_out(token: &Token) {
     eventually("the agent lets go of the token", async || token.run("list", &[]).await).await;
 }
 
-fn writer_of(f: &Fixture, path: &str) -> (String, Value) {
-    let name = format!("write-{}", path.replace('/', "."));
-    let push = resource("HSMPushSecret", &f.namespace, &name);
-    (name, push)
-}
-
-/// Writes a path through the running operator, by a push in its own namespace. It does not wait.
+/// Replaces a path's keys through the REST API, waiting for a token if need be.
 pub async fn store(f: &Fixture, path: &str, data: &[(&str, impl AsRef<[u8]>)]) {
-    let (name, push) = writer_of(f, path);
-    f.apply(secret_with(&f.namespace, &name, data)).await;
-    let spec = json!({
-        "destination": {"path": path}, "push": {"secret": {"secretName": name}},
-        "updatePolicy": "Replace", "deletionPolicy": "Delete",
-    });
-    f.apply(with(push, "spec", spec)).await;
+    when_available(f, Method::PUT, path, json!({"dataBase64": encoded(data)})).await.data(201);
 }
 
-/// [`store`], and waits until a path that had no writer before is on the token.
-pub async fn store_first(f: &Fixture, path: &str, data: &[(&str, impl AsRef<[u8]>)]) {
-    store(f, path, data).await;
-    f.await_ready(&writer_of(f, path).1, None).await;
+/// Deletes a path through the REST API.
+pub async fn erase(f: &Fixture, path: &str) {
+    when_available(f, Method::DELETE, path, Value::Null).await.data(200);
+}
+
+async fn when_available(f: &Fixture, method: Method, path: &str, body: Value) -> Reply {
+    eventually(&format!("a token takes the change of {path}"), async || {
+        let reply = f.admin.send(method.clone(), &route_of(path), body.clone()).await;
+        // Until the operator has read the HSMDevice, and then until it has opened a token.
+        let is_early = reply.status == 503 || reply.body["error"]["code"] == "device_not_found";
+        if is_early { Err(reply.body) } else { Ok(reply) }
+    })
+    .await
 }
 
 /// An HSMSecret that is in sync with its own path, which holds `k: 1`.
 pub async fn synced(f: &Fixture, name: &str, spec: Value) -> Value {
-    store_first(f, &own(f, name), &[("k", "1")]).await;
+    store(f, &own(f, name), &[("k", "1")]).await;
     let object = f.hsm_secret(f.tenant(), name, spec).await;
     f.await_ready(&object, None).await
 }
@@ -128,13 +128,6 @@ pub async fn synced(f: &Fixture, name: &str, spec: Value) -> Value {
 pub async fn apply_example(cluster: &Cluster, namespace: &str, file: &str) {
     let file = hsm_harness::repo_path("docs/examples").join(file);
     cluster.kubectl(&["apply", "-n", namespace, "-f", file.to_str().unwrap()]).await.unwrap();
-}
-
-/// Deletes a path that [`store`] wrote.
-pub async fn erase(f: &Fixture, path: &str) {
-    let (_, push) = writer_of(f, path);
-    f.delete(&push).await;
-    await_gone(f, &push).await;
 }
 
 /// The requests that are neither watches nor the lists that begin them.

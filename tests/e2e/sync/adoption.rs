@@ -62,7 +62,7 @@ async fn data_that_was_not_ours_is_kept_before_it_is_replaced() {
     f.await_ready(&f.apply(offer(&f, "replica").await).await, None).await;
     assert_kept(&f, tenant, "replica", &THEIRS).await;
 
-    store_first(&f, "from-go", &[("k", "1")]).await;
+    store(&f, "from-go", &[("k", "1")]).await;
     let labels = json!({"managed-by": "hsm-secrets-operator", "hsm-path": "from-go"});
     f.apply(with(secret_with(&f.namespace, "from-go", &THEIRS), "metadata.labels", labels)).await;
     f.await_ready(&f.hsm_secret(&f.namespace, "from-go", json!({})).await, None).await;
@@ -98,22 +98,22 @@ async fn data_that_was_not_ours_is_kept_before_it_is_replaced() {
 
 #[tokio::test]
 async fn the_manuals_command_makes_replaced_values_live_again() {
-    let lab = Lab::start().await;
-    let tenant = lab.tenant();
-    lab.admin.put(&own(&lab, "db"), json!({"k": "1"})).await.data(201);
-    lab.apply(secret_with(tenant, "db", &THEIRS)).await;
-    lab.await_ready(&lab.hsm_secret(tenant, "db", json!({"creationPolicy": "Adopt"})).await, None).await;
-    lab.hsm(&format!("import --from-secret {tenant}/db-replaced-1 --for {tenant} --path db"))
+    let f = Fixture::start(crate::OPERATOR).await;
+    let tenant = f.tenant();
+    f.admin.put(&own(&f, "db"), json!({"k": "1"})).await.data(201);
+    f.apply(secret_with(tenant, "db", &THEIRS)).await;
+    f.await_ready(&f.hsm_secret(tenant, "db", json!({"creationPolicy": "Adopt"})).await, None).await;
+    f.hsm(&format!("import --from-secret {tenant}/db-replaced-1 --for {tenant} --path db"))
         .await
         .says("1 updated");
-    lab.await_secret(tenant, "db", &THEIRS).await;
+    f.await_secret(tenant, "db", &THEIRS).await;
 }
 
 #[tokio::test]
 async fn adoption_holds_until_the_copy_is_made_and_makes_it_once() {
     let mut f = prepare().await.start().await;
     let tenant = f.tenant().to_owned();
-    store_first(&f, &own(&f, "db"), &[("k", "1")]).await;
+    store(&f, &own(&f, "db"), &[("k", "1")]).await;
     let theirs = f.apply(secret_with(&tenant, "db", &THEIRS)).await;
     let squatter = f.apply(secret_with(&tenant, "db-replaced-1", &[("other", "x")])).await;
     let quota = json!({

@@ -10,7 +10,7 @@ pub async fn hsm_secrets_follow_the_namespaces(f: &Fixture) {
     let parent = json!({"apiVersion": "hsm.j5t.io/v1alpha1", "kind": "ClusterHSMSecret", "metadata": {"name": "company-ca"}});
     let child = |namespace| resource("HSMSecret", namespace, "company-ca");
     f.patch(&f.device(), json!({"spec": {"access": [{"namespaceSelector": {"matchLabels": trusting}, "paths": ["shared/ca"]}]}})).await;
-    store_first(f, "shared/ca", &[("ca.crt", "ca")]).await;
+    store(f, "shared/ca", &[("ca.crt", "ca")]).await;
     f.apply(namespace("early", trusting.clone())).await;
     apply_example(f, "default", "fan-out.yaml").await;
     f.patch(&parent, json!({"metadata": {"labels": {"argocd.argoproj.io/instance": "app"}}})).await;

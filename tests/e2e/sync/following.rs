@@ -78,7 +78,7 @@ async fn a_go_manifest_gives_what_the_go_operator_gave(f: &Fixture) {
 
 async fn a_change_costs_two_writes_and_no_event(f: &Fixture) {
     let path = own(f, "counted");
-    store_first(f, &path, &[("a", "1"), ("dropped", "x")]).await;
+    store(f, &path, &[("a", "1"), ("dropped", "x")]).await;
     let audit = f.operator_audit().from_now();
     let object = f.hsm_secret(f.tenant(), "counted", json!({})).await;
     f.await_ready(&object, None).await;

@@ -1,10 +1,9 @@
 //! Deleting a resource with `--cascade=orphan` leaves all that it made.
 
-use std::path::PathBuf;
 use std::process::Command;
 
 use futures::{StreamExt, stream};
-use hsm_harness::{Cluster, ControlPlane, Fixture, Process, free_port};
+use hsm_harness::{Cluster, ControlPlane, Fixture, ManagerAccount, Process, free_port};
 use k8s_openapi::api::core::v1::Secret;
 use kube::ResourceExt;
 
@@ -40,25 +39,13 @@ async fn orphan(f: &Cluster, resource: &str, namespace: &str) {
     f.kubectl(&delete).await.unwrap();
 }
 
-async fn kubeconfig_through(cluster: &Cluster, proxy: &HubProxy) -> PathBuf {
-    let token = cluster.service_account_token("default", "operator").await;
-    let bind =
-        "create clusterrolebinding operator --clusterrole cluster-admin --serviceaccount default:operator";
-    cluster.kubectl(&bind.split(' ').collect::<Vec<_>>()).await.unwrap();
-    let kubeconfig = cluster.kubeconfig_for_token(&token);
-    let mut settings: Value = serde_json::from_slice(&std::fs::read(&kubeconfig).unwrap()).unwrap();
-    settings["clusters"][0]["cluster"]["server"] = json!(proxy.url);
-    std::fs::write(&kubeconfig, settings.to_string()).unwrap();
-    kubeconfig
-}
-
 #[tokio::test]
 async fn hundreds_of_secrets_outlive_resources_that_are_orphaned_at_once() {
     // Of its own, as this keeps its garbage collector busy.
     let plane = ControlPlane::start();
     let f = Fixture::prepare_on(&plane, crate::OPERATOR, &["token-a"]).await.start().await;
     let (tenant, path) = (f.tenant(), own(&f, "shared"));
-    store_first(&f, &path, &[("k", "1")]).await;
+    store(&f, &path, &[("k", "1")]).await;
     offer(&f, "source").await;
     let synced =
         (0..300).map(|n| with(resource("HSMSecret", tenant, &format!("s{n}")), "spec.path", json!(path)));
@@ -91,10 +78,11 @@ async fn hundreds_of_secrets_outlive_resources_that_are_orphaned_at_once() {
 #[tokio::test]
 async fn every_child_stays_while_the_watch_of_its_orphaned_owner_is_late() {
     let plane = ControlPlane::start();
-    let builder = Fixture::prepare_on(&plane, crate::OPERATOR, &["token-a"]).await.watching_all_namespaces();
+    let mut builder =
+        Fixture::prepare_on(&plane, crate::OPERATOR, &["token-a"]).await.watching_all_namespaces();
     let proxy = HubProxy::start(&plane).await;
-    let kubeconfig = kubeconfig_through(&builder.cluster, &proxy).await;
-    let f = builder.env("KUBECONFIG", kubeconfig).start().await;
+    builder.account().await.connect_through(&proxy.url);
+    let f = builder.start().await;
     let (tenant, home) = (f.tenant(), &f.namespace);
 
     synced(&f, "synced", json!({})).await;
@@ -167,7 +155,9 @@ async fn discovery_stays_while_the_watch_of_its_orphaned_device_is_late() {
     command.args(["manager", "--enable-api=false", "--metrics-bind-address=0"]);
     command.args(["--discovery-image=example.com/hsm:1", "--agent-image=example.com/hsm:1"]);
     command.arg(format!("--health-probe-bind-address=127.0.0.1:{}", free_port()));
-    command.env("POD_NAMESPACE", "default").env("KUBECONFIG", kubeconfig_through(&cluster, &proxy).await);
+    command.env("POD_NAMESPACE", "default");
+    let account = ManagerAccount::install(&cluster, "default", "manager", &mut command).await;
+    account.connect_through(&proxy.url);
     let _manager = Process::spawn("the manager", command);
     let device = with(resource("HSMDevice", "default", "pico"), "spec.deviceType", json!("PicoHSM"));
     cluster.apply(device.clone()).await;

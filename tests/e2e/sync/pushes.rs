@@ -140,7 +140,7 @@ async fn a_push_and_a_pull_that_feed_each_other_settle(f: &Fixture) {
     f.await_secret(tenant, "loop", &[("k", "1")]).await;
 
     // Two hops: ring-a is pushed to path ring-a, which fills ring-b, and so on back.
-    store_first(f, &own(f, "ring-b"), &[("k", "1")]).await;
+    store(f, &own(f, "ring-b"), &[("k", "1")]).await;
     for (name, other) in [("ring-a", "ring-b"), ("ring-b", "ring-a")] {
         f.hsm_secret(tenant, name, json!({"path": own(f, other)})).await;
         let spec = with(
@@ -155,7 +155,7 @@ async fn a_push_and_a_pull_that_feed_each_other_settle(f: &Fixture) {
 
 async fn delete_removes_its_keys_and_its_finalizer_alone(f: &Fixture) {
     let tenant = f.tenant();
-    store_first(f, &own(f, "cleaned"), &[("theirs", "x")]).await;
+    store(f, &own(f, "cleaned"), &[("theirs", "x")]).await;
     f.apply(secret_with(tenant, "cleaned", &[("ours", "1")])).await;
     let spec = with(
         with(from_secret("cleaned"), "deletionPolicy", json!("Delete")),

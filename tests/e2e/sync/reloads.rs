@@ -51,7 +51,7 @@ async fn workloads_restart_exactly_when_their_secrets_change() {
     let mut f = prepare().await.arg("--reload-debounce=2s").arg("--reload-max-rollouts=1").start().await;
     // The longest name that a Secret can have.
     let long = "s".repeat(253);
-    store_first(&f, &own(&f, "db"), &[("password", "1234-pin"), ("other", "1")]).await;
+    store(&f, &own(&f, "db"), &[("password", "1234-pin"), ("other", "1")]).await;
     for name in ["db", &long] {
         f.await_ready(
             &f.hsm_secret(f.tenant(), name, json!({"path": own(&f, "db"), "syncInterval": 1})).await,
@@ -126,7 +126,10 @@ async fn workloads_restart_exactly_when_their_secrets_change() {
     await_restarts(&f, &audit, &names).await;
     let audit = f.operator_audit().from_now();
     assert!(f.operator.terminate().await.success());
-    store(&f, &own(&f, "db"), &[("password", "third"), ("other", "2")]).await;
+    let token = f.token("token-a");
+    take_out(&token).await;
+    token.put(&own(&f, "db"), &[("password", "third"), ("other", "2")]).await;
+    token.plug();
     f.restart().await;
     await_restarts(&f, &audit, &[&names[1..], &["other-key", "reloader"]].concat()).await;
 

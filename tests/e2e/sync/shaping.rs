@@ -24,8 +24,8 @@ async fn an_hsm_secret_shapes_its_data_and_leaks_none_of_it() {
 
 async fn keys_and_sources_are_selected_renamed_and_checked(f: &Fixture) {
     let (tenant, extra) = (f.tenant(), own(f, "extra"));
-    store_first(f, &own(f, "shaped"), &[("user", "app"), ("password", "p"), ("unwanted", "x")]).await;
-    store_first(f, &extra, &[("ca.crt", "ca"), ("user", "later wins")]).await;
+    store(f, &own(f, "shaped"), &[("user", "app"), ("password", "p"), ("unwanted", "x")]).await;
+    store(f, &extra, &[("ca.crt", "ca"), ("user", "later wins")]).await;
     let keys = json!([{"key": "password", "as": "DB_PASSWORD"}, {"key": "user"}]);
     let spec = json!({"keys": keys, "sources": [{"path": extra}]});
     let object = f.hsm_secret(tenant, "shaped", spec.clone()).await;
@@ -47,7 +47,7 @@ async fn keys_and_sources_are_selected_renamed_and_checked(f: &Fixture) {
 
 async fn templates_pass_bytes_through(f: &Fixture) {
     let (tenant, target) = (f.tenant(), secret(f.tenant(), "templated"));
-    store_first(
+    store(
         f,
         &own(f, "templated"),
         &[("every.bin", every_byte()), ("empty", vec![]), ("line", b"a\r\n".into())],
@@ -73,7 +73,7 @@ async fn templates_pass_bytes_through(f: &Fixture) {
 }
 
 async fn a_failing_template_says_why_without_the_value(f: &Fixture) {
-    store_first(f, &own(f, "canary"), &[("v", CANARY), (".dockerconfigjson", CANARY)]).await;
+    store(f, &own(f, "canary"), &[("v", CANARY), (".dockerconfigjson", CANARY)]).await;
     let data = |source: &str| json!({"template": {"data": {"out": source}}});
     for (spec, reason, cause) in [
         (data("{{ v | fromjson }}"), "TemplateError", "not JSON"),
@@ -100,7 +100,7 @@ async fn a_failing_template_says_why_without_the_value(f: &Fixture) {
 }
 
 async fn the_pull_secret_example_works(f: &Fixture) {
-    store_first(f, &own(f, "registry"), &[("username", "u"), ("password", "p")]).await;
+    store(f, &own(f, "registry"), &[("username", "u"), ("password", "p")]).await;
     apply_example(f, f.tenant(), "pull-secret.yaml").await;
     let config = r#"{"auths":{"registry.example.com":{"auth":"dTpw","password":"p","username":"u"}}}"#;
     f.await_secret(f.tenant(), "registry", &[(".dockerconfigjson", config)]).await;
@@ -120,7 +120,7 @@ async fn one_namespaces_runaway_templates_do_not_hold_up_anothers_secrets() {
     let neighbour = builder.add_tenant().await;
     let f = builder.start().await;
     for path in [own(&f, "app"), format!("ns/{neighbour}/app")] {
-        store_first(&f, &path, &[("k", "v")]).await;
+        store(&f, &path, &[("k", "v")]).await;
     }
     let doubling = "{% set a = [a, a] %}{% set b = [b, b] %}".repeat(60);
     let endless = format!("{{% set a = 1 %}}{{% set b = 1 %}}{doubling}{{{{ a == b }}}}");

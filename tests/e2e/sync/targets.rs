@@ -76,9 +76,9 @@ async fn allow_deletion_only_by_uid(f: &Fixture, secret: &str) {
     let (api, name) = ("admissionregistration.k8s.io/v1", format!("{}-uid", f.tenant()));
     let rule = json!({"apiGroups": [""], "apiVersions": ["v1"], "operations": ["DELETE"], "resources": ["secrets"], "resourceNames": [secret]});
     let expression = format!(
-        "!(request.dryRun || request.userInfo.username == 'user-{}') \
+        "!(request.dryRun || request.userInfo.username == '{}') \
          || (has(request.options.preconditions) && has(request.options.preconditions.uid))",
-        f.namespace
+        f.account.user
     );
     let tenant = json!({"matchLabels": {"kubernetes.io/metadata.name": f.tenant()}});
     let policy = json!({"matchConstraints": {"resourceRules": [rule], "namespaceSelector": tenant}, "validations": [{"expression": expression}]});
@@ -94,7 +94,7 @@ async fn allow_deletion_only_by_uid(f: &Fixture, secret: &str) {
 }
 
 async fn privileged_types_are_refused(f: &Fixture) {
-    store_first(f, &own(f, "privileged"), &[("token", "x")]).await;
+    store(f, &own(f, "privileged"), &[("token", "x")]).await;
     for type_ in ["kubernetes.io/service-account-token", "bootstrap.kubernetes.io/token"] {
         let object = f.hsm_secret(f.tenant(), "privileged", json!({"secretType": type_})).await;
         f.await_ready(&object, Some("ForbiddenSecretType")).await;
@@ -103,7 +103,7 @@ async fn privileged_types_are_refused(f: &Fixture) {
 }
 
 async fn an_existing_secret_is_taken_only_by_adoption(f: &Fixture) {
-    store_first(f, &own(f, "existing"), &[("k", "1")]).await;
+    store(f, &own(f, "existing"), &[("k", "1")]).await;
     let existing = f.apply(secret_with(f.tenant(), "existing", &[("theirs", "x")])).await;
     let object = f.hsm_secret(f.tenant(), "existing", json!({"syncInterval": 1})).await;
     assert!(message(&f.await_ready(&object, Some("SecretConflict")).await).contains("Adopt"));
@@ -113,7 +113,7 @@ async fn an_existing_secret_is_taken_only_by_adoption(f: &Fixture) {
     assert_eq!(uid(f, "existing").await, existing["metadata"]["uid"]);
 
     // The Go operator's paths were bare names, which the operator's namespace may read.
-    store_first(f, "from-go", &[("k", "1")]).await;
+    store(f, "from-go", &[("k", "1")]).await;
     let labels = json!({"managed-by": "hsm-secrets-operator", "hsm-path": "from-go"});
     let from_go =
         f.apply(with(secret_with(&f.namespace, "from-go", &[("k", "old")]), "metadata.labels", labels)).await;
@@ -130,7 +130,7 @@ async fn two_writers_have_one_winner(f: &Fixture) {
     let spec = json!({"secretName": "contested", "creationPolicy": "Adopt", "syncInterval": 1});
     let mut writers = Vec::new();
     for name in ["left", "right"] {
-        store_first(f, &own(f, name), &[("by", name)]).await;
+        store(f, &own(f, name), &[("by", name)]).await;
     }
     for name in ["left", "right"] {
         writers.push((name, f.hsm_secret(f.tenant(), name, spec.clone()).await));
@@ -150,8 +150,8 @@ async fn two_writers_have_one_winner(f: &Fixture) {
 async fn a_merge_keeps_to_its_own_keys(f: &Fixture) {
     let (tenant, target) = (f.tenant(), secret(f.tenant(), "merged"));
     let spec = |path: &str| json!({"path": own(f, path), "secretName": "merged", "creationPolicy": "Merge", "deletionPolicy": "Delete"});
-    store_first(f, &own(f, "merge-a"), &[("a", "1"), ("dropped", "1")]).await;
-    store_first(f, &own(f, "merge-b"), &[("b", "1")]).await;
+    store(f, &own(f, "merge-a"), &[("a", "1"), ("dropped", "1")]).await;
+    store(f, &own(f, "merge-b"), &[("b", "1")]).await;
     let a = f.hsm_secret(tenant, "merge-a", spec("merge-a")).await;
     f.await_ready(&a, Some("SecretMissing")).await;
     f.apply(secret_with(tenant, "merged", &[("theirs", "x")])).await;
@@ -242,7 +242,7 @@ async fn only_a_tombstone_deletes_and_no_stale_token_rolls_back(f: &Fixture) {
 }
 
 async fn a_lasting_refusal_backs_off_in_silence(f: &Fixture) {
-    store_first(f, &own(f, "refused"), &[("k", "1")]).await;
+    store(f, &own(f, "refused"), &[("k", "1")]).await;
     let audit = f.operator_audit().from_now();
     let spec = json!({"syncInterval": 1, "template": {"labels": {"a b": "c"}}});
     let object = f.await_ready(&f.hsm_secret(f.tenant(), "refused", spec).await, Some("APIError")).await;

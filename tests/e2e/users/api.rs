@@ -7,16 +7,16 @@ use reqwest::Method;
 use serde_json::{Value, json};
 
 use crate::OPERATOR;
-use crate::support::{Caller, Lab, Reply, route_of};
+use crate::support::{Caller, Reply, route_of};
 
 #[tokio::test]
 async fn a_script_for_the_go_operator_works() {
-    let mut lab = Lab::start().await;
-    let exchange = lab.admin.http.post(format!("{}/api/v1/auth/token", lab.admin.base));
-    let issued = Reply::to(exchange.json(&json!({"k8s_token": lab.admin.token}))).await.body;
+    let mut f = Fixture::start(OPERATOR).await;
+    let exchange = f.admin.http.post(format!("{}/api/v1/auth/token", f.admin.base));
+    let issued = Reply::to(exchange.json(&json!({"k8s_token": f.admin.token}))).await.body;
     assert_eq!(issued["token_type"], "Bearer");
     issued["expires_at"].as_str().unwrap().parse::<jiff::Timestamp>().unwrap();
-    let api = Caller { token: issued["token"].as_str().unwrap().into(), ..lab.admin.clone() };
+    let api = Caller { token: issued["token"].as_str().unwrap().into(), ..f.admin.clone() };
 
     let health = api.get("health").await.data(200);
     assert_eq!(
@@ -59,20 +59,20 @@ async fn a_script_for_the_go_operator_works() {
         "true"
     );
 
-    lab.restart().await;
+    f.restart().await;
     assert_eq!(api.get("hsm/secrets").await.data(200)["secrets"], json!(["db-prod", "example.com-tls"]));
     assert_eq!(api.get("nowhere").await.status, 404);
 }
 
 #[tokio::test]
 async fn writes_are_exact_atomic_and_conditional() {
-    let lab = Lab::start().await;
-    let (api, path) = (&lab.admin, format!("ns/{}/app", lab.tenant()));
+    let f = Fixture::start(OPERATOR).await;
+    let (api, path) = (&f.admin, format!("ns/{}/app", f.tenant()));
     let (route, bytes) = (route_of(&path), (0..=255).collect::<Vec<u8>>());
     let body = json!({"data": {"empty": ""}, "dataBase64": {"bytes": STANDARD.encode(&bytes)}});
     api.send(Method::PUT, &route, body).await.data(201);
-    lab.hsm_secret(lab.tenant(), "app", json!({})).await;
-    lab.await_secret(lab.tenant(), "app", &[("bytes", bytes), ("empty", vec![])]).await;
+    f.hsm_secret(f.tenant(), "app", json!({})).await;
+    f.await_secret(f.tenant(), "app", &[("bytes", bytes), ("empty", vec![])]).await;
 
     let stale = api.get(&route).await.headers["etag"].clone();
     let merges =
@@ -108,8 +108,8 @@ async fn writes_are_exact_atomic_and_conditional() {
 #[tokio::test]
 async fn bad_requests_are_refused_without_echo_and_each_caller_has_its_own_rate() {
     let builder = Fixture::prepare(OPERATOR, &["token-a"]).await;
-    let lab = Lab::of(builder.arg("--log-level=trace").arg("--api-rate-limit=5")).await;
-    let api = &lab.admin;
+    let f = builder.arg("--log-level=trace").arg("--api-rate-limit=5").start_ready().await;
+    let api = &f.admin;
     api.put("db", json!({"k": "canary"})).await.data(201);
     let largest = "x".repeat(1 << 20);
     for (route, body, status, code) in [
@@ -138,14 +138,14 @@ async fn bad_requests_are_refused_without_echo_and_each_caller_has_its_own_rate(
     );
     assert_eq!(kept.data(200)["data"], json!({"k": STANDARD.encode("canary")}));
 
-    let flooder = lab.caller(lab.tenant()).await;
+    let flooder = f.caller(f.tenant()).await;
     let limited = eventually("the limit is reached", async || {
         join_all((0..40).map(|_| flooder.get("info"))).await.into_iter().find(|reply| reply.status == 429)
     });
     assert!(limited.await.headers.contains_key("retry-after"));
     api.get("info").await.data(200);
 
-    let log = lab.operator.log();
+    let log = f.operator.log();
     assert!(
         ![STANDARD.encode("canary").as_str(), "canary", &api.token].iter().any(|secret| log.contains(secret))
     );
@@ -156,8 +156,8 @@ async fn bad_requests_are_refused_without_echo_and_each_caller_has_its_own_rate(
 
 #[tokio::test]
 async fn an_array_is_never_taken_for_an_object() {
-    let lab = Lab::start().await;
-    let api = &lab.admin;
+    let f = Fixture::start(OPERATOR).await;
+    let api = &f.admin;
     let metadata = json!(["by position", null, null, null, null, null]);
     for (route, body, code) in [
         ("hsm/secrets/db", json!([{"k": "v"}, null, null, null]), "parse_error"),
@@ -172,25 +172,25 @@ async fn an_array_is_never_taken_for_an_object() {
 
 #[tokio::test]
 async fn each_device_is_its_own_store_and_an_outage_is_never_an_absence() {
-    let lab = Lab::start().await;
-    let api = &lab.admin;
+    let f = Fixture::start(OPERATOR).await;
+    let api = &f.admin;
     api.put("db", json!({"k": "lab"})).await.data(201);
     let tokens = Tokens::new(OPERATOR);
     let spare = tokens.create("token-b").await;
-    let mut other = resource("HSMDevice", &lab.namespace, "other");
-    other["spec"] = lab.get(&lab.device()).await.unwrap()["spec"].take();
+    let mut other = resource("HSMDevice", &f.namespace, "other");
+    other["spec"] = f.get(&f.device()).await.unwrap()["spec"].take();
     other["spec"]["discovery"]["devicePath"]["path"] = json!(tokens.pattern());
-    lab.await_ready(&lab.apply(other).await, None).await;
+    f.await_ready(&f.apply(other).await, None).await;
 
     assert!(api.get("hsm/secrets/db").await.refused(400, "device_ambiguous").contains("other"));
     api.get("hsm/secrets/db?device=other").await.refused(404, "secret_not_found");
     api.send(Method::PUT, "hsm/secrets/db?device=other", json!({"data": {"k": "other"}})).await.data(201);
-    lab.patch(&lab.device(), json!({"metadata": {"annotations": {"hsm.j5t.io/default": "true"}}})).await;
+    f.patch(&f.device(), json!({"metadata": {"annotations": {"hsm.j5t.io/default": "true"}}})).await;
     eventually("lab is the default", async || {
         api.get("hsm/secrets/db").await.body["data"]["data"]["k"] == "bGFi"
     })
     .await;
-    lab.hsm("get db --key k --device other").await.says("other");
+    f.hsm("get db --key k --device other").await.says("other");
 
     spare.unplug();
     eventually("the outage is seen", async || api.get("hsm/secrets?device=other").await.status == 503).await;
@@ -213,8 +213,8 @@ async fn each_device_is_its_own_store_and_an_outage_is_never_an_absence() {
 
 #[tokio::test]
 async fn the_tree_shows_agents_answers_while_one_is_frozen_and_restarts_an_actor() {
-    let lab = Lab::start().await;
-    let api = &lab.admin;
+    let f = Fixture::start(OPERATOR).await;
+    let api = &f.admin;
     let actor =
         async |path: &str| api.get(&format!("debug/actors?path={path}")).await.body["data"]["root"].take();
     let restart =
@@ -227,14 +227,11 @@ async fn the_tree_shows_agents_answers_while_one_is_frozen_and_restarts_an_actor
     restart("nobody").await.refused(404, "actor_not_found");
     api.get("debug/actors?path=nobody").await.refused(404, "actor_not_found");
 
-    let denied = lab.hsm_secret(lab.tenant(), "app", json!({"path": "not-mine"})).await;
-    lab.await_ready(&denied, Some("AccessDenied")).await;
-    lab.hsm("actors --unhealthy")
-        .await
-        .says(&format!("└─ secret/{}/app", lab.tenant()))
-        .says("! AccessDenied");
+    let denied = f.hsm_secret(f.tenant(), "app", json!({"path": "not-mine"})).await;
+    f.await_ready(&denied, Some("AccessDenied")).await;
+    f.hsm("actors --unhealthy").await.says(&format!("└─ secret/{}/app", f.tenant())).says("! AccessDenied");
 
-    let agent = lab.operator.children()[0].to_string();
+    let agent = f.operator.children()[0].to_string();
     let signal = |name| {
         assert!(
             std::process::Command::new("sh")

@@ -5,22 +5,22 @@ use reqwest::Method;
 use serde_json::{Value, json};
 
 use crate::OPERATOR;
-use crate::support::{Caller, EVERY_VERB, Lab, Reply, VALUES, route_of};
+use crate::support::{Caller, EVERY_VERB, Reply, VALUES, route_of};
 
 /// The routes come from the OpenAPI document, so a new one cannot be forgotten.
 #[tokio::test]
 async fn every_route_refuses_strangers_and_other_namespaces() {
     let mut builder = Fixture::prepare(OPERATOR, &["token-a"]).await;
     let elsewhere = builder.add_tenant().await;
-    let lab = Lab::of(builder).await;
-    let (nobody, neighbour) = (lab.caller(lab.tenant()).await, lab.caller(&elsewhere).await);
+    let f = builder.start_ready().await;
+    let (nobody, neighbour) = (f.caller(f.tenant()).await, f.caller(&elsewhere).await);
     neighbour
-        .grant(&lab, Some(&elsewhere), json!({"resources": [VALUES, "hsmadmin"], "verbs": EVERY_VERB}))
+        .grant(&f, Some(&elsewhere), json!({"resources": [VALUES, "hsmadmin"], "verbs": EVERY_VERB}))
         .await;
     let forged = Caller { token: "not-a-token".into(), ..nobody.clone() };
-    let paths = ["health".to_owned(), format!("ns/{}/health", lab.tenant())];
+    let paths = ["health".to_owned(), format!("ns/{}/health", f.tenant())];
     for path in &paths {
-        lab.admin.put(path, json!({"k": "v"})).await.data(201);
+        f.admin.put(path, json!({"k": "v"})).await.data(201);
     }
 
     let document = Reply::to(nobody.http.get(format!("{}/api/v1/openapi.json", nobody.base))).await.body;
@@ -66,7 +66,7 @@ async fn every_route_refuses_strangers_and_other_namespaces() {
     }
     assert!(operations >= 2 * 15, "{operations}");
     for path in &paths {
-        assert_eq!(lab.admin.get(&route_of(path)).await.data(200)["data"], json!({"k": "dg=="}));
+        assert_eq!(f.admin.get(&route_of(path)).await.data(200)["data"], json!({"k": "dg=="}));
     }
     let basic = nobody.http.get(format!("{}/api/v1/info", nobody.base)).basic_auth("a", Some("b"));
     Reply::to(basic).await.refused(401, "INVALID_AUTH_FORMAT");
@@ -79,27 +79,27 @@ async fn every_route_refuses_strangers_and_other_namespaces() {
 #[tokio::test]
 async fn rights_follow_verbs_names_and_the_namespaces_own_limits() {
     let builder = Fixture::prepare(OPERATOR, &["token-a"]).await;
-    let lab = Lab::of(builder.device_field("namespaceQuota.bytes", json!(1000))).await;
-    let (tenant, own) = (lab.tenant(), format!("ns/{}/app", lab.tenant()));
+    let f = builder.device_field("namespaceQuota.bytes", json!(1000)).start_ready().await;
+    let (tenant, own) = (f.tenant(), format!("ns/{}/app", f.tenant()));
     for path in ["shared/db", "shared/db-prod", &own, &format!("ns/{tenant}x/app")] {
-        lab.admin.put(path, json!({"k": "v"})).await.data(201);
+        f.admin.put(path, json!({"k": "v"})).await.data(201);
     }
     let listed = async |caller: &Caller| caller.get("hsm/secrets").await.data(200)["secrets"].take();
 
     // Its own namespace is the operator's, so only the binding can lead it to the tenant's paths.
-    let user = lab.caller(&lab.namespace).await;
-    user.grant(&lab, Some(tenant), json!({"resources": [VALUES], "verbs": ["get", "list"]})).await;
+    let user = f.caller(&f.namespace).await;
+    user.grant(&f, Some(tenant), json!({"resources": [VALUES], "verbs": ["get", "list"]})).await;
     assert_eq!(listed(&user).await, json!([own]));
     user.get(&route_of(&own)).await.data(200);
     assert!(user.put(&own, json!({"k": "w"})).await.refused(403, "forbidden").contains("writer"));
-    user.grant(&lab, Some(tenant), json!({"resources": [VALUES], "verbs": ["update"]})).await;
+    user.grant(&f, Some(tenant), json!({"resources": [VALUES], "verbs": ["update"]})).await;
     user.put(&own, json!({"k": "w"})).await.data(201);
     user.send(Method::DELETE, &route_of(&own), Value::Null).await.refused(403, "forbidden");
     user.put(&own, json!({"k": "w".repeat(1000)})).await.refused(403, "quota_exceeded");
 
-    let named = lab.caller(tenant).await;
+    let named = f.caller(tenant).await;
     let rule = json!({"resources": [VALUES], "resourceNames": ["shared/db"], "verbs": ["get", "list"]});
-    named.grant(&lab, Some(&lab.namespace), rule).await;
+    named.grant(&f, Some(&f.namespace), rule).await;
     assert_eq!(listed(&named).await, json!(["shared/db"]));
     named.get(&route_of("shared/db")).await.data(200);
     for path in ["shared/db-prod", "shared/absent"] {
@@ -108,12 +108,12 @@ async fn rights_follow_verbs_names_and_the_namespaces_own_limits() {
 
     // Too many paths to ask about one by one.
     let bulk: Value = (0..200).map(|index| (format!("bulk/{index}"), json!({"k": "v"}))).collect();
-    lab.hsm(&format!("import {}", lab.file("bulk.json", bulk.to_string()))).await.says("200");
+    f.hsm(&format!("import {}", f.file("bulk.json", bulk.to_string()))).await.says("200");
     assert!(user.get("hsm/secrets").await.data(200)["warnings"].to_string().contains("narrower prefix"));
     assert!(named.get("hsm/secrets").await.refused(403, "forbidden").contains("narrower prefix"));
     assert_eq!(named.get("hsm/secrets?prefix=shared/").await.data(200)["secrets"], json!(["shared/db"]));
 
-    lab.patch(&lab.device(), json!({"spec": {"namespaceAccess": "None"}})).await;
+    f.patch(&f.device(), json!({"spec": {"namespaceAccess": "None"}})).await;
     eventually("the device denies it", async || user.get(&route_of(&own)).await.status == 403).await;
     user.put(&own, json!({"k": "x"})).await.refused(403, "access_denied");
     assert_eq!(listed(&user).await, json!([]));

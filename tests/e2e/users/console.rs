@@ -6,20 +6,20 @@ use serde_json::json;
 
 use super::browser::{Browser, DOWN, ENTER, ESCAPE, LEFT, TAB};
 use crate::OPERATOR;
-use crate::support::{Lab, Reply, route_of};
+use crate::support::{Reply, route_of};
 
 const HOSTILE: &str = "<img src=x onerror=\"document.title='owned'\"><b>&amp;";
 
 #[tokio::test]
 async fn the_console_shows_and_changes_secrets_by_mouse_and_keyboard() {
     let builder = Fixture::prepare(OPERATOR, &["token-a", "token-b"]).await;
-    let lab = Lab::of(builder.device_field("pkcs11.maxBytes", json!(1 << 20))).await;
-    lab.await_token("token-b", "Ready").await;
-    let (api, orders) = (&lab.admin, format!("ns/{}/orders-db", lab.tenant()));
+    let f = builder.device_field("pkcs11.maxBytes", json!(1 << 20)).start_ready().await;
+    f.await_token("token-b", "Ready").await;
+    let (api, orders) = (&f.admin, format!("ns/{}/orders-db", f.tenant()));
     let body = json!({"data": {"username": "orders", "password": "pässword-1"}, "metadata": {"description": HOSTILE}});
     api.send(Method::PUT, &route_of(&orders), body).await.data(201);
     api.put("shared/wildcard-tls", json!({"tls.crt": "c".repeat(4000)})).await.data(201);
-    lab.await_ready(&lab.hsm_secret(lab.tenant(), "orders-db", json!({})).await, None).await;
+    f.await_ready(&f.hsm_secret(f.tenant(), "orders-db", json!({})).await, None).await;
 
     let home = Reply::to(api.http.get(&api.base)).await;
     assert!(home.status == 302 && home.headers["location"] == "/web/");
@@ -46,10 +46,10 @@ async fn the_console_shows_and_changes_secrets_by_mouse_and_keyboard() {
     browser.click("Secrets").await;
     browser.click("orders-db").await;
     browser.sees("#description", HOSTILE).await;
-    browser.sees("#detail", &format!("{}/orders-db", lab.tenant())).await;
+    browser.sees("#detail", &format!("{}/orders-db", f.tenant())).await;
     assert_eq!(browser.evaluate("document.querySelectorAll('main img, main b').length").await, 0);
     let read_by_console =
-        || lab.operator.log().lines().any(|line| line.contains("method=GET") && line.contains("{path} "));
+        || f.operator.log().lines().any(|line| line.contains("method=GET") && line.contains("{path} "));
     assert!(!read_by_console(), "values were fetched before anyone asked");
     browser.click("Reveal password").await;
     browser.sees("#detail", "pässword-1").await;
@@ -63,7 +63,7 @@ async fn the_console_shows_and_changes_secrets_by_mouse_and_keyboard() {
     browser.press(&format!("{TAB}{TAB}new")).await;
     browser.screenshot("edit").await;
     browser.click("Save").await;
-    lab.await_secret(lab.tenant(), "orders-db", &[("password", "new"), ("username", "orders")]).await;
+    f.await_secret(f.tenant(), "orders-db", &[("password", "new"), ("username", "orders")]).await;
     browser.await_text("dialog", "Save", false).await;
     browser.await_text("#toast", "Saved", true).await;
 
@@ -95,7 +95,7 @@ async fn the_console_shows_and_changes_secrets_by_mouse_and_keyboard() {
     assert_ne!(background().await, light);
     browser.click("Actors").await;
     browser.sees("tbody", "InSync").await;
-    lab.token("token-b").unplug();
+    f.token("token-b").unplug();
     browser.click("device/token-b").await;
     browser.sees("#detail", "grace").await;
     browser.screenshot("actors").await;

@@ -4,22 +4,22 @@ use reqwest::Method;
 
 use crate::support::*;
 
-async fn write_only(lab: &Lab) -> Caller {
-    let caller = lab.caller(lab.tenant()).await;
+async fn write_only(f: &Fixture) -> Caller {
+    let caller = f.caller(f.tenant()).await;
     let rule = json!({"resources": [VALUES], "verbs": ["update", "list", "delete"]});
-    caller.grant(lab, Some(lab.tenant()), rule).await;
+    caller.grant(f, Some(f.tenant()), rule).await;
     caller
 }
 
 #[tokio::test]
 async fn a_right_guess_is_answered_like_a_wrong_one() {
-    let lab = Lab::start().await;
-    let (writer, path) = (write_only(&lab).await, own(&lab, "db"));
+    let f = Fixture::start(crate::OPERATOR).await;
+    let (writer, path) = (write_only(&f).await, own(&f, "db"));
     let stored = json!({"password": "right", "user": "app"});
     for method in [Method::PUT, Method::POST, Method::PATCH] {
         let mut answers = Vec::new();
         for guess in ["right", "wrong"] {
-            let before = lab.admin.put(&path, stored.clone()).await.data(201)["version"].take();
+            let before = f.admin.put(&path, stored.clone()).await.data(201)["version"].take();
             let body = json!({"data": {"password": guess, "user": "app"}});
             let mut reply = writer.send(method.clone(), &route_of(&path), body).await;
             assert_ne!(reply.body["data"]["version"].take(), before, "{method} {guess}");
@@ -29,23 +29,23 @@ async fn a_right_guess_is_answered_like_a_wrong_one() {
     }
 
     // Swapping two keys compares them.
-    lab.admin.put(&path, json!({"password": "right", "guess": "right"})).await.data(201);
+    f.admin.put(&path, json!({"password": "right", "guess": "right"})).await.data(201);
     let swap = json!({"rename": {"password": "guess", "guess": "password"}});
     assert_eq!(
         writer.send(Method::PATCH, &route_of(&path), swap.clone()).await.data(200)["result"],
         "updated"
     );
-    assert_eq!(lab.admin.send(Method::PATCH, &route_of(&path), swap).await.data(200)["result"], "unchanged");
+    assert_eq!(f.admin.send(Method::PATCH, &route_of(&path), swap).await.data(200)["result"], "unchanged");
 
-    let as_writer = format!("--for {} --token {}", lab.tenant(), writer.token);
-    lab.file("db.env", "password=right\n");
-    lab.hsm(&format!("import db.env {as_writer}")).await.says("1 updated, 0 unchanged");
+    let as_writer = format!("--for {} --token {}", f.tenant(), writer.token);
+    f.file("db.env", "password=right\n");
+    f.hsm(&format!("import db.env {as_writer}")).await.says("1 updated, 0 unchanged");
     for line in ["import db.env --dry-run", "update db --from-literal password=right --dry-run"] {
-        lab.hsm(&format!("{line} {as_writer}")).await.fails("may not get");
+        f.hsm(&format!("{line} {as_writer}")).await.fails("may not get");
     }
 
     // A write that is free would also get past the rate limit.
-    lab.patch(&lab.device(), json!({"spec": {"namespaceQuota": {"writesPerMinute": 1}}})).await;
+    f.patch(&f.device(), json!({"spec": {"namespaceQuota": {"writesPerMinute": 1}}})).await;
     let same =
         async || writer.send(Method::PATCH, &route_of(&path), json!({"data": {"password": "right"}})).await;
     eventually("a right guess counts as a write", async || same().await.status == 429).await;
@@ -54,9 +54,12 @@ async fn a_right_guess_is_answered_like_a_wrong_one() {
 /// A push undoes a wrong guess and leaves a right one, which shows in the version.
 #[tokio::test]
 async fn a_push_is_not_made_to_judge_a_guess() {
-    let lab = Lab::start().await;
-    let (writer, path) = (write_only(&lab).await, own(&lab, "db"));
-    store_first(&lab, &path, &[("password", "right")]).await;
+    let f = Fixture::start(crate::OPERATOR).await;
+    let (writer, path) = (write_only(&f).await, own(&f, "db"));
+    f.apply(secret_with(&f.namespace, "source", &[("password", "right")])).await;
+    let spec = json!({"destination": {"path": path}, "push": {"secret": {"secretName": "source"}}, "updatePolicy": "Replace"});
+    let push = f.apply(with(resource("HSMPushSecret", &f.namespace, "db"), "spec", spec)).await;
+    f.await_ready(&push, None).await;
     let patch = async |body: Value| writer.send(Method::PATCH, &route_of(&path), body).await;
     for guess in ["right", "wrong"] {
         let refusal = eventually("the guess is refused", async || {
@@ -70,20 +73,20 @@ async fn a_push_is_not_made_to_judge_a_guess() {
 
 #[tokio::test]
 async fn a_restore_compares_only_for_a_caller_who_may_read() {
-    let lab = Lab::start().await;
-    let restorer = lab.caller(&lab.namespace).await;
+    let f = Fixture::start(crate::OPERATOR).await;
+    let restorer = f.caller(&f.namespace).await;
     let rule = |verb, name| json!({"resources": ["hsmadmin"], "resourceNames": [name], "verbs": [verb]});
-    restorer.grant(&lab, Some(&lab.namespace), rule("update", "restore")).await;
+    restorer.grant(&f, Some(&f.namespace), rule("update", "restore")).await;
     let mut guesses = Vec::new();
     for value in ["wrong", "right"] {
-        lab.admin.put("db", json!({"password": value})).await.data(201);
-        let dump = lab.admin.get("hsm/backup").await.data(200);
+        f.admin.put("db", json!({"password": value})).await.data(201);
+        let dump = f.admin.get("hsm/backup").await.data(200);
         guesses.push(json!({"storeId": dump["storeId"], "records": dump["records"], "dryRun": true}));
     }
     for guess in &guesses {
         restorer.send(Method::POST, "hsm/restore", guess.clone()).await.refused(403, "forbidden");
     }
-    restorer.grant(&lab, Some(&lab.namespace), rule("get", "backup")).await;
+    restorer.grant(&f, Some(&f.namespace), rule("get", "backup")).await;
     let compared = restorer.send(Method::POST, "hsm/restore", guesses[1].clone()).await.data(200);
     assert!(compared.to_string().contains("unchanged"), "{compared}");
 }

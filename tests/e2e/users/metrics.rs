@@ -4,7 +4,7 @@ use hsm_harness::{Fixture, eventually, free_port, repo_path};
 use serde_json::json;
 
 use crate::OPERATOR;
-use crate::support::{Lab, Reply};
+use crate::support::Reply;
 
 #[tokio::test]
 async fn metrics_follow_the_tokens_name_no_secret_and_feed_every_alert_and_panel() {
@@ -12,22 +12,22 @@ async fn metrics_follow_the_tokens_name_no_secret_and_feed_every_alert_and_panel
     let builder = builder
         .device_field("pkcs11.maxBytes", json!(65536))
         .arg(format!("--metrics-bind-address=127.0.0.1:{port}"));
-    let lab = Lab::of(builder).await;
+    let f = builder.start_ready().await;
     let shows = async |sample: &str| {
         eventually(sample, async || {
-            let text = Reply::to(lab.admin.http.get(format!("http://127.0.0.1:{port}/metrics"))).await.body;
+            let text = Reply::to(f.admin.http.get(format!("http://127.0.0.1:{port}/metrics"))).await.body;
             text.as_str().filter(|text| text.contains(sample)).map(str::to_owned).ok_or(text.clone())
         })
         .await
     };
-    lab.hsm(&format!("create canary --for {} --from-literal k=canary", lab.tenant())).await.says("created");
-    lab.hsm_secret(lab.tenant(), "canary", json!({})).await;
+    f.hsm(&format!("create canary --for {} --from-literal k=canary", f.tenant())).await.says("created");
+    f.hsm_secret(f.tenant(), "canary", json!({})).await;
     shows(r#"hsm_syncs_total{kind="HSMSecret",result="InSync"}"#).await;
-    lab.hsm("actors pool/lab-pool/catalog --restart").await.says("Restarting");
+    f.hsm("actors pool/lab-pool/catalog --restart").await.says("Restarting");
     shows(r#"hsm_actor_restarts_total{kind="catalog"} 1"#).await;
     shows(r#"hsm_store_single_copy_secrets{device="lab"} 1"#).await;
     let text = shows(r#"hsm_token_calls_total{device="lab",serial="token-a",function="#).await;
-    assert!(!text.contains("canary") && !text.contains(lab.tenant()), "{text}");
+    assert!(!text.contains("canary") && !text.contains(f.tenant()), "{text}");
 
     for file in [
         "charts/hsm-secrets-operator/files/alerts.yaml",
@@ -44,7 +44,7 @@ async fn metrics_follow_the_tokens_name_no_secret_and_feed_every_alert_and_panel
         }
     }
 
-    lab.token("token-a").unplug();
+    f.token("token-a").unplug();
     shows(r#"hsm_store_ready{device="lab"} 0"#).await;
     assert!(!shows(r#"serial="token-a",state="Lost"} 1"#).await.contains("hsm_store_secrets{"));
 }

@@ -10,4 +10,4 @@ mod look_alikes;
 mod metrics;
 mod plugin;
 mod pool;
-mod replicas;
+mod standby;

@@ -1,7 +1,7 @@
 //! What the API server was asked, from its audit log.
 
 use std::fs::File;
-use std::io::{Read, Seek, SeekFrom};
+use std::io::{BufRead, BufReader, Seek, SeekFrom};
 use std::path::PathBuf;
 
 use serde_json::Value;
@@ -66,17 +66,24 @@ impl AuditLog {
     }
 
     pub fn events(&self) -> Vec<AuditEvent> {
+        self.events_mentioning(self.user.as_deref().unwrap_or_default())
+    }
+
+    /// The requests that RBAC refused, as opposed to admission.
+    pub fn refusals(&self) -> Vec<AuditEvent> {
+        self.events_mentioning(r#""authorization.k8s.io/decision":"forbid""#)
+    }
+
+    /// Most lines are other tests', and searching is far cheaper than parsing.
+    fn events_mentioning(&self, text: &str) -> Vec<AuditEvent> {
         let mut file = File::open(&self.path).unwrap();
         file.seek(SeekFrom::Start(self.offset)).unwrap();
-        let mut bytes = Vec::new();
-        file.read_to_end(&mut bytes).unwrap();
-        let user = self.user.as_deref();
-        String::from_utf8_lossy(&bytes)
+        BufReader::new(file)
             .lines()
-            // Most lines are other tests', and searching is far cheaper than parsing.
-            .filter(|line| user.is_none_or(|user| line.contains(user)))
-            .filter_map(AuditEvent::parse)
-            .filter(|event| user.is_none_or(|user| event.user == user))
+            .map_while(Result::ok)
+            .filter(|line| line.contains(text))
+            .filter_map(|line| AuditEvent::parse(&line))
+            .filter(|event| self.user.as_ref().is_none_or(|user| event.user == *user))
             .collect()
     }
 

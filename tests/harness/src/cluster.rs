@@ -5,14 +5,15 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use k8s_openapi::NamespaceResourceScope;
-use k8s_openapi::api::core::v1::{Event, Secret};
+use k8s_openapi::api::authorization::v1::SubjectAccessReview;
+use k8s_openapi::api::core::v1::{Event, Secret, ServiceAccount};
 use kube::api::{ApiResource, DynamicObject, GroupVersionKind, Patch, PatchParams};
 use kube::config::Kubeconfig;
 use kube::core::GroupVersion;
 use kube::{Api, Client, Config, Resource};
 use serde_json::{Value, json};
 
-use crate::{AuditLog, eventually, repo_path, run, tool, unique_name};
+use crate::{AuditLog, eventually, run, tool, unique_name};
 
 pub type SecretData = BTreeMap<String, Vec<u8>>;
 
@@ -25,10 +26,12 @@ pub struct Cluster {
 impl Cluster {
     /// Connects to the control plane that keeps its state in `directory`.
     pub async fn connect(directory: &Path) -> Self {
-        let kubeconfig = Kubeconfig::read_from(directory.join("admin.kubeconfig")).unwrap();
-        let mut config = Config::from_custom_kubeconfig(kubeconfig, &Default::default()).await.unwrap();
-        config.proxy_url = None;
-        Self { client: Client::try_from(config).unwrap(), directory: directory.into() }
+        Self { client: client_for(&directory.join("admin.kubeconfig")).await, directory: directory.into() }
+    }
+
+    /// The same cluster, with the rights of that kubeconfig for what goes through `client`.
+    pub async fn acting_as(&self, kubeconfig: &Path) -> Self {
+        Self { client: client_for(kubeconfig).await, directory: self.directory.clone() }
     }
 
     /// The administrator's kubeconfig.
@@ -158,7 +161,26 @@ impl Cluster {
     pub async fn service_account_token(&self, namespace: &str, name: &str) -> String {
         let metadata = json!({"name": name, "namespace": namespace});
         self.apply(json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": metadata})).await;
-        self.kubectl(&["create", "token", name, "--namespace", namespace]).await.unwrap().trim().into()
+        self.issue_token(namespace, name, 3600).await
+    }
+
+    pub(crate) async fn issue_token(&self, namespace: &str, name: &str, seconds: i64) -> String {
+        let request = json!({"spec": {"audiences": [], "expirationSeconds": seconds}});
+        let (accounts, request) =
+            (self.api::<ServiceAccount>(namespace), serde_json::from_value(request).unwrap());
+        let issued = accounts.create_token_request(name, &Default::default(), &request).await.unwrap();
+        json!(issued)["status"]["token"].as_str().unwrap().into()
+    }
+
+    /// Waits until RBAC lets `user` do what `spec`, a SubjectAccessReview's, describes.
+    pub async fn await_allowed(&self, user: &str, mut spec: Value) {
+        spec["user"] = json!(user);
+        let review: SubjectAccessReview = serde_json::from_value(json!({"spec": spec})).unwrap();
+        eventually("the binding counts", async || {
+            let reviewed = Api::all(self.client.clone()).create(&Default::default(), &review).await;
+            reviewed.unwrap().status.unwrap().allowed
+        })
+        .await;
     }
 
     /// A kubeconfig that holds only a bearer token: beside a client certificate a token would be ignored.
@@ -176,16 +198,13 @@ impl Cluster {
         std::fs::write(&path, kubeconfig.to_string()).unwrap();
         path
     }
+}
 
-    /// A kubeconfig with a client certificate for `user`, a member of `groups`.
-    pub async fn kubeconfig_for_user(&self, user: &str, groups: &[&str]) -> PathBuf {
-        let name = unique_name("user");
-        let subject: String = groups.iter().map(|group| format!("/O={group}")).collect();
-        let mut issue = Command::new(repo_path("tests/scripts/identity.sh"));
-        issue.arg(&self.directory).arg(&name).arg(format!("{subject}/CN={user}"));
-        run(issue, b"").await.unwrap();
-        self.directory.join(name + ".kubeconfig")
-    }
+async fn client_for(kubeconfig: &Path) -> Client {
+    let kubeconfig = Kubeconfig::read_from(kubeconfig).unwrap();
+    let mut config = Config::from_custom_kubeconfig(kubeconfig, &Default::default()).await.unwrap();
+    config.proxy_url = None;
+    Client::try_from(config).unwrap()
 }
 
 /// The condition of that type in an object's status, or null.

@@ -1,26 +1,33 @@
 //! Real parts for tests: a control plane, SoftHSM tokens and operator processes.
 //!
 //! Most tests start a [`Fixture`]: one `hsm-operator standalone` with namespaces and tokens of its own,
-//! on the [`ControlPlane`] that the whole test process shares. Nothing started here outlives the process.
+//! on the [`ControlPlane`] that the whole test process shares. Every manager runs under a [`ManagerAccount`],
+//! with the chart's RBAC. Nothing started here outlives the process.
 
 // A helper that cannot do its job fails the test that called it.
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
+mod account;
 mod audit;
+mod caller;
 mod cluster;
 mod control_plane;
 mod fixture;
 mod process;
+mod run;
 mod softhsm;
 mod wait;
 
 use std::path::{Path, PathBuf};
 
+pub use account::ManagerAccount;
 pub use audit::{AuditEvent, AuditLog};
+pub use caller::{Caller, EVERY_VERB, Reply, VALUES, http_client, route_of};
 pub use cluster::{Cluster, SecretData, condition};
 pub use control_plane::ControlPlane;
 pub use fixture::{Fixture, FixtureBuilder, resource};
 pub use process::{Process, free_port, run};
+pub use run::Run;
 pub use softhsm::{PIN, SO_PIN, Token, Tokens, softhsm_module};
 pub use wait::{eventually, eventually_within, stays};
 

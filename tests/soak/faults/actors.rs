@@ -8,7 +8,7 @@ use reqwest::Method;
 use serde_json::json;
 
 use super::Fault;
-use crate::lab::Lab;
+use crate::world::World;
 
 const POOL: &str = "pool/lab-pool";
 
@@ -41,9 +41,9 @@ pub const ALL: &[Bug] = &[
 ];
 
 impl Fault for Bug {
-    async fn strike(self, lab: &Lab, rng: &mut Rng) {
-        let leader = lab.managers.leader();
-        let Ok(tree) = lab.api.get::<ActorTree>(leader, "debug/actors?limit=60").await else { return };
+    async fn strike(self, world: &World, rng: &mut Rng) {
+        let leader = world.managers.leader();
+        let Ok(tree) = world.api.get::<ActorTree>(leader, "debug/actors?limit=60").await else { return };
         let (mut actors, mut paths) = (Vec::from_iter(&tree.root.children), Vec::new());
         while let Some(actor) = actors.pop() {
             actors.extend(&actor.children);
@@ -56,11 +56,11 @@ impl Fault for Bug {
             PanicElsewhere => !path.contains("/s-") && *path != POOL,
         });
         let Some(path) = rng.choice(paths) else { return };
-        lab.managers.pool_panics.fetch_add((path == POOL).into(), Ordering::Relaxed);
+        world.managers.pool_panics.fetch_add((path == POOL).into(), Ordering::Relaxed);
         // Under HSM_PANIC_ON_RESTART, a debug build answers this with a panic inside the actor.
         let body = Some(json!({"path": path}));
-        if lab.api.call::<ActorPath>(leader, Method::POST, "debug/actors/restart", body).await.is_ok() {
-            self.record(lab, path);
+        if world.api.call::<ActorPath>(leader, Method::POST, "debug/actors/restart", body).await.is_ok() {
+            self.record(world, path);
         }
     }
 }

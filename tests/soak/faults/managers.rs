@@ -11,7 +11,7 @@ use rustix::process::Signal;
 use tokio::time::sleep;
 
 use super::{Fault, pause};
-use crate::{lab::Lab, managers::Manager};
+use crate::{managers::Manager, world::World};
 
 #[derive(Clone, Copy, Debug)]
 pub enum Ending {
@@ -35,13 +35,13 @@ pub const LATER: &[Ending] = &[KillLeader, KillLeaderPastLease, StallLeaderPastL
 pub const LONGEST: Duration = Duration::from_secs(30);
 
 impl Fault for Ending {
-    async fn strike(self, lab: &Lab, rng: &mut Rng) {
+    async fn strike(self, world: &World, rng: &mut Rng) {
         let manager =
-            if matches!(self, KillStandby) { lab.managers.standby() } else { lab.managers.leader() };
-        self.record(lab, if matches!(self, KillApiServer) { "kube-apiserver" } else { manager.name });
+            if matches!(self, KillStandby) { world.managers.standby() } else { world.managers.leader() };
+        self.record(world, if matches!(self, KillApiServer) { "kube-apiserver" } else { manager.name });
         match self {
             KillLeader | KillStandby => manager.process.lock().restart(),
-            KillLeaderPastLease => down(manager, Signal::KILL, succession(lab, manager)).await,
+            KillLeaderPastLease => down(manager, Signal::KILL, succession(world, manager)).await,
             TerminateLeader => {
                 let exit =
                     eventually("the leader exits", async || manager.process.lock().exit_status().is_some());
@@ -49,18 +49,18 @@ impl Fault for Ending {
             }
             FreezeLeaderPastLease => {
                 signal(manager, Signal::STOP);
-                succession(lab, manager).await;
+                succession(world, manager).await;
                 pause(rng, 0..3000).await;
                 signal(manager, Signal::CONT);
             }
             StallLeaderPastLease => {
                 let stall = manager.proxy.stall();
-                succession(lab, manager).await;
+                succession(world, manager).await;
                 pause(rng, 0..3000).await;
                 drop(stall);
             }
             KillApiServer => {
-                let plane = lab.plane.clone();
+                let plane = world.plane.clone();
                 let restart = move || {
                     plane.stop_api_server();
                     plane.start_api_server();
@@ -88,9 +88,9 @@ async fn down(manager: &Manager, by: Signal, until: impl Future<Output = ()>) {
 }
 
 /// Waits until the other manager holds the Lease.
-async fn succession(lab: &Lab, of: &Manager) {
+async fn succession(world: &World, of: &Manager) {
     let began = Instant::now();
-    while lab.managers.leader().name == of.name && began.elapsed() < Duration::from_secs(60) {
+    while world.managers.leader().name == of.name && began.elapsed() < Duration::from_secs(60) {
         sleep(Duration::from_millis(100)).await;
     }
 }

@@ -15,7 +15,7 @@ use std::{
 use fastrand::Rng;
 use tokio::time::{sleep, timeout};
 
-use crate::{history::Event, lab::Lab};
+use crate::{history::Event, world::World};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Weather {
@@ -27,10 +27,10 @@ pub enum Weather {
 
 /// A fault undoes itself before it returns.
 trait Fault: Copy + Debug {
-    async fn strike(self, lab: &Lab, rng: &mut Rng);
+    async fn strike(self, world: &World, rng: &mut Rng);
 
-    fn record(self, lab: &Lab, target: &str) {
-        lab.history.record(Event::Fault { kind: format!("{self:?}"), target: target.into() });
+    fn record(self, world: &World, target: &str) {
+        world.history.record(Event::Fault { kind: format!("{self:?}"), target: target.into() });
     }
 }
 
@@ -39,53 +39,53 @@ async fn pause(rng: &mut Rng, milliseconds: Range<u64>) {
 }
 
 /// A fault that meets no writes tests little, and on a slow machine the faults would leave no time for any.
-async fn writes_flow(lab: &Lab) {
-    let mut acknowledged = lab.acknowledged.subscribe();
+async fn writes_flow(world: &World) {
+    let mut acknowledged = world.acknowledged.subscribe();
     let enough = *acknowledged.borrow() + 3;
     timeout(Duration::from_secs(30), acknowledged.wait_for(|count| *count >= enough)).await.ok();
 }
 
 /// Deals faults for `duration`. A storm lasts until each of `managers::FIRST` has struck, however short it is.
-pub async fn rage(lab: &Lab, rng: &mut Rng, weather: Weather, duration: Duration) {
+pub async fn rage(world: &World, rng: &mut Rng, weather: Weather, duration: Duration) {
     let (end, over) = (Instant::now() + duration, Cell::new(false));
     let mut own = rng.fork();
     let clock = async {
         if weather == Weather::Storm {
-            storm(lab, &mut own, end).await;
+            storm(world, &mut own, end).await;
         }
         tokio::time::sleep_until(end.into()).await;
         over.set(true);
     };
     tokio::join!(
         clock,
-        lane(lab, rng.fork(), tokens::ALL, 3000, &over),
-        lane(lab, rng.fork(), tokens::ALL, 3000, &over),
-        lane(lab, rng.fork(), network::ALL, 4000, &over),
-        lane(lab, rng.fork(), actors::ALL, 3000, &over),
+        lane(world, rng.fork(), tokens::ALL, 3000, &over),
+        lane(world, rng.fork(), tokens::ALL, 3000, &over),
+        lane(world, rng.fork(), network::ALL, 4000, &over),
+        lane(world, rng.fork(), actors::ALL, 3000, &over),
     );
 }
 
-async fn storm(lab: &Lab, rng: &mut Rng, end: Instant) {
+async fn storm(world: &World, rng: &mut Rng, end: Instant) {
     let mut first = managers::FIRST.to_vec();
     rng.shuffle(&mut first);
     for fault in first {
-        writes_flow(lab).await;
+        writes_flow(world).await;
         pause(rng, 0..2000).await;
-        fault.strike(lab, rng).await;
+        fault.strike(world, rng).await;
     }
     let mut deck = Vec::new();
     while end.saturating_duration_since(Instant::now()) > managers::LONGEST {
-        writes_flow(lab).await;
+        writes_flow(world).await;
         pause(rng, 0..20_000).await;
-        draw(&mut deck, &[managers::FIRST, managers::LATER].concat(), rng).strike(lab, rng).await;
+        draw(&mut deck, &[managers::FIRST, managers::LATER].concat(), rng).strike(world, rng).await;
     }
 }
 
-async fn lane(lab: &Lab, mut rng: Rng, faults: &[impl Fault], longest_pause: u64, over: &Cell<bool>) {
+async fn lane(world: &World, mut rng: Rng, faults: &[impl Fault], longest_pause: u64, over: &Cell<bool>) {
     let mut deck = Vec::new();
     while !over.get() {
-        draw(&mut deck, faults, &mut rng).strike(lab, &mut rng.fork()).await;
-        writes_flow(lab).await;
+        draw(&mut deck, faults, &mut rng).strike(world, &mut rng.fork()).await;
+        writes_flow(world).await;
         let next = Instant::now() + Duration::from_millis(rng.u64(..longest_pause));
         while !over.get() && Instant::now() < next {
             sleep(Duration::from_millis(100)).await;

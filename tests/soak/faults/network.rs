@@ -3,7 +3,7 @@
 use fastrand::Rng;
 
 use super::{Fault, pause};
-use crate::lab::Lab;
+use crate::world::World;
 
 #[derive(Clone, Copy, Debug)]
 pub enum Network {
@@ -19,11 +19,11 @@ use Network::*;
 pub const ALL: &[Network] = &[CutConnections, StallConnections, StallThenCut, ExpireWatches];
 
 impl Fault for Network {
-    async fn strike(self, lab: &Lab, rng: &mut Rng) {
+    async fn strike(self, world: &World, rng: &mut Rng) {
         // Two in a row would add up to a whole term.
-        lab.managers.await_fresh_term().await;
-        let leader = lab.managers.leader();
-        self.record(lab, leader.name);
+        world.managers.await_fresh_term().await;
+        let leader = world.managers.leader();
+        self.record(world, leader.name);
         let stall = leader.proxy.stall();
         if !matches!(self, CutConnections) {
             pause(rng, 500..3000).await;

@@ -5,7 +5,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use strict_token::{Call, Effect};
 
 use super::{Fault, pause};
-use crate::{lab::Lab, tokens::Token};
+use crate::{tokens::Pico, world::World};
 
 #[derive(Clone, Copy, Debug)]
 pub enum Mishap {
@@ -44,8 +44,8 @@ pub const ALL: &[Mishap] = &[
 ];
 
 impl Fault for Mishap {
-    async fn strike(self, lab: &Lab, rng: &mut Rng) {
-        let tokens = &lab.tokens;
+    async fn strike(self, world: &World, rng: &mut Rng) {
+        let tokens = &world.tokens;
         let mut chosen: Vec<_> = tokens.members.iter().collect();
         rng.shuffle(&mut chosen);
         chosen.truncate(match self {
@@ -59,12 +59,12 @@ impl Fault for Mishap {
         for token in &chosen {
             turns.push(token.turn.lock().await);
         }
-        self.record(lab, &chosen.iter().map(|token| &*token.name).collect::<Vec<_>>().join(" "));
+        self.record(world, &chosen.iter().map(|token| &*token.name).collect::<Vec<_>>().join(" "));
 
         let (token, strict) = (chosen[0], chosen[0].strict());
         match self {
             KillAgent => {
-                let agent = lab
+                let agent = world
                     .managers
                     .leader()
                     .agent(&token.name)
@@ -96,24 +96,24 @@ impl Fault for Mishap {
                 pause(rng, 1000..7000).await;
                 strict.set_faults(|faults| faults.hung = false).unwrap();
             }
-            Unplug | UnplugAll => replace(lab, rng, &chosen, &[]).await,
-            SwapMembers => replace(lab, rng, &chosen, &[chosen[1], chosen[0]]).await,
-            SwapForBlank => swap(lab, rng, token, &tokens.blank).await,
-            SwapForForeign => swap(lab, rng, token, &tokens.foreign).await,
-            SwapForLookAlike => swap(lab, rng, token, &tokens.look_alike).await,
+            Unplug | UnplugAll => replace(world, rng, &chosen, &[]).await,
+            SwapMembers => replace(world, rng, &chosen, &[chosen[1], chosen[0]]).await,
+            SwapForBlank => swap(world, rng, token, &tokens.blank).await,
+            SwapForForeign => swap(world, rng, token, &tokens.foreign).await,
+            SwapForLookAlike => swap(world, rng, token, &tokens.look_alike).await,
         }
     }
 }
 
-async fn arm(token: &Token, rng: &mut Rng, call: Call, effect: Effect) {
+async fn arm(token: &Pico, rng: &mut Rng, call: Call, effect: Effect) {
     token.strict().at_call(Some(call), rng.u64(1..=2), effect).unwrap();
     pause(rng, 2000..3000).await;
     token.strict().disarm().unwrap();
 }
 
 /// Takes `members` out for a while, with `stand_ins` under their serials, and returns them one by one.
-async fn replace(lab: &Lab, rng: &mut Rng, members: &[&Token], stand_ins: &[&Token]) {
-    let tokens = &lab.tokens;
+async fn replace(world: &World, rng: &mut Rng, members: &[&Pico], stand_ins: &[&Pico]) {
+    let tokens = &world.tokens;
     for member in members {
         tokens.unplug(member).await;
     }
@@ -129,10 +129,10 @@ async fn replace(lab: &Lab, rng: &mut Rng, members: &[&Token], stand_ins: &[&Tok
     }
 }
 
-async fn swap(lab: &Lab, rng: &mut Rng, member: &Token, stranger: &Token) {
+async fn swap(world: &World, rng: &mut Rng, member: &Pico, stranger: &Pico) {
     let _turn = stranger.turn.lock().await;
-    replace(lab, rng, &[member], &[stranger]).await;
-    lab.history.record(stranger.pins());
+    replace(world, rng, &[member], &[stranger]).await;
+    world.history.record(stranger.pins());
     // Now and then its owner logs in. Otherwise it comes back nearer to its final try.
     if rng.u8(..4) == 0 {
         stranger.strict().set_wrong_pins(0).unwrap();

@@ -26,7 +26,7 @@ const OTHER_KINDS: [(&str, &str); 5] = [
 type Seen = Arc<Mutex<Vec<(String, Vec<u8>)>>>;
 
 pub struct Hunt {
-    pub lab: Lab,
+    pub f: Fixture,
     pub token: StrictToken,
     metrics_port: u16,
     seen: Seen,
@@ -34,7 +34,7 @@ pub struct Hunt {
 
 impl Hunt {
     /// From now on it keeps every state of every object, since a status can be overwritten at once.
-    pub fn begin(lab: Lab, token: StrictToken, metrics_port: u16) -> Self {
+    pub fn begin(f: Fixture, token: StrictToken, metrics_port: u16) -> Self {
         let seen = Seen::default();
         let ours = hsm_crds::all_crds().into_iter().map(|crd| json!(crd)["spec"].take()).map(|spec| {
             let text = |value: &Value| value.as_str().unwrap().to_owned();
@@ -45,7 +45,7 @@ impl Hunt {
             )
         });
         for kind in ours.chain(OTHER_KINDS.map(|(group, kind)| GroupVersionKind::gvk(group, "v1", kind))) {
-            let api = Api::<DynamicObject>::all_with(lab.client.clone(), &ApiResource::from_gvk(&kind));
+            let api = Api::<DynamicObject>::all_with(f.client.clone(), &ApiResource::from_gvk(&kind));
             let seen = seen.clone();
             tokio::spawn(watcher(api, Default::default()).touched_objects().for_each(move |object| {
                 let mut object = json!(object.unwrap());
@@ -54,7 +54,7 @@ impl Hunt {
                 async {}
             }));
         }
-        Self { lab, token, metrics_port, seen }
+        Self { f, token, metrics_port, seen }
     }
 
     pub fn keep(&self, place: &str, bytes: impl Into<Vec<u8>>) {
@@ -70,21 +70,20 @@ impl Hunt {
 
     /// Runs a command of the plugin that has no business printing a value.
     pub async fn run(&self, line: &str, input: &str) -> Run {
-        let run = Run::of(self.lab.plugin(line), input.as_bytes()).await;
+        let run = Run::of(self.f.plugin(line), input.as_bytes()).await;
         self.keep("the plugin's output", [&run.0.stdout[..], &run.0.stderr].concat());
         run
     }
 
     /// Looks at what leaves no history.
     pub async fn look(&self) {
-        let lab = &self.lab;
+        let f = &self.f;
         for route in ["debug/actors", "hsm/devices", "hsm/info", "hsm/secrets?details=true", "health"] {
-            self.keep(route, format!("{:?}", lab.admin.get(route).await));
+            self.keep(route, format!("{:?}", f.admin.get(route).await));
         }
-        let metrics =
-            Reply::to(lab.admin.http.get(format!("http://127.0.0.1:{}/metrics", self.metrics_port)));
+        let metrics = Reply::to(f.admin.http.get(format!("http://127.0.0.1:{}/metrics", self.metrics_port)));
         self.keep("the metrics", metrics.await.body.to_string());
-        for process in lab.operator.children().into_iter().chain([lab.operator.id()]) {
+        for process in f.operator.children().into_iter().chain([f.operator.id()]) {
             for file in ["cmdline", "environ"] {
                 self.keep(file, std::fs::read(format!("/proc/{process}/{file}")).unwrap_or_default());
             }

@@ -31,23 +31,23 @@ async fn no_value_or_pin_leaks_on_any_path() {
         .arg("--reload-debounce=100ms")
         .arg("--allowed-hub-servers=https://127.0.0.1:1")
         .arg(format!("--metrics-bind-address=127.0.0.1:{metrics_port}"));
-    let hunt = Hunt::begin(Lab::unready(builder).await, token, metrics_port);
-    let lab = &hunt.lab;
+    let hunt = Hunt::begin(builder.start().await, token, metrics_port);
+    let f = &hunt.f;
 
-    lab.await_token("token-a", "PinRejected").await;
-    hunt.refused(write(lab, "db", VALUE)).await;
+    f.await_token("token-a", "PinRejected").await;
+    hunt.refused(write(f, "db", VALUE)).await;
     hunt.look().await;
-    lab.patch(&pin, json!({"stringData": {"pin": PIN}})).await;
-    lab.await_token("token-a", "Ready").await;
-    Reply::to(write(lab, "db", VALUE)).await.data(201);
+    f.patch(&pin, json!({"stringData": {"pin": PIN}})).await;
+    f.await_token("token-a", "Ready").await;
+    Reply::to(write(f, "db", VALUE)).await.data(201);
 
     let (generated, ..) = tokio::join!(
-        a_generated_password(lab),
+        a_generated_password(f),
         bad_requests(&hunt),
         bad_files(&hunt),
-        failing_resources(lab),
-        a_restarted_workload(lab),
-        an_admission_policy_that_quotes_the_value(lab),
+        failing_resources(f),
+        a_restarted_workload(f),
+        an_admission_policy_that_quotes_the_value(f),
     );
     hunt.look().await;
     pin_changes(&hunt).await;
@@ -57,32 +57,32 @@ async fn no_value_or_pin_leaks_on_any_path() {
     {
         hunt.await_seen(kind, reason).await;
     }
-    hunt.keep("the log", lab.operator.log());
-    hunt.keep("the API server's audit log", format!("{:?}", lab.operator_audit().events()));
-    for canary in [VALUE, &VALUE[7..], PIN, WRONG_PIN, NEW_PIN, &generated, &lab.admin.token[300..]] {
+    hunt.keep("the log", f.operator.log());
+    hunt.keep("the API server's audit log", format!("{:?}", f.operator_audit().events()));
+    for canary in [VALUE, &VALUE[7..], PIN, WRONG_PIN, NEW_PIN, &generated, &f.admin.token[300..]] {
         assert_eq!(hunt.places_of(KEY, canary.as_bytes()), [""; 0]);
     }
-    hunt.keep("a control", lab.get(&secret(lab.tenant(), "db")).await.unwrap().to_string());
+    hunt.keep("a control", f.get(&secret(f.tenant(), "db")).await.unwrap().to_string());
     assert_eq!(hunt.places_of(KEY, VALUE.as_bytes()).len(), 1);
 }
 
-fn write(lab: &Lab, name: &str, value: &str) -> reqwest::RequestBuilder {
-    lab.admin.request(Method::PUT, &route_of(&own(lab, name))).json(&json!({"data": {KEY: value}}))
+fn write(f: &Fixture, name: &str, value: &str) -> reqwest::RequestBuilder {
+    f.admin.request(Method::PUT, &route_of(&own(f, name))).json(&json!({"data": {KEY: value}}))
 }
 
-async fn a_generated_password(lab: &Lab) -> String {
+async fn a_generated_password(f: &Fixture) -> String {
     let mut generator = resource("ClusterGenerator", "", "long");
     generator["metadata"]["namespace"].take();
-    lab.apply(with(generator, "spec.kind", json!("Password"))).await;
+    f.apply(with(generator, "spec.kind", json!("Password"))).await;
     let generators = json!([{"destinationSecretName": KEY, "generatorRef": {"name": "long"}}]);
-    let push = resource("HSMPushSecret", lab.tenant(), "generated");
-    lab.await_ready(&lab.apply(with(push, "spec.push.generators", generators)).await, None).await;
-    lab.await_ready(&lab.hsm_secret(lab.tenant(), "generated", json!({})).await, None).await;
-    String::from_utf8(lab.secret_data(lab.tenant(), "generated").await.unwrap().remove(KEY).unwrap()).unwrap()
+    let push = resource("HSMPushSecret", f.tenant(), "generated");
+    f.await_ready(&f.apply(with(push, "spec.push.generators", generators)).await, None).await;
+    f.await_ready(&f.hsm_secret(f.tenant(), "generated", json!({})).await, None).await;
+    String::from_utf8(f.secret_data(f.tenant(), "generated").await.unwrap().remove(KEY).unwrap()).unwrap()
 }
 
 async fn bad_requests(hunt: &Hunt) {
-    let (api, db) = (&hunt.lab.admin, route_of(&own(&hunt.lab, "db")));
+    let (api, db) = (&hunt.f.admin, route_of(&own(&hunt.f, "db")));
     let record = BASE64_STANDARD.encode(VALUE);
     for (route, body) in [
         (&*db, r#"{"data": {"k": VALUE}}"#.to_owned()),
@@ -108,9 +108,9 @@ async fn bad_requests(hunt: &Hunt) {
         )
         .await;
     }
-    hunt.refused(write(&hunt.lab, "db", VALUE).header("If-Match", VALUE)).await;
+    hunt.refused(write(&hunt.f, "db", VALUE).header("If-Match", VALUE)).await;
     hunt.refused(Caller { token: VALUE.into(), ..api.clone() }.request(Method::GET, &db)).await;
-    let stranger = hunt.lab.caller(hunt.lab.tenant()).await;
+    let stranger = hunt.f.caller(hunt.f.tenant()).await;
     hunt.refused(stranger.request(Method::PUT, &db).json(&json!({"data": {KEY: VALUE}}))).await;
     for part in ["metadata", "checksum"] {
         hunt.keep(part, format!("{:?}", api.get(&format!("{db}/{part}")).await));
@@ -133,20 +133,19 @@ async fn bad_files(hunt: &Hunt) {
         hunt.run(&line, &text.replace("VALUE", VALUE)).await.fails("standard input");
     }
     hunt.run(&format!("doctor --token {VALUE}\n1"), "").await.fails("line break");
-    let db = own(&hunt.lab, "db");
+    let db = own(&hunt.f, "db");
     hunt.run(&format!("create {db} --from-file {KEY}=- --dry-run --diff"), &format!("{VALUE}2"))
         .await
         .says(KEY);
     hunt.run(&format!("get {db}"), "").await.says(KEY);
 }
 
-async fn failing_resources(lab: &Lab) {
-    let tenant = lab.tenant();
+async fn failing_resources(f: &Fixture) {
+    let tenant = f.tenant();
     let fails = async |kind, name: &str, spec, reason| {
-        lab.await_ready(&lab.apply(with(resource(kind, tenant, name), "spec", spec)).await, Some(reason))
-            .await
+        f.await_ready(&f.apply(with(resource(kind, tenant, name), "spec", spec)).await, Some(reason)).await
     };
-    lab.await_ready(&lab.hsm_secret(tenant, "db", json!({})).await, None).await;
+    f.await_ready(&f.hsm_secret(tenant, "db", json!({})).await, None).await;
     let templates = ["fromjson", "b64decode", "int", "float", "round", "split(1)", "attr('a') | upper"]
         .map(|filter| format!("{{{{ password | {filter} }}}}"));
     let others =
@@ -158,23 +157,22 @@ async fn failing_resources(lab: &Lab) {
             fails(
                 "HSMSecret",
                 "rendered",
-                json!({"path": own(lab, "db"), "template": template}),
+                json!({"path": own(f, "db"), "template": template}),
                 "TemplateError"
             ),
             fails("HSMPushSecret", "rendered", push, "TemplateError"),
         );
     }
     let keys = json!([{"key": KEY, "as": ".dockerconfigjson"}]);
-    let spec = json!({"path": own(lab, "db"), "keys": keys, "secretType": "kubernetes.io/dockerconfigjson"});
+    let spec = json!({"path": own(f, "db"), "keys": keys, "secretType": "kubernetes.io/dockerconfigjson"});
     fails("HSMSecret", "typed", spec, "InvalidSecretData").await;
-    fails("HSMSecret", "second", json!({"path": own(lab, "db"), "secretName": "db"}), "SecretConflict").await;
+    fails("HSMSecret", "second", json!({"path": own(f, "db"), "secretName": "db"}), "SecretConflict").await;
 
-    lab.apply(secret_with(tenant, "source", &[(KEY, format!("{VALUE}2"))])).await;
-    let spec = json!({"destination": {"path": own(lab, "db")}, "push": {"secret": {"secretName": "source"}}});
+    f.apply(secret_with(tenant, "source", &[(KEY, format!("{VALUE}2"))])).await;
+    let spec = json!({"destination": {"path": own(f, "db")}, "push": {"secret": {"secretName": "source"}}});
     fails("HSMPushSecret", "clashing", spec, "KeyConflict").await;
     let service = with(resource("SecretService", tenant, "db"), "apiVersion", json!("apps.j5t.io/v1"));
-    lab.await_ready(&lab.apply(with(service, "spec.secretName", json!("db"))).await, Some("KeysSkipped"))
-        .await;
+    f.await_ready(&f.apply(with(service, "spec.secretName", json!("db"))).await, Some("KeysSkipped")).await;
 
     let kubeconfig = |server: &str, user: Value| {
         json!({
@@ -202,41 +200,40 @@ async fn failing_resources(lab: &Lab) {
     .enumerate()
     {
         let name = format!("hub-{index}");
-        lab.apply(secret_with(tenant, &name, &[("kubeconfig", kubeconfig.to_string())])).await;
+        f.apply(secret_with(tenant, &name, &[("kubeconfig", kubeconfig.to_string())])).await;
         let source = json!({"namespace": "hub", "name": "copy", "kubeconfigSecretRef": {"name": name}});
         fails("SecretReplica", &name, json!({"source": source}), reason).await;
     }
 
-    let panicking = lab.hsm_secret(tenant, "panicking", json!({"path": own(lab, "db")})).await;
-    lab.patch(&lab.await_ready(&panicking, None).await, annotations(json!({"hsm.j5t.io/debug-panic": ""})))
-        .await;
-    eventually("the actor has panicked", async || lab.operator.log().contains("panicked")).await;
+    let panicking = f.hsm_secret(tenant, "panicking", json!({"path": own(f, "db")})).await;
+    f.patch(&f.await_ready(&panicking, None).await, annotations(json!({"hsm.j5t.io/debug-panic": ""}))).await;
+    eventually("the actor has panicked", async || f.operator.log().contains("panicked")).await;
 }
 
-async fn a_restarted_workload(lab: &Lab) {
-    Reply::to(write(lab, "app", "before")).await.data(201);
-    lab.await_ready(&lab.hsm_secret(lab.tenant(), "app", json!({})).await, None).await;
+async fn a_restarted_workload(f: &Fixture) {
+    Reply::to(write(f, "app", "before")).await.data(201);
+    f.await_ready(&f.hsm_secret(f.tenant(), "app", json!({})).await, None).await;
     let (labels, container) = (
         json!({"app": "app"}),
         json!({"name": "app", "image": "none", "envFrom": [{"secretRef": {"name": "app"}}]}),
     );
     let workload = json!({
         "apiVersion": "apps/v1", "kind": "Deployment",
-        "metadata": {"namespace": lab.tenant(), "name": "app", "annotations": {"hsm.j5t.io/auto-reload": "true"}},
+        "metadata": {"namespace": f.tenant(), "name": "app", "annotations": {"hsm.j5t.io/auto-reload": "true"}},
         "spec": {
             "replicas": 0, "selector": {"matchLabels": labels},
             "template": {"metadata": {"labels": labels}, "spec": {"containers": [container]}},
         },
     });
-    lab.apply(workload.clone()).await;
-    let secrets = async || lab.kubectl(&["get", "secrets", "-n", &lab.namespace]).await.unwrap();
+    f.apply(workload.clone()).await;
+    let secrets = async || f.kubectl(&["get", "secrets", "-n", &f.namespace]).await.unwrap();
     eventually("its start is on record", async || secrets().await.contains("hsm-reload-")).await;
-    Reply::to(write(lab, "app", VALUE)).await.data(201);
-    eventually("it is restarted", async || lab.get(&workload).await.unwrap()["metadata"]["generation"] != 1)
+    Reply::to(write(f, "app", VALUE)).await.data(201);
+    eventually("it is restarted", async || f.get(&workload).await.unwrap()["metadata"]["generation"] != 1)
         .await;
 }
 
-async fn an_admission_policy_that_quotes_the_value(lab: &Lab) {
+async fn an_admission_policy_that_quotes_the_value(f: &Fixture) {
     let group = "admissionregistration.k8s.io/v1";
     let rule =
         json!({"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["secrets"]});
@@ -251,15 +248,15 @@ async fn an_admission_policy_that_quotes_the_value(lab: &Lab) {
         ),
         ("ValidatingAdmissionPolicyBinding", json!({"policyName": "quoting", "validationActions": ["Deny"]})),
     ] {
-        lab.apply(json!({"apiVersion": group, "kind": kind, "metadata": {"name": "quoting"}, "spec": spec}))
+        f.apply(json!({"apiVersion": group, "kind": kind, "metadata": {"name": "quoting"}, "spec": spec}))
             .await;
     }
     let literal = format!("--from-literal={KEY}={VALUE}");
-    let create = ["create", "secret", "generic", "quoted", "-n", lab.tenant(), "--dry-run=server", &literal];
-    let refusal = eventually("the policy counts", async || lab.kubectl(&create).await.err()).await;
+    let create = ["create", "secret", "generic", "quoted", "-n", f.tenant(), "--dry-run=server", &literal];
+    let refusal = eventually("the policy counts", async || f.kubectl(&create).await.err()).await;
     assert!(find_leak(refusal.as_bytes(), &spellings(KEY, VALUE.as_bytes())).is_some(), "{refusal}");
-    let object = lab.hsm_secret(lab.tenant(), "quoted", json!({"path": own(lab, "db")})).await;
-    lab.await_ready(&object, Some("APIError")).await;
+    let object = f.hsm_secret(f.tenant(), "quoted", json!({"path": own(f, "db")})).await;
+    f.await_ready(&object, Some("APIError")).await;
 }
 
 async fn pin_changes(hunt: &Hunt) {
@@ -273,13 +270,13 @@ async fn pin_changes(hunt: &Hunt) {
 }
 
 async fn token_faults(hunt: &Hunt) {
-    let (lab, token) = (&hunt.lab, &hunt.token);
+    let (f, token) = (&hunt.f, &hunt.token);
     let effects =
         [Effect::DEVICE_ERROR, Effect::DropWrite, Effect::Logout, Effect::RemoveMidway, Effect::KillMidway];
     let (mut writes, creates) = (0.., || token.counts().unwrap().of(Call::CreateObject));
     let mut write_anew = async |name, length| {
         let value = format!("{}{:?}", VALUE.repeat(length), writes.next());
-        let reply = Reply::to(write(lab, name, &value)).await;
+        let reply = Reply::to(write(f, name, &value)).await;
         hunt.keep("a reply", format!("{reply:?}"));
         reply.status
     };
@@ -298,11 +295,11 @@ async fn token_faults(hunt: &Hunt) {
     token.damage(&fullest.label, |bytes| bytes[100] ^= 1).unwrap();
     hunt.run("devices check token-a", "").await.fails("problem");
     hunt.await_seen("HSMPool", "Damaged").await;
-    hunt.refused(lab.admin.request(Method::GET, "hsm/backup")).await;
+    hunt.refused(f.admin.request(Method::GET, "hsm/backup")).await;
     hunt.look().await;
-    lab.token("token-a").unplug();
-    lab.await_token("token-a", "Lost").await;
-    hunt.refused(write(lab, "db", VALUE)).await;
+    f.token("token-a").unplug();
+    f.await_token("token-a", "Lost").await;
+    hunt.refused(write(f, "db", VALUE)).await;
     for line in ["doctor", "devices --detailed", "actors --unhealthy"] {
         drop(hunt.run(line, "").await);
     }

@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use strict_token::{Profile, StrictToken};
 
 use crate::OPERATOR;
-use crate::support::{Lab, route_of};
+use crate::support::route_of;
 
 const THREE: [&str; 3] = ["a", "b", "c"];
 const STRICT: Profile = Profile::Pico027;
@@ -55,8 +55,33 @@ async fn offline_strict(token: &Token, pin: &str, verb: &str, args: &[&str]) -> 
     eventually("the agent lets go of the token", attempt).await
 }
 
-impl Lab {
+/// What these tests do to the fixture's pool, and ask of it.
+trait PoolSteps {
     /// Waits until the pool's status satisfies `holds`, and returns it.
+    async fn await_pool(&self, what: &str, holds: impl Fn(&Value) -> bool) -> Value;
+    /// Waits until the pool's status gives the token these fields, and returns its entry.
+    async fn await_member(&self, serial: &str, fields: Value) -> Value;
+    async fn await_state(&self, serial: &str, state: &str) -> Value;
+    async fn await_in_sync(&self, serials: &[&str]);
+    async fn unplug(&self, serials: &[&str]);
+    async fn plug(&self, serials: &[&str]);
+    /// Returns the number of copies that the reply names.
+    async fn write(&self, path: &str, value: &str) -> Value;
+    async fn value(&self, path: &str) -> String;
+    /// An HSMSecret in the operator's namespace, for the path of the same name.
+    async fn sync(&self, name: &str) -> Value;
+    async fn await_value(&self, name: &str, value: &str);
+    /// Changes with every write to the Secret.
+    async fn secret_revision(&self, name: &str) -> Value;
+    /// Waits until the pool's own Secret and its status hold all that the manager knows.
+    async fn await_saved(&self);
+    /// The process id of a token's agent.
+    fn agent(&self, serial: &str) -> Option<u32>;
+    async fn event_reasons(&self) -> Vec<String>;
+    async fn await_event(&self, reason: &str);
+}
+
+impl PoolSteps for Fixture {
     async fn await_pool(&self, what: &str, holds: impl Fn(&Value) -> bool) -> Value {
         eventually(what, async || {
             let status = self.get(&self.pool()).await.unwrap_or_default()["status"].take();
@@ -65,7 +90,6 @@ impl Lab {
         .await
     }
 
-    /// Waits until the pool's status gives the token these fields, and returns its entry.
     async fn await_member(&self, serial: &str, fields: Value) -> Value {
         let entry = |status: &Value| {
             let tokens = status["tokens"].as_array().into_iter().flatten();
@@ -103,7 +127,6 @@ impl Lab {
         }
     }
 
-    /// Returns the number of copies that the reply names.
     async fn write(&self, path: &str, value: &str) -> Value {
         self.admin.put(path, json!({"k": value})).await.data(201)["copies"].take()
     }
@@ -112,7 +135,6 @@ impl Lab {
         self.hsm(&format!("get {path} --key k")).await.text()
     }
 
-    /// An HSMSecret in the operator's namespace, for the path of the same name.
     async fn sync(&self, name: &str) -> Value {
         self.hsm_secret(&self.namespace, name, json!({"path": name})).await
     }
@@ -121,13 +143,11 @@ impl Lab {
         self.await_secret(&self.namespace, name, &[("k", value)]).await;
     }
 
-    /// Changes with every write to the Secret.
     async fn secret_revision(&self, name: &str) -> Value {
         let secret = json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": name, "namespace": self.namespace}});
         self.get(&secret).await.unwrap()["metadata"]["resourceVersion"].take()
     }
 
-    /// Waits until the pool's own Secret and its status hold all that the manager knows.
     async fn await_saved(&self) {
         for (actor, state) in [("state", "Saved"), ("status", "Written")] {
             eventually(&format!("the pool's {actor} is {state}"), async || {
@@ -139,7 +159,6 @@ impl Lab {
         }
     }
 
-    /// The process id of a token's agent.
     fn agent(&self, serial: &str) -> Option<u32> {
         let flag = format!("--serial={serial}\0");
         let serves = |id: &u32| {

@@ -4,7 +4,7 @@ use std::{collections::HashSet, path::Path, process::Command, time::Instant};
 
 use futures::{StreamExt, TryStreamExt, stream};
 use hsm_crds::{HSMSecret, conditions};
-use hsm_harness::{Cluster, ControlPlane, Fixture, FixtureBuilder, PIN, Token, resource, run};
+use hsm_harness::{Cluster, ControlPlane, Fixture, FixtureBuilder, PIN, Token, resource, route_of, run};
 use k8s_openapi::api::core::v1::Secret;
 use kube::{
     ResourceExt,
@@ -48,8 +48,7 @@ pub fn secrets(namespace: &str, count: usize) -> impl Iterator<Item = (String, V
 
 /// The operator is ready to start. Its token is SoftHSM's or, if `counted`, that behind the strict token.
 pub async fn prepare(plane: &ControlPlane, count: usize, counted: bool) -> FixtureBuilder {
-    let mut builder =
-        Fixture::prepare_on(plane, OPERATOR, &[SERIAL]).await.watching_all_namespaces().with_api();
+    let mut builder = Fixture::prepare_on(plane, OPERATOR, &[SERIAL]).await.watching_all_namespaces();
     let (token, tenant) = (builder.tokens.get(SERIAL), builder.tenants[0].clone());
     if count > 0 {
         import(&token, &hsm_harness::softhsm_module(), PIN, secrets(&tenant, count)).await;
@@ -70,11 +69,8 @@ pub async fn prepare(plane: &ControlPlane, count: usize, counted: bool) -> Fixtu
     device["spec"] = builder.device.take().unwrap();
     device["spec"]["namespaceQuota"] = json!({"writesPerMinute": 0});
     builder.cluster.apply(device).await;
-    let kubeconfig = builder
-        .cluster
-        .kubeconfig_for_user(&format!("user-{}", builder.namespace), &["system:masters"])
-        .await;
-    builder.env("KUBECONFIG", kubeconfig)
+    builder.account().await;
+    builder
 }
 
 /// Follows the HSMSecrets from now on. The task ends, with the time, when `count` of them are Ready.
@@ -122,50 +118,15 @@ pub async fn verify(cluster: &Cluster, namespace: &str, count: usize, changed: O
     }
 }
 
-/// An administrator of the REST API.
-pub struct Writer {
-    http: reqwest::Client,
-    token: String,
+/// Changes the password through the REST API, and returns when that is acknowledged.
+pub async fn change(fixture: &Fixture, name: &str, password: &str) -> Instant {
+    let path = format!("ns/{}/{name}", fixture.tenant());
+    fixture.admin.put(&path, json!({"password": password, "username": data(name)[1].1})).await.data(201);
+    Instant::now()
 }
 
-impl Writer {
-    pub async fn new(cluster: &Cluster, namespace: &str) -> Self {
-        let token = cluster.service_account_token(namespace, "bench").await;
-        let account = format!("--serviceaccount={namespace}:bench");
-        cluster
-            .kubectl(&["create", "clusterrolebinding", namespace, "--clusterrole=cluster-admin", &account])
-            .await
-            .unwrap();
-        Self { http: reqwest::Client::builder().no_proxy().tls_certs_only([]).build().unwrap(), token }
-    }
-
-    async fn send(&self, method: reqwest::Method, fixture: &Fixture, name: &str, body: Value) -> bool {
-        let url = format!(
-            "http://127.0.0.1:{}/api/v1/hsm/secrets/ns%2F{}%2F{name}",
-            fixture.api_port.unwrap(),
-            fixture.tenant()
-        );
-        self.http
-            .request(method, url)
-            .bearer_auth(&self.token)
-            .json(&body)
-            .send()
-            .await
-            .unwrap()
-            .status()
-            .is_success()
-    }
-
-    /// Changes the password, and returns when that is acknowledged.
-    pub async fn change(&self, fixture: &Fixture, name: &str, password: &str) -> Instant {
-        let body = json!({"data": {"password": password, "username": data(name)[1].1}});
-        assert!(self.send(reqwest::Method::PUT, fixture, name, body).await, "the write was refused");
-        Instant::now()
-    }
-
-    pub async fn can_read(&self, fixture: &Fixture, name: &str) -> bool {
-        self.send(reqwest::Method::GET, fixture, name, Value::Null).await
-    }
+pub async fn can_read(fixture: &Fixture, name: &str) -> bool {
+    fixture.admin.get(&route_of(&format!("ns/{}/{name}", fixture.tenant()))).await.status == 200
 }
 
 /// When each change of a namespace's Secrets was seen, and the password then.

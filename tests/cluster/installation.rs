@@ -28,7 +28,7 @@ pub const OPERATOR: &str = env!("CARGO_BIN_EXE_hsm-operator");
 static IN_DISARRAY: AtomicBool = AtomicBool::new(false);
 
 /// Dereferences to its [`Cluster`].
-pub struct Lab {
+pub struct Installation {
     cluster: Cluster,
     /// The requests that have not been checked yet.
     requests: AuditLog,
@@ -38,14 +38,14 @@ pub struct Lab {
     seen: Arc<Mutex<Vec<String>>>,
 }
 
-impl Deref for Lab {
+impl Deref for Installation {
     type Target = Cluster;
     fn deref(&self) -> &Cluster {
         &self.cluster
     }
 }
 
-impl Lab {
+impl Installation {
     async fn connect() -> Self {
         assert!(!IN_DISARRAY.load(Ordering::Relaxed), "an earlier scenario failed, and did not tidy up");
         for node in [NODE_1, NODE_2] {
@@ -61,11 +61,11 @@ impl Lab {
 
     /// With nothing installed.
     pub async fn empty() -> Self {
-        let mut lab = Self::connect().await;
-        if lab.is_installed().await {
-            lab.remove_everything().await;
+        let mut installation = Self::connect().await;
+        if installation.is_installed().await {
+            installation.remove_everything().await;
         }
-        lab
+        installation
     }
 
     /// Follows "Uninstall" in `docs/install.md`, then removes the namespaces and the tokens too.
@@ -85,17 +85,20 @@ impl Lab {
 
     /// Installed, with `token-a` served on node 1 and the Secret in step.
     pub async fn ready() -> Self {
-        let mut lab = Self::connect().await;
-        if !lab.is_installed().await {
-            lab.follow_the_walk_through().await;
+        let mut installation = Self::connect().await;
+        if !installation.is_installed().await {
+            installation.follow_the_walk_through().await;
         }
-        lab.await_token("lab", "token-a", "Ready").await;
-        lab.watch_the_secret().await;
-        if lab.get(&resource_of("policy/v1", "PodDisruptionBudget", Some(NAMESPACE), MANAGER)).await.is_none()
+        installation.await_token("lab", "token-a", "Ready").await;
+        installation.watch_the_secret().await;
+        if installation
+            .get(&resource_of("policy/v1", "PodDisruptionBudget", Some(NAMESPACE), MANAGER))
+            .await
+            .is_none()
         {
-            lab.upgrade("").await;
+            installation.upgrade("").await;
         }
-        lab
+        installation
     }
 
     async fn follow_the_walk_through(&self) {
@@ -277,7 +280,7 @@ impl Lab {
     }
 }
 
-impl Drop for Lab {
+impl Drop for Installation {
     fn drop(&mut self) {
         if std::thread::panicking() {
             IN_DISARRAY.store(true, Ordering::Relaxed);

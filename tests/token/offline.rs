@@ -27,7 +27,7 @@ pub static AGE_KEYS: LazyLock<(String, String)> = LazyLock::new(|| {
     (identity.to_public().to_string(), identity.to_string().expose_secret().into())
 });
 
-pub struct Rig {
+pub struct OfflineToken {
     root: TempDir,
     pub token: StrictToken,
     pub profile: Profile,
@@ -57,7 +57,7 @@ pub fn many(count: usize) -> String {
     serde_json::Value::Object((0..count).map(secret).collect()).to_string()
 }
 
-impl Rig {
+impl OfflineToken {
     /// An empty token directory, with SoftHSM's own module.
     pub fn empty() -> Self {
         // In memory where there is room for that: these tests write and flush a great many files.
@@ -75,33 +75,33 @@ impl Rig {
     }
 
     pub fn softhsm() -> Self {
-        let rig = Self::empty();
-        rig.ok("init --token-label lab");
-        rig
+        let offline = Self::empty();
+        offline.ok("init --token-label lab");
+        offline
     }
 
     pub fn strict(profile: Profile) -> Self {
-        let rig = Self { profile, library: strict_token::module_path().unwrap(), ..Self::empty() };
-        StrictToken::create(rig.directory(), profile, "lab").unwrap();
-        rig
+        let offline = Self { profile, library: strict_token::module_path().unwrap(), ..Self::empty() };
+        StrictToken::create(offline.directory(), profile, "lab").unwrap();
+        offline
     }
 
     pub fn blank(profile: Profile) -> Self {
-        let rig = Self { profile, library: strict_token::module_path().unwrap(), ..Self::empty() };
-        StrictToken::create_blank(rig.directory(), profile).unwrap();
-        rig
+        let offline = Self { profile, library: strict_token::module_path().unwrap(), ..Self::empty() };
+        StrictToken::create_blank(offline.directory(), profile).unwrap();
+        offline
     }
 
     /// Another token in the same state, with the same files beside it.
     pub fn copy(&self) -> Self {
-        let rig = Self {
+        let offline = Self {
             profile: self.profile,
             library: self.library.clone(),
             flags: self.flags.clone(),
             ..Self::empty()
         };
-        copy_directory(self.root.path(), rig.root.path());
-        rig
+        copy_directory(self.root.path(), offline.root.path());
+        offline
     }
 
     pub fn directory(&self) -> PathBuf {

@@ -1,8 +1,13 @@
 //! A caller of the REST API, and its replies.
 
-use hsm_harness::{Cluster, eventually, unique_name};
 use reqwest::{Method, RequestBuilder, header::HeaderMap};
 use serde_json::{Value, json};
+
+use crate::{Cluster, unique_name};
+
+/// The RBAC resource that stands for the secrets on the tokens.
+pub const VALUES: &str = "hsmvalues";
+pub const EVERY_VERB: &[&str] = &["get", "list", "update", "delete"];
 
 /// A ServiceAccount that calls the API.
 #[derive(Clone)]
@@ -48,15 +53,8 @@ impl Caller {
         self.await_allowed(cluster, json!({"resourceAttributes": attributes})).await;
     }
 
-    pub async fn await_allowed(&self, cluster: &Cluster, mut spec: Value) {
-        spec["user"] = json!(format!("system:serviceaccount:{}:{}", self.namespace, self.name));
-        let review: k8s_openapi::api::authorization::v1::SubjectAccessReview =
-            serde_json::from_value(json!({"spec": spec})).unwrap();
-        eventually("the binding counts", async || {
-            let reviewed = kube::Api::all(cluster.client.clone()).create(&Default::default(), &review).await;
-            reviewed.unwrap().status.unwrap().allowed
-        })
-        .await;
+    pub async fn await_allowed(&self, cluster: &Cluster, spec: Value) {
+        cluster.await_allowed(&format!("system:serviceaccount:{}:{}", self.namespace, self.name), spec).await;
     }
 
     pub fn request(&self, method: Method, route: &str) -> RequestBuilder {

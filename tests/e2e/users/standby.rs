@@ -1,23 +1,24 @@
-//! Two replicas of `manager`, each on a loopback address of its own. No kubelet runs here, so they have no tokens.
+//! A leader and a standby, each on a loopback address of its own. No kubelet runs here, so they have no tokens.
 
 use std::process::Command;
 
-use hsm_harness::{Cluster, ControlPlane, Process, eventually, free_port, unique_name};
+use hsm_harness::{Cluster, ControlPlane, ManagerAccount, Process, eventually, free_port, unique_name};
 use reqwest::Method;
 use serde_json::json;
 
 use crate::OPERATOR;
 use crate::support::{Caller, EVERY_VERB, Reply, VALUES, http_client};
 
-struct Replica {
+struct ManagerPod {
     process: Process,
     address: &'static str,
     plain: u16,
     metrics: u16,
+    _account: ManagerAccount,
 }
 
-impl Replica {
-    fn start(cluster: &Cluster, namespace: &str, address: &'static str, tls: u16) -> Self {
+impl ManagerPod {
+    async fn start(cluster: &Cluster, namespace: &str, address: &'static str, tls: u16) -> Self {
         let (plain, metrics, mut command) = (free_port(), free_port(), Command::new(OPERATOR));
         let flags = format!(
             "manager --leader-elect --namespace={namespace} --watch-namespaces={namespace} --agent-image=none \
@@ -25,8 +26,9 @@ impl Replica {
              --health-probe-bind-address={address}:{}",
             free_port()
         );
-        command.args(flags.split(' ')).env("KUBECONFIG", cluster.kubeconfig());
-        Self { process: Process::spawn(address, command), address, plain, metrics }
+        command.args(flags.split(' '));
+        let account = ManagerAccount::install(cluster, namespace, "manager", &mut command).await;
+        Self { process: Process::spawn(address, command), address, plain, metrics, _account: account }
     }
 
     async fn await_health(&self, caller: &Caller) -> Caller {
@@ -34,7 +36,7 @@ impl Replica {
         let health = async || {
             caller.request(Method::GET, "health").send().await.and_then(|reply| reply.error_for_status())
         };
-        eventually("the replica answers for a leader", health).await;
+        eventually("the manager answers for a leader", health).await;
         caller
     }
 }
@@ -47,21 +49,21 @@ async fn a_standby_answers_for_the_leader_and_a_login_outlives_the_leader() {
     admin
         .grant(&cluster, Some(&namespace), json!({"resources": [VALUES, "hsmadmin"], "verbs": EVERY_VERB}))
         .await;
-    let mut leader = Replica::start(&cluster, &namespace, "127.0.0.2", tls);
+    let mut leader = ManagerPod::start(&cluster, &namespace, "127.0.0.2", tls).await;
     let issued = leader
         .await_health(&admin)
         .await
         .send(Method::POST, "auth/token", json!({"k8s_token": admin.token}))
         .await;
     let login = Caller { token: issued.body["token"].as_str().unwrap().into(), ..admin.clone() };
-    let standby = Replica::start(&cluster, &namespace, "127.0.0.3", tls);
+    let standby = ManagerPod::start(&cluster, &namespace, "127.0.0.3", tls).await;
     let forwarded = standby.await_health(&login).await;
 
     let leads =
         async |caller: &Caller| caller.get("debug/actors").await.body["data"]["root"]["state"] == "Running";
     eventually("the standby shows the leader's tree", async || leads(&forwarded).await).await;
     forwarded.put("db", json!({"k": "v"})).await.refused(503, "no_agents");
-    let audited = |replica: &Replica| replica.process.log().contains("method=PUT");
+    let audited = |pod: &ManagerPod| pod.process.log().contains("method=PUT");
     assert!(audited(&leader) && !audited(&standby));
     assert!(
         std::net::TcpStream::connect((standby.address, standby.plain)).is_err(),

@@ -19,13 +19,13 @@ use crate::{
     layout::{APPS, COPIES, HOME, Item, SERIALS},
     managers::Managers,
     observer::Secrets,
-    tokens::{PIN, Tokens},
+    tokens::{PIN, Picos},
 };
 
-pub struct Lab {
+pub struct World {
     // First, so that they are gone before their tokens and their control plane are.
     pub managers: Managers,
-    pub tokens: Tokens,
+    pub tokens: Picos,
     pub cluster: Cluster,
     pub plane: Arc<ControlPlane>,
     pub api: Api,
@@ -37,7 +37,7 @@ pub struct Lab {
     _directory: TempDir,
 }
 
-impl Lab {
+impl World {
     pub async fn build(output: &Path) -> Self {
         hsm_proto::tls::provider().install_default().ok();
         let plane = Arc::new(ControlPlane::start());
@@ -50,7 +50,7 @@ impl Lab {
         };
         let binary = copy(Path::new(env!("CARGO_BIN_EXE_hsm-operator")));
         let module = copy(&strict_token::module_path().unwrap());
-        let tokens = Tokens::create(directory.path(), &binary, &module).await;
+        let tokens = Picos::create(directory.path(), &binary, &module).await;
 
         let cluster = plane.connect().await;
         for name in [HOME, APPS, COPIES] {
@@ -78,7 +78,7 @@ impl Lab {
         stream::iter(objects).for_each_concurrent(8, async |object| drop(cluster.apply(object).await)).await;
 
         Self {
-            managers: Managers::start(&binary, plane.directory(), &token, output).await,
+            managers: Managers::start(&binary, plane.directory(), &cluster, output).await,
             tokens,
             cluster,
             plane,

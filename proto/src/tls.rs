@@ -130,7 +130,7 @@ impl TlsFiles {
     }
 }
 
-/// The manager's connections, for [`serve`](crate::serve). Fails if the files are unusable now.
+/// The manager's connections, for a gRPC server. Fails if the files are unusable now.
 pub fn incoming(
     listener: TcpListener,
     files: TlsFiles,
@@ -141,7 +141,7 @@ pub fn incoming(
         loop {
             match listener.accept().await {
                 Ok(connection) => return Some((connection, listener)),
-                // Such as a lack of descriptors, which passes.
+                // A transient error, such as a lack of file descriptors.
                 Err(_) => tokio::time::sleep(Duration::from_millis(100)).await,
             }
         }

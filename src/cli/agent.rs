@@ -40,12 +40,6 @@ pub struct Args {
     /// When to run pcscd, if none is serving; auto does for OpenSC's module
     #[arg(long, value_enum, ignore_case = true, default_value = "auto")]
     pcscd: Pcscd,
-    /// The Go operator's flag, without effect: there is no mock token
-    #[arg(long, hide = true, num_args = 0..=1, require_equals = true)]
-    require_hardware: Option<Option<bool>>,
-    /// The Go operator's flag, without effect there too: the manager sends the PIN
-    #[arg(long, hide = true)]
-    pin: Option<String>,
     #[command(flatten)]
     token: token_flags::Flags,
 }
@@ -85,11 +79,6 @@ pub fn run(args: Args) -> Outcome {
         Pcscd::Always => true,
         Pcscd::Never => false,
     };
-    if args.pin.is_some() || args.require_hardware == Some(Some(false)) {
-        tracing::warn!(
-            "--pin and --require-hardware have no effect: the manager sends the PIN, and there is no mock token"
-        );
-    }
     tracing::info!(device = args.device_name, serial = token.selector.serial, "starting the agent");
     let timing = Timing { probe_interval: args.probe_interval, call_timeout: args.call_timeout };
     process::serve(|signal| {

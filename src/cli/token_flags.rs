@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use clap::{ValueEnum, value_parser};
+use clap::{ValueEnum, builder::PossibleValuesParser, value_parser};
 use hsm_agent::{
     Encryption, Overrides, Selector, TokenConfig,
     pkcs11::{MIN_PAGE_SIZE, Profile, softhsm, yubihsm},
@@ -33,8 +33,8 @@ pub struct Flags {
     #[arg(long, global = true, value_name = "DIR")]
     softhsm_token_dir: Option<PathBuf>,
     /// The family of the token, which sets its budgets and how writes are verified
-    #[arg(long, global = true, value_enum, ignore_case = true, default_value = "auto")]
-    profile: ProfileName,
+    #[arg(long, global = true, value_parser = profile_names(), ignore_case = true, default_value = "auto")]
+    profile: String,
     /// With none, a new store's pages are not encrypted
     #[arg(long, global = true, value_enum, ignore_case = true, default_value = "required")]
     encryption: EncryptionName,
@@ -49,14 +49,8 @@ pub struct Flags {
     page_size: Option<u32>,
 }
 
-#[derive(Clone, Copy, ValueEnum)]
-enum ProfileName {
-    Auto,
-    Opensc,
-    Pico,
-    Yubihsm,
-    Softhsm,
-    Generic,
+fn profile_names() -> PossibleValuesParser {
+    PossibleValuesParser::new(["auto"].into_iter().chain(Profile::ALL.map(Profile::name)))
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -85,14 +79,9 @@ impl Flags {
                 slot: self.slot_id.and_then(|slot| slot.try_into().ok()),
                 serial,
             },
-            profile: match self.profile {
-                ProfileName::Auto => None,
-                ProfileName::Opensc => Some(Profile::OpenSc),
-                ProfileName::Pico => Some(Profile::Pico),
-                ProfileName::Yubihsm => Some(Profile::YubiHsm),
-                ProfileName::Softhsm => Some(Profile::SoftHsm),
-                ProfileName::Generic => Some(Profile::Generic),
-            },
+            profile: Profile::ALL
+                .into_iter()
+                .find(|profile| profile.name().eq_ignore_ascii_case(&self.profile)),
             encryption: match self.encryption {
                 EncryptionName::Required => Encryption::Required,
                 EncryptionName::None => Encryption::None,

@@ -178,9 +178,7 @@ async fn on_a_socket_it_is_private_and_ends_with_its_parent() {
 #[tokio::test]
 async fn it_takes_the_go_operators_flags_and_refuses_half_of_tls() {
     let offline = OfflineToken::softhsm();
-    let agent =
-        Served::start(&offline, "--device-name=lab --slot-id -1 --token-label=other --require-hardware=true")
-            .await;
+    let agent = Served::start(&offline, "--device-name=lab --slot-id -1 --token-label=other").await;
     let status = agent.status().await;
     assert!(status.reason == "NoMatchingToken" && status.message.contains(r#"label "lab""#), "{status:?}");
     failed(

@@ -133,17 +133,17 @@ fn servers(
             let socket = bind_socket(&path)
                 .map_err(|error| format!("cannot listen on {}: {error}", path.display()))?;
             let incoming = move || io::Result::Ok(UnixListenerStream::new(socket.try_clone()?.try_into()?));
-            Ok(vec![("grpc", Serving::new(move || Ok(hsm_proto::serve(services(), incoming()?)))?)])
+            Ok(vec![("grpc", Serving::new(move || Ok(services().serve_with_incoming(incoming()?)))?)])
         }
         Listen::Tcp { grpc, health, tls } => {
             let (grpc, health, token) =
                 (bind_port("gRPC", grpc)?, bind_port("health probes", health)?, token.clone());
             let grpc = match tls {
                 Some(files) => Serving::new(move || {
-                    Ok(hsm_proto::serve(services(), tls::incoming(grpc()?, files.clone())?))
+                    Ok(services().serve_with_incoming(tls::incoming(grpc()?, files.clone())?))
                 }),
                 None => Serving::new(move || {
-                    Ok(hsm_proto::serve(services(), TcpIncoming::from(grpc()?).with_nodelay(Some(true))))
+                    Ok(services().serve_with_incoming(TcpIncoming::from(grpc()?).with_nodelay(Some(true))))
                 }),
             };
             let health =

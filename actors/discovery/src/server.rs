@@ -4,8 +4,8 @@ use std::convert::Infallible;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use futures::StreamExt;
 use futures::stream::{self, BoxStream};
+use futures::{FutureExt, StreamExt};
 use hsm_proto::TreeService;
 use hsm_proto::wire::discovery_v1::discovery_server::{Discovery, DiscoveryServer};
 use hsm_proto::wire::discovery_v1::{WatchReply, WatchRequest};
@@ -31,8 +31,8 @@ impl Worker for Server {
                 TreeService::server(move || reader.snapshot_json(), move |path| restarter.restart(path)),
             );
         let serving = match self.0.settings.tls.clone() {
-            Some(files) => hsm_proto::serve(router, hsm_proto::tls::incoming(listener, files)?),
-            None => hsm_proto::serve(router, TcpIncoming::from(listener)),
+            Some(files) => router.serve_with_incoming(hsm_proto::tls::incoming(listener, files)?).boxed(),
+            None => router.serve_with_incoming(TcpIncoming::from(listener)).boxed(),
         };
         cx.run(async { Ok(serving.await?) });
         Ok(())

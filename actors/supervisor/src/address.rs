@@ -20,7 +20,7 @@ pub(crate) enum Envelope {
     /// The backoff of this child is over.
     Respawn(Arc<str>),
     TaskFailed(String),
-    #[cfg(debug_assertions)]
+    #[cfg(feature = "test-hooks")]
     Panic,
 }
 

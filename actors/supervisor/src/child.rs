@@ -2,7 +2,7 @@
 
 use std::{marker::PhantomData, sync::Arc, time::Duration};
 
-use crate::{Address, Backoff, Budget, Restart, Waker, Worker, policy::Policy, worker::AnyWorker};
+use crate::{Address, Backoff, Budget, Waker, Worker, policy::Policy, worker::AnyWorker};
 
 pub(crate) type Factory = Arc<dyn Fn() -> Box<dyn AnyWorker> + Send + Sync>;
 
@@ -21,7 +21,7 @@ pub struct Child<M> {
 }
 
 impl<M: Send + 'static> Child<M> {
-    /// A child that always restarts, after 0.1 s to 30 s, and escalates at its ninth restart in two minutes.
+    /// A child that restarts after 0.1 s to 30 s, and escalates at its ninth restart in two minutes.
     /// `make` runs anew for each life.
     pub fn new<W: Worker<Message = M>>(
         name: impl AsRef<str>,
@@ -32,7 +32,6 @@ impl<M: Send + 'static> Child<M> {
             factory: Arc::new(move || Box::new(make())),
             waker: Waker::default(),
             policy: Policy {
-                restart: Restart::Always,
                 backoff: Backoff::new(Duration::from_millis(100), Duration::from_secs(30)),
                 budget: Some(Budget { restarts: 8, within: Duration::from_secs(120) }),
             },
@@ -51,11 +50,6 @@ impl<M: Send + 'static> Child<M> {
 
     pub fn at(mut self, address: &Address<M>) -> Self {
         self.spec.waker = address.waker();
-        self
-    }
-
-    pub fn restart(mut self, restart: Restart) -> Self {
-        self.spec.policy.restart = restart;
         self
     }
 

@@ -4,6 +4,7 @@ use std::{
     collections::{BTreeMap, HashMap},
     ops::Bound,
     sync::{Arc, atomic::Ordering},
+    time::Duration,
 };
 
 use futures::future::join_all;
@@ -11,13 +12,7 @@ use ractor::{ActorCell, ActorId};
 use tokio::time::Instant;
 
 use crate::{
-    Lifecycle, Task,
-    address::Envelope,
-    child::Spec,
-    context::timer,
-    node::Node,
-    policy::{History, Verdict},
-    runner,
+    Lifecycle, Task, address::Envelope, child::Spec, context::timer, node::Node, policy::History, runner,
 };
 
 #[derive(Debug, thiserror::Error)]
@@ -80,10 +75,12 @@ impl Children {
             Some(Phase::Leaving { successor: successor @ None, .. }) => *successor = Some(Box::new(spec)),
             Some(_) => {}
             None => {
-                let (name, node) = (spec.name.clone(), Node::new(Some(&self.parent), &spec));
+                let name = spec.name.clone();
+                let node = Node::new(Some(&self.parent), &spec);
                 self.parent.children.lock().insert(name.clone(), node.clone());
                 self.added += 1;
-                let (history, started) = (History::default(), Instant::now());
+                let history = History::default();
+                let started = Instant::now();
                 let slot = Slot { spec, node, order: self.added, history, started, phase: Phase::Ended };
                 self.slots.insert(name.clone(), Box::new(slot));
                 self.run(name).await;
@@ -111,7 +108,8 @@ impl Children {
         let Some(slot) = self.slots.get_mut(&name) else { return };
         // Spawning fails only when this parent is itself ending.
         if let Ok((actor, _)) = runner::spawn(&slot.spec, slot.node.clone(), Some(self.cell.clone())).await {
-            (slot.phase, slot.started) = (Phase::Running, Instant::now());
+            slot.phase = Phase::Running;
+            slot.started = Instant::now();
             self.running.insert(actor.get_id(), name);
         }
     }
@@ -136,19 +134,15 @@ impl Children {
         }
         let requested = slot.node.restart_requested.swap(false, Ordering::SeqCst);
         let failure = failure.filter(|_| !requested);
-        let verdict = if requested {
-            Verdict::RestartAfter(std::time::Duration::ZERO)
+        let delay = if requested {
+            Some(Duration::ZERO)
         } else {
-            slot.spec.policy.judge(
-                &mut slot.history,
-                failure.is_some(),
-                slot.started.elapsed(),
-                Instant::now(),
-            )
+            slot.spec.policy.restart_delay(&mut slot.history, slot.started.elapsed(), Instant::now())
         };
         slot.node.children.lock().clear();
         let mut status = slot.node.status.lock();
-        (status.troubled, status.busy_since) = (failure.is_some(), None);
+        status.troubled = failure.is_some();
+        status.busy_since = None;
         status.timers.clear();
         status.failure.clone_from(&failure);
         if let Some(failure) = &failure {
@@ -156,22 +150,17 @@ impl Children {
             status.last_error = Some(failure.clone());
         }
         slot.phase = Phase::Ended;
-        match verdict {
-            Verdict::Leave => status.begin(Lifecycle::Stopped, "Stopped"),
-            Verdict::Escalate => {
-                return Err(Escalation { name, cause: failure.unwrap_or_else(|| "it keeps exiting".into()) });
-            }
-            Verdict::RestartAfter(delay) => {
-                status.begin(Lifecycle::Restarting, "Restarting");
-                status.timers.push(timer("restart", delay));
-                let parent = self.parent.waker.clone();
-                let backoff = async move {
-                    tokio::time::sleep(delay).await;
-                    parent.0.post(Envelope::Respawn(name));
-                };
-                slot.phase = Phase::Waiting { _timer: Task::spawn(backoff) };
-            }
-        }
+        let Some(delay) = delay else {
+            return Err(Escalation { name, cause: failure.unwrap_or_else(|| "it keeps exiting".into()) });
+        };
+        status.begin(Lifecycle::Restarting, "Restarting");
+        status.timers.push(timer("restart", delay));
+        let parent = self.parent.waker.clone();
+        let backoff = async move {
+            tokio::time::sleep(delay).await;
+            parent.0.post(Envelope::Respawn(name));
+        };
+        slot.phase = Phase::Waiting { _timer: Task::spawn(backoff) };
         Ok(())
     }
 

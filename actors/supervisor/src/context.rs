@@ -8,11 +8,7 @@ use ractor::ActorRef;
 use tokio::task::AbortHandle;
 
 use crate::{
-    Child, Outcome, Reporter, Timer, Waker,
-    address::Envelope,
-    children::Children,
-    describe,
-    node::{Node, push_exact},
+    Child, Outcome, Reporter, Timer, Waker, address::Envelope, children::Children, describe, node::Node,
     runner::panic_message,
 };
 
@@ -97,13 +93,13 @@ impl Context {
     /// Wakes this actor after `delay`, in place of an earlier timer of that name.
     pub fn wake_after(&mut self, name: &'static str, delay: Duration) {
         self.cancel_timer(name);
-        push_exact(&mut self.node.status.lock().timers, timer(name, delay));
+        self.node.status.lock().timers.push(timer(name, delay));
         let waker = self.waker();
         let alarm = async move {
             tokio::time::sleep(delay).await;
             waker.wake();
         };
-        push_exact(&mut self.timers, (name, Task::spawn(alarm)));
+        self.timers.push((name, Task::spawn(alarm)));
     }
 
     pub fn cancel_timer(&mut self, name: &str) {
@@ -130,11 +126,6 @@ impl Context {
             // An actor that is gone has nothing left to fail.
             let _ = actor.send_message(Envelope::TaskFailed(failure));
         }))
-    }
-
-    /// Ends this life in an orderly way once the running handler returns.
-    pub fn finish(&self) {
-        self.actor.stop(None);
     }
 
     pub(crate) fn end_background_work(&mut self) {

@@ -21,7 +21,7 @@ pub use address::{Address, CallError, Reply, Waker};
 pub use child::Child;
 pub use context::{Context, Task};
 pub use node::Reporter;
-pub use policy::{Backoff, Budget, Restart};
+pub use policy::{Backoff, Budget};
 pub use retry::Retry;
 pub use signal::{Feed, Published, Signal, Subscription, Tick};
 pub use snapshot::{Lifecycle, Snapshot, Timer, Transition};

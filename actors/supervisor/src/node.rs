@@ -17,12 +17,6 @@ use crate::{Lifecycle, Snapshot, Timer, Transition, Waker, child::Spec};
 
 const TRANSITIONS_KEPT: usize = 8;
 
-/// There may be ten thousand actors, each with one or two of these.
-pub(crate) fn push_exact<T>(list: &mut Vec<T>, item: T) {
-    list.reserve_exact(1);
-    list.push(item);
-}
-
 pub(crate) struct Node {
     pub name: Arc<str>,
     pub path: Box<str>,
@@ -55,7 +49,7 @@ impl Status {
         if self.transitions.len() == TRANSITIONS_KEPT {
             self.transitions.remove(0);
         }
-        push_exact(&mut self.transitions, Transition { state, at: Timestamp::now() });
+        self.transitions.push(Transition { state, at: Timestamp::now() });
     }
 
     pub fn is_in(&self, state: &str) -> bool {
@@ -119,7 +113,8 @@ impl Node {
     /// Asks the present life to stop, and kills it if it has not in time.
     pub fn stop(&self) -> impl Future<Output = ()> + use<> {
         self.status.lock().lifecycle = Lifecycle::Stopping;
-        let (actor, limit) = (self.waker.0.actor(), self.stop_within);
+        let actor = self.waker.0.actor();
+        let limit = self.stop_within;
         if let Some(actor) = &actor {
             actor.stop(None);
         }
@@ -135,8 +130,8 @@ impl Node {
 
     /// An actor that is not running has nothing to stop, and is left to its policy.
     pub fn request_restart(&self) {
-        // The soak's way to make an actor panic. Release builds leave it out.
-        #[cfg(debug_assertions)]
+        // Lets the soak test make any actor panic.
+        #[cfg(feature = "test-hooks")]
         if std::env::var_os("HSM_PANIC_ON_RESTART").is_some() {
             self.waker.0.post(crate::address::Envelope::Panic);
             return;
@@ -189,7 +184,8 @@ impl Reporter {
 
     /// Logs the problem too, unless it is the one already reported.
     pub fn troubled(&self, state: impl Into<Cow<'static, str>>, problem: impl Into<String>) {
-        let (state, problem) = (state.into(), problem.into());
+        let state = state.into();
+        let problem = problem.into();
         let mut status = self.0.status.lock();
         if !status.troubled || status.last_error.as_ref() != Some(&problem) {
             tracing::warn!(actor = &*self.0.path, %state, "{problem}");

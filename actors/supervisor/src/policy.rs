@@ -1,16 +1,11 @@
-//! Whether and when a child that ended runs again. Pure: the time comes in as an argument.
+//! When a child that ended runs again, and when its parent gives up on it.
 
 use std::{collections::VecDeque, time::Duration};
 
 use backon::{BackoffBuilder, ExponentialBuilder};
 use tokio::time::Instant;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Restart {
-    Always,
-    OnFailure,
-    Never,
-}
+use crate::Retry;
 
 /// Doubles from `first` to `longest`; jitter then adds up to as much again.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -42,42 +37,30 @@ pub struct Budget {
 
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Policy {
-    pub restart: Restart,
     pub backoff: Backoff,
     pub budget: Option<Budget>,
-}
-
-#[derive(Debug, PartialEq, Eq)]
-pub(crate) enum Verdict {
-    Leave,
-    RestartAfter(Duration),
-    Escalate,
 }
 
 #[derive(Default)]
 pub(crate) struct History {
     restarts: VecDeque<Instant>,
-    in_a_row: usize,
+    retry: Option<Retry>,
 }
 
 impl Policy {
-    pub fn judge(&self, history: &mut History, failed: bool, lived: Duration, now: Instant) -> Verdict {
-        if self.restart == Restart::Never || (self.restart == Restart::OnFailure && !failed) {
-            return Verdict::Leave;
-        }
+    /// The wait before the child's next life, or `None` if it is past its budget.
+    pub fn restart_delay(&self, history: &mut History, lived: Duration, now: Instant) -> Option<Duration> {
         if let Some(budget) = self.budget {
             history.restarts.retain(|at| now.duration_since(*at) < budget.within);
             if history.restarts.len() >= budget.restarts {
-                return Verdict::Escalate;
+                return None;
             }
             history.restarts.push_back(now);
         }
         if lived >= self.backoff.longest {
-            history.in_a_row = 0;
+            history.retry = None;
         }
-        let delay = self.backoff.delay(history.in_a_row);
-        history.in_a_row += 1;
-        Verdict::RestartAfter(delay)
+        Some(history.retry.get_or_insert(Retry::new(self.backoff)).next_delay())
     }
 }
 
@@ -88,25 +71,8 @@ mod tests {
     const SECOND: Duration = Duration::from_secs(1);
     const BACKOFF: Backoff = Backoff::new(SECOND, Duration::from_secs(8));
 
-    fn policy(restart: Restart, budget: Option<Budget>) -> Policy {
-        Policy { restart, backoff: BACKOFF, budget }
-    }
-
-    #[test]
-    fn the_policy_decides_by_how_the_child_ended() {
-        use Restart::*;
-        for (restart, failed, restarts) in [
-            (Always, false, true),
-            (Always, true, true),
-            (OnFailure, false, false),
-            (OnFailure, true, true),
-            (Never, false, false),
-            (Never, true, false),
-        ] {
-            let verdict =
-                policy(restart, None).judge(&mut History::default(), failed, SECOND, Instant::now());
-            assert_eq!(verdict != Verdict::Leave, restarts, "{restart:?}, failed: {failed}");
-        }
+    fn policy(budget: Option<Budget>) -> Policy {
+        Policy { backoff: BACKOFF, budget }
     }
 
     #[test]
@@ -123,21 +89,18 @@ mod tests {
 
     #[test]
     fn a_long_life_resets_the_backoff() {
-        let (policy, mut history) = (policy(Restart::Always, None), History::default());
-        let mut delay = |lived| match policy.judge(&mut history, true, lived, Instant::now()) {
-            Verdict::RestartAfter(delay) => delay,
-            other => panic!("{other:?}"),
-        };
+        let (policy, mut history) = (policy(None), History::default());
+        let mut delay = |lived| policy.restart_delay(&mut history, lived, Instant::now()).unwrap();
         assert!((0..5).map(|_| delay(SECOND)).max() >= Some(SECOND * 8));
         assert!(delay(SECOND * 60) <= SECOND * 2);
     }
 
     #[test]
     fn only_restarts_inside_the_window_count() {
-        let policy = policy(Restart::Always, Some(Budget { restarts: 2, within: SECOND * 10 }));
+        let policy = policy(Some(Budget { restarts: 2, within: SECOND * 10 }));
         let (mut history, start) = (History::default(), Instant::now());
         let escalations = [0, 1, 12, 13, 14]
-            .map(|at| policy.judge(&mut history, true, SECOND, start + SECOND * at) == Verdict::Escalate);
+            .map(|at| policy.restart_delay(&mut history, SECOND, start + SECOND * at).is_none());
         assert_eq!(escalations, [false, false, false, false, true]);
     }
 }

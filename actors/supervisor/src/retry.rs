@@ -48,12 +48,14 @@ impl Retry {
     /// Counts a failure, for a caller that does its own waiting.
     pub fn next_delay(&mut self) -> Duration {
         let delay = self.backoff.delay(self.failures);
-        (self.failures, self.due) = (self.failures + 1, Some(Instant::now() + delay));
+        self.failures += 1;
+        self.due = Some(Instant::now() + delay);
         delay
     }
 
     pub fn reset(&mut self) {
-        (self.failures, self.due) = (0, None);
+        self.failures = 0;
+        self.due = None;
     }
 
     pub fn is_failing(&self) -> bool {

@@ -64,7 +64,7 @@ impl Life {
             (Step::Receive(Envelope::Message(message)), Some(worker)) => worker.handle(message, cx).await,
             (Step::Receive(Envelope::Wake | Envelope::Message(_)), None) => Ok(()),
             (Step::Receive(Envelope::TaskFailed(failure)), _) => Err(failure.into()),
-            #[cfg(debug_assertions)]
+            #[cfg(feature = "test-hooks")]
             #[expect(clippy::panic)]
             (Step::Receive(Envelope::Panic), _) => panic!("a test asked for this panic"),
             (Step::Receive(Envelope::Respawn(name)), _) => {

@@ -119,7 +119,8 @@ impl Tick {
     }
 
     pub async fn wait_for<R>(&self, limit: Duration, mut look: impl FnMut() -> Option<R>) -> Option<R> {
-        let (mut ticks, deadline) = (self.0.subscribe(), tokio::time::Instant::now() + limit);
+        let mut ticks = self.0.subscribe();
+        let deadline = tokio::time::Instant::now() + limit;
         loop {
             let found = look();
             if found.is_some() || tokio::time::timeout_at(deadline, ticks.changed()).await.is_err() {

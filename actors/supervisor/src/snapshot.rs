@@ -12,8 +12,6 @@ pub enum Lifecycle {
     /// It ended and waits out its backoff.
     Restarting,
     Stopping,
-    /// It ended and its policy leaves it so.
-    Stopped,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]

@@ -41,7 +41,9 @@ impl Inspector {
     /// Restarts the actor, outside its budget, and says whether there is one. The root has no
     /// supervisor to restart it.
     pub fn restart(&self, path: &str) -> bool {
-        self.find(path).filter(|node| !node.path.is_empty()).inspect(|node| node.request_restart()).is_some()
+        let Some(node) = self.find(path).filter(|node| !node.path.is_empty()) else { return false };
+        node.request_restart();
+        true
     }
 }
 

@@ -124,18 +124,14 @@ async fn a_panic_restarts_one_child_at_the_same_address() {
 }
 
 #[tokio::test]
-async fn a_clean_exit_is_restarted_only_under_always() {
+async fn a_call_to_a_child_that_was_removed_fails_at_once() {
     let stage = Stage::new().await;
-    let always = stage.add(&stage.root, "always", |child| child).await;
-    let once = stage.add(&stage.root, "once", |child| child.restart(Restart::OnFailure)).await;
-    for actor in [&always, &once] {
-        order(actor, |cx| {
-            cx.finish();
-            Ok(())
-        });
-    }
-    stage.restarted("always", 1).await;
-    until("the end", || stage.actor("once").lifecycle == Lifecycle::Stopped).await;
+    let once = stage.add(&stage.root, "once", |child| child).await;
+    order(&stage.root, |cx| {
+        cx.remove("once");
+        Ok(())
+    });
+    until("the end", || stage.inspector.snapshot("once").is_none()).await;
     assert_eq!(once.call(PATIENCE, Order::Answer).await, Err(CallError::NotRunning));
 }
 

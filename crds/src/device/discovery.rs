@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 
-use super::{DeviceKind, HSMDeviceSpec, non_empty};
+use super::{HSMDeviceSpec, Profile, non_empty};
 
 /// How to find the tokens. A token that matches any selector is a candidate.
 #[derive(Serialize, Deserialize, JsonSchema, Clone, Debug, Default, PartialEq, Eq)]
@@ -124,7 +124,7 @@ impl HSMDeviceSpec {
             || selectors.device_path.is_some()
             || !selectors.static_tokens.is_empty();
         if !names_tokens {
-            if self.kind() == DeviceKind::YubiHsm {
+            if self.family() == Profile::YubiHsm {
                 // Not a CCID device, so auto-discovery would never see it.
                 let (vendor_id, product_id) = ("1050".to_owned(), "0030".to_owned());
                 selectors.usb.push(UsbSelector { vendor_id, product_id, serial_number: None });

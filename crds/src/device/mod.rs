@@ -6,6 +6,7 @@ mod pkcs11;
 
 use std::collections::BTreeMap;
 
+use hsm_proto::Profile;
 use k8s_openapi::api::core::v1::Toleration;
 use kube::{CustomResource, ResourceExt};
 use schemars::JsonSchema;
@@ -135,27 +136,6 @@ pub struct HSMDeviceStatus {
     pub pending_serials: Vec<String>,
 }
 
-/// The families of token that have defaults of their own.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum DeviceKind {
-    PicoHsm,
-    SmartCardHsm,
-    YubiHsm,
-    SoftHsm,
-    Generic,
-}
-
-impl DeviceKind {
-    /// The module's place in our image, on every architecture.
-    pub fn default_library_path(self) -> &'static str {
-        match self {
-            Self::PicoHsm | Self::SmartCardHsm | Self::Generic => "/usr/lib/opensc-pkcs11.so",
-            Self::YubiHsm => "/usr/lib/pkcs11/yubihsm_pkcs11.so",
-            Self::SoftHsm => "/usr/lib/softhsm/libsofthsm2.so",
-        }
-    }
-}
-
 impl HSMDevice {
     /// Whether it is annotated as the one that serves resources without a `deviceRef`.
     pub fn is_default(&self) -> bool {
@@ -164,13 +144,14 @@ impl HSMDevice {
 }
 
 impl HSMDeviceSpec {
-    pub fn kind(&self) -> DeviceKind {
+    /// The family that `deviceType` names. It only picks defaults: the agent detects the token's own.
+    fn family(&self) -> Profile {
         match self.device_type.to_ascii_lowercase().as_str() {
-            "picohsm" => DeviceKind::PicoHsm,
-            "smartcard-hsm" => DeviceKind::SmartCardHsm,
-            "yubihsm" => DeviceKind::YubiHsm,
-            "softhsm" => DeviceKind::SoftHsm,
-            _ => DeviceKind::Generic,
+            "picohsm" => Profile::Pico,
+            "smartcard-hsm" => Profile::OpenSc,
+            "yubihsm" => Profile::YubiHsm,
+            "softhsm" => Profile::SoftHsm,
+            _ => Profile::Generic,
         }
     }
 

@@ -1,5 +1,6 @@
 //! How an HSMDevice's tokens are opened.
 
+use hsm_proto::Profile;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -71,18 +72,6 @@ pub enum Encryption {
     None,
 }
 
-#[derive(Serialize, Deserialize, JsonSchema, Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Profile {
-    #[serde(rename = "OpenSC")]
-    OpenSc,
-    Pico,
-    #[serde(rename = "YubiHSM")]
-    YubiHsm,
-    #[serde(rename = "SoftHSM")]
-    SoftHsm,
-    Generic,
-}
-
 /// An HSMDevice's PKCS#11 settings, with older shapes and defaults folded in.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Pkcs11Settings {
@@ -98,12 +87,21 @@ pub struct Pkcs11Settings {
     pub page_bytes: Option<u32>,
 }
 
+/// The module's place in our image, on every architecture.
+fn default_library_path(family: Profile) -> &'static str {
+    match family {
+        Profile::Pico | Profile::OpenSc | Profile::Generic => "/usr/lib/opensc-pkcs11.so",
+        Profile::YubiHsm => "/usr/lib/pkcs11/yubihsm_pkcs11.so",
+        Profile::SoftHsm => "/usr/lib/softhsm/libsofthsm2.so",
+    }
+}
+
 impl HSMDeviceSpec {
     pub fn pkcs11_settings(&self) -> Pkcs11Settings {
         let written = self.pkcs11.clone().unwrap_or_default();
         let library_path = non_empty(&written.library_path).or(non_empty(&self.pkcs11_library_path));
         Pkcs11Settings {
-            library_path: library_path.unwrap_or(self.kind().default_library_path()).to_owned(),
+            library_path: library_path.unwrap_or(default_library_path(self.family())).to_owned(),
             slot_id: written.slot_id.and_then(|slot| u64::try_from(slot).ok()).filter(|slot| *slot > 0),
             token_label: non_empty(&written.token_label).map(str::to_owned),
             pin_secret: written.pin_secret,

@@ -7,7 +7,7 @@ mod configuration;
 mod library;
 mod objects;
 mod origin;
-mod profile;
+pub(crate) mod profile;
 mod provision;
 mod search;
 mod select;
@@ -15,10 +15,12 @@ pub mod softhsm;
 mod token;
 pub mod yubihsm;
 
+pub use hsm_proto::Profile;
+
 pub use self::{
     library::{Calls, Library},
     origin::Writer,
-    profile::{MIN_PAGE_SIZE, Profile},
+    profile::MIN_PAGE_SIZE,
     provision::{Initiative, provision},
     select::{Identity, Sighting, Tries},
     token::{FinalTry, Token},

@@ -1,5 +1,7 @@
 //! What each family of tokens takes, and how far it can be trusted. docs/tokens.md has the reasons.
 
+use hsm_proto::Profile;
+
 use crate::{
     config::Overrides,
     store::{Budget, Space},
@@ -10,83 +12,47 @@ pub const MIN_PAGE_SIZE: usize = 1024;
 /// A Pico's reply buffer is 2,048 bytes, and an older YubiHSM takes about 1,975.
 const HARDWARE_PAGE_SIZE: usize = 1900;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Profile {
-    /// A SmartCard-HSM or Nitrokey HSM, or any other card under OpenSC.
-    OpenSc,
-    Pico,
-    YubiHsm,
-    SoftHsm,
-    Generic,
+/// `token` is all that the token and its reader say about themselves.
+pub(super) fn detect(library_maker: &str, token: &str) -> Profile {
+    let (maker, token) = (library_maker.to_lowercase(), token.to_lowercase());
+    if maker.contains("opensc") {
+        if token.contains("espicohsm") || token.contains("pol henarejos") {
+            Profile::Pico
+        } else {
+            Profile::OpenSc
+        }
+    } else if token.contains("yubihsm") {
+        Profile::YubiHsm
+    } else if token.contains("softhsm") {
+        Profile::SoftHsm
+    } else {
+        Profile::Generic
+    }
 }
 
-impl Profile {
-    /// `token` is all that the token and its reader say about themselves.
-    pub(super) fn detect(library_maker: &str, token: &str) -> Self {
-        let (maker, token) = (library_maker.to_lowercase(), token.to_lowercase());
-        if maker.contains("opensc") {
-            if token.contains("espicohsm") || token.contains("pol henarejos") {
-                Self::Pico
-            } else {
-                Self::OpenSc
-            }
-        } else if token.contains("yubihsm") {
-            Self::YubiHsm
-        } else if token.contains("softhsm") {
-            Self::SoftHsm
-        } else {
-            Self::Generic
-        }
-    }
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::OpenSc => "OpenSC",
-            Self::Pico => "Pico",
-            Self::YubiHsm => "YubiHSM",
-            Self::SoftHsm => "SoftHSM",
-            Self::Generic => "Generic",
-        }
-    }
-
-    pub(super) fn is_opensc(self) -> bool {
-        matches!(self, Self::OpenSc | Self::Pico)
-    }
-
-    /// Whether the module may answer from its memory for a write that the token dropped.
-    pub(super) fn caches(self) -> bool {
-        !matches!(self, Self::YubiHsm | Self::SoftHsm)
-    }
-
-    /// A YubiHSM refuses `CKA_PRIVATE`, and shows nothing without a login anyway.
-    pub(super) fn takes_private_attribute(self) -> bool {
-        self != Self::YubiHsm
-    }
-
-    pub(crate) fn budget(self, firmware: (u8, u8), overrides: Overrides) -> Budget {
-        let unlimited = Budget::UNLIMITED_BYTES;
-        let ((objects, spare_objects), (bytes, spare_bytes)) = match self {
-            // A firmware of 0.0 is one that OpenSC could not read.
-            Self::Pico if ((1, 0)..=(5, 0)).contains(&firmware) => ((56, 2), (unlimited, 0)),
-            Self::Pico => ((120, 5), (unlimited, 0)),
-            Self::OpenSc => ((120, 5), (64 << 10, 8 << 10)),
-            Self::YubiHsm => ((250, 5), (120_000, 4000)),
-            Self::SoftHsm => ((4096, 0), (unlimited, 0)),
-            Self::Generic => ((250, 0), (unlimited, 0)),
-        };
-        // We know of no room beyond a limit that the user sets.
-        let chosen = |wanted: Option<u64>, limit, spare| wanted.map_or((limit, spare), |limit| (limit, 0));
-        let (objects, spare_objects) = chosen(overrides.objects, objects, spare_objects);
-        let (bytes, spare_bytes) = chosen(overrides.bytes, bytes, spare_bytes);
-        let page_size = if self == Self::SoftHsm { 16 << 10 } else { HARDWARE_PAGE_SIZE };
-        let page_size = overrides.page_size.unwrap_or(page_size).max(MIN_PAGE_SIZE);
-        // The list of live pages must always fit one page.
-        let objects = objects.min(page_size as u64 / 4);
-        Budget {
-            limit: Space { objects, bytes },
-            spare: Space { objects: spare_objects, bytes: spare_bytes },
-            page_size,
-        }
+pub(crate) fn budget(profile: Profile, firmware: (u8, u8), overrides: Overrides) -> Budget {
+    let unlimited = Budget::UNLIMITED_BYTES;
+    let ((objects, spare_objects), (bytes, spare_bytes)) = match profile {
+        // A firmware of 0.0 is one that OpenSC could not read.
+        Profile::Pico if ((1, 0)..=(5, 0)).contains(&firmware) => ((56, 2), (unlimited, 0)),
+        Profile::Pico => ((120, 5), (unlimited, 0)),
+        Profile::OpenSc => ((120, 5), (64 << 10, 8 << 10)),
+        Profile::YubiHsm => ((250, 5), (120_000, 4000)),
+        Profile::SoftHsm => ((4096, 0), (unlimited, 0)),
+        Profile::Generic => ((250, 0), (unlimited, 0)),
+    };
+    // We know of no room beyond a limit that the user sets.
+    let chosen = |wanted: Option<u64>, limit, spare| wanted.map_or((limit, spare), |limit| (limit, 0));
+    let (objects, spare_objects) = chosen(overrides.objects, objects, spare_objects);
+    let (bytes, spare_bytes) = chosen(overrides.bytes, bytes, spare_bytes);
+    let page_size = if profile == Profile::SoftHsm { 16 << 10 } else { HARDWARE_PAGE_SIZE };
+    let page_size = overrides.page_size.unwrap_or(page_size).max(MIN_PAGE_SIZE);
+    // The list of live pages must always fit one page.
+    let objects = objects.min(page_size as u64 / 4);
+    Budget {
+        limit: Space { objects, bytes },
+        spare: Space { objects: spare_objects, bytes: spare_bytes },
+        page_size,
     }
 }
 
@@ -104,14 +70,14 @@ mod tests {
             ("SoftHSM", "SoftHSM project SoftHSM v2", Profile::SoftHsm),
             ("SafeNet", "LunaSA", Profile::Generic),
         ] {
-            assert_eq!(Profile::detect(maker, token), profile, "{token}");
+            assert_eq!(detect(maker, token), profile, "{token}");
         }
     }
 
     #[test]
     fn old_pico_firmware_and_overrides_set_the_budget() {
         let objects = |firmware, objects| {
-            Profile::Pico.budget(firmware, Overrides { objects, ..Overrides::default() }).ceiling().objects
+            budget(Profile::Pico, firmware, Overrides { objects, ..Overrides::default() }).ceiling().objects
         };
         assert_eq!([(6, 6), (0, 0), (5, 0)].map(|firmware| objects(firmware, None)), [125, 125, 58]);
         assert_eq!([40, 2000].map(|wanted| objects((6, 6), Some(wanted))), [40, 475]);

@@ -119,7 +119,7 @@ pub(super) fn sight(module: &Module, profile: Option<Profile>) -> Result<Vec<Sig
         };
         let (is_removable, reader) = (reader.removable_device(), reader.slot_description().to_owned());
         let about = [info.manufacturer_id(), info.model(), info.serial_number(), &reader].join(" ");
-        let detected = Profile::detect(library.manufacturer_id(), &about);
+        let detected = super::profile::detect(library.manufacturer_id(), &about);
         let profile = profile.unwrap_or(detected);
         let identity = Identity {
             label: info.label().strip_suffix(PIN_SUFFIX).unwrap_or(info.label()).into(),

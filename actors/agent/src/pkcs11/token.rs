@@ -146,7 +146,8 @@ impl Token {
     }
 
     pub fn settings(&self) -> Settings {
-        let budget = self.sighting.profile.budget(self.sighting.firmware, self.config.overrides);
+        let budget =
+            super::profile::budget(self.sighting.profile, self.sighting.firmware, self.config.overrides);
         Settings { budget, encryption: self.config.encryption }
     }
 

@@ -74,7 +74,7 @@ impl Endpoint {
             endpoint: cx.waker(),
         };
         let serving =
-            hsm_proto::serve(Server::builder().add_service(DevicePluginServer::new(service)), connections);
+            Server::builder().add_service(DevicePluginServer::new(service)).serve_with_incoming(connections);
         self.server = Some(cx.task(async { Ok(serving.await?) }));
 
         let request = RegisterRequest {

@@ -18,7 +18,11 @@ const HARDWARE: [Profile; 4] = [Profile::Pico, Profile::OpenSc, Profile::YubiHsm
 
 fn settings(profile: Profile, objects: Option<u64>) -> Settings {
     Settings {
-        budget: profile.budget((0, 0), Overrides { objects, ..Overrides::default() }),
+        budget: crate::pkcs11::profile::budget(
+            profile,
+            (0, 0),
+            Overrides { objects, ..Overrides::default() },
+        ),
         encryption: Encryption::Required,
     }
 }

@@ -29,7 +29,7 @@ impl Keeper<'_> {
         let logged_in = token.log_in(pin, final_try);
         if token.pin().is_some() {
             self.memory.pins.accepted(&token.sighting().identity, pin);
-            self.memory.fruitless_logins += 1;
+            self.memory.pause = self.memory.login_retry.next_delay();
             return (
                 Some(PinOutcome::Accepted),
                 logged_in.map_err(Into::into).and_then(|()| self.open(token)),
@@ -43,7 +43,7 @@ impl Keeper<'_> {
             }
             TokenError::Uninitialized | TokenError::Locked | TokenError::FinalTry => PinOutcome::NotTried,
             TokenError::Call { function: "C_Login", .. } => {
-                self.memory.fruitless_logins += 1;
+                self.memory.pause = self.memory.login_retry.next_delay();
                 return (None, Err(error.into()));
             }
             _ => return (Some(PinOutcome::NotTried), Err(error.into())),

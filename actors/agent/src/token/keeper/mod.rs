@@ -9,7 +9,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use hsm_supervisor::Backoff;
+use hsm_supervisor::{Backoff, Retry};
 
 use super::{
     Handle, Refusal, Request, View,
@@ -24,14 +24,21 @@ use crate::{
 
 /// Looking for a token that is not there costs next to nothing.
 const LOOK_INTERVAL: Duration = Duration::from_secs(1);
-/// Each login wears a card's memory, so one that leads nowhere is repeated ever more slowly.
-const FRUITLESS_LOGINS: Backoff = Backoff::new(Duration::from_millis(100), Duration::from_secs(300));
+/// Each login wears a card's memory, so one after which the store does not open is repeated ever more slowly.
+const LOGIN_BACKOFF: Backoff = Backoff::new(Duration::from_millis(50), Duration::from_secs(300));
 
 /// What outlives a reset.
-#[derive(Default)]
 pub struct Memory {
     pins: Pins,
-    fruitless_logins: usize,
+    login_retry: Retry,
+    /// How long the next life waits before it looks for the token.
+    pause: Duration,
+}
+
+impl Default for Memory {
+    fn default() -> Self {
+        Self { pins: Pins::default(), login_retry: Retry::new(LOGIN_BACKOFF), pause: Duration::ZERO }
+    }
 }
 
 enum State {
@@ -73,9 +80,7 @@ impl Keeper<'_> {
         waiting: &mut VecDeque<Request>,
         is_wanted: &dyn Fn() -> bool,
     ) -> Turn {
-        let pause =
-            self.memory.fruitless_logins.checked_sub(2).map(|earlier| FRUITLESS_LOGINS.delay(earlier));
-        let mut due = Instant::now() + pause.unwrap_or_default();
+        let mut due = Instant::now() + self.memory.pause;
         while is_wanted() {
             if Instant::now() >= due {
                 self.probe()?;
@@ -185,7 +190,8 @@ impl Keeper<'_> {
                 return self.survive(&Err::<(), _>(error));
             }
         }
-        self.memory.fruitless_logins = 0;
+        self.memory.login_retry.reset();
+        self.memory.pause = Duration::ZERO;
         Ok(())
     }
 

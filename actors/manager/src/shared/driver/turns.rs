@@ -113,7 +113,7 @@ impl Turns {
 mod tests {
     use std::convert::Infallible;
 
-    use hsm_supervisor::{Child, Inspector, Outcome, Restart, Tree, Worker};
+    use hsm_supervisor::{Child, Inspector, Outcome, Tree, Worker};
 
     use super::*;
 
@@ -156,7 +156,7 @@ mod tests {
         let signal = done.clone();
         let probe =
             move || Probe { turns: Turns::default(), held: Vec::new(), ticket: None, done: signal.clone() };
-        let child = Child::new("probe", probe).restart(Restart::Never);
+        let child = Child::new("probe", probe);
         let _tree = Tree::start(child, &Inspector::default()).await.unwrap();
         tokio::time::timeout(std::time::Duration::from_secs(60), done.notified()).await.unwrap();
     }

@@ -9,7 +9,6 @@ use std::{
 
 use axum::{Extension, Router, middleware::AddExtension};
 use futures::FutureExt;
-use hsm_proto::Io;
 use hsm_supervisor::{Outcome, describe};
 use hyper::{
     server::conn::{http1, http2},
@@ -34,6 +33,9 @@ const MAX_CONNECTIONS: usize = 512;
 /// For the handshake, and for the next request's headers.
 const PATIENCE: Duration = Duration::from_secs(30);
 const LINGER: Duration = Duration::from_secs(5);
+
+trait Io: tokio::io::AsyncRead + tokio::io::AsyncWrite + Send {}
+impl<C: tokio::io::AsyncRead + tokio::io::AsyncWrite + Send> Io for C {}
 
 type Routes = AddExtension<Router, Peer>;
 

@@ -32,7 +32,7 @@ pub fn agent_flags(device: &str, spec: &HSMDeviceSpec, serial: &str) -> Vec<Stri
         ("pkcs11-library", Some(settings.library_path)),
         ("token-label", settings.token_label),
         ("slot-id", settings.slot_id.map(|slot| slot.to_string())),
-        ("profile", settings.profile.map(|profile| format!("{profile:?}").to_lowercase())),
+        ("profile", settings.profile.map(|profile| profile.name().to_lowercase())),
         ("encryption", (settings.encryption == Encryption::None).then(|| "none".into())),
         ("max-objects", settings.max_objects.map(|count| count.to_string())),
         ("max-bytes", settings.max_bytes.map(|bytes| bytes.to_string())),

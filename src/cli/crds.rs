@@ -10,7 +10,7 @@ use kube::{
     api::{Patch, PatchParams},
 };
 
-use super::{operator::StartError, process};
+use super::{operator, process};
 
 /// Helm 4 applies a chart's `crds/` at every install, and fails on fields that another manager set.
 const FIELD_MANAGER: &str = "helm";
@@ -35,7 +35,7 @@ pub fn run(args: Args) -> Outcome {
 }
 
 async fn apply() -> Outcome {
-    let api = Api::<CustomResourceDefinition>::all(Client::try_default().await.map_err(StartError::from)?);
+    let api = Api::<CustomResourceDefinition>::all(Client::try_from(operator::cluster_config().await?)?);
     // Through the YAML, so that this and the chart install the very same text.
     for crd in serde_saphyr::from_multiple::<CustomResourceDefinition>(&hsm_crds::all_crds_yaml()?)? {
         let (name, parameters) = (crd.name_any(), PatchParams::apply(FIELD_MANAGER).force());

@@ -1,7 +1,5 @@
 //! `--leader-elect`, for `manager` and `standalone`: act only while holding the Lease, and end on losing it.
 
-use std::net::SocketAddr;
-
 use futures::FutureExt;
 use hsm_manager::tree::{Manager, lease::Leadership};
 use hsm_supervisor::Outcome;
@@ -11,11 +9,11 @@ use kube::{
 };
 use tower::{buffer::BufferLayer, retry::RetryLayer, util::MapRequestLayer};
 
-use super::{operator, process::Shutdown};
+use super::{operator, process::Shutdown, serving::Servers};
 
-const DEPOSED: &str = "this replica no longer holds the Lease, and stops so that another can act";
+const DEPOSED: &str = "this manager no longer holds the Lease, and stops so that another can act";
 
-/// A process that was frozen past its term runs on as if nothing had happened. This stops it at its first write.
+/// A process that was frozen until its Lease expired runs on as if nothing had happened. This stops it at its first write.
 pub fn fenced_client(config: Config, leadership: Leadership) -> kube::Result<Client> {
     client_with_fence(config, move || {
         if leadership.is_deposed() {
@@ -35,23 +33,18 @@ fn client_with_fence(
         }
         request
     });
-    // kube would repeat a throttled write behind the fence, perhaps after the term has ended.
+    // kube would repeat a throttled write behind the fence, perhaps after the Lease has expired.
     config.default_retry = false;
     let fenced = ClientBuilder::try_from(config)?.with_layer(&fence).with_layer(&BufferLayer::new(1024));
     Ok(fenced.with_layer(&RetryLayer::new(RetryPolicy::server_retry())).build())
 }
 
-/// [`operator::run`], cut short if the term is lost.
-pub async fn run(
-    manager: Manager,
-    probes: Option<SocketAddr>,
-    leadership: Leadership,
-    shutdown: Shutdown,
-) -> Outcome {
+/// [`operator::run`], cut short if the Lease is lost.
+pub async fn run(manager: Manager, servers: Servers, leadership: Leadership, shutdown: Shutdown) -> Outcome {
     let shutdown = shutdown.shared();
     tokio::select! {
         biased;
-        outcome = operator::run(manager, probes, shutdown.clone().boxed()) => outcome,
+        outcome = operator::run(manager, servers, shutdown.clone().boxed()) => outcome,
         // Dropping the tree kills it: an orderly stop would go on acting.
         () = leadership.deposed() => if shutdown.peek().is_some() { Ok(()) } else { Err(DEPOSED.into()) },
     }

@@ -15,14 +15,9 @@ use hsm_manager::tree::{
     pool::platform::cluster::{Cluster, ClusterSettings, PodOptions, Workloads},
 };
 use hsm_supervisor::{Failure, Outcome};
-use kube::{Client, Config};
+use kube::Client;
 
-use super::{
-    discovery::parse_interval,
-    election, logging,
-    operator::{self, StartError},
-    process, serving,
-};
+use super::{discovery::parse_interval, election, logging, operator, process, serving};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -37,10 +32,10 @@ pub struct Args {
     /// Act only while holding the Lease
     #[arg(long, default_value_t = false, num_args = 0..=1, require_equals = true, default_missing_value = "true", action = ArgAction::Set)]
     leader_elect: bool,
-    /// This replica's name in the Lease [default: a random one]
+    /// This pod's name in the Lease [default: a random one]
     #[arg(long, env = "POD_NAME")]
     pod_name: Option<String>,
-    /// Where a standby can reach this replica
+    /// Where a standby can reach this pod
     #[arg(long, env = "POD_IP")]
     pod_ip: Option<IpAddr>,
     /// When to remove an agent that no token accounts for [default: twice the grace period]
@@ -135,7 +130,8 @@ fn parse_pod_options(json: &str) -> serde_json::Result<PodOptions> {
 
 impl TlsArgs {
     fn certificates(self) -> Result<Arc<Certificates>, Failure> {
-        let (leaf_validity, renew_before) = (self.agent_tls_leaf_validity, self.agent_tls_renew_before);
+        let leaf_validity = self.agent_tls_leaf_validity;
+        let renew_before = self.agent_tls_renew_before;
         if renew_before.is_zero()
             || renew_before >= leaf_validity
             || leaf_validity > TlsSettings::LONGEST_VALIDITY
@@ -186,8 +182,7 @@ pub fn run(args: Args, logging: &logging::Args) -> Outcome {
     let leadership = if args.leader_elect { Leadership::default() } else { Leadership::alone() };
     let candidate = Candidate::new(args.pod_name, args.pod_ip)?;
     process::serve(|shutdown| async move {
-        let config =
-            Config::infer().await.map_err(|error| StartError::from(kube::Error::InferConfig(error)))?;
+        let config = operator::cluster_config().await?;
         let namespace = args.namespace.unwrap_or_else(|| config.default_namespace.clone());
         let election = args.leader_elect.then(|| Client::try_from(config.clone())).transpose()?;
         let platform = Cluster::new(ClusterSettings {
@@ -202,9 +197,8 @@ pub fn run(args: Args, logging: &logging::Args) -> Outcome {
             election::fenced_client(config, leadership.clone())?,
             platform,
         );
-
-        args.api.start(&manager, args.pod_ip, leadership.clone(), &certificates).await?;
-
-        election::run(manager, Some(args.health_probe_bind_address), leadership, shutdown).await
+        let probes = args.health_probe_bind_address;
+        let servers = args.api.bind(&manager, args.pod_ip, leadership.clone(), &certificates, probes).await?;
+        election::run(manager, servers, leadership, shutdown).await
     })
 }

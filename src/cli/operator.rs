@@ -1,21 +1,12 @@
-//! What `manager` and `standalone` have in common: their scope, their probes and their tree.
+//! What `manager` and `standalone` have in common: their scope, their cluster and their tree.
 
 use std::net::SocketAddr;
 
-use axum::{Router, http::StatusCode, routing::get};
 use hsm_manager::{shared::Settings, tree::Manager};
 use hsm_supervisor::{Outcome, Tree};
-use tokio::net::TcpListener;
+use kube::Config;
 
-use super::process::Shutdown;
-
-#[derive(Debug, thiserror::Error)]
-pub enum StartError {
-    #[error("cannot find a cluster: {0}; set KUBECONFIG")]
-    Cluster(#[from] kube::Error),
-    #[error("cannot listen on {0}: {1}")]
-    Listen(SocketAddr, std::io::Error),
-}
+use super::{process::Shutdown, serving::Servers};
 
 #[derive(clap::Args)]
 #[group(id = "scope")]
@@ -56,25 +47,15 @@ pub fn parse_address(text: &str) -> Result<SocketAddr, String> {
     whole.parse().map_err(|_| "give an IP address and a port, such as 127.0.0.1:8081".into())
 }
 
-pub async fn listen(address: SocketAddr) -> Result<TcpListener, StartError> {
-    TcpListener::bind(address).await.map_err(|error| StartError::Listen(address, error))
+pub async fn cluster_config() -> Outcome<Config> {
+    let config = Config::infer().await.map_err(kube::Error::InferConfig);
+    Ok(config.map_err(|error| format!("cannot find a cluster: {error}; set KUBECONFIG"))?)
 }
 
 /// Runs the manager's tree until it fails or the process is told to stop.
-pub async fn run(manager: Manager, probes: Option<SocketAddr>, shutdown: Shutdown) -> Outcome {
-    if let Some(address) = probes {
-        let (listener, routes) = (listen(address).await?, probe_routes(manager.clone()));
-        tokio::spawn(async move { axum::serve(listener, routes).await });
-    }
-    let tree = Tree::start(hsm_manager::tree::root(&manager, Vec::new), &manager.inspector).await?;
+pub async fn run(manager: Manager, servers: Servers, shutdown: Shutdown) -> Outcome {
+    let root = hsm_manager::tree::root(&manager, move || servers.clone().children());
+    let tree = Tree::start(root, &manager.inspector).await?;
     tracing::info!(version = env!("CARGO_PKG_VERSION"), namespace = manager.settings.namespace, "started");
     Ok(tree.run_until(shutdown).await?)
-}
-
-/// Neither depends on a token: the operator must come up without one.
-fn probe_routes(manager: Manager) -> Router {
-    let ready = async move || {
-        if manager.is_ready() { (StatusCode::OK, "ok") } else { (StatusCode::SERVICE_UNAVAILABLE, "listing") }
-    };
-    Router::new().route("/healthz", get(async || "ok")).route("/readyz", get(ready))
 }

@@ -1,18 +1,28 @@
-//! The flags of the REST API and the metrics, and starting their listeners.
+//! The flags of the REST API and the metrics, and binding the ports of all servers.
 
 use std::{
+    convert::Infallible,
     net::{IpAddr, Ipv4Addr, SocketAddr},
     path::PathBuf,
     sync::Arc,
 };
 
 use clap::ArgAction;
-use hsm_manager::tree::{Manager, certificates::Certificates, lease::Leadership};
+use hsm_manager::{
+    shared::listener::{Certificate, CertificateSource, Listener},
+    tree::{
+        Manager,
+        api::{Api, ApiServer, Forwarding, Leader},
+        certificates::Certificates,
+        lease::Leadership,
+        metrics::MetricsServer,
+        probes::ProbeServer,
+    },
+};
 use hsm_proto::Value;
-use hsm_supervisor::Outcome;
+use hsm_supervisor::{Child, Outcome};
 
-use super::operator::{listen, parse_address};
-use hsm_manager::tree::api::{Api, Certificate, CertificateSource, Leader, Listener, Replicas};
+use super::operator::parse_address;
 
 /// What `manager` and `standalone` share.
 #[derive(clap::Args)]
@@ -36,9 +46,9 @@ pub struct Args {
     /// The key's file in that directory
     #[arg(long, value_name = "FILE", default_value = "tls.key")]
     metrics_cert_key: PathBuf,
-    /// Offer HTTP/2 over TLS
-    #[arg(long, default_value_t = false, num_args = 0..=1, require_equals = true, default_missing_value = "true", action = ArgAction::Set)]
-    enable_http2: bool,
+    /// Without effect: every server speaks HTTP/1.1, which clients of HTTP/2 fall back to
+    #[arg(long = "enable-http2", hide = true, num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    _enable_http2: Option<bool>,
 }
 
 #[derive(Clone, Copy)]
@@ -48,31 +58,71 @@ fn optional_address(text: &str) -> Result<OptionalAddress, String> {
     (text != "0").then(|| parse_address(text)).transpose().map(OptionalAddress)
 }
 
-/// Where the API listens.
+/// The ports of the API and the probes.
 pub struct Ports {
     plain: Vec<SocketAddr>,
     tls: Option<SocketAddr>,
+    probes: Option<SocketAddr>,
 }
 
 impl Ports {
-    pub fn on_loopback(port: Option<u16>) -> Self {
-        Self { plain: port.map(|port| (Ipv4Addr::LOCALHOST, port).into()).into_iter().collect(), tls: None }
+    pub fn new(api_on_loopback: Option<u16>, probes: Option<SocketAddr>) -> Self {
+        let plain = api_on_loopback.map(|port| (Ipv4Addr::LOCALHOST, port).into());
+        Self { plain: plain.into_iter().collect(), tls: None, probes }
+    }
+}
+
+/// The servers that the flags ask for, with their ports bound.
+#[derive(Clone)]
+pub struct Servers {
+    api: Option<ApiServer>,
+    metrics: Option<MetricsServer>,
+    probes: Option<ProbeServer>,
+}
+
+impl Servers {
+    pub fn children(self) -> Vec<Child<Infallible>> {
+        [
+            self.api.map(ApiServer::child),
+            self.metrics.map(MetricsServer::child),
+            self.probes.map(ProbeServer::child),
+        ]
+        .into_iter()
+        .flatten()
+        .collect()
     }
 }
 
 impl Args {
-    pub async fn start(self, manager: &Manager, ports: Ports, replicas: Option<Replicas>) -> Outcome {
-        let certificate = replicas.as_ref().map(|replicas| replicas.certificate.clone());
-        let api = Api::new(manager.clone(), replicas, self.api_rate_limit);
-        let plain = ports.plain.into_iter().map(|address| (address, None));
-        for (address, tls) in plain.chain(ports.tls.map(|address| (address, certificate.clone()))) {
-            Listener { routes: api.routes(), tls, http2: self.enable_http2 }.spawn(listen(address).await?);
+    pub async fn bind(
+        self,
+        manager: &Manager,
+        ports: Ports,
+        forwarding: Option<Forwarding>,
+    ) -> Outcome<Servers> {
+        let certificate = forwarding.as_ref().map(|forwarding| forwarding.certificate.clone());
+        let api = Api::new(manager.clone(), forwarding, self.api_rate_limit);
+        let mut listeners = Vec::new();
+        for address in ports.plain {
+            listeners.push(Listener::bind(address, None).await?);
         }
-        self.start_metrics(&api, certificate).await
+        if let Some(address) = ports.tls {
+            listeners.push(Listener::bind(address, certificate.clone()).await?);
+        }
+        let metrics = self.bind_metrics(certificate).await?;
+        let probes = match ports.probes {
+            Some(address) => Some(ProbeServer::bind(manager.clone(), address).await?),
+            None => None,
+        };
+        Ok(Servers {
+            api: (!listeners.is_empty()).then(|| ApiServer { api: api.clone(), listeners }),
+            metrics: metrics.map(|listener| MetricsServer { manager: manager.clone(), api, listener }),
+            probes,
+        })
     }
 
-    async fn start_metrics(self, api: &Arc<Api>, managed: Option<CertificateSource>) -> Outcome {
-        let OptionalAddress(Some(address)) = self.metrics_bind_address else { return Ok(()) };
+    async fn bind_metrics(self, managed: Option<CertificateSource>) -> Outcome<Option<Listener>> {
+        let OptionalAddress(Some(address)) = self.metrics_bind_address else { return Ok(None) };
         let files =
             self.metrics_cert_path.filter(|path| !path.is_empty()).map(PathBuf::from).map(|directory| {
                 CertificateSource::Files {
@@ -81,7 +131,7 @@ impl Args {
                 }
             });
         if let Some(files) = &files {
-            files.current()?.server(self.enable_http2)?;
+            files.current()?.server()?;
         }
         let tls = match (self.metrics_secure, files.or(managed)) {
             (Some(true), None) => {
@@ -90,9 +140,7 @@ impl Args {
             (Some(false), _) => None,
             (_, source) => source,
         };
-        Listener { routes: api.metrics_routes(tls.is_some()), tls, http2: self.enable_http2 }
-            .spawn(listen(address).await?);
-        Ok(())
+        Ok(Some(Listener::bind(address, tls).await?))
     }
 }
 
@@ -109,7 +157,7 @@ pub struct InCluster {
     /// Serve plain HTTP on the pod's address too
     #[arg(long, default_value_t = false, num_args = 0..=1, require_equals = true, default_missing_value = "true", action = ArgAction::Set)]
     api_plain_http: bool,
-    /// The port of TLS on the pod's address; the same on every replica
+    /// The port of TLS on the pod's address; the same on every manager pod
     #[arg(long, value_name = "PORT", default_value_t = 8444)]
     api_tls_port: u16,
     #[command(flatten)]
@@ -117,13 +165,14 @@ pub struct InCluster {
 }
 
 impl InCluster {
-    pub async fn start(
+    pub async fn bind(
         self,
         manager: &Manager,
         pod_ip: Option<IpAddr>,
         leadership: Leadership,
         certificates: &Certificates,
-    ) -> Outcome {
+        probes: SocketAddr,
+    ) -> Outcome<Servers> {
         let issued = certificates.api();
         let certificate = CertificateSource::Managed(Arc::new(move || {
             let pem = issued.borrow().clone()?;
@@ -134,19 +183,19 @@ impl InCluster {
             })
         }));
         let leader = Box::new(move || match leadership.leader_address() {
-            _ if leadership.is_leader() => Leader::ThisReplica,
+            _ if leadership.is_leader() => Leader::ThisPod,
             address => address.map_or(Leader::Unknown, Leader::At),
         });
-        let mut ports = Ports::on_loopback(self.enable_api.then_some(self.api_port));
+        let mut ports = Ports::new(self.enable_api.then_some(self.api_port), Some(probes));
         if self.enable_api {
-            // Without a pod's address this is no pod, and nothing says that others should reach it.
+            // Outside a pod there is no --pod-ip, and loopback is the safe default.
             let own = pod_ip.unwrap_or(Ipv4Addr::LOCALHOST.into());
             ports.plain.extend(self.api_plain_http.then_some(SocketAddr::new(own, self.api_port)));
             ports.plain.dedup();
             ports.tls = Some(SocketAddr::new(own, self.api_tls_port));
         }
         self.common
-            .start(manager, ports, Some(Replicas { leader, certificate, tls_port: self.api_tls_port }))
+            .bind(manager, ports, Some(Forwarding { leader, certificate, tls_port: self.api_tls_port }))
             .await
     }
 }

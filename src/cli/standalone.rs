@@ -9,13 +9,9 @@ use hsm_manager::tree::{
     pool::platform::local::{Election, Local},
 };
 use hsm_supervisor::Outcome;
-use kube::{Client, Config};
+use kube::Client;
 
-use super::{
-    election, logging,
-    operator::{self, StartError},
-    process, serving,
-};
+use super::{election, logging, operator, process, serving};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -48,8 +44,7 @@ pub fn run(args: Args, logging: &logging::Args) -> Outcome {
     let candidate = Candidate::new(args.replica_name, None)?;
     let flags = logging.to_flags();
     process::serve(|shutdown| async move {
-        let config =
-            Config::infer().await.map_err(|error| StartError::from(kube::Error::InferConfig(error)))?;
+        let config = operator::cluster_config().await?;
         let election = args.leader_elect.then(|| Client::try_from(config.clone())).transpose()?;
         let platform = Local {
             node: args.node_name,
@@ -63,8 +58,8 @@ pub fn run(args: Args, logging: &logging::Args) -> Outcome {
         };
         let client = election::fenced_client(config, leadership.clone())?;
         let manager = Manager::new(args.scope.settings(args.namespace), client, platform);
-        let ports = serving::Ports::on_loopback(args.api_port);
-        args.serving.start(&manager, ports, None).await?;
-        election::run(manager, args.health_probe_bind_address, leadership, shutdown).await
+        let ports = serving::Ports::new(args.api_port, args.health_probe_bind_address);
+        let servers = args.serving.bind(&manager, ports, None).await?;
+        election::run(manager, servers, leadership, shutdown).await
     })
 }

@@ -10,4 +10,5 @@ mod look_alikes;
 mod metrics;
 mod plugin;
 mod pool;
+mod servers;
 mod standby;

@@ -98,3 +98,32 @@ async fn a_standby_answers_for_the_leader_and_a_login_outlives_the_leader() {
     eventually("the standby takes over", async || shows("hsm_leader 1").await).await;
     assert!(leads(&over_tls).await);
 }
+
+#[tokio::test]
+async fn the_leader_audits_the_callers_own_address_and_believes_no_client_about_it() {
+    let cluster = ControlPlane::shared().connect().await;
+    let (namespace, tls) = (cluster.namespace("operator").await, free_port());
+    let admin = Caller::new(&cluster, "", &namespace, "admin").await;
+    let leader = ManagerPod::start(&cluster, &namespace, "127.0.0.2", tls).await;
+    let direct = leader.await_health(&admin).await;
+    let standby = ManagerPod::start(&cluster, &namespace, "127.0.0.3", tls).await;
+    let forwarded = standby.await_health(&admin).await;
+
+    let put_from = async |last_byte: u8, caller: &Caller, claim: Option<&str>| {
+        let http = http_client().local_address(Some([127, 0, 0, last_byte].into())).build().unwrap();
+        let mut request = Caller { http, ..caller.clone() }.request(Method::PUT, "hsm/secrets/db");
+        if let Some(claim) = claim {
+            request = request.header("x-hsm-forwarded", claim).header("x-forwarded-for", "127.0.0.99");
+        }
+        Reply::to(request).await
+    };
+    let audited = |peer: &str| {
+        leader.process.log().lines().any(|line| line.contains(&format!("peer={peer} method=PUT")))
+    };
+    let claim = format!("127.0.0.99 {}", "00".repeat(32));
+
+    let _ = put_from(10, &forwarded, None).await;
+    let _ = put_from(11, &direct, Some(&claim)).await;
+    put_from(12, &forwarded, Some(&claim)).await.refused(503, "no_leader");
+    assert!(audited("127.0.0.10") && audited("127.0.0.11") && !audited("127.0.0.99"));
+}

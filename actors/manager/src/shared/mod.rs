@@ -4,6 +4,7 @@ pub mod access;
 mod cluster;
 pub mod driver;
 pub mod generator;
+pub mod listener;
 pub mod metrics;
 pub mod ownership;
 pub mod problem;

@@ -10,6 +10,7 @@ pub mod lease;
 mod manager;
 pub mod metrics;
 pub mod pool;
+pub mod probes;
 mod reload;
 mod replica;
 mod service;

@@ -1,20 +1,19 @@
-//! The REST API, and the listeners for it, the console and the metrics.
+//! The REST API and the console.
 //!
 //! A request passes `forward` (a standby hands it to the leader), then `gate` (who is calling, and the audit line).
 //! What the caller may do is checked before a body is read: by `secrets::Target` for a path, by `gate::admin` for
 //! administration.
 
-mod actors;
+mod actor;
 mod admin;
 mod auth;
 mod backup;
-mod certificate;
 mod console;
 mod devices;
 mod error;
 mod forward;
 mod gate;
-mod listen;
+mod introspection;
 mod openapi;
 mod rate;
 mod request;
@@ -25,48 +24,37 @@ mod tokens;
 use std::{net::IpAddr, sync::Arc, time::Duration};
 
 use crate::{
-    shared::Unbound,
+    shared::{Unbound, listener::Peer},
     tree::{Manager, pool::Pool},
 };
-use axum::http::{StatusCode, Uri};
+use axum::http::{HeaderMap, StatusCode, Uri};
 use hsm_crds::HSMDevice;
 use serde::Deserialize;
 use utoipa::IntoParams;
 
-use self::{
-    auth::Guard,
-    error::{ApiError, Result},
-    rate::RateLimit,
-};
 pub use self::{
-    certificate::{Certificate, CertificateSource},
-    forward::Leader,
-    listen::Listener,
+    actor::ApiServer,
+    error::ApiError,
+    forward::{Forwarding, Leader},
+};
+use self::{
+    auth::{Guard, Right},
+    error::Result,
+    rate::RateLimit,
 };
 
 /// A request that comes while the manager or a pool starts waits this long for it.
 const START_UP: Duration = Duration::from_secs(20);
 
-/// How a replica of `manager` finds and trusts the others.
-pub struct Replicas {
-    pub leader: Box<dyn Fn() -> Leader + Send + Sync>,
-    pub certificate: CertificateSource,
-    pub tls_port: u16,
-}
-
 pub struct Api {
     manager: Manager,
-    /// `None` for a process that has no rivals.
-    replicas: Option<Replicas>,
+    /// `None` under `standalone`, whose standby forwards nothing.
+    forwarding: Option<Forwarding>,
     guard: Guard,
     writing: secrets::PathLocks,
     /// A wrong old PIN costs the token nothing, so only this bounds guessing.
     pin_guesses: RateLimit<()>,
 }
-
-/// The address that a request came from.
-#[derive(Clone, Copy)]
-struct Peer(IpAddr);
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
@@ -82,15 +70,21 @@ impl DeviceQuery {
 }
 
 impl Api {
-    pub fn new(manager: Manager, replicas: Option<Replicas>, requests_per_second: u32) -> Arc<Self> {
+    pub fn new(manager: Manager, forwarding: Option<Forwarding>, requests_per_second: u32) -> Arc<Self> {
         let guard = Guard::new(manager.client.clone(), &manager.settings.namespace, requests_per_second);
         Arc::new(Self {
             manager,
-            replicas,
+            forwarding,
             guard,
             writing: Default::default(),
             pin_guesses: RateLimit::new(1),
         })
+    }
+
+    /// Whether the caller may get `/metrics`.
+    pub async fn authorize_scrape(&self, headers: &HeaderMap, peer: IpAddr) -> Result<()> {
+        let caller = self.guard.authenticate(headers, peer).await?;
+        self.guard.reviewer.require(&caller, Right::Metrics).await
     }
 
     fn namespace(&self) -> &str {
@@ -100,7 +94,7 @@ impl Api {
     /// Until the first listing, an HSMDevice that exists would seem not to.
     async fn started(&self) -> Result<()> {
         // A standby of `standalone` has no way to its leader.
-        if self.replicas.is_none() && self.manager.stands_by() {
+        if self.forwarding.is_none() && self.manager.stands_by() {
             return Err(ApiError::unavailable(
                 "no_leader",
                 "this process is standing by; call the one that leads",

@@ -2,12 +2,11 @@
 
 use std::sync::Arc;
 
-use crate::tree::metrics;
 use axum::{
     Extension, Json, Router,
     body::Body,
     extract::State,
-    http::{HeaderMap, StatusCode, header},
+    http::{StatusCode, header},
     middleware::{from_fn, from_fn_with_state},
     response::IntoResponse,
     routing::{any, get},
@@ -16,11 +15,11 @@ use hsm_crds::names::OPERATOR;
 use utoipa_axum::{router::OpenApiRouter, routes};
 
 use super::{
-    Api, Peer, actors, admin,
-    auth::{Caller, Right},
+    Api, Peer, admin,
+    auth::Caller,
     backup, devices,
     error::{ApiError, Result, ok},
-    forward, gate, openapi,
+    forward, gate, introspection, openapi,
     request::Shape,
     secrets::{list, read, write},
     tokens,
@@ -30,10 +29,10 @@ use hsm_rest::{Info, IssuedToken, Success, TokenExchange};
 const DESCRIPTION: &str = "Keeps secrets on PKCS#11 tokens";
 
 impl Api {
-    pub fn routes(self: &Arc<Self>) -> Router {
+    pub(super) fn routes(self: &Arc<Self>) -> Router {
         let administration = OpenApiRouter::new()
-            .routes(routes!(actors::tree))
-            .routes(routes!(actors::restart))
+            .routes(routes!(introspection::tree))
+            .routes(routes!(introspection::restart))
             .routes(routes!(admin::change_pin))
             .routes(routes!(admin::mirror))
             .routes(routes!(admin::purge))
@@ -81,26 +80,8 @@ impl Api {
                 get(async move || ([(header::CONTENT_TYPE, "application/json")], document)),
             )
             .with_state(self.clone())
-            .merge(crate::tree::api::console::routes())
+            .merge(super::console::routes())
             .layer(axum::middleware::map_response(gate::harden))
-    }
-
-    /// This replica's own metrics. `guarded` asks for the right to get `/metrics`.
-    pub fn metrics_routes(self: &Arc<Self>, guarded: bool) -> Router {
-        let api = self.clone();
-        let scrape = async move |Extension(Peer(peer)), headers: HeaderMap| -> Result {
-            if guarded {
-                api.guard
-                    .reviewer
-                    .require(&api.guard.authenticate(&headers, peer).await?, Right::Metrics)
-                    .await?;
-            }
-            let text = metrics::render(&api.manager).await;
-            let text = text
-                .map_err(|error| ApiError::new(StatusCode::INTERNAL_SERVER_ERROR, "metrics_failed", error))?;
-            Ok(([(header::CONTENT_TYPE, metrics::CONTENT_TYPE)], text).into_response())
-        };
-        Router::new().route("/metrics", get(scrape))
     }
 }
 

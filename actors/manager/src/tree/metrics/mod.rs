@@ -1,7 +1,8 @@
 //! Prometheus metrics. Events are counted as they happen; all else is read from the live state at each scrape,
 //! so nothing lingers for a token that is gone. No label holds a path or the name of a tenant's resource.
 
-mod actors;
+mod actor;
+mod supervision;
 mod tokens;
 
 use std::sync::atomic::AtomicU64;
@@ -12,10 +13,9 @@ use prometheus_client::{
     registry::{Metric, Registry},
 };
 
+pub use self::actor::MetricsServer;
 use crate::shared::metrics::{Labels, REQUESTS, SYNCS, labels};
 use crate::tree::Manager;
-
-pub const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
 struct Scrape(Registry);
 
@@ -37,13 +37,13 @@ impl Scrape {
     }
 }
 
-pub async fn render(manager: &Manager) -> Result<String, std::fmt::Error> {
+async fn render(manager: &Manager) -> Result<String, std::fmt::Error> {
     let mut scrape = Scrape(Registry::with_prefix("hsm"));
     let version = labels(&[("version", env!("CARGO_PKG_VERSION"))]);
     scrape.gauge("build_info", "The operator's version", [(version, 1.0)]);
     let leader = Gauge::<i64>::default();
     leader.set(manager.active.get().into());
-    scrape.add("leader", "Whether this replica acts", leader);
+    scrape.add("leader", "Whether this manager pod is the leader", leader);
     let tasks = Gauge::<i64>::default();
     tasks.set(tokio::runtime::Handle::current().metrics().num_alive_tasks().try_into().unwrap_or(i64::MAX));
     scrape.add("tasks", "Asynchronous tasks in this process", tasks);
@@ -52,7 +52,7 @@ pub async fn render(manager: &Manager) -> Result<String, std::fmt::Error> {
     scrape.add("api_requests", "Requests to the REST API", REQUESTS.count.clone());
     scrape.add("api_request_duration_seconds", "How long a request takes", REQUESTS.seconds.clone());
     let (tree, calls) = futures::join!(manager.tree(""), tokens::calls(manager));
-    actors::collect(&mut scrape, manager, tree.as_ref());
+    supervision::collect(&mut scrape, manager, tree.as_ref());
     tokens::collect(&mut scrape, manager, calls);
     let mut text = String::new();
     encode(&mut text, &scrape.0).map(|()| text)

@@ -40,7 +40,7 @@ impl Caller {
 pub struct Guard {
     pub reviewer: Reviewer,
     issuer: Issuer,
-    strangers: RateLimit<IpAddr>,
+    new_tokens: RateLimit<IpAddr>,
     callers: RateLimit<String>,
 }
 
@@ -53,7 +53,7 @@ impl Guard {
         Self {
             issuer: Issuer::new(kube::Api::namespaced(client.clone(), namespace)),
             reviewer: Reviewer::new(client),
-            strangers: RateLimit::new(NEW_TOKENS_PER_SECOND),
+            new_tokens: RateLimit::new(NEW_TOKENS_PER_SECOND),
             callers: RateLimit::new(requests_per_second),
         }
     }
@@ -99,6 +99,6 @@ impl Guard {
     }
 
     async fn review(&self, token: &str, peer: IpAddr) -> Result<Option<Arc<Caller>>> {
-        self.reviewer.identify(token, || self.strangers.admit(peer, Instant::now())).await
+        self.reviewer.identify(token, || self.new_tokens.admit(peer, Instant::now())).await
     }
 }

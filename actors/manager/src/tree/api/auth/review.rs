@@ -1,4 +1,4 @@
-//! TokenReview and SubjectAccessReview. A review that fails is an outage, never a verdict.
+//! TokenReview and SubjectAccessReview. A review that fails is an outage, never a refusal.
 
 use std::{fmt, sync::Arc, time::Duration};
 
@@ -67,7 +67,7 @@ pub struct Reviewer {
     client: Client,
     /// By the token's digest.
     callers: Memo<Vec<u8>, Arc<Caller>>,
-    verdicts: Memo<(Arc<Caller>, Right), bool>,
+    decisions: Memo<(Arc<Caller>, Right), bool>,
 }
 
 /// Runs a request that authentication depends on. The cause goes to the log: the caller may be anyone.
@@ -84,7 +84,7 @@ pub(super) async fn ask<T>(what: &str, request: impl Future<Output = kube::Resul
 
 impl Reviewer {
     pub(super) fn new(client: Client) -> Self {
-        Self { client, callers: Memo::new(), verdicts: Memo::new() }
+        Self { client, callers: Memo::new(), decisions: Memo::new() }
     }
 
     /// `before_review` may refuse a token that would cost a request.
@@ -124,13 +124,13 @@ impl Reviewer {
     /// Asks again after a refusal, so a new binding works at once.
     pub async fn allows(&self, caller: &Arc<Caller>, right: Right) -> Result<bool> {
         let key = (caller.clone(), right);
-        if self.verdicts.get(&key) == Some(true) { Ok(true) } else { self.review(key).await }
+        if self.decisions.get(&key) == Some(true) { Ok(true) } else { self.review(key).await }
     }
 
     /// Remembers a refusal too: for the many questions of a list.
     pub async fn lately_allows(&self, caller: &Arc<Caller>, right: Right) -> Result<bool> {
         let key = (caller.clone(), right);
-        match self.verdicts.get(&key) {
+        match self.decisions.get(&key) {
             Some(allowed) => Ok(allowed),
             None => self.review(key).await,
         }
@@ -166,7 +166,7 @@ impl Reviewer {
             (Api::all(self.client.clone()), SubjectAccessReview { spec, ..Default::default() });
         let status = ask("review access", reviews.create(&Default::default(), &review)).await?.status;
         let allowed = status.is_some_and(|status| status.allowed);
-        self.verdicts.put(key, allowed);
+        self.decisions.put(key, allowed);
         Ok(allowed)
     }
 }

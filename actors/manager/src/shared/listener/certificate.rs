@@ -38,17 +38,17 @@ impl CertificateSource {
 }
 
 impl Certificate {
-    pub fn server(&self, http2: bool) -> Outcome<Arc<ServerConfig>> {
+    pub fn server(&self) -> Outcome<Arc<ServerConfig>> {
         let chain = CertificateDer::pem_slice_iter(&self.chain).collect::<Result<_, _>>()?;
         let key = PrivateKeyDer::from_pem_slice(self.key.expose()).map_err(|_| "the TLS key is not PEM")?;
         let builder =
             ServerConfig::builder_with_provider(provider().into()).with_safe_default_protocol_versions()?;
         let mut config = builder.with_no_client_auth().with_single_cert(chain, key)?;
-        config.alpn_protocols = http2.then(|| b"h2".into()).into_iter().chain([b"http/1.1".into()]).collect();
+        config.alpn_protocols = vec![b"http/1.1".into()];
         Ok(Arc::new(config))
     }
 
-    pub(super) fn client(&self) -> Outcome<Arc<ClientConfig>> {
+    pub(crate) fn client(&self) -> Outcome<Arc<ClientConfig>> {
         let mut roots = RootCertStore::empty();
         roots.add_parsable_certificates(CertificateDer::pem_slice_iter(&self.authority).flatten());
         let builder =

@@ -1,4 +1,4 @@
-//! Introspection.
+//! The routes that show the live tree and restart its actors.
 
 use std::sync::Arc;
 

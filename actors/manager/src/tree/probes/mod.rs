@@ -1,0 +1,5 @@
+//! The kubelet's probes of the manager.
+
+mod actor;
+
+pub use actor::ProbeServer;

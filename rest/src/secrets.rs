@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use hsm_secrets::edit::MetadataEdit;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
@@ -26,33 +27,23 @@ pub struct Metadata {
     pub source: Option<String>,
 }
 
-impl From<&hsm_proto::Metadata> for Metadata {
-    fn from(stored: &hsm_proto::Metadata) -> Self {
-        let given = |text: &String| (!text.is_empty()).then(|| text.clone());
-        Self {
-            description: given(&stored.description),
-            labels: (!stored.labels.is_empty()).then(|| stored.labels.clone()),
-            format: given(&stored.format),
-            data_type: given(&stored.data_type),
-            created_at: given(&stored.created_at),
-            source: given(&stored.source),
-        }
+impl From<MetadataEdit> for Metadata {
+    fn from(
+        MetadataEdit { description, labels, format, data_type, created_at, source }: MetadataEdit,
+    ) -> Self {
+        Self { description, labels, format, data_type, created_at, source }
     }
 }
 
-impl Metadata {
-    /// `stored`, with the fields that are given here replaced.
-    pub fn over(self, stored: hsm_proto::Metadata) -> hsm_proto::Metadata {
-        let mut labels = self.labels.unwrap_or(stored.labels);
-        labels.retain(|name, _| !name.starts_with("sync."));
-        hsm_proto::Metadata {
-            description: self.description.unwrap_or(stored.description),
-            labels,
-            format: self.format.unwrap_or(stored.format),
-            data_type: self.data_type.unwrap_or(stored.data_type),
-            created_at: self.created_at.unwrap_or(stored.created_at),
-            source: self.source.unwrap_or(stored.source),
-        }
+impl From<Metadata> for MetadataEdit {
+    fn from(Metadata { description, labels, format, data_type, created_at, source }: Metadata) -> Self {
+        Self { description, labels, format, data_type, created_at, source }
+    }
+}
+
+impl From<&hsm_proto::Metadata> for Metadata {
+    fn from(stored: &hsm_proto::Metadata) -> Self {
+        MetadataEdit::from(stored).into()
     }
 }
 
@@ -151,6 +142,12 @@ pub struct SecretWrite {
     /// If absent, the stored metadata stays. POST and PUT replace all of it, PATCH the fields that are given.
     #[serde(default, deserialize_with = "object::optional", skip_serializing_if = "Option::is_none")]
     pub metadata: Option<Metadata>,
+    /// POST and PUT too replace only the fields of `metadata` that are given.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub merge_metadata: bool,
+    /// Keys of `data` or `dataBase64` that keep their stored value, if they have one.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub if_absent: Vec<String>,
     /// PATCH only: old key names to new ones.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rename: Option<BTreeMap<String, String>>,
@@ -163,6 +160,24 @@ pub enum WriteResult {
     Updated,
     /// It held this already, so nothing was written.
     Unchanged,
+}
+
+impl WriteResult {
+    pub fn of(existed: bool, wrote: bool) -> Self {
+        match (existed, wrote) {
+            (false, _) => Self::Created,
+            (true, true) => Self::Updated,
+            (true, false) => Self::Unchanged,
+        }
+    }
+
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Created => "created",
+            Self::Updated => "updated",
+            Self::Unchanged => "unchanged",
+        }
+    }
 }
 
 #[derive(Debug, Serialize, Deserialize, ToSchema)]

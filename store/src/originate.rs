@@ -2,10 +2,11 @@
 
 use std::time::Duration;
 
-use hsm_proto::{Record, Seen, Version, now_millis};
+use hsm_proto::{Seen, Version, now_millis};
+use hsm_secrets::edit::mint;
 use parking_lot::Mutex;
 
-use super::{Body, Serial, Store, StoreError, actor::Queued, read::first_to_succeed, write_plan::Route};
+use super::{Serial, Store, StoreError, actor::Queued, read::first_to_succeed, write_plan::Route};
 
 /// A write that its origin has not committed by now is begun on the next token as well.
 const TRY_ANOTHER_AFTER: Duration = Duration::from_secs(3);
@@ -13,8 +14,8 @@ const TRY_ANOTHER_AFTER: Duration = Duration::from_secs(3);
 impl Store {
     /// Commits the batch, under one new version, on the first of its origins that takes it.
     pub(super) async fn originate(&self, batch: &[(Queued, Route)]) -> Result<(Version, Serial), StoreError> {
-        let version =
-            Version::mint(batch.iter().map(|(_, route)| route.above).max().unwrap_or(0), now_millis())?;
+        let highest = batch.iter().map(|(_, route)| route.above).max().unwrap_or(0);
+        let version = mint(highest, batch.iter().map(|(queued, _)| &queued.write.body), now_millis())?;
         let origins = batch.first().map_or(&[][..], |(_, route)| &route.origins);
         let held = |serial: &Serial| -> Vec<_> {
             let state = self.0.state.read();
@@ -42,14 +43,12 @@ impl Store {
                 let own = Seen::from(vec![(origin.ok_or(StoreError::Interrupted)?, version.clock)]);
                 attempts.lock().join(&own);
                 let records = batch.iter().map(|(queued, route)| {
-                    let seen = [&route.replaces, &*attempts.lock()].into_iter().collect();
-                    match &queued.write.body {
-                        Body::Content(content) => {
-                            Record::new(queued.write.path.clone(), version, seen, Some(content.clone()))
-                        }
-                        Body::Tombstone => Record::new(queued.write.path.clone(), version, seen, None),
-                        Body::Restored(record) => record.clone(),
-                    }
+                    queued.write.body.to_record(
+                        &queued.write.path,
+                        version,
+                        &route.replaces,
+                        &attempts.lock(),
+                    )
                 });
                 let changes: Vec<_> = records.zip(held).collect();
                 self.commit(&serial, token_id, &changes, &own, None).await?;

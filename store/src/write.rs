@@ -6,7 +6,7 @@ use futures::future::join_all;
 use hsm_proto::{SecretPath, Version};
 use tokio::time::Instant;
 
-use super::{Body, Serial, Store, StoreError, Write, actor::Queued, store::State};
+use super::{Serial, Store, StoreError, Write, actor::Queued, store::State};
 use crate::agent;
 
 /// The least that a write waits for a reachable token to copy it. Slow tokens get as long as the
@@ -27,14 +27,7 @@ pub struct Written {
 impl Store {
     /// Returns once every reachable token holds the write or is late, and `minCopies` of them do.
     pub async fn write(&self, write: Write) -> Result<Written, StoreError> {
-        if let Body::Content(content) = &write.body {
-            content.check()?;
-        }
-        // Its size may be any that was ever stored, but a backup cannot hold a secret without keys.
-        if matches!(&write.body, Body::Restored(record) if record.content().is_some_and(|content| content.data.is_empty()))
-        {
-            return Err(hsm_proto::ContentError::Empty.into());
-        }
+        write.body.check()?;
         let path = write.path.clone();
         self.lookup_when_started(&path).await;
         let began = Instant::now();

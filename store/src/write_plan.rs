@@ -1,6 +1,7 @@
 //! Whether a write may go ahead, what it replaces, and on which token it begins. Pure.
 
 use hsm_proto::{Content, Record, SecretPath, Seen, Version};
+pub use hsm_secrets::edit::Body;
 
 use super::{
     StoreError,
@@ -19,14 +20,6 @@ pub enum Expected {
 }
 
 #[derive(Debug, Clone)]
-pub enum Body {
-    Content(Content),
-    Tombstone,
-    /// A record as it is, from a backup. It never replaces an equal or later version.
-    Restored(Record),
-}
-
-#[derive(Debug, Clone)]
 pub struct Write {
     pub path: SecretPath,
     pub expected: Expected,
@@ -39,6 +32,7 @@ impl Write {
         Self { path, expected, body: content.map_or(Body::Tombstone, Body::Content) }
     }
 
+    /// It never replaces an equal or later version.
     pub fn restore(record: Record) -> Self {
         Self { path: record.path().clone(), expected: Expected::Anything, body: Body::Restored(record) }
     }

@@ -10,7 +10,7 @@ use hsm_proto::{Record, Seen, StoreId, Value};
 
 pub use self::{
     envelope::{Identities, Recipients},
-    restore::{Action, Held, Target, undecided},
+    restore::{Action, Destination, undecided},
 };
 
 #[derive(Debug, Clone, PartialEq)]

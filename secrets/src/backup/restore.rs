@@ -5,26 +5,11 @@ use std::collections::BTreeMap;
 use hsm_proto::{Content, Record, SecretPath, Seen, StoreId, Version, is_far_ahead};
 
 use super::{Backup, BackupError};
-
-/// What the store holds at a path.
-#[derive(Debug, Clone, Copy)]
-pub enum Held<'a> {
-    /// Also where a damaged page may have held it: healing that is what a backup is for.
-    Nothing,
-    /// An old-layout entry that cannot be read.
-    Unreadable,
-    Record(&'a Record),
-}
-
-impl<'a> Held<'a> {
-    pub fn record(self) -> Option<&'a Record> {
-        if let Self::Record(record) = self { Some(record) } else { None }
-    }
-}
+use crate::edit::{Body, Stored};
 
 /// The store to restore into.
 #[derive(Debug, Clone, Default)]
-pub struct Target {
+pub struct Destination {
     /// `None` for one that is not set up. It then takes the backup's.
     pub store_id: Option<StoreId>,
     pub purge_horizon: Seen,
@@ -36,7 +21,7 @@ pub struct Target {
     pub in_use: BTreeMap<SecretPath, Version>,
 }
 
-impl Target {
+impl Destination {
     /// Whether a Secret would refuse this version as older than its own.
     pub fn is_outdated(&self, record: &Record) -> bool {
         self.in_use.get(record.path()).is_some_and(|in_use| *in_use > record.version())
@@ -62,14 +47,23 @@ impl Action {
         matches!(self, Self::Copy | Self::Rewrite)
     }
 
+    /// What to write for `record`, if anything.
+    pub fn body(self, record: &Record) -> Option<Body> {
+        match self {
+            Self::Copy => Some(Body::Restored(record.clone())),
+            Self::Rewrite => record.content().cloned().map(Body::Content),
+            _ => None,
+        }
+    }
+
     /// Whether it skips a value that may be the right one, which only the user can say.
     pub fn needs_decision(self, record: &Record) -> bool {
         self == Self::KeepDifferent && !record.is_tombstone()
     }
 
     /// A line for the user; `None` where only a tombstone is involved and nothing is deleted.
-    pub fn describe(self, record: &Record, held: Held, dry_run: bool) -> Option<String> {
-        let is_live = matches!(held, Held::Record(held) if !held.is_tombstone());
+    pub fn describe(self, record: &Record, stored: Stored, dry_run: bool) -> Option<String> {
+        let is_live = stored.content().is_some();
         let would = if dry_run { "would be " } else { "" };
         let what = match self {
             _ if record.is_tombstone() => {
@@ -113,22 +107,24 @@ impl Backup {
         if self.is_far_ahead(now) && !force { Err(BackupError::ClockAhead) } else { Ok(()) }
     }
 
+    /// A path that a damaged page may have held counts as [`Stored::Nothing`]: healing that is what a backup is for.
     pub fn plan<'a>(
         &self,
-        target: &Target,
-        held: impl Fn(&SecretPath) -> Held<'a>,
+        destination: &Destination,
+        stored: impl Fn(&SecretPath) -> Stored<'a>,
     ) -> Vec<(&Record, Action)> {
         // Versions compare only within one store.
-        let is_same_store = target.store_id.zip(self.store_id).is_none_or(|(own, other)| own == other);
+        let is_same_store = destination.store_id.zip(self.store_id).is_none_or(|(own, other)| own == other);
         let act = |record: &Record| {
-            let (held, may_rewrite) = (held(record.path()), target.force && !record.is_tombstone());
-            let action = unforced(record, held, is_same_store, &target.purge_horizon);
-            let is_enough = match (action, held) {
-                (Action::Copy, _) if is_far_ahead(clock_of(record), target.now) => {
+            let stored = stored(record.path());
+            let may_rewrite = destination.force && !record.is_tombstone();
+            let action = unforced(record, stored, is_same_store, &destination.purge_horizon);
+            let is_enough = match (action, stored) {
+                (Action::Copy, _) if is_far_ahead(clock_of(record), destination.now) => {
                     return if may_rewrite { Action::Rewrite } else { Action::KeepDifferent };
                 }
-                (Action::Copy, _) => !target.is_outdated(record),
-                (Action::Unchanged, Held::Record(held)) => !target.is_outdated(held),
+                (Action::Copy, _) => !destination.is_outdated(record),
+                (Action::Unchanged, Stored::Record(stored)) => !destination.is_outdated(stored),
                 _ => false,
             };
             if may_rewrite && !is_enough { Action::Rewrite } else { action }
@@ -137,25 +133,25 @@ impl Backup {
     }
 }
 
-fn unforced(record: &Record, held: Held, is_same_store: bool, purge_horizon: &Seen) -> Action {
-    let held = match held {
-        Held::Nothing if record.is_tombstone() && !is_same_store => return Action::Unchanged,
-        Held::Nothing
+fn unforced(record: &Record, stored: Stored, is_same_store: bool, purge_horizon: &Seen) -> Action {
+    let stored = match stored {
+        Stored::Nothing if record.is_tombstone() && !is_same_store => return Action::Unchanged,
+        Stored::Nothing
             if is_same_store && !purge_horizon.is_empty() && purge_horizon.covers(record.seen()) =>
         {
             return Action::KeepPurged;
         }
-        Held::Nothing => return Action::Copy,
-        Held::Unreadable => return Action::KeepDifferent,
-        Held::Record(held) => held,
+        Stored::Nothing => return Action::Copy,
+        Stored::Unreadable => return Action::KeepDifferent,
+        Stored::Record(stored) => stored,
     };
     // The Go operator's versions restart after a delete, so their order proves nothing.
-    let is_ordered = is_same_store && !(record.version().is_legacy() && held.version().is_legacy());
-    if is_ordered && record.version() > held.version() && record.seen().covers(held.seen()) {
+    let is_ordered = is_same_store && !(record.version().is_legacy() && stored.version().is_legacy());
+    if is_ordered && record.version() > stored.version() && record.seen().covers(stored.seen()) {
         Action::Copy
-    } else if held.has_data_of(record) && metadata(held) == metadata(record) {
+    } else if stored.has_data_of(record) && metadata(stored) == metadata(record) {
         Action::Unchanged
-    } else if is_ordered && held.version() > record.version() && supersedes(held, record) {
+    } else if is_ordered && stored.version() > record.version() && supersedes(stored, record) {
         Action::KeepNewer
     } else {
         Action::KeepDifferent
@@ -217,18 +213,18 @@ mod tests {
             (record(1, 5, ""), Some(record(1, 4, "b")), other, KeepDifferent, KeepDifferent),
             (record(1, 5, ""), None, other, Unchanged, Unchanged),
         ];
-        for (number, (saved, held, store, plain, forced)) in cases.into_iter().enumerate() {
-            let target = Target {
+        for (number, (saved, stored, store, plain, forced)) in cases.into_iter().enumerate() {
+            let destination = Destination {
                 store_id: Some(StoreId([store; 16])),
                 purge_horizon: vec![(Origin(1), 3)].into(),
-                ..Target::default()
+                ..Destination::default()
             };
-            assert_eq!(actions(saved, held, target), [plain, forced], "case {number}");
+            assert_eq!(actions(saved, stored, destination), [plain, forced], "case {number}");
         }
     }
 
     /// Without and with force.
-    fn actions(saved: Record, held: Option<Record>, target: Target) -> [Action; 2] {
+    fn actions(saved: Record, stored: Option<Record>, destination: Destination) -> [Action; 2] {
         let backup = Backup {
             created_at: jiff::Timestamp::UNIX_EPOCH,
             store_id: Some(StoreId([1; 16])),
@@ -237,23 +233,23 @@ mod tests {
             records: vec![saved],
         };
         [false, true].map(|force| {
-            let target = Target { force, ..target.clone() };
-            backup.plan(&target, |_| held.as_ref().map_or(Held::Nothing, Held::Record))[0].1
+            let destination = Destination { force, ..destination.clone() };
+            backup.plan(&destination, |_| stored.as_ref().map_or(Stored::Nothing, Stored::Record))[0].1
         })
     }
 
     #[test]
     fn force_makes_a_new_version_where_the_old_one_would_not_do() {
         let in_use = [("p".parse().unwrap(), Version { clock: 6, write_id: 0 })].into();
-        let target = Target { in_use, ..Target::default() };
-        for (case, saved, held, expected) in [
+        let destination = Destination { in_use, ..Destination::default() };
+        for (case, saved, stored, expected) in [
             ("a Secret is ahead", record(1, 5, "a"), None, [Copy, Rewrite]),
             ("and it was restored", record(1, 5, "a"), Some(record(1, 5, "a")), [Unchanged, Rewrite]),
             ("and it was forced", record(1, 5, "a"), Some(record(1, 7, "a")), [Unchanged, Unchanged]),
             ("an absurd clock", record(1, u64::MAX, "a"), None, [KeepDifferent, Rewrite]),
             ("on a tombstone", record(1, u64::MAX, ""), None, [KeepDifferent, KeepDifferent]),
         ] {
-            assert_eq!(actions(saved, held, target.clone()), expected, "{case}");
+            assert_eq!(actions(saved, stored, destination.clone()), expected, "{case}");
         }
     }
 
@@ -267,8 +263,8 @@ mod tests {
             Record::new(plain.path().clone(), plain.version(), plain.seen().clone(), Some(content))
         };
         for (secret, expected) in [(1, KeepNewer), (2, KeepDifferent)] {
-            let held = Some(pushed(2, 6, "b", secret));
-            assert_eq!(actions(pushed(1, 5, "a", 1), held, Target::default())[0], expected);
+            let stored = Some(pushed(2, 6, "b", secret));
+            assert_eq!(actions(pushed(1, 5, "a", 1), stored, Destination::default())[0], expected);
         }
     }
 }

@@ -22,6 +22,8 @@ pub struct Node {
 #[derive(Clone)]
 pub enum Kind {
     Scalar,
+    /// JSON's `null`, or a YAML key with nothing after it. As text it is empty.
+    Null,
     List(Vec<Node>),
     Map(Vec<Entry>),
 }
@@ -33,11 +35,18 @@ pub struct Entry {
     pub node: Node,
 }
 
+/// Keys and their values; `None` for a null.
+pub type Pairs = BTreeMap<KeyName, Option<Value>>;
+
 pub const NESTED: &str = "a value is a list or a mapping; quote it to store it as text";
 
 impl Node {
     pub fn scalar(line: usize, value: impl Into<Vec<u8>>) -> Self {
         Self { line, kind: Kind::Scalar, value: Ok(Value::new(value)) }
+    }
+
+    pub fn null(line: usize) -> Self {
+        Self { kind: Kind::Null, ..Self::scalar(line, "") }
     }
 
     pub fn map(line: usize, entries: Vec<Entry>) -> Result<Self, Problem> {
@@ -67,7 +76,7 @@ impl Node {
     }
 
     pub fn as_text(&self) -> Option<&str> {
-        let value = self.value.as_ref().ok().filter(|_| matches!(self.kind, Kind::Scalar))?;
+        let value = self.value.as_ref().ok().filter(|_| matches!(self.kind, Kind::Scalar | Kind::Null))?;
         str::from_utf8(value.expose()).ok()
     }
 
@@ -76,19 +85,21 @@ impl Node {
         self.get(name)?.as_text().filter(|text| !text.is_empty())
     }
 
-    pub fn to_value(&self) -> Result<Value, Problem> {
-        self.value.clone().map_err(|cause| Problem::at(self.line, cause))
+    pub fn to_value(&self) -> Result<Option<Value>, Problem> {
+        let value = self.value.clone().map_err(|cause| Problem::at(self.line, cause))?;
+        Ok((!matches!(self.kind, Kind::Null)).then_some(value))
     }
 
-    pub fn key_values(&self) -> Result<BTreeMap<KeyName, Value>, Problem> {
+    pub fn key_values(&self) -> Result<Pairs, Problem> {
         self.key_values_by(Self::to_value)
     }
 
     pub fn key_values_by(
         &self,
-        read: impl Fn(&Self) -> Result<Value, Problem>,
-    ) -> Result<BTreeMap<KeyName, Value>, Problem> {
-        let blank = matches!(self.kind, Kind::Scalar) && self.as_text().is_none_or(str::is_empty);
+        read: impl Fn(&Self) -> Result<Option<Value>, Problem>,
+    ) -> Result<Pairs, Problem> {
+        let blank =
+            matches!(self.kind, Kind::Scalar | Kind::Null) && self.as_text().is_none_or(str::is_empty);
         if !self.is_map() && !blank {
             return Err(Problem::at(self.line, "expected a mapping of keys to values"));
         }

@@ -44,7 +44,7 @@ impl Reader<'_> {
             Some(b'"') => {
                 return Ok(Node::scalar(line, serde_json::from_str::<String>(source).map_err(failed)?));
             }
-            Some(b'n') => return Ok(Node::scalar(line, "")),
+            Some(b'n') => return Ok(Node::null(line)),
             Some(b'[') => {
                 let items: Vec<&RawValue> = serde_json::from_str(source).map_err(failed)?;
                 Kind::List(
@@ -65,13 +65,16 @@ impl Reader<'_> {
 
 /// A nested object or list is stored as its text, whatever its indentation was.
 fn compact(source: &str) -> Value {
-    let (mut quoted, mut escaped) = (false, false);
+    let mut quoted = false;
+    let mut escaped = false;
     let mut bytes = Vec::with_capacity(source.len());
-    bytes.extend(source.bytes().filter(|byte| {
-        quoted ^= *byte == b'"' && !escaped;
-        escaped = *byte == b'\\' && !escaped;
-        quoted || !byte.is_ascii_whitespace()
-    }));
+    for byte in source.bytes() {
+        quoted ^= byte == b'"' && !escaped;
+        escaped = byte == b'\\' && !escaped;
+        if quoted || !byte.is_ascii_whitespace() {
+            bytes.push(byte);
+        }
+    }
     Value::new(bytes)
 }
 

@@ -13,9 +13,13 @@ mod tests;
 mod text;
 mod yaml;
 
-use std::{fmt, path::Path};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+    path::Path,
+};
 
-use hsm_proto::{Content, SecretPath};
+use hsm_proto::{Content, KeyName, SecretPath};
 
 use self::document::Node;
 pub use self::sources::{ValueSources, Values, read_file};
@@ -115,6 +119,8 @@ pub struct Options {
 pub struct Import {
     /// In the order of the file, each path once, each within the limits of a write.
     pub secrets: Vec<(SecretPath, Content)>,
+    /// For each path, as [`Values::nulls`].
+    pub nulls: BTreeMap<SecretPath, BTreeSet<KeyName>>,
     /// What was skipped or renamed, for the user to read.
     pub notes: Vec<String>,
 }

@@ -1,15 +1,15 @@
 //! Tells what a document is by its shape, and finds the secrets in it.
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::{BTreeMap, BTreeSet, HashMap},
     path::Path,
 };
 
-use hsm_proto::{Content, KeyName, Metadata, SecretPath, Value};
+use hsm_proto::{Content, KeyName, Metadata, SecretPath};
 
 use super::{
-    Import, Options, Problem,
-    document::{Node, from_base64},
+    Import, Options, Problem, Values,
+    document::{Node, Pairs, from_base64},
 };
 
 /// A secret under the name that its file gives it.
@@ -17,6 +17,7 @@ struct Found {
     line: usize,
     name: String,
     content: Content,
+    nulls: BTreeSet<KeyName>,
 }
 
 struct Search<'a> {
@@ -82,11 +83,15 @@ impl Search<'_> {
             .ok_or_else(|| Problem::new("this holds one secret and no name for it; give --path"))
     }
 
-    fn add(&mut self, line: usize, name: String, data: BTreeMap<KeyName, Value>, metadata: Metadata) {
-        if data.is_empty() {
+    fn add(&mut self, line: usize, name: String, pairs: Pairs, metadata: Metadata) {
+        if pairs.is_empty() {
             self.notes.push(format!("line {line}: skipped a secret without keys"));
         } else {
-            self.found.push(Found { line, name, content: Content { data, metadata, ..Content::default() } });
+            let mut values = Values::default();
+            values.add(pairs);
+            self.notes.extend(values.notes.iter().map(|note| format!("line {line}: {note}")));
+            let content = Content { metadata, ..Content::new(values.data) };
+            self.found.push(Found { line, name, content, nulls: values.nulls });
         }
     }
 
@@ -114,7 +119,7 @@ impl Search<'_> {
             let wrong = || {
                 Problem::at(node.line, "a value under data is not base64; put plain text under stringData")
             };
-            from_base64(node.to_value()?.expose()).ok_or_else(wrong)
+            node.to_value()?.map(|text| from_base64(text.expose()).ok_or_else(wrong)).transpose()
         };
         let mut data =
             manifest.get("data").map(|data| data.key_values_by(decode)).transpose()?.unwrap_or_default();
@@ -186,19 +191,22 @@ impl Search<'_> {
             return Err(Problem::new(format!("the prefix is not valid: {error}")));
         }
         let mut first_lines = HashMap::new();
-        let place = |Found { line, name, content }| {
+        let mut import = Import { secrets: Vec::new(), nulls: BTreeMap::new(), notes };
+        for Found { line, name, content, nulls } in found {
             let name = options.path.as_ref().map_or(name, SecretPath::to_string);
             let path = prefix.map_or_else(|| name.clone(), |prefix| format!("{prefix}/{name}"));
             let path: SecretPath = path.parse().map_err(|error| Problem::at(line, error))?;
             content.check().map_err(|error| Problem::at(line, error))?;
-            match first_lines.insert(path.clone(), line) {
-                Some(first) => {
-                    Err(Problem::at(line, format!("the secret on line {first} is {path} too; rename one")))
-                }
-                None => Ok((path, content)),
+            if let Some(first) = first_lines.insert(path.clone(), line) {
+                return Err(Problem::at(
+                    line,
+                    format!("the secret on line {first} is {path} too; rename one"),
+                ));
             }
-        };
-        Ok(Import { secrets: found.into_iter().map(place).collect::<Result<_, _>>()?, notes })
+            import.nulls.insert(path.clone(), nulls);
+            import.secrets.push((path, content));
+        }
+        Ok(import)
     }
 }
 

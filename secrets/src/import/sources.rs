@@ -1,7 +1,7 @@
 //! The keys and values of one secret, as a command line gives them.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     ffi::OsString,
     fs::File,
     io::{self, Read},
@@ -10,7 +10,7 @@ use std::{
 
 use hsm_proto::{KeyName, Value};
 
-use super::{Format, ImportError, Problem, text};
+use super::{Format, ImportError, Problem, document::Pairs, text};
 
 const STDIN: &str = "-";
 /// Far above any store, and a stop for a device that never ends.
@@ -35,6 +35,8 @@ pub struct ValueSources {
 #[derive(Debug, Default)]
 pub struct Values {
     pub data: BTreeMap<KeyName, Value>,
+    /// The keys that a file gives as null. They are empty in `data`, and do not replace a stored value.
+    pub nulls: BTreeSet<KeyName>,
     /// Guesses and clashes, for the user to read.
     pub notes: Vec<String>,
 }
@@ -71,29 +73,31 @@ impl ValueSources {
 }
 
 impl Values {
-    fn add(&mut self, pairs: BTreeMap<KeyName, Value>) {
+    pub(super) fn add(&mut self, pairs: Pairs) {
         for (key, value) in pairs {
-            if self.data.insert(key.clone(), value).is_some() {
+            self.nulls.remove(&key);
+            if value.is_none() {
+                self.notes
+                    .push(format!("the key {key} is null, so a stored value stays; give \"\" to empty it"));
+                self.nulls.insert(key.clone());
+            }
+            if self.data.insert(key.clone(), value.unwrap_or_default()).is_some() {
                 self.notes.push(format!("the key {key} is given twice; the later value is used"));
             }
         }
     }
 
-    fn interpret(
-        &mut self,
-        key: Option<&str>,
-        file: &Path,
-        bytes: Value,
-    ) -> Result<BTreeMap<KeyName, Value>, Problem> {
+    fn interpret(&mut self, key: Option<&str>, file: &Path, bytes: Value) -> Result<Pairs, Problem> {
         if let Some(key) = key {
-            return Ok([(key.parse().map_err(Problem::new)?, bytes)].into());
+            return Ok([(key.parse().map_err(Problem::new)?, Some(bytes))].into());
         }
         if let Some(format @ (Format::Env | Format::Json)) = Format::of_name(file) {
             return key_values(format, &bytes);
         }
         // Base64 with its padding also reads as KEY=VALUE.
         let is_padding = |value: &Value| value.expose().iter().all(|byte| *byte == b'=');
-        let as_env = || key_values(Format::Env, &bytes).ok().filter(|pairs| !pairs.values().all(is_padding));
+        let as_env =
+            || key_values(Format::Env, &bytes).ok().filter(|pairs| !pairs.values().flatten().all(is_padding));
         if let Some(pairs) = key_values(Format::Json, &bytes).ok().or_else(as_env) {
             let file = display_name(file);
             self.notes.push(format!("{file} was read as keys and values; to store it whole, give KEY=FILE"));
@@ -101,7 +105,7 @@ impl Values {
         }
         let name = file.file_stem().and_then(|stem| stem.to_str()).filter(|stem| *stem != STDIN);
         let key = name.and_then(|name| name.parse().ok());
-        Ok([(key.ok_or_else(|| Problem::new("its name makes no key; give KEY=FILE"))?, bytes)].into())
+        Ok([(key.ok_or_else(|| Problem::new("its name makes no key; give KEY=FILE"))?, Some(bytes))].into())
     }
 }
 
@@ -112,16 +116,16 @@ fn split_key(argument: &str) -> (Option<&str>, &Path) {
     }
 }
 
-fn split_literal(literal: &[u8]) -> Result<(KeyName, Value), Problem> {
+fn split_literal(literal: &[u8]) -> Result<(KeyName, Option<Value>), Problem> {
     let at =
         literal.iter().position(|byte| *byte == b'=').ok_or_else(|| Problem::new("expected KEY=VALUE"))?;
     Ok((
         String::from_utf8_lossy(&literal[..at]).parse().map_err(Problem::new)?,
-        Value::new(&literal[at + 1..]),
+        Some(Value::new(&literal[at + 1..])),
     ))
 }
 
-fn key_values(format: Format, bytes: &Value) -> Result<BTreeMap<KeyName, Value>, Problem> {
+fn key_values(format: Format, bytes: &Value) -> Result<Pairs, Problem> {
     match format.parse(&text::decode(bytes.expose())?)?.as_slice() {
         [document] if !document.entries().is_empty() => document.key_values(),
         _ => Err(Problem::new("expected one set of keys and values; to store the file whole, give KEY=FILE")),

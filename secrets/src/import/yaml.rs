@@ -100,7 +100,7 @@ impl Builder<'_> {
                 };
                 let source = self.lines.get(line.saturating_sub(1));
                 let bare = source.is_some_and(|source| source.trim_end().ends_with(':'));
-                if bare { Node::scalar(line, "") } else { refused(line, NO_VALUE) }
+                if bare { Node::null(line) } else { refused(line, NO_VALUE) }
             }
             None => Node::scalar(line, text),
         }
@@ -128,7 +128,7 @@ fn count_copy(total: &mut usize, node: &Node, depth: usize, line: usize) -> Resu
 fn weight(node: &Node, depth: usize) -> usize {
     let below: usize = match &node.kind {
         _ if depth > MAX_DEPTH => MAX_ALIASED_BYTES,
-        Kind::Scalar => node.value.as_ref().map_or(0, |value| value.len()),
+        Kind::Scalar | Kind::Null => node.value.as_ref().map_or(0, |value| value.len()),
         Kind::List(items) => items.iter().map(|item| weight(item, depth + 1)).sum(),
         Kind::Map(entries) => {
             entries.iter().map(|entry| entry.name.len() + weight(&entry.node, depth + 1)).sum()
@@ -139,7 +139,8 @@ fn weight(node: &Node, depth: usize) -> usize {
 
 /// Pairs keys with values, and applies `<<` merges.
 fn mapping(line: usize, nodes: Vec<Node>) -> Result<Node, Problem> {
-    let (mut entries, mut merged) = (Vec::new(), Vec::new());
+    let mut entries = Vec::new();
+    let mut merged = Vec::new();
     let mut nodes = nodes.into_iter();
     while let (Some(key), Some(node)) = (nodes.next(), nodes.next()) {
         match key
@@ -153,9 +154,11 @@ fn mapping(line: usize, nodes: Vec<Node>) -> Result<Node, Problem> {
             name => entries.push(Entry { line: key.line, name: name.to_owned(), node }),
         }
     }
-    let mut names: HashSet<_> = entries.iter().map(|entry| &entry.name).collect();
-    let inherited: Vec<_> =
-        merged.iter().flat_map(Node::entries).filter(|entry| names.insert(&entry.name)).cloned().collect();
-    entries.extend(inherited);
+    let mut names: HashSet<_> = entries.iter().map(|entry| entry.name.clone()).collect();
+    for inherited in merged.iter().flat_map(Node::entries) {
+        if names.insert(inherited.name.clone()) {
+            entries.push(inherited.clone());
+        }
+    }
     Node::map(line, entries)
 }

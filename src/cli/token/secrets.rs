@@ -3,15 +3,18 @@
 use std::collections::BTreeMap;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use hsm_proto::{Content, KeyName, SecretPath, Value};
+use hsm_proto::{Content, KeyName, SecretPath};
 use hsm_supervisor::{Failure, Outcome};
 use zeroize::Zeroizing;
 
 use super::{
     print, print_lines,
-    session::{Access, Session, Update},
+    session::{Access, Session},
 };
-use hsm_secrets::import::ValueSources;
+use hsm_secrets::{
+    edit::{Body, Edit, KeyEdit, Stored},
+    import::ValueSources,
+};
 
 fn no_secret(path: &SecretPath) -> Failure {
     format!("there is no secret at {path}; `token list` shows the paths").into()
@@ -19,15 +22,6 @@ fn no_secret(path: &SecretPath) -> Failure {
 
 fn names<'a>(keys: impl Iterator<Item = &'a KeyName>) -> String {
     keys.map(KeyName::as_str).collect::<Vec<_>>().join(", ")
-}
-
-/// `held` with other values: its metadata and its keys' owners stay. With `merge`, so do its other keys.
-pub fn updated(held: Option<&Content>, data: BTreeMap<KeyName, Value>, merge: bool) -> Content {
-    let mut content = held.cloned().unwrap_or_default();
-    content.data.retain(|_, _| merge);
-    content.data.extend(data);
-    content.owners.retain(|key, owner| content.data.contains_key(key) || owner.generated_at > 0);
-    content
 }
 
 fn note_old_objects(session: &Session, path: &SecretPath) {
@@ -114,26 +108,27 @@ impl Put {
         if self.values.is_empty() {
             return Err("give the values with --from-literal, --from-file or --from-env-file".into());
         }
-        let (path, values) = (&self.path, self.values.read()?);
+        let path = &self.path;
+        let values = self.values.read()?;
         values.notes.iter().for_each(|note| eprintln!("Note: {note}"));
-        Content::new(values.data.clone()).check()?;
+        let given = Content::new(values.data);
+        given.check()?;
+        let edit = Edit::Keys(KeyEdit::given(given, values.nulls, !self.merge));
 
         let mut session = access.open()?;
-        // Replacing is how a damaged secret is written again; a merge needs to know what was there.
-        let held = session.content(path).or_else(|error| if self.merge { Err(error) } else { Ok(None) })?;
-        let content = updated(held, values.data, self.merge);
-        content.check()?;
-        let dropped = names(
-            held.iter().flat_map(|held| held.data.keys()).filter(|key| !content.data.contains_key(*key)),
-        );
-        let is_same = held == Some(&content) && !session.store.has_old_objects(path);
-        let update = (!is_same).then(|| Update::New(path.clone(), Some(content)));
+        let stored = session.stored(path, &edit)?;
+        let body = edit.plan(stored, session.store.has_old_objects(path))?.body;
+        let is_dropped = |key: &&KeyName| {
+            body.as_ref().and_then(Body::content).is_some_and(|new| !new.data.contains_key(*key))
+        };
+        let dropped = names(stored.content().iter().flat_map(|old| old.data.keys()).filter(is_dropped));
+        let update = body.map(|body| (path.clone(), body));
         session.write(update.as_slice(), None, self.adopt)?;
         if !dropped.is_empty() {
             eprintln!("Note: the keys {dropped} were removed; --merge keeps a secret's other keys");
         }
         note_old_objects(&session, path);
-        Ok(print_lines([format!("{path} {}", if is_same { "unchanged" } else { "stored" })])?)
+        Ok(print_lines([format!("{path} {}", if update.is_none() { "unchanged" } else { "stored" })])?)
     }
 }
 
@@ -148,13 +143,14 @@ pub struct Delete {
 
 impl Delete {
     pub fn run(self, access: &Access) -> Outcome {
-        let (mut session, path) = (access.open()?, &self.path);
-        let update = match session.store.get(path) {
-            Ok(None) => return Err(no_secret(path)),
-            // Running it again after a crash must succeed.
-            Ok(Some(record)) if record.is_tombstone() && !self.adopt => None,
-            _ => Some(Update::New(path.clone(), None)),
-        };
+        let path = &self.path;
+        let mut session = access.open()?;
+        let stored = session.stored(path, &Edit::Delete)?;
+        // A mistyped path fails. A tombstone does not, so that the command can be run again after a crash.
+        if matches!(stored, Stored::Nothing) {
+            return Err(no_secret(path));
+        }
+        let update = Edit::Delete.plan(stored, self.adopt)?.body.map(|body| (path.clone(), body));
         session.write(update.as_slice(), None, self.adopt)?;
         if update.is_some() {
             note_old_objects(&session, path);

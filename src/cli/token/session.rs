@@ -10,7 +10,8 @@ use hsm_agent::{
     pkcs11::{FinalTry, Library, Token, Writer},
     store::{Change, Precondition, Store, Write},
 };
-use hsm_proto::{Content, Origin, Record, SecretPath, Seen, StoreId};
+use hsm_proto::{Content, Origin, Record, SecretPath, Seen, StoreId, now_millis};
+use hsm_secrets::edit::{Body, Edit, Stored, mint};
 use hsm_supervisor::Failure;
 
 use super::{interrupt, last_write::LastWrite, pin, rejections::Rejections};
@@ -29,13 +30,8 @@ pub struct Session {
     pub store: Store,
 }
 
-/// One record to store.
-pub enum Update {
-    /// Gets a new version; no content deletes.
-    New(SecretPath, Option<Content>),
-    /// Keeps the version that it has.
-    Copy(Record),
-}
+/// What to store at a path.
+pub type Update = (SecretPath, Body);
 
 impl Access {
     fn find(&self, library: &Arc<Library>) -> Result<Token, TokenError> {
@@ -54,8 +50,9 @@ impl Access {
         if !token.sighting().tries.has_pin {
             return Err(TokenError::Uninitialized.into());
         }
-        let (pin, rejections, tries) =
-            (self.pin.read()?, Rejections::of(&token.sighting().identity), token.sighting().tries);
+        let pin = self.pin.read()?;
+        let rejections = Rejections::of(&token.sighting().identity);
+        let tries = token.sighting().tries;
         let would_try = !tries.locked && (self.pin.final_try || !tries.final_try);
         if would_try && !self.pin.retry_pin && rejections.contains(&pin, tries) {
             return Err("the token rejected this PIN before, so it was not tried again; correct it, or pass --retry-pin".into());
@@ -92,6 +89,14 @@ impl Session {
         Ok(self.store.get(path)?.and_then(Record::content))
     }
 
+    /// What `edit` starts from. Only one that replaces everything goes ahead on a path that cannot be read.
+    pub fn stored(&self, path: &SecretPath, edit: &Edit) -> Result<Stored<'_>, StoreError> {
+        match self.store.get(path) {
+            Err(_) if edit.replaces_everything() => Ok(Stored::Unreadable),
+            read => read.map(Stored::from),
+        }
+    }
+
     /// Says on stderr that a listing may lack secrets, and whether it may.
     pub fn warn_if_incomplete(&self) -> bool {
         let usage = self.store.usage();
@@ -104,32 +109,16 @@ impl Session {
         usage.damaged_pages > 0 || !usage.doubtful_paths.is_empty()
     }
 
-    /// Each new version is above all that the token and the copies know of.
     fn changes(&self, updates: &[Update], origin: Origin) -> Result<(Vec<Change>, Seen), StoreError> {
-        let copied = updates.iter().filter_map(|update| {
-            if let Update::Copy(record) = update { Some(record.version().clock) } else { None }
-        });
-        let version = self.store.mint(copied.max().unwrap_or(0))?;
-        let mut seen = Seen::default();
-        let change = |update: &Update| {
-            let record = match update {
-                Update::Copy(record) => record.clone(),
-                Update::New(path, content) => {
-                    let replaced = self.store.catalog().get(path).map(|entry| entry.record.seen().clone());
-                    Record::written(
-                        path.clone(),
-                        version,
-                        origin,
-                        replaced.unwrap_or_default(),
-                        content.clone(),
-                    )
-                }
-            };
-            // Also for a copy: a mirror must learn that this token has something new.
-            seen.note(origin, version.clock);
+        let version = mint(self.store.highest_clock(), updates.iter().map(|(_, body)| body), now_millis())?;
+        // Also where it only restores: a mirror must learn that this token has something new.
+        let commit = Seen::from(vec![(origin, version.clock)]);
+        let change = |(path, body): &Update| {
+            let replaced = self.store.catalog().get(path).map(|entry| entry.record.seen().clone());
+            let record = body.to_record(path, version, &replaced.unwrap_or_default(), &commit);
             Change { record, precondition: Precondition::None }
         };
-        Ok((updates.iter().map(change).collect(), seen))
+        Ok((updates.iter().map(change).collect(), commit))
     }
 
     /// Fails as `write` would, and touches nothing.

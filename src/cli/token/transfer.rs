@@ -7,15 +7,16 @@ use std::{
 
 use hsm_agent::{StoreError, store::Write};
 use hsm_proto::{SecretPath, Seen, now_millis};
+use hsm_rest::WriteResult;
 use hsm_supervisor::Outcome;
 
 use super::{
     print, print_lines,
-    secrets::updated,
-    session::{Access, Session, Update},
+    session::{Access, Session},
 };
 use hsm_secrets::{
-    backup::{self, Action, Backup, Held, Identities, Recipients, Target},
+    backup::{self, Backup, Destination, Identities, Recipients},
+    edit::{Edit, KeyEdit, Stored},
     import,
 };
 
@@ -66,28 +67,28 @@ impl Import {
         self.store(parsed, access)
     }
 
-    fn store(&self, parsed: import::Import, access: &Access) -> Outcome {
+    fn store(&self, mut parsed: import::Import, access: &Access) -> Outcome {
         let mut session = access.open()?;
-        let (mut updates, mut lines, would) =
-            (Vec::new(), Vec::new(), if self.dry_run { "would be " } else { "" });
-        for (path, new) in parsed.secrets {
-            let held = session.content(&path).or_else(|error| match self.replace {
-                true => Ok(None),
-                false => Err(format!("{error}. Nothing was imported; --replace writes it regardless")),
-            })?;
-            let mut content = updated(held, new.data, !self.replace);
-            if new.metadata != Default::default() {
-                content.metadata = new.metadata;
-            }
-            content.check().map_err(|error| format!("{path}: {error}"))?;
-            lines.push(match held {
-                Some(held) if *held == content => format!("{path} unchanged"),
-                Some(_) if self.skip_existing => format!("{path} skipped: it exists"),
-                _ => {
-                    updates.push(Update::New(path.clone(), Some(content)));
-                    format!("{path} {would}{}", if held.is_some() { "updated" } else { "created" })
+        let mut updates = Vec::new();
+        let mut lines = Vec::new();
+        let would = if self.dry_run { "would be " } else { "" };
+        for (path, content) in parsed.secrets {
+            let nulls = parsed.nulls.remove(&path).unwrap_or_default();
+            let edit = Edit::Keys(KeyEdit::given(content, nulls, self.replace));
+            let stored = session
+                .stored(&path, &edit)
+                .map_err(|error| format!("{error}. Nothing was imported; --replace writes it regardless"))?;
+            let plan = edit.plan(stored, false).map_err(|error| format!("{path}: {error}"))?;
+            match plan.body {
+                None => lines.push(format!("{path} unchanged")),
+                Some(_) if plan.existed && self.skip_existing => {
+                    lines.push(format!("{path} skipped: it exists"))
                 }
-            });
+                Some(body) => {
+                    lines.push(format!("{path} {would}{}", WriteResult::of(plan.existed, true).as_str()));
+                    updates.push((path, body));
+                }
+            }
         }
         if self.dry_run { session.rehearse(&updates) } else { session.write(&updates, None, false) }?;
         Ok(print_lines(lines)?)
@@ -98,32 +99,31 @@ impl Import {
         backup.check_clocks(now, self.force)?;
         let mut session = access.open()?;
         let store = &session.store;
-        let held = |path: &SecretPath| match store.get(path) {
-            Ok(Some(record)) => Held::Record(record),
-            Err(StoreError::Doubtful { .. }) => Held::Unreadable,
-            _ => Held::Nothing,
+        let stored = |path: &SecretPath| match store.get(path) {
+            Ok(Some(record)) => Stored::Record(record),
+            Err(StoreError::Doubtful { .. }) => Stored::Unreadable,
+            _ => Stored::Nothing,
         };
         let purge_horizon = store.lineage().map(|lineage| lineage.purge_horizon.clone()).unwrap_or_default();
-        let plan = backup.plan(
-            &Target {
-                store_id: store.store_id(),
-                purge_horizon,
-                force: self.force,
-                now,
-                ..Target::default()
-            },
-            held,
-        );
-        let lines: Vec<_> = plan
-            .iter()
-            .filter_map(|(record, action)| action.describe(record, held(record.path()), self.dry_run))
-            .collect();
-        let update = |&(record, action): &(&hsm_proto::Record, Action)| match action {
-            Action::Copy => Some(Update::Copy(record.clone())),
-            Action::Rewrite => Some(Update::New(record.path().clone(), record.content().cloned())),
-            _ => None,
+        let destination = Destination {
+            store_id: store.store_id(),
+            purge_horizon,
+            force: self.force,
+            now,
+            ..Destination::default()
         };
-        let updates: Vec<_> = plan.iter().filter_map(update).collect();
+        let plan = backup.plan(&destination, stored);
+        let mut updates = Vec::new();
+        let mut lines = Vec::new();
+        for (record, action) in &plan {
+            let path = record.path();
+            lines.extend(action.describe(record, stored(path), self.dry_run));
+            if let Some(body) = action.body(record) {
+                let plan = Edit::Exactly(body).plan(stored(path), true);
+                let body = plan.map_err(|error| format!("{path}: {error}. Nothing was restored"))?.body;
+                updates.extend(body.map(|body| (path.clone(), body)));
+            }
+        }
         if self.dry_run {
             session.rehearse(&updates)?;
         } else if backup.is_far_ahead(now) {

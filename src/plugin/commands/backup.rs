@@ -65,8 +65,8 @@ impl Backup {
             seen: dump.seen,
             purge_horizon: dump.purge_horizon,
         };
-        let (sealed, saved) =
-            (backup.seal(&self.recipients)?, format!("Saved {}", counted(backup.secrets(), "secret")));
+        let sealed = backup.seal(&self.recipients)?;
+        let saved = format!("Saved {}", counted(backup.secrets(), "secret"));
         let Some(file) = file else {
             // Here a closed pipe is a backup that was not made.
             output::write(&sealed)
@@ -105,10 +105,12 @@ impl Restore {
         let client = Client::connect(options).await?;
         // A store that continues such a history could never catch up with its Secrets.
         let store_id = if backup.is_far_ahead(now) { None } else { backup.store_id };
-        let (mut all, progress) = (Restored::default(), output::progress(backup.records.len()));
+        let mut all = Restored::default();
+        let progress = output::progress(backup.records.len());
         let mut records = backup.records.iter().map(Record::encoded).peekable();
         while records.peek().is_some() {
-            let (mut batch, mut bytes) = (Vec::new(), 0);
+            let mut batch = Vec::new();
+            let mut bytes = 0;
             while let Some(record) = records.next_if(|_| bytes < BATCH_BYTES && batch.len() < BATCH_RECORDS) {
                 bytes += record.len();
                 batch.push(Base64(record.clone()));

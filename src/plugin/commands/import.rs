@@ -6,13 +6,13 @@ use std::{
 };
 
 use futures::{StreamExt, TryStreamExt, stream};
-use hsm_proto::{Content, SecretPath, Value};
-use http::{Method, StatusCode, header};
+use hsm_proto::{SecretPath, Value};
+use http::{StatusCode, header};
 use indicatif::ProgressBar;
 use k8s_openapi::api::core::v1::Secret;
 use serde::Serialize;
 
-use super::write::{Changes, body};
+use super::write::{Preview, read_record, request};
 use crate::plugin::{
     client::Client,
     cluster::Cluster,
@@ -20,8 +20,8 @@ use crate::plugin::{
     options::Options,
     output::{self, counted},
 };
-use hsm_rest::{Metadata, WriteResult, Written};
-use hsm_secrets::import;
+use hsm_rest::{WriteResult, Written};
+use hsm_secrets::{edit::KeyEdit, import};
 
 /// Writes that arrive together share a commit, and a commit is slow on a real token.
 const CONCURRENT_WRITES: usize = 16;
@@ -60,7 +60,7 @@ impl Import {
         if options.tenant.is_some() {
             self.reading.prefix = Some(options.prefix() + self.reading.prefix.as_deref().unwrap_or_default());
         }
-        let found = match (&self.from_secret, &self.file) {
+        let mut found = match (&self.from_secret, &self.file) {
             (Some(name), _) => {
                 import::parse(Path::new(name), live_secret(options, name).await?.expose(), &{
                     import::Options { format: Some(import::Format::Json), ..self.reading.clone() }
@@ -78,37 +78,39 @@ impl Import {
         output::warn(&found.notes);
         let client = Client::connect(options).await?;
         client.authorization().await?;
-        let progress = output::progress(found.secrets.len());
+        let mut edits = Vec::new();
+        for (path, content) in found.secrets {
+            let nulls = found.nulls.remove(&path).unwrap_or_default();
+            edits.push((path, KeyEdit::given(content, nulls, self.replace)));
+        }
+        let progress = output::progress(edits.len());
         if self.dry_run {
-            self.preview(&client, &found.secrets, &progress).await
+            self.preview(&client, &edits, &progress).await
         } else {
-            self.write_all(&client, &found.secrets, &progress).await
+            self.write_all(&client, &edits, &progress).await
         }
     }
 
     async fn preview(
         &self,
         client: &Client<'_>,
-        secrets: &[(SecretPath, Content)],
+        secrets: &[(SecretPath, KeyEdit)],
         progress: &ProgressBar,
     ) -> Result {
-        let compare = async |(path, content): &(SecretPath, Content)| {
-            let stored = client.read(path).await?;
+        let compare = async |(path, edit): &(SecretPath, KeyEdit)| {
+            let stored = read_record(client, path).await?;
             progress.inc(1);
-            let skipped = (self.skip_existing && stored.is_some()).then(Default::default);
-            Ok::<_, Error>(Changes::new(
-                path,
-                stored.as_ref(),
-                skipped.as_ref().unwrap_or(&content.data),
-                self.replace,
-            ))
+            if self.skip_existing && stored.is_some() {
+                return Ok(Preview::unchanged(path));
+            }
+            Preview::new(path, stored.as_ref(), edit)
         };
-        let changes =
+        let previews =
             stream::iter(secrets).map(compare).buffered(CONCURRENT_WRITES).try_collect::<Vec<_>>().await;
         progress.finish_and_clear();
-        let changes = changes?;
-        client.options.output.print(&changes, || {
-            changes.iter().map(|change| change.describe(None)).collect::<String>()
+        let previews = previews?;
+        client.options.output.print(&previews, || {
+            previews.iter().map(|preview| preview.describe(None)).collect::<String>()
                 + "Dry run: nothing was written."
         })
     }
@@ -116,13 +118,14 @@ impl Import {
     async fn write_all(
         &self,
         client: &Client<'_>,
-        secrets: &[(SecretPath, Content)],
+        secrets: &[(SecretPath, KeyEdit)],
         progress: &ProgressBar,
     ) -> Result {
-        let (mut tally, hopeless) = (Tally::default(), Cell::new(false));
+        let mut tally = Tally::default();
+        let hopeless = Cell::new(false);
         let pending = secrets.iter().take_while(|_| !hopeless.get());
         let writes =
-            pending.map(async |(path, content)| (path.to_string(), self.write(client, path, content).await));
+            pending.map(async |(path, edit)| (path.to_string(), self.write(client, path, edit).await));
         let mut results = std::pin::pin!(stream::iter(writes).buffered(CONCURRENT_WRITES));
         let mut last_error = String::new();
         while let Some((path, result)) = results.next().await {
@@ -141,8 +144,7 @@ impl Import {
             }
         }
         progress.finish_and_clear();
-        let Tally { created, updated, unchanged, .. } = &tally;
-        let (created, updated, unchanged) = (created.len(), updated.len(), unchanged.len());
+        let [created, updated, unchanged] = [&tally.created, &tally.updated, &tally.unchanged].map(Vec::len);
         let done = created + updated + unchanged;
         client.options.output.print(&tally, || {
             format!(
@@ -158,13 +160,12 @@ impl Import {
         }
     }
 
-    async fn write(&self, client: &Client<'_>, path: &SecretPath, content: &Content) -> Result<WriteResult> {
-        let metadata = Some(Metadata::from(&content.metadata)).filter(|given| *given != Metadata::default());
-        let mut request = client.secret(if self.replace { Method::PUT } else { Method::PATCH }, path);
+    async fn write(&self, client: &Client<'_>, path: &SecretPath, edit: &KeyEdit) -> Result<WriteResult> {
+        let mut request = request(client, path, edit);
         if self.skip_existing {
             request = request.header(header::IF_NONE_MATCH, "*");
         }
-        match client.send::<Written>(request.json(&body(&content.data, metadata))).await {
+        match client.send::<Written>(request).await {
             Err(error) if error.has_code("precondition_failed") => Ok(WriteResult::Unchanged),
             other => other.map(|written| written.result),
         }

@@ -2,8 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use hsm_proto::{Content, KeyName, SecretPath, Value};
+use hsm_proto::{Content, KeyName, Record, SecretPath, Seen, Value};
 use http::{Method, header};
+use reqwest::RequestBuilder;
 use serde::Serialize;
 
 use crate::plugin::{
@@ -13,8 +14,11 @@ use crate::plugin::{
     output::{self, counted},
     prompt,
 };
-use hsm_rest::{Base64, Deleted, Metadata, Secret, SecretWrite, WriteResult, Written};
-use hsm_secrets::import::ValueSources;
+use hsm_rest::{Base64, Deleted, SecretWrite, WriteResult, Written};
+use hsm_secrets::{
+    edit::{Body, Edit, KeyEdit, MetadataEdit},
+    import::{ValueSources, Values},
+};
 
 #[derive(clap::Args)]
 pub struct Write {
@@ -50,38 +54,30 @@ impl Write {
         if self.show_values && !(self.diff || (self.dry_run && options.output == output::Format::Text)) {
             return Err(Error::stopped("--show-values is for --diff, or for --dry-run with -o text"));
         }
-        let (path, data) = (options.path(&self.name)?, self.values()?);
+        let path = options.path(&self.name)?;
+        let edit = self.edit()?;
         let client = Client::connect(options).await?;
         let mut precondition = must_exist.then(|| (header::IF_MATCH, "*".to_owned()));
         let missing = || Error::stopped(format!("there is no secret {path}; `create` makes one"));
-        let mut body = body(
-            &data,
-            self.description.map(|text| Metadata { description: Some(text), ..Default::default() }),
-        );
-        if self.dry_run || self.diff || (self.replace && body.metadata.is_some()) {
-            let stored = client.read(&path).await?;
+        if self.dry_run || self.diff {
+            let stored = read_record(&client, &path).await?;
             if must_exist && stored.is_none() {
                 return Err(missing());
             }
-            let changes = Changes::new(&path, stored.as_ref(), &data, self.replace);
-            let text = || changes.describe(self.show_values.then_some((stored.as_ref(), &data)));
+            let preview = Preview::new(&path, stored.as_ref(), &edit)?;
+            let text = || preview.describe(self.show_values.then_some((stored.as_ref(), &edit.set)));
             if self.dry_run {
-                return options.output.print(&changes, || text() + "Dry run: nothing was written.");
+                return options.output.print(&preview, || text() + "Dry run: nothing was written.");
             } else if self.diff {
                 output::note(text().trim_end());
             }
-            // A PUT replaces all metadata, and only the description was given.
-            if let (Some(given), Some(stored)) = (&mut body.metadata, &stored) {
-                *given = Metadata { description: given.description.take(), ..stored.metadata.clone() };
-            }
             // What was shown is what is changed, or nothing is.
             precondition = Some(match stored {
-                Some(stored) => (header::IF_MATCH, format!("\"{}\"", stored.checksum)),
+                Some(stored) => (header::IF_MATCH, format!("\"{}\"", stored.version())),
                 None => (header::IF_NONE_MATCH, "*".to_owned()),
             });
         }
-        let mut request =
-            client.secret(if self.replace { Method::PUT } else { Method::PATCH }, &path).json(&body);
+        let mut request = request(&client, &path, &edit);
         if let Some((name, value)) = precondition {
             request = request.header(name, value);
         }
@@ -91,7 +87,7 @@ impl Write {
         }
     }
 
-    fn values(&self) -> Result<BTreeMap<KeyName, Value>> {
+    fn edit(&self) -> Result<KeyEdit> {
         if self.sources.is_empty() && !self.interactive && (self.description.is_none() || self.replace) {
             return Err(Error::stopped(
                 "give values with --from-literal, --from-file, --from-env-file or --interactive",
@@ -100,41 +96,60 @@ impl Write {
         let mut values = self.sources.read()?;
         output::warn(&values.notes);
         if self.interactive {
-            ask_for_values(&mut values.data)?;
+            ask_for_values(&mut values)?;
         }
         let content = Content::new(values.data);
         if self.description.is_none() || !content.data.is_empty() {
             content.check()?;
         }
-        Ok(content.data)
+        let metadata = MetadataEdit { description: self.description.clone(), ..MetadataEdit::default() };
+        Ok(KeyEdit { metadata, ..KeyEdit::given(content, values.nulls, self.replace) })
     }
 }
 
-fn ask_for_values(data: &mut BTreeMap<KeyName, Value>) -> Result {
+fn ask_for_values(values: &mut Values) -> Result {
     loop {
         let key: KeyName = match prompt::line("Key (empty to finish): ")?.trim() {
             "" => return Ok(()),
             key => key.parse()?,
         };
         let value = prompt::hidden(&format!("Value of {key}: "))?;
-        data.insert(key, value);
+        values.nulls.remove(&key);
+        values.data.insert(key, value);
     }
 }
 
-pub fn body(data: &BTreeMap<KeyName, Value>, metadata: Option<Metadata>) -> SecretWrite {
-    let data = data.iter().map(|(key, value)| (key.to_string(), Base64(value.clone())));
-    SecretWrite { data_base64: Some(data.collect()), metadata, ..SecretWrite::default() }
+/// The request that makes the server apply `edit`.
+pub fn request(client: &Client, path: &SecretPath, edit: &KeyEdit) -> RequestBuilder {
+    let data = edit.set.iter().map(|(key, value)| (key.to_string(), Base64(value.clone())));
+    let body = SecretWrite {
+        data_base64: Some(data.collect()),
+        metadata: (edit.metadata != MetadataEdit::default()).then(|| edit.metadata.clone().into()),
+        merge_metadata: edit.replace,
+        if_absent: edit.if_absent.iter().map(KeyName::to_string).collect(),
+        ..SecretWrite::default()
+    };
+    client.secret(if edit.replace { Method::PUT } else { Method::PATCH }, path).json(&body)
+}
+
+/// As much of the stored record as the API shows, which is enough for a dry run.
+pub async fn read_record(client: &Client<'_>, path: &SecretPath) -> Result<Option<Record>> {
+    let Some(secret) = client.read(path).await? else { return Ok(None) };
+    let metadata = MetadataEdit::from(secret.metadata).over(Default::default());
+    let mut content = Content { metadata, ..Content::default() };
+    for (key, value) in secret.data {
+        content.data.insert(key.parse()?, value.0);
+    }
+    let version = secret.checksum.parse().map_err(Error::stopped)?;
+    Ok(Some(Record::new(path.clone(), version, Seen::default(), Some(content))))
 }
 
 fn report(options: &Options, written: &Written) -> Result {
     output::warn(&written.warnings);
     options.output.print(written, || {
-        let verb = match written.result {
-            WriteResult::Created => "created",
-            WriteResult::Updated => "updated",
-            WriteResult::Unchanged => "unchanged",
-        };
-        let (keys, tokens) = (counted(written.keys, "key"), counted(written.copies, "token"));
+        let verb = written.result.as_str();
+        let keys = counted(written.keys, "key");
+        let tokens = counted(written.copies, "token");
         let hint = match written.readers.as_slice() {
             [only] if only != "*" && !written.path.starts_with("ns/") => {
                 "\nFor another namespace, store it with --for NAMESPACE or add a rule to the HSMDevice's spec.access."
@@ -155,38 +170,48 @@ pub fn readers(namespaces: &[String]) -> String {
 
 /// What a write would do, by key.
 #[derive(Serialize)]
-pub struct Changes {
+pub struct Preview {
     pub path: String,
     pub result: WriteResult,
-    added: Vec<String>,
-    changed: Vec<String>,
-    removed: Vec<String>,
+    added: Vec<KeyName>,
+    changed: Vec<KeyName>,
+    removed: Vec<KeyName>,
 }
 
-impl Changes {
-    pub fn new(
-        path: &SecretPath,
-        stored: Option<&Secret>,
-        data: &BTreeMap<KeyName, Value>,
-        replace: bool,
-    ) -> Self {
-        let old =
-            |key: &KeyName| stored.and_then(|stored| stored.data.get(key.as_str())).map(|value| &value.0);
-        let differing = data.iter().filter(|(key, value)| old(key) != Some(value)).map(|(key, _)| key);
-        let (added, changed): (Vec<_>, Vec<_>) = differing.partition(|key| old(key).is_none());
-        let stored_keys = stored.into_iter().flat_map(|stored| stored.data.keys());
-        let removed: Vec<_> =
-            stored_keys.filter(|key| replace && !data.contains_key(key.as_str())).cloned().collect();
-        let result = match stored {
-            None => WriteResult::Created,
-            Some(_) if added.is_empty() && changed.is_empty() && removed.is_empty() => WriteResult::Unchanged,
-            Some(_) => WriteResult::Updated,
+impl Preview {
+    pub fn new(path: &SecretPath, stored: Option<&Record>, edit: &KeyEdit) -> Result<Self> {
+        // The server moves a secret out of the old layout even if it stays the same.
+        let renew = stored.is_some_and(|record| record.version().is_legacy());
+        let plan = Edit::Keys(edit.clone()).plan(stored.into(), renew);
+        let plan = plan.map_err(|error| Error::stopped(format!("{path}: {error}")))?;
+        let nothing = Content::default();
+        let old = stored.and_then(Record::content).unwrap_or(&nothing);
+        let new = plan.body.as_ref().and_then(Body::content).unwrap_or(old);
+        let only_in = |one: &Content, other: &Content| {
+            one.data.keys().filter(|key| !other.data.contains_key(*key)).cloned().collect()
         };
-        let names = |keys: Vec<&KeyName>| keys.into_iter().map(KeyName::to_string).collect();
-        Self { path: path.to_string(), result, added: names(added), changed: names(changed), removed }
+        let differs =
+            |key: &&KeyName| new.data.get(*key).is_some_and(|value| old.data.get(*key) != Some(value));
+        Ok(Self {
+            path: path.to_string(),
+            result: WriteResult::of(plan.existed, plan.body.is_some()),
+            added: only_in(new, old),
+            changed: old.data.keys().filter(differs).cloned().collect(),
+            removed: only_in(old, new),
+        })
     }
 
-    pub fn describe(&self, values: Option<(Option<&Secret>, &BTreeMap<KeyName, Value>)>) -> String {
+    pub fn unchanged(path: &SecretPath) -> Self {
+        Self {
+            path: path.to_string(),
+            result: WriteResult::Unchanged,
+            added: vec![],
+            changed: vec![],
+            removed: vec![],
+        }
+    }
+
+    pub fn describe(&self, values: Option<(Option<&Record>, &BTreeMap<KeyName, Value>)>) -> String {
         let verb = match self.result {
             WriteResult::Created => "create",
             WriteResult::Updated => "update",
@@ -196,8 +221,8 @@ impl Changes {
         for (sign, keys) in [('+', &self.added), ('~', &self.changed), ('-', &self.removed)] {
             for key in keys {
                 let shown = values.map(|(stored, data)| {
-                    let old = stored.and_then(|stored| stored.data.get(key)).map(|value| &value.0);
-                    let sides = old.into_iter().chain(data.get(key.as_str()));
+                    let old = stored.and_then(|stored| stored.content()?.data.get(key));
+                    let sides = old.into_iter().chain(data.get(key));
                     let sides: Vec<_> =
                         sides.map(|value| format!("\"{}\"", value.expose().escape_ascii())).collect();
                     format!(": {}", sides.join(" -> "))

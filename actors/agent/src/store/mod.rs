@@ -24,7 +24,7 @@ use std::{
     sync::Arc,
 };
 
-use hsm_proto::{MintError, Record, SecretPath, StoreId, Summary, TokenId, Version, now_millis};
+use hsm_proto::{Record, SecretPath, StoreId, Summary, TokenId};
 
 use self::layout::Layout;
 pub use self::{
@@ -136,13 +136,11 @@ impl Store {
         self.keys.as_ref().is_some_and(|keys| keys.header.key.is_some())
     }
 
-    /// A version above every one that this token knows of, and above the clock `floor`.
-    pub fn mint(&self, floor: u64) -> Result<Version, MintError> {
+    /// The latest clock that this token knows of. A new version must be above it.
+    pub fn highest_clock(&self) -> u64 {
         let Lineage { seen, purge_horizon, .. } = &self.layout.lineage;
         let clocks = self.catalog.values().map(|entry| entry.record.version().clock);
-        let highest =
-            clocks.chain([seen.highest_clock(), purge_horizon.highest_clock()]).fold(floor, u64::max);
-        Version::mint(highest, now_millis())
+        clocks.fold(seen.highest_clock().max(purge_horizon.highest_clock()), u64::max)
     }
 
     fn recount(&mut self) {

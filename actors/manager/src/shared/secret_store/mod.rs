@@ -1,17 +1,24 @@
 //! A pool's secrets as a namespace may use them, for every kind and route.
 
 mod consumers;
+mod write;
 
-use std::{ops::Deref, sync::Arc, time::Instant};
+use std::{
+    collections::HashMap,
+    ops::Deref,
+    sync::{Arc, Weak},
+};
 
 pub use consumers::Consumer;
 use hsm_crds::HSMDevice;
-use hsm_proto::{Content, SecretPath};
+use hsm_proto::SecretPath;
 use hsm_store::Store;
 use hsm_supervisor::{Context, Subscription, Waker};
+use parking_lot::Mutex;
+pub use write::{Author, Edited, Precondition, WriteError};
 
 use super::Cluster;
-use super::access::{self, Denied, Growth, LimitExceeded, Reservation, Subject, Verb, WriteLimiter};
+use super::access::{self, Denied, Subject, Verb, WriteLimiter};
 use crate::kube::Key;
 
 pub struct Parts {
@@ -20,6 +27,8 @@ pub struct Parts {
     pub cluster: Cluster,
     pub store: Store,
     limiter: WriteLimiter,
+    /// Of the paths that are being edited.
+    locks: Mutex<HashMap<SecretPath, Weak<tokio::sync::Mutex<()>>>>,
 }
 
 /// It reaches no PIN and no token. Cloning is cheap.
@@ -36,7 +45,13 @@ impl Deref for SecretStore {
 
 impl SecretStore {
     pub fn new(name: Arc<str>, cluster: Cluster, store: Store) -> Self {
-        Self(Arc::new(Parts { name, cluster, store, limiter: WriteLimiter::default() }))
+        Self(Arc::new(Parts {
+            name,
+            cluster,
+            store,
+            limiter: WriteLimiter::default(),
+            locks: Mutex::default(),
+        }))
     }
 
     /// None once it has been deleted.
@@ -68,24 +83,5 @@ impl SecretStore {
         path: &SecretPath,
     ) -> Result<(), Denied> {
         self.as_namespace(namespace, |subject| access::check(device, subject, verb, path))
-    }
-
-    /// Counts a write, or without `content` a deletion, against the namespace's quota and rate.
-    pub fn admit(
-        &self,
-        device: &HSMDevice,
-        namespace: &str,
-        path: &SecretPath,
-        content: Option<&Content>,
-    ) -> Result<Reservation, LimitExceeded> {
-        let size = content.map_or(0, |content| (content.stored_bytes() + path.as_str().len()) as u64);
-        let added = size.saturating_sub(self.store.bytes_at(path));
-        let growth = if added > 0 && path.namespace() == Some(namespace) {
-            let used = self.store.bytes_under(&format!("ns/{namespace}"));
-            Growth { used, added, capacity: self.store.capacity() }
-        } else {
-            Growth::default()
-        };
-        self.limiter.admit(device, namespace, growth, Instant::now())
     }
 }

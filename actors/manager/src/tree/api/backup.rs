@@ -13,10 +13,13 @@ use super::{
     auth::Caller,
     error::{ApiError, Result, ok},
     request::{self, MAX_BODY_BYTES, Shape},
-    secrets::guesses,
+    secrets::{author, guesses},
 };
 use hsm_rest::{Base64, Dump, DumpQuery, RestoreRequest, Restored, RestoredPath, Success};
-use hsm_secrets::backup::{Action, Backup, Held, Target};
+use hsm_secrets::{
+    backup::{Action, Backup, Destination},
+    edit::{Edit, Stored},
+};
 
 /// Every record, unencrypted, for `kubectl hsm backup`
 #[utoipa::path(get, path = "/api/v1/hsm/backup", params(DumpQuery, DeviceQuery), responses((status = 200, body = Success<Dump>)))]
@@ -83,12 +86,12 @@ pub async fn restore(
     };
     let now = now_millis();
     backup.check_clocks(now, force).map_err(|error| ApiError::bad_request(shape.code, error))?;
-    let pool = api.pool(&uri).await?.0;
+    let (pool, device) = api.pool(&uri).await?;
     let store = &pool.store;
     let holdings = Holdings::read(store, &backup.records)
         .await
         .map_err(|error| ApiError::of_store(error, "restore_failed"))?;
-    let compared: Vec<_> = holdings.0.values().flatten().filter(|held| !held.is_tombstone()).collect();
+    let compared: Vec<_> = holdings.0.values().flatten().filter(|stored| !stored.is_tombstone()).collect();
     guesses::check_restore(&api, &caller, &compared).await?;
 
     let lineage = store.lineage();
@@ -98,42 +101,40 @@ pub async fn restore(
     }
     let store_id = joined.filter(|_| dry_run).unwrap_or(store.id());
     let in_use = pool.secrets.versions_in_use(store_id);
-    let target =
-        Target { store_id: Some(store_id), purge_horizon: lineage.purge_horizon, force, now, in_use };
+    let destination =
+        Destination { store_id: Some(store_id), purge_horizon: lineage.purge_horizon, force, now, in_use };
+    let author = author(&caller, api.namespace(), &device);
     let carry_out = async |record: &Record, action: Action| {
-        let (path, held) = (record.path(), holdings.at(record.path()));
+        let path = record.path();
+        let stored = holdings.at(path);
         let mut outcome = RestoredPath {
             path: path.to_string(),
             written: action.writes(),
-            summary: action.describe(record, held, dry_run),
+            summary: action.describe(record, stored, dry_run),
             error: None,
             undecided: action.needs_decision(record),
             outdated: matches!(action, Action::Copy | Action::Unchanged)
                 && !record.is_tombstone()
-                && target
-                    .is_outdated(held.record().filter(|_| action == Action::Unchanged).unwrap_or(record)),
+                && destination
+                    .is_outdated(stored.record().filter(|_| action == Action::Unchanged).unwrap_or(record)),
         };
-        let write = match (action, record.content()) {
-            (Action::Copy, _) if !dry_run => Write::restore(record.clone()),
-            (Action::Rewrite, Some(content)) if !dry_run => {
-                Write::new(path.clone(), Expected::Anything, Some(content.clone()))
-            }
-            _ => return outcome,
+        let Some(body) = action.body(record) else { return outcome };
+        let error = if dry_run {
+            Edit::Exactly(body).plan(stored, true).err().map(|error| error.to_string())
+        } else {
+            // A stale pool can vouch for no version, and a restore is what mends it.
+            let write = Write { path: path.clone(), expected: Expected::Anything, body };
+            pool.secrets.write(&author, stored, write).await.err().map(|error| error.to_string())
         };
-        match store.write(write).await {
-            Ok(_) => {
-                tracing::info!(target: "audit", user = caller.username, path = path.as_str(), "restored")
-            }
-            Err(error) => {
-                (outcome.written, outcome.summary, outcome.error) = (false, None, Some(error.to_string()))
-            }
+        if error.is_some() {
+            outcome = RestoredPath { written: false, summary: None, error, ..outcome };
         }
         outcome
     };
     let awaited_tokens =
         store.absent_members().iter().filter(|_| lineage.is_stale).map(ToString::to_string).collect();
     let mut outcomes = Vec::new();
-    for (record, action) in backup.plan(&target, |path| holdings.at(path)) {
+    for (record, action) in backup.plan(&destination, |path| holdings.at(path)) {
         outcomes.push(carry_out(record, action));
     }
     ok("Restore handled", Restored { paths: join_all(outcomes).await, awaited_tokens })
@@ -158,7 +159,9 @@ impl Holdings {
         Ok(Self(holdings))
     }
 
-    fn at(&self, path: &SecretPath) -> Held<'_> {
-        self.0.get(path).map_or(Held::Nothing, |held| held.as_ref().map_or(Held::Unreadable, Held::Record))
+    fn at(&self, path: &SecretPath) -> Stored<'_> {
+        self.0
+            .get(path)
+            .map_or(Stored::Nothing, |stored| stored.as_ref().map_or(Stored::Unreadable, Stored::Record))
     }
 }

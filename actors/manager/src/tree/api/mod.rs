@@ -1,7 +1,7 @@
 //! The REST API and the console.
 //!
 //! A request passes `forward` (a standby hands it to the leader), then `gate` (who is calling, and the audit line).
-//! What the caller may do is checked before a body is read: by `secrets::Target` for a path, by `gate::admin` for
+//! What the caller may do is checked before a body is read: by `secrets::AllowedPath` for a path, by `gate::admin` for
 //! administration.
 
 mod actor;
@@ -51,7 +51,6 @@ pub struct Api {
     /// `None` under `standalone`, whose standby forwards nothing.
     forwarding: Option<Forwarding>,
     guard: Guard,
-    writing: secrets::PathLocks,
     /// A wrong old PIN costs the token nothing, so only this bounds guessing.
     pin_guesses: RateLimit<()>,
 }
@@ -72,13 +71,7 @@ impl DeviceQuery {
 impl Api {
     pub fn new(manager: Manager, forwarding: Option<Forwarding>, requests_per_second: u32) -> Arc<Self> {
         let guard = Guard::new(manager.client.clone(), &manager.settings.namespace, requests_per_second);
-        Arc::new(Self {
-            manager,
-            forwarding,
-            guard,
-            writing: Default::default(),
-            pin_guesses: RateLimit::new(1),
-        })
+        Arc::new(Self { manager, forwarding, guard, pin_guesses: RateLimit::new(1) })
     }
 
     /// Whether the caller may get `/metrics`.

@@ -6,15 +6,16 @@ use crate::shared::access::Verb;
 use axum::http::StatusCode;
 use hsm_crds::{HSMPushSecret, HSMPushSecretStatus};
 use hsm_proto::Record;
+use hsm_secrets::edit::KeyEdit;
 
-use super::{Target, edit::Edit};
+use super::AllowedPath;
 use crate::tree::api::{
     Api,
     auth::{Caller, Right},
     error::{ApiError, Result},
 };
 
-impl Target {
+impl AllowedPath {
     fn reading(&self) -> Right {
         Right::values("get", &self.namespace, self.path.as_str())
     }
@@ -26,7 +27,7 @@ impl Target {
     }
 
     /// A push undoes a wrong guess at a key that it copies, and leaves a right one. The version would tell which.
-    pub(super) fn refuse_pushed_keys(&self, edit: &Edit) -> Result<()> {
+    pub(super) fn refuse_pushed_keys(&self, edit: &KeyEdit) -> Result<()> {
         let writes_here = |status: &HSMPushSecretStatus| {
             status.path.as_deref() == Some(self.path.as_str())
                 && status.device.as_deref() == Some(&self.pool.name)
@@ -34,7 +35,8 @@ impl Target {
         let pushes =
             self.pool.manager.caches.pushes.matching(|push| push.status.as_ref().is_some_and(writes_here));
         let copied = |push: &HSMPushSecret, key: &str| {
-            let (spec, Some(status)) = (&push.spec.push, &push.status) else { return false };
+            let Some(status) = &push.status else { return false };
+            let spec = &push.spec.push;
             spec.secret.is_some()
                 && status.owned_keys.iter().chain(&status.foreign_keys).any(|pushed| pushed == key)
                 && spec.generators.iter().all(|generated| generated.destination_secret_name != key)

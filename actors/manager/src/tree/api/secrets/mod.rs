@@ -1,14 +1,14 @@
 //! The routes under `/hsm/secrets`.
 
-mod edit;
 pub mod guesses;
 pub mod list;
+mod preconditions;
 pub mod read;
 pub mod write;
 
 use std::{
     collections::{BTreeSet, HashMap},
-    sync::{Arc, Weak},
+    sync::Arc,
 };
 
 use crate::{shared::access::Verb, tree::pool::Pool};
@@ -19,7 +19,6 @@ use axum::{
 use hsm_crds::HSMDevice;
 use hsm_proto::{SecretPath, Version};
 use jiff::Timestamp;
-use parking_lot::Mutex;
 use utoipa::IntoParams;
 
 use super::{
@@ -27,6 +26,7 @@ use super::{
     auth::{Caller, Right},
     error::{ApiError, Result},
 };
+use crate::shared::secret_store::Author;
 use hsm_rest::SecretItem;
 
 #[derive(serde::Deserialize, IntoParams)]
@@ -38,7 +38,7 @@ struct InUrl {
 }
 
 /// A path that the caller may use as the request's method says. There is no other way to a path's pool.
-pub struct Target {
+pub struct AllowedPath {
     path: SecretPath,
     /// Whose access and quota apply.
     namespace: String,
@@ -47,7 +47,7 @@ pub struct Target {
     caller: Arc<Caller>,
 }
 
-impl FromRequestParts<Arc<Api>> for Target {
+impl FromRequestParts<Arc<Api>> for AllowedPath {
     type Rejection = ApiError;
 
     async fn from_request_parts(parts: &mut Parts, api: &Arc<Api>) -> Result<Self> {
@@ -70,7 +70,7 @@ impl FromRequestParts<Arc<Api>> for Target {
     }
 }
 
-impl Target {
+impl AllowedPath {
     /// The namespaces that may read the path, or just `*`.
     fn readers(&self) -> Vec<String> {
         let manager = &self.pool.manager;
@@ -92,6 +92,10 @@ impl Target {
     fn copies(&self, version: Version) -> usize {
         self.pool.store.holders(&self.path).iter().filter(|holder| holder.version == Some(version)).count()
     }
+}
+
+pub fn author<'a>(caller: &Caller, namespace: &'a str, device: &'a HSMDevice) -> Author<'a> {
+    Author { name: format!("user {:?}", caller.username), namespace, device }
 }
 
 /// The HSMSecrets of a pool, by the paths that they read.
@@ -123,24 +127,5 @@ impl Users {
             copies,
             used_by: self.0.remove(path.as_str()).unwrap_or_default(),
         }
-    }
-}
-
-/// Requests for one path take turns. The store's compare-and-set is what makes a merge safe; this keeps many
-/// merges from starving one another with retries.
-#[derive(Default)]
-pub struct PathLocks(Mutex<HashMap<DeviceAndPath, Weak<Turn>>>);
-
-type DeviceAndPath = (Arc<str>, SecretPath);
-type Turn = tokio::sync::Mutex<()>;
-
-impl PathLocks {
-    fn of(&self, target: &Target) -> Arc<Turn> {
-        let mut locks = self.0.lock();
-        locks.retain(|_, lock| lock.strong_count() > 0);
-        let entry = locks.entry((target.pool.name.clone(), target.path.clone())).or_default();
-        let lock = entry.upgrade().unwrap_or_default();
-        *entry = Arc::downgrade(&lock);
-        lock
     }
 }

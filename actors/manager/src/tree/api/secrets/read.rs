@@ -7,14 +7,17 @@ use axum::{
 use hsm_proto::{Record, Version};
 use hsm_store::PathState;
 
-use super::{InUrl, Target, Users, edit};
+use super::{
+    AllowedPath, InUrl, Users,
+    preconditions::{etag, header_matches},
+};
 use crate::tree::api::{
     DeviceQuery,
     error::{ApiError, Result, ok},
 };
 use hsm_rest::{Base64, Checksum, Metadata, Secret, SecretDescription, Success};
 
-impl Target {
+impl AllowedPath {
     fn missing(&self, code: &'static str) -> ApiError {
         ApiError::not_found(code, format!("there is no secret {}", self.path))
     }
@@ -31,24 +34,24 @@ impl Target {
 }
 
 pub(super) fn tagged(version: Version, reply: Result) -> Result {
-    Ok(([(header::ETAG, edit::etag(version))], reply?).into_response())
+    Ok(([(header::ETAG, etag(version))], reply?).into_response())
 }
 
 /// A secret's values
 #[utoipa::path(get, path = "/api/v1/hsm/secrets/{path}", params(InUrl, DeviceQuery),
     responses((status = 200, body = Success<Secret>), (status = 304, description = "If-None-Match names this version")))]
-pub async fn values(target: Target, headers: HeaderMap) -> Result {
-    let record = target.record("secret_not_found").await?;
-    let (version, content) =
-        (record.version(), record.content().ok_or_else(|| target.missing("secret_not_found"))?);
-    if edit::header_matches(&headers, header::IF_NONE_MATCH, Some(version)) == Some(true) {
+pub async fn values(allowed: AllowedPath, headers: HeaderMap) -> Result {
+    let record = allowed.record("secret_not_found").await?;
+    let version = record.version();
+    let content = record.content().ok_or_else(|| allowed.missing("secret_not_found"))?;
+    if header_matches(&headers, header::IF_NONE_MATCH, Some(version)) == Some(true) {
         return tagged(version, Ok(StatusCode::NOT_MODIFIED.into_response()));
     }
     let secret = Secret {
-        path: target.path.to_string(),
+        path: allowed.path.to_string(),
         data: content.data.iter().map(|(key, value)| (key.to_string(), Base64(value.clone()))).collect(),
         checksum: version.into(),
-        device_count: target.copies(version),
+        device_count: allowed.copies(version),
         metadata: (&content.metadata).into(),
     };
     tagged(version, ok("Secret read", secret))
@@ -57,10 +60,11 @@ pub async fn values(target: Target, headers: HeaderMap) -> Result {
 /// All about a secret but its values; for a deleted one, that it was deleted
 #[utoipa::path(get, path = "/api/v1/hsm/secrets/{path}/metadata", params(InUrl, DeviceQuery),
     responses((status = 200, body = Success<SecretDescription>)))]
-pub async fn metadata(target: Target) -> Result {
-    let record = target.record("metadata_not_found").await?;
-    let (version, content) = (record.version(), record.content());
-    let item = Users::of(&target.pool).item(&target.path, Some(version), target.copies(version));
+pub async fn metadata(allowed: AllowedPath) -> Result {
+    let record = allowed.record("metadata_not_found").await?;
+    let version = record.version();
+    let content = record.content();
+    let item = Users::of(&allowed.pool).item(&allowed.path, Some(version), allowed.copies(version));
     let mut metadata = content.map(|content| Metadata::from(&content.metadata)).unwrap_or_default();
     let labels = metadata.labels.get_or_insert_default();
     labels.insert(
@@ -72,20 +76,20 @@ pub async fn metadata(target: Target) -> Result {
     let keys = content.iter().flat_map(|content| content.data.keys()).map(ToString::to_string).collect();
     tagged(
         version,
-        ok("Metadata read", SecretDescription { item, metadata, keys, readers: target.readers() }),
+        ok("Metadata read", SecretDescription { item, metadata, keys, readers: allowed.readers() }),
     )
 }
 
 /// A secret's version, which changes whenever the secret does
 #[utoipa::path(get, path = "/api/v1/hsm/secrets/{path}/checksum", params(InUrl, DeviceQuery),
     responses((status = 200, body = Success<Checksum>)))]
-pub async fn checksum(target: Target) -> Result {
-    match target.pool.store.lookup_when_started(&target.path).await {
+pub async fn checksum(allowed: AllowedPath) -> Result {
+    match allowed.pool.store.lookup_when_started(&allowed.path).await {
         PathState::Present(version) => tagged(
             version,
-            ok("Checksum read", Checksum { path: target.path.to_string(), checksum: version.into() }),
+            ok("Checksum read", Checksum { path: allowed.path.to_string(), checksum: version.into() }),
         ),
         PathState::Unknown(why) => Err(ApiError::of_store(why.into(), "read_failed")),
-        PathState::Absent | PathState::Deleted(_) => Err(target.missing("checksum_not_found")),
+        PathState::Absent | PathState::Deleted(_) => Err(allowed.missing("checksum_not_found")),
     }
 }

@@ -1,4 +1,4 @@
-//! Changing one secret: read, edit, and write on the condition that it is still as it was read.
+//! The routes that change one secret.
 
 use std::sync::Arc;
 
@@ -7,111 +7,101 @@ use axum::{
     extract::State,
     http::{HeaderMap, Method, StatusCode, Uri, header},
 };
-use hsm_proto::{Content, KeyName, Record};
-use hsm_store::{self as catalog, Expected, StoreError, Write};
+use hsm_proto::KeyName;
+use hsm_rest::{Deleted, DeviceResult, SecretWrite, Success, WriteResult, Written};
+use hsm_secrets::edit::{Edit, EditError, KeyEdit, MetadataEdit};
+use hsm_store::StoreError;
 
-use super::{
-    InUrl, Target,
-    edit::{self, Edit},
-    read::tagged,
-};
+use super::{AllowedPath, InUrl, author, preconditions::check_preconditions, read::tagged};
+use crate::shared::secret_store::{Edited, Precondition, WriteError};
 use crate::tree::api::{
     Api, DeviceQuery,
     error::{ApiError, Result, reply},
     request::{MAX_BODY_BYTES, Shape},
 };
-use hsm_rest::{Deleted, DeviceResult, SecretWrite, Success, WriteResult, Written};
 
-/// Only a push or a generator can get in between, and not this often.
-const ATTEMPTS: usize = 8;
-
-struct Change {
-    existed: bool,
-    /// Whether a token was written to.
-    wrote: bool,
-    keys: usize,
-    /// `None` if there was and is no secret.
-    held: Option<catalog::Written>,
+/// `merge` is for PATCH.
+fn to_edit(body: SecretWrite, merge: bool) -> Result<Edit> {
+    let malformed = |message| Err(ApiError::bad_request("parse_error", message));
+    let SecretWrite { data: text, data_base64: binary, metadata, merge_metadata, if_absent, rename } = body;
+    if text.is_none() && binary.is_none() && !(merge && (metadata.is_some() || rename.is_some())) {
+        return malformed("the body has neither data nor dataBase64");
+    }
+    let mut edit = KeyEdit { replace: !merge, ..KeyEdit::default() };
+    for (key, value) in binary.into_iter().flatten() {
+        edit.set.insert(key.parse()?, value.0);
+    }
+    for (key, value) in text.into_iter().flatten() {
+        let key = key.parse()?;
+        match value {
+            _ if edit.set.contains_key(&key) => return malformed("a key is in both data and dataBase64"),
+            Some(value) => _ = edit.set.insert(key, value.0),
+            None => _ = edit.remove.insert(key),
+        }
+    }
+    if !merge && (rename.is_some() || !edit.remove.is_empty()) {
+        return malformed("null values and rename are for PATCH; POST and PUT take strings");
+    }
+    for (old, new) in rename.into_iter().flatten() {
+        edit.rename.push((old.parse()?, new.parse()?));
+    }
+    for key in if_absent {
+        edit.if_absent.insert(key.parse()?);
+    }
+    if let Some(given) = metadata.map(MetadataEdit::from) {
+        edit.metadata = if merge || merge_metadata { given } else { given.clearing_the_rest() };
+    }
+    Ok(Edit::Keys(edit))
 }
 
-impl Change {
-    fn warnings(&self) -> Vec<String> {
-        let missing = self.held.iter().flat_map(|held| &held.missing);
-        let absent = self.held.iter().flat_map(|held| &held.absent);
-        (missing.map(|(serial, cause)| (serial, cause.as_str())))
-            .chain(absent.map(|serial| (serial, "it is out of reach, and gets it when it returns")))
-            .map(|(serial, cause)| format!("token {serial} does not have this yet: {cause}"))
-            .collect()
+fn refusal(error: WriteError, edit: &Edit) -> ApiError {
+    let code = match edit {
+        Edit::Delete => "delete_failed",
+        Edit::DeleteKey(_) => "delete_key_failed",
+        Edit::Keys(_) | Edit::Exactly(_) => "write_failed",
+    };
+    match error {
+        WriteError::Denied(denied) => denied.into(),
+        WriteError::Limit(limit) => limit.into(),
+        WriteError::Store(error) => ApiError::of_store(error, code),
+        WriteError::Precondition(_) => {
+            ApiError::new(StatusCode::PRECONDITION_FAILED, "precondition_failed", error)
+        }
+        WriteError::Edit(error) => match error {
+            EditError::Content(error) => error.into(),
+            EditError::NoKey(_) if matches!(edit, Edit::DeleteKey(_)) => ApiError::not_found(code, error),
+            EditError::NoKey(_) => ApiError::not_found("key_not_found", error),
+            EditError::KeyExists(_) => ApiError::new(StatusCode::CONFLICT, "key_exists", error),
+            EditError::Unreadable => ApiError::unavailable("no_agents", error),
+        },
     }
 }
 
-impl Target {
-    async fn change(
-        &self,
-        api: &Api,
-        headers: &HeaderMap,
-        edit: &Edit,
-        code: &'static str,
-    ) -> Result<Change> {
-        let may_compare = matches!(edit, Edit::Write(_)) && self.caller_may_read(api).await?;
-        if !may_compare {
-            self.refuse_pushed_keys(edit)?;
+fn warnings(edited: &Edited) -> Vec<String> {
+    let missing = edited.copies.iter().flat_map(|copies| &copies.missing);
+    let absent = edited.copies.iter().flat_map(|copies| &copies.absent);
+    (missing.map(|(serial, cause)| (serial, cause.as_str())))
+        .chain(absent.map(|serial| (serial, "it is out of reach, and gets it when it returns")))
+        .map(|(serial, cause)| format!("token {serial} does not have this yet: {cause}"))
+        .collect()
+}
+
+impl AllowedPath {
+    async fn edit(&self, api: &Api, headers: &HeaderMap, edit: Edit) -> Result<Edited> {
+        let mut may_compare = false;
+        if let Edit::Keys(keys) = &edit {
+            may_compare = self.caller_may_read(api).await?;
+            if !may_compare {
+                self.refuse_pushed_keys(keys)?;
+            }
         }
-        let (store, lock) = (&self.pool.store, api.writing.of(self));
-        let _turn = lock.lock().await;
-        let conditional =
+        let check: Precondition = &|current| check_preconditions(headers, current);
+        let is_conditional =
             headers.contains_key(header::IF_MATCH) || headers.contains_key(header::IF_NONE_MATCH);
-        for _ in 0..ATTEMPTS {
-            let (stored, expected) = match store.read(&self.path).await {
-                Ok(Some(record)) if !record.is_tombstone() => {
-                    (Some(record.clone()), Expected::Version(record.version()))
-                }
-                Ok(_) => (None, Expected::Absent),
-                // Replacing is how a person settles a path that nobody can vouch for.
-                Err(StoreError::Unknown(_)) if edit.ignores_what_is_stored() && !conditional => {
-                    (None, Expected::Anything)
-                }
-                Err(error) => return Err(ApiError::of_store(error, code)),
-            };
-            edit::check_preconditions(headers, stored.as_ref().map(Record::version))?;
-            let content = edit.apply(stored.as_ref().and_then(Record::content))?;
-            let (existed, keys) =
-                (expected != Expected::Absent, content.as_ref().map_or(0, |content| content.data.len()));
-            // A tombstone where nothing was would turn HSMSecrets away from their fallback path.
-            if !existed && content.is_none() {
-                return Ok(Change { existed, wrote: false, keys, held: None });
-            }
-            // Skipping the write would confirm a guess: by the result, the version, the rate limit and the time taken.
-            let comparable = stored.filter(|_| may_compare);
-            if let Some(held) = comparable.and_then(|stored| self.held_already(&stored, content.as_ref())) {
-                return Ok(Change { existed, wrote: false, keys, held: Some(held) });
-            }
-            let _reservation =
-                self.pool.secrets.admit(&self.device, &self.namespace, &self.path, content.as_ref())?;
-            match store.write(Write::new(self.path.clone(), expected, content)).await {
-                Ok(held) => return Ok(Change { existed, wrote: true, keys, held: Some(held) }),
-                Err(StoreError::Changed) => {}
-                Err(error) => return Err(ApiError::of_store(error, code)),
-            }
-        }
-        Err(ApiError::of_store(StoreError::Changed, code))
-    }
-
-    /// The same content again wears no flash, unless it is in the old layout, short of copies, or behind a Secret.
-    fn held_already(&self, stored: &Record, content: Option<&Content>) -> Option<catalog::Written> {
-        let version = stored.version();
-        let holders =
-            self.pool.store.holders(&self.path).into_iter().filter(|holder| holder.version == Some(version));
-        let holders: Vec<_> = holders.map(|holder| holder.serial).collect();
-        let enough = !version.is_legacy() && holders.len() >= self.device.spec.min_copies();
-        let is_held =
-            enough && stored.content() == content && !self.pool.secrets.is_outdated(&self.path, version);
-        is_held.then(|| catalog::Written {
-            version,
-            holders,
-            missing: Vec::new(),
-            absent: self.pool.store.absent_members(),
-        })
+        let author = author(&self.caller, &self.namespace, &self.device);
+        let edited =
+            self.pool.secrets.edit(&author, &self.path, &edit, is_conditional.then_some(check), may_compare);
+        edited.await.map_err(|error| refusal(error, &edit))
     }
 }
 
@@ -122,7 +112,7 @@ impl Target {
     responses((status = 201, description = "To POST and PUT", body = Success<Written>), (status = 200, description = "To PATCH", body = Success<Written>)))]
 pub async fn write(
     State(api): State<Arc<Api>>,
-    target: Target,
+    allowed: AllowedPath,
     method: Method,
     headers: HeaderMap,
     body: Body,
@@ -131,24 +121,20 @@ pub async fn write(
         r#"{"data": {"KEY": "text"}, "dataBase64": {"KEY": "base64"}, "metadata": {"description": "text"}}"#;
     let body = Shape { code: "parse_error", example, limit: MAX_BODY_BYTES }.read(body).await?;
     let merge = method == Method::PATCH;
-    let change = target.change(&api, &headers, &Edit::write(body, merge)?, "write_failed").await?;
-    let held =
-        change.held.as_ref().ok_or_else(|| ApiError::of_store(StoreError::Interrupted, "write_failed"))?;
+    let edited = allowed.edit(&api, &headers, to_edit(body, merge)?).await?;
+    let copies =
+        edited.copies.as_ref().ok_or_else(|| ApiError::of_store(StoreError::Interrupted, "write_failed"))?;
     let written = Written {
-        path: target.path.to_string(),
-        keys: change.keys,
-        result: match (change.existed, change.wrote) {
-            (false, _) => WriteResult::Created,
-            (true, true) => WriteResult::Updated,
-            (true, false) => WriteResult::Unchanged,
-        },
-        version: held.version.into(),
-        copies: held.holders.len(),
-        readers: target.readers(),
-        warnings: change.warnings(),
+        path: allowed.path.to_string(),
+        keys: edited.keys,
+        result: WriteResult::of(edited.existed, edited.wrote),
+        version: copies.version.into(),
+        copies: copies.holders.len(),
+        readers: allowed.readers(),
+        warnings: warnings(&edited),
     };
     tagged(
-        held.version,
+        copies.version,
         reply(if merge { StatusCode::OK } else { StatusCode::CREATED }, "Secret written", written),
     )
 }
@@ -156,41 +142,102 @@ pub async fn write(
 /// Delete a secret
 #[utoipa::path(delete, path = "/api/v1/hsm/secrets/{path}", params(InUrl, DeviceQuery),
     responses((status = 200, body = Success<Deleted>), (status = 206, description = "A reachable token lags", body = Success<Deleted>)))]
-pub async fn delete(State(api): State<Arc<Api>>, target: Target, headers: HeaderMap) -> Result {
-    deleted(&target, None, &target.change(&api, &headers, &Edit::Delete, "delete_failed").await?)
+pub async fn delete(State(api): State<Arc<Api>>, allowed: AllowedPath, headers: HeaderMap) -> Result {
+    deleted(&allowed, None, &allowed.edit(&api, &headers, Edit::Delete).await?)
 }
 
 /// Delete one key; with the last one, the secret
 #[utoipa::path(delete, path = "/api/v1/hsm/secrets/{path}/{key}", params(InUrl, ("key" = String, Path, pattern = "^[A-Za-z0-9._-]+$", max_length = 253), DeviceQuery),
     responses((status = 200, body = Success<Deleted>), (status = 206, description = "A reachable token lags", body = Success<Deleted>)))]
-pub async fn delete_key(State(api): State<Arc<Api>>, target: Target, uri: Uri, headers: HeaderMap) -> Result {
+pub async fn delete_key(
+    State(api): State<Arc<Api>>,
+    allowed: AllowedPath,
+    uri: Uri,
+    headers: HeaderMap,
+) -> Result {
     let segment = uri.path().rsplit('/').next().unwrap_or_default();
     let key: KeyName = percent_encoding::percent_decode_str(segment).decode_utf8_lossy().parse()?;
-    let change = target.change(&api, &headers, &Edit::DeleteKey(key.clone()), "delete_key_failed").await?;
-    deleted(&target, Some(key), &change)
+    let edited = allowed.edit(&api, &headers, Edit::DeleteKey(key.clone())).await?;
+    deleted(&allowed, Some(key), &edited)
 }
 
-fn deleted(target: &Target, key: Option<KeyName>, change: &Change) -> Result {
+fn deleted(allowed: &AllowedPath, key: Option<KeyName>, edited: &Edited) -> Result {
     let (holders, missing) =
-        change.held.as_ref().map(|held| (&held.holders[..], &held.missing[..])).unwrap_or_default();
+        edited.copies.as_ref().map(|copies| (&copies.holders[..], &copies.missing[..])).unwrap_or_default();
     let done = holders
         .iter()
         .map(|serial| (serial.to_string(), DeviceResult { success: true, error: String::new() }));
     let lagging = missing
         .iter()
         .map(|(serial, cause)| (serial.to_string(), DeviceResult { success: false, error: cause.clone() }));
-    let mut warnings = change.warnings();
+    let mut warnings = warnings(edited);
     warnings.extend(
-        (key.is_some() && change.keys == 0)
+        (key.is_some() && edited.keys == 0)
             .then(|| "that was its last key, so the secret is deleted".to_owned()),
     );
     let deleted = Deleted {
-        path: target.path.to_string(),
+        path: allowed.path.to_string(),
         key: key.map(|key| key.to_string()),
-        existed: change.existed,
+        existed: edited.existed,
         devices: holders.len(),
         device_results: done.chain(lagging).collect(),
         warnings,
     };
     reply(if missing.is_empty() { StatusCode::OK } else { StatusCode::PARTIAL_CONTENT }, "Deleted", deleted)
+}
+
+#[cfg(test)]
+mod tests {
+    use hsm_proto::{Content, Record, Seen, Value, Version};
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn each_write_has_its_result() {
+        let mut stored = Content::new(
+            [("a", "1"), ("b", "2")].map(|(key, value)| (key.parse().unwrap(), Value::new(value))),
+        );
+        (stored.metadata.description, stored.metadata.source) = ("d".into(), "s".into());
+        let stored = Record::new("p".parse().unwrap(), Version::legacy(1), Seen::default(), Some(stored));
+        let apply = |edit: Edit| {
+            let plan =
+                edit.plan(Some(&stored).into(), false).map_err(|error| refusal(error.into(), &edit))?;
+            Ok(plan.body.unwrap().content().cloned())
+        };
+        for (merge, body, expected) in [
+            (false, json!({"data": {"c": "3"}}), Ok("c=3 d/s")),
+            (false, json!({"dataBase64": {"c": "Mw=="}, "metadata": {"source": "t"}}), Ok("c=3 /t")),
+            (
+                true,
+                json!({"data": {"a": null, "c": "dGVzdA=="}, "metadata": {"source": "t"}}),
+                Ok("b=2 c=dGVzdA== d/t"),
+            ),
+            (true, json!({"rename": {"a": "b", "b": "a"}}), Ok("a=2 b=1 d/s")),
+            (true, json!({"rename": {"a": "b"}}), Err("key_exists")),
+            (true, json!({"rename": {"x": "y"}}), Err("key_not_found")),
+            (true, json!({"data": {"a": null, "b": null}}), Err("invalid_secret")),
+            (false, json!({"data": {}}), Err("invalid_secret")),
+            (false, json!({"data": {"_metadata": "x"}}), Err("invalid_secret")),
+            (false, json!({"data": {"a/b": "x"}}), Err("invalid_secret")),
+            (false, json!({"data": {"a": null}}), Err("parse_error")),
+            (false, json!({"metadata": {}}), Err("parse_error")),
+            (true, json!({"data": {"a": "1"}, "dataBase64": {"a": ""}}), Err("parse_error")),
+        ] {
+            let edit = to_edit(serde_json::from_value(body.clone()).unwrap(), merge);
+            let shown = edit.and_then(apply).map(Option::unwrap).map(|content| {
+                let pairs = content
+                    .data
+                    .iter()
+                    .map(|(key, value)| format!("{key}={} ", value.expose().escape_ascii()));
+                format!(
+                    "{}{}/{}",
+                    pairs.collect::<String>(),
+                    content.metadata.description,
+                    content.metadata.source
+                )
+            });
+            assert_eq!(shown.as_deref().map_err(|error| error.code), expected, "{body}");
+        }
+    }
 }

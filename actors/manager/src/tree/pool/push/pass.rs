@@ -13,8 +13,8 @@ use crate::kube::write_status;
 use crate::shared::access::{self, Verb};
 use crate::shared::generator::{Random, SEED_BYTES};
 use crate::shared::problem::{Failure, Problem, Verdict};
-use crate::shared::secret_store::SecretStore;
-use hsm_store::{Expected, StoreError, Write};
+use crate::shared::secret_store::{Author, SecretStore, WriteError};
+use hsm_store::{Body, Expected, StoreError, Write};
 
 /// Pushes that share a path lose races to each other, which is no trouble worth a status.
 const MAX_RACES: usize = 8;
@@ -37,12 +37,6 @@ struct WriteFailed {
     failure: Failure,
     /// A token has the write all the same, so a retry finds nothing to do.
     has_landed: bool,
-}
-
-impl From<Failure> for WriteFailed {
-    fn from(failure: Failure) -> Self {
-        Self { failure, has_landed: false }
-    }
 }
 
 pub struct Pass<'a> {
@@ -243,20 +237,13 @@ impl Pass<'_> {
         content: &Content,
     ) -> Result<Option<Version>, WriteFailed> {
         let expected = standing.map_or(Expected::Absent, |record| Expected::Version(record.version()));
-        let content = Some(content).filter(|content| !content.data.is_empty());
-        content.map_or(Ok(()), Content::check).map_err(|error| Failure::from(StoreError::from(error)))?;
-        let admitted = self.pool.admit(self.device, self.namespace(), path, content);
-        let _reservation = admitted.map_err(|error| Failure::passing(error.into()))?;
-        match self.pool.store.write(Write::new(path.clone(), expected, content.cloned())).await {
-            Ok(written) => {
-                tracing::info!(target: "audit", who = %format_args!("HSMPushSecret {}", owner_name(self.resource)), %path, version = %written.version, "write");
-                Ok(Some(written.version))
-            }
-            Err(StoreError::Changed) => Ok(None),
-            Err(error) => {
-                let has_landed = matches!(error, StoreError::NotSaved | StoreError::TooFewCopies { .. });
-                Err(WriteFailed { failure: error.into(), has_landed })
-            }
+        let name = format!("HSMPushSecret {}", owner_name(self.resource));
+        let author = Author { name, namespace: self.namespace(), device: self.device };
+        let write = Write { path: path.clone(), expected, body: Body::remainder(content.clone()) };
+        match self.pool.write(&author, standing.into(), write).await {
+            Ok(version) => Ok(Some(version)),
+            Err(WriteError::Store(StoreError::Changed)) => Ok(None),
+            Err(error) => Err(WriteFailed { has_landed: error.has_landed(), failure: error.into() }),
         }
     }
 }

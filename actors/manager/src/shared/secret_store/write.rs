@@ -1,0 +1,183 @@
+//! Every write of a secret: authorise, edit, charge, compare-and-set, audit.
+
+use std::{
+    sync::{Arc, Weak},
+    time::Instant,
+};
+
+use hsm_crds::{HSMDevice, reasons};
+use hsm_proto::{Content, Record, SecretPath, Version};
+use hsm_secrets::edit::{Body, Edit, EditError, Plan, Stored};
+use hsm_store::{Expected, StoreError, Write, Written};
+
+use super::SecretStore;
+use crate::shared::{
+    access::{Denied, Growth, LimitExceeded, Reservation, Verb},
+    problem::{Failure, Problem},
+};
+
+/// Edits of one path wait for each other, so only a push can get in between, and not this often.
+const ATTEMPTS: usize = 8;
+
+/// On whose behalf a secret is written.
+pub struct Author<'a> {
+    /// For the audit log.
+    pub name: String,
+    /// Whose access, quota and rate apply.
+    pub namespace: &'a str,
+    /// Which sets those.
+    pub device: &'a HSMDevice,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum WriteError {
+    #[error(transparent)]
+    Denied(#[from] Denied),
+    #[error(transparent)]
+    Edit(#[from] EditError),
+    #[error("{0}")]
+    Precondition(&'static str),
+    #[error(transparent)]
+    Limit(#[from] LimitExceeded),
+    #[error(transparent)]
+    Store(#[from] StoreError),
+}
+
+impl WriteError {
+    /// Whether a token has the write all the same, so that a retry finds nothing to do.
+    pub fn has_landed(&self) -> bool {
+        matches!(self, Self::Store(StoreError::NotSaved | StoreError::TooFewCopies { .. }))
+    }
+}
+
+impl From<WriteError> for Failure {
+    fn from(error: WriteError) -> Self {
+        match error {
+            WriteError::Denied(denied) => Problem::from(denied).into(),
+            WriteError::Limit(limit) => Self::passing(limit.into()),
+            WriteError::Store(error) => error.into(),
+            WriteError::Edit(_) | WriteError::Precondition(_) => {
+                Problem::new(reasons::INVALID_SECRET_DATA, error).into()
+            }
+        }
+    }
+}
+
+/// Says why an edit may not follow this version, or with `None` an absent secret.
+pub type Precondition<'a> = &'a (dyn Fn(Option<Version>) -> Result<(), &'static str> + Sync);
+
+pub struct Edited {
+    pub existed: bool,
+    /// Whether a token was written to.
+    pub wrote: bool,
+    /// How many the secret has now.
+    pub keys: usize,
+    /// The version, and the tokens that have it. `None` if there was and is no secret.
+    pub copies: Option<Written>,
+}
+
+impl SecretStore {
+    /// Edits what is stored, and starts again if that changes meanwhile.
+    ///
+    /// Without `may_compare` an equal value is written too. Skipping it would confirm a guess to an author who may not
+    /// read: by the result, the version, the rate limit and the time taken.
+    pub async fn edit(
+        &self,
+        author: &Author<'_>,
+        path: &SecretPath,
+        edit: &Edit,
+        precondition: Option<Precondition<'_>>,
+        may_compare: bool,
+    ) -> Result<Edited, WriteError> {
+        self.may(author.device, author.namespace, Verb::Write, path)?;
+        let lock = self.lock_of(path);
+        let _guard = lock.lock().await;
+        for _ in 0..ATTEMPTS {
+            let read = self.store.read(path).await;
+            let stored = match &read {
+                Ok(record) => Stored::from(record.as_ref()),
+                Err(StoreError::Unknown(_)) if edit.replaces_everything() && precondition.is_none() => {
+                    Stored::Unreadable
+                }
+                Err(error) => return Err(error.clone().into()),
+            };
+            let version = stored.record().filter(|record| !record.is_tombstone()).map(Record::version);
+            precondition.map_or(Ok(()), |check| check(version)).map_err(WriteError::Precondition)?;
+            let settled = version
+                .filter(|_| may_compare)
+                .and_then(|version| self.settled(author.device, path, version));
+            let Plan { existed, body } = edit.plan(stored, version.is_some() && settled.is_none())?;
+            let content = body.as_ref().map_or(stored.content(), Body::content);
+            let keys = content.map_or(0, |content| content.data.len());
+            let Some(body) = body else { return Ok(Edited { existed, wrote: false, keys, copies: settled }) };
+            let expected = match stored {
+                Stored::Unreadable => Expected::Anything,
+                _ => version.map_or(Expected::Absent, Expected::Version),
+            };
+            match self.commit(author, Write { path: path.clone(), expected, body }).await {
+                Err(WriteError::Store(StoreError::Changed)) => {}
+                written => return Ok(Edited { existed, wrote: true, keys, copies: Some(written?) }),
+            }
+        }
+        Err(StoreError::Changed.into())
+    }
+
+    /// Writes what a push or a restore has made of `stored`, once. A lost race is [`StoreError::Changed`].
+    pub async fn write(
+        &self,
+        author: &Author<'_>,
+        stored: Stored<'_>,
+        Write { path, expected, body }: Write,
+    ) -> Result<Version, WriteError> {
+        self.may(author.device, author.namespace, Verb::Write, &path)?;
+        let body = Edit::Exactly(body).plan(stored, true)?.body.ok_or(StoreError::Changed)?;
+        Ok(self.commit(author, Write { path, expected, body }).await?.version)
+    }
+
+    async fn commit(&self, author: &Author<'_>, write: Write) -> Result<Written, WriteError> {
+        let path = write.path.clone();
+        let _reservation = self.charge(author, &path, write.body.content())?;
+        let written = self.store.write(write).await?;
+        tracing::info!(target: "audit", who = %author.name, %path, version = %written.version, "write");
+        Ok(written)
+    }
+
+    /// Counts a write, or without `content` a deletion, against the namespace's quota and rate.
+    fn charge(
+        &self,
+        &Author { namespace, device, .. }: &Author,
+        path: &SecretPath,
+        content: Option<&Content>,
+    ) -> Result<Reservation, LimitExceeded> {
+        let size = content.map_or(0, |content| (content.stored_bytes() + path.as_str().len()) as u64);
+        let added = size.saturating_sub(self.store.bytes_at(path));
+        let growth = if added > 0 && path.namespace() == Some(namespace) {
+            let used = self.store.bytes_under(&format!("ns/{namespace}"));
+            Growth { used, added, capacity: self.store.capacity() }
+        } else {
+            Growth::default()
+        };
+        self.limiter.admit(device, namespace, growth, Instant::now())
+    }
+
+    /// The copies of a version that gains nothing from being written again. One does if it is in the old layout, short
+    /// of copies, or older than a Secret's.
+    fn settled(&self, device: &HSMDevice, path: &SecretPath, version: Version) -> Option<Written> {
+        let holders = self.store.holders(path).into_iter().filter(|holder| holder.version == Some(version));
+        let holders: Vec<_> = holders.map(|holder| holder.serial).collect();
+        if version.is_legacy() || holders.len() < device.spec.min_copies() || self.is_outdated(path, version)
+        {
+            return None;
+        }
+        Some(Written { version, holders, missing: Vec::new(), absent: self.store.absent_members() })
+    }
+
+    /// Compare-and-set is what makes a merge safe. This lock keeps many merges from starving each other with retries.
+    fn lock_of(&self, path: &SecretPath) -> Arc<tokio::sync::Mutex<()>> {
+        let mut locks = self.locks.lock();
+        locks.retain(|_, lock| lock.strong_count() > 0);
+        let lock = locks.get(path).and_then(Weak::upgrade).unwrap_or_default();
+        locks.insert(path.clone(), Arc::downgrade(&lock));
+        lock
+    }
+}

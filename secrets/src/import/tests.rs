@@ -38,7 +38,6 @@ fn every_way_of_saving_a_file_gives_the_same_secret() {
             format!("{windows}\u{1a}").into(),
             utf16(&windows, u16::to_le_bytes),
             utf16(&windows, u16::to_be_bytes),
-            utf16(text, u16::to_le_bytes),
         ] {
             for file in [file, "db.txt"] {
                 let expected = [r#"db KEY "a\nbé""#, r#"db PIN "007""#, r#"db RATE "1.10""#];
@@ -46,6 +45,15 @@ fn every_way_of_saving_a_file_gives_the_same_secret() {
             }
         }
     }
+}
+
+#[test]
+fn no_encoding_is_guessed() {
+    for bytes in [&b"k\0=\0v\0"[..], b"\0k\0=\0v", b"\xff\xfe\0\0k\0\0\0", b"\xff\xfek\0=\0v", b"k=\xe9"] {
+        let error = read("s.env", bytes).unwrap_err();
+        assert!(error.contains("nor UTF-16 with a byte order mark; save it as UTF-8"), "{error}");
+    }
+    assert_eq!(read("s.env", "k=\u{fffd}").unwrap(), ["s k \"\u{fffd}\""]);
 }
 
 #[test]

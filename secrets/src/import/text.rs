@@ -4,22 +4,17 @@ use zeroize::Zeroizing;
 
 use super::Problem;
 
-/// Decodes UTF-8 or UTF-16, with or without a byte order mark, and ends every line with `\n`.
+/// Decodes UTF-8, or UTF-16 with a byte order mark, and ends every line with `\n`.
 pub fn decode(bytes: &[u8]) -> Result<Zeroizing<String>, Problem> {
-    let text = match bytes {
-        [0xFF, 0xFE, 0, 0, ..] | [0, 0, 0xFE, 0xFF, ..] => {
-            return Err(Problem::new("the file is in UTF-32; save it as UTF-8"));
-        }
-        [0xFF, 0xFE, ..] | [1..=0x7F, 0, ..] => utf16(bytes, u16::from_le_bytes)?,
-        [0xFE, 0xFF, ..] | [0, 1..=0x7F, ..] => utf16(bytes, u16::from_be_bytes)?,
-        _ => Zeroizing::new(utf8(bytes)?.to_owned()),
-    };
-    // DOS tools end a file with Ctrl-Z.
-    let body = text.trim_start_matches('\u{feff}').trim_end_matches('\u{1a}');
-    if let Some(at) = body.find('\0') {
-        let cause = "the file has a NUL byte, so it is binary or mixes encodings; save it as UTF-8";
-        return Err(Problem::at(line_at(body.as_bytes(), at), cause));
+    let (text, _, is_malformed) = encoding_rs::UTF_8.decode(bytes);
+    let text = Zeroizing::new(text.into_owned());
+    // Unmarked UTF-16 and UTF-32 decode without an error, but full of NULs.
+    if let Some(at) = text.find(|c| c == '\0' || (is_malformed && c == char::REPLACEMENT_CHARACTER)) {
+        let cause = "the file is not UTF-8 text, nor UTF-16 with a byte order mark; save it as UTF-8";
+        return Err(Problem::at(line_at(text.as_bytes(), at), cause));
     }
+    // DOS tools end a file with Ctrl-Z.
+    let body = text.trim_end_matches('\u{1a}');
     let mut lines = Zeroizing::new(String::with_capacity(body.len()));
     if body.contains('\n') {
         for line in body.split_inclusive('\n') {
@@ -54,24 +49,4 @@ pub fn explain(mut problem: Problem, text: &str) -> Problem {
         problem.cause += "; remove the comma before this line";
     }
     problem
-}
-
-fn utf8(bytes: &[u8]) -> Result<&str, Problem> {
-    // Guessing a code page would store other bytes than the ones that the password was made of.
-    str::from_utf8(bytes).map_err(|error| {
-        Problem::at(line_at(bytes, error.valid_up_to()), "the text is not UTF-8 or UTF-16; save it as UTF-8")
-    })
-}
-
-fn utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Result<Zeroizing<String>, Problem> {
-    let (pairs, odd) = bytes.as_chunks();
-    let mut text = Zeroizing::new(String::with_capacity(bytes.len() * 2));
-    let broken = |text: &str| {
-        Problem::at(line_at(text.as_bytes(), text.len()), "the UTF-16 is broken; save it as UTF-8")
-    };
-    for character in char::decode_utf16(pairs.iter().copied().map(unit)) {
-        let character = character.map_err(|_| broken(&text))?;
-        text.push(character);
-    }
-    if odd.is_empty() { Ok(text) } else { Err(broken(&text)) }
 }

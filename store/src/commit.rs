@@ -14,7 +14,7 @@ pub(super) type Change = (Record, Option<Version>);
 impl Store {
     /// The token's id. The first write to a token sets it up.
     pub(super) async fn set_up(&self, serial: &Serial) -> Result<TokenId, StoreError> {
-        let id = || self.0.state.read().view.replicas.get(serial).and_then(|replica| replica.token_id);
+        let id = || self.0.state.read().view.catalogs.get(serial).and_then(|catalog| catalog.token_id);
         if id().is_none() {
             let request = wire::SetUpRequest { store_id: self.id().to_vec() };
             let reply = agent::within(agent::SLOW, self.agent(serial)?.client().set_up(request)).await;
@@ -37,10 +37,10 @@ impl Store {
     ) -> Result<(), StoreError> {
         let (own_store, damaged) = {
             let state = self.0.state.read();
-            let replica = state.view.replicas.get(serial);
+            let catalog = state.view.catalogs.get(serial);
             // An empty token has no store of its own to keep.
-            let filled = replica.filter(|replica| !replica.entries.is_empty());
-            (filled.and_then(|replica| replica.store_id), replica.is_some_and(|replica| replica.damaged))
+            let filled = catalog.filter(|catalog| !catalog.entries.is_empty());
+            (filled.and_then(|catalog| catalog.store_id), catalog.is_some_and(|catalog| catalog.damaged))
         };
         let change = |(record, held): &Change| wire::Change {
             record: record.encoded().expose().to_vec(),
@@ -82,7 +82,11 @@ impl Store {
     ) -> Result<(), StoreError> {
         let revision = revision.map_err(|error| StoreError::at(serial, error))?;
         let shown = |state: &super::store::State| {
-            state.links.get(serial).is_none_or(|link| link.revision >= revision).then_some(())
+            state
+                .connections
+                .get(serial)
+                .is_none_or(|connection| connection.revision >= revision)
+                .then_some(())
         };
         self.wait_for(agent::QUICK, shown).await;
         Ok(())

@@ -1,6 +1,5 @@
 //! Why the store could not do what was asked.
 
-use hsm_crds::reasons;
 use hsm_proto::{ContentError, MintError, RandomError};
 
 use super::{Serial, Unknown};
@@ -60,20 +59,6 @@ impl StoreError {
             AgentError::Full(message) => Self::Full { serial, message },
             AgentError::Unavailable(message) | AgentError::Refused(message) => {
                 Self::Token { serial, message }
-            }
-        }
-    }
-
-    /// For a condition.
-    pub fn reason(&self) -> &'static str {
-        match self {
-            Self::Unknown(unknown) => unknown.reason(),
-            Self::Content(_) => reasons::INVALID_SECRET_DATA,
-            Self::Full { .. } => reasons::TOKEN_FULL,
-            Self::TooFewTokens { .. } | Self::TooFewCopies { .. } => reasons::TOO_FEW_COPIES,
-            Self::NotSaved => reasons::STATE_UNAVAILABLE,
-            Self::Changed | Self::Token { .. } | Self::Interrupted | Self::Refused(_) | Self::Random(_) => {
-                reasons::TOKEN_UNAVAILABLE
             }
         }
     }

@@ -6,9 +6,9 @@ use std::{collections::BTreeSet, time::Duration};
 
 use hsm_proto::{SecretPath, Seen, Version};
 
-use super::{Marks, Serial, Store, StoreError, store::State};
+use super::{HighWaterMarks, Serial, Store, StoreError, store::State};
 
-/// How long mirrors that are at work get to make the save needless.
+/// How long to wait for the mirrors first: once every member has the version, no save is needed.
 const COPY_PATIENCE: Duration = Duration::from_millis(250);
 const SAVE_DEADLINE: Duration = Duration::from_secs(20);
 
@@ -18,15 +18,15 @@ impl State {
         self.view.marks.members.keys().chain(&self.admitted).collect()
     }
 
-    /// The members out of reach, which a write is owed to.
+    /// The members out of reach, which get each write when they return.
     pub(super) fn absent_members(&self) -> Vec<Serial> {
-        let absent = |serial: &&Serial| self.view.mirrors && !self.view.replicas.contains_key(*serial);
+        let absent = |serial: &&Serial| self.view.mirrors && !self.view.catalogs.contains_key(*serial);
         self.members().into_iter().filter(absent).cloned().collect()
     }
 
     fn members_without(&self, path: &SecretPath, version: Version) -> impl Iterator<Item = &Serial> {
         self.members().into_iter().filter(move |serial| {
-            let held = self.view.replicas.get(*serial).and_then(|replica| replica.entries.get(path));
+            let held = self.view.catalogs.get(*serial).and_then(|catalog| catalog.entries.get(path));
             held.is_none_or(|held| held.version < version)
         })
     }
@@ -47,14 +47,14 @@ impl Store {
         self.0.state.read().awaits_save
     }
 
-    /// The marks to save. Whoever starts to wait after this asks again.
-    pub fn marks_to_save(&self) -> Marks {
+    /// The marks to save. A later waiter sets `awaits_save` again.
+    pub fn marks_to_save(&self) -> HighWaterMarks {
         let mut state = self.0.state.write();
         state.awaits_save = false;
         state.view.marks.clone()
     }
 
-    pub fn note_saved(&self, marks: &Marks) {
+    pub fn note_saved(&self, marks: &HighWaterMarks) {
         self.0.state.write().saved_high_water = marks.high_water();
         self.0.tick.tick();
     }
@@ -69,8 +69,9 @@ impl Store {
                 || state.members_without(path, version).next().is_none()
         };
         let copies_are_decided = |state: &State| {
-            let is_copying =
-                |serial| state.view.mirrors && state.links.get(serial).is_some_and(|link| !link.slow);
+            let is_copying = |serial| {
+                state.view.mirrors && state.connections.get(serial).is_some_and(|connection| !connection.slow)
+            };
             let secure = is_secure(state);
             (secure || !state.members_without(path, version).all(is_copying)).then_some(secure)
         };

@@ -4,17 +4,20 @@
 //! what a path holds, [`write_plan`] where a write begins, and [`mirror_plan`] what a token lacks.
 //! A write lands on one token, its origin, and the mirror of each other token copies it from there,
 //! so a new write and a long absence are caught up in the same way.
+//!
+//! It runs nothing by itself: the manager's `catalog` actor and its children drive it.
 
-mod actor;
 pub mod agent;
 mod commit;
 mod error;
 mod high_water;
 mod lineage;
+mod migrate;
 mod mirror;
 mod mirror_plan;
 mod old_layout;
 mod originate;
+mod queue;
 mod read;
 mod resolve;
 #[cfg(test)]
@@ -26,16 +29,15 @@ mod view;
 mod write;
 mod write_plan;
 
-pub use actor::catalog;
 pub use error::StoreError;
 pub use lineage::Lineage;
+pub use migrate::SettledDispute;
+pub use mirror_plan::Plan as MirrorPlan;
+pub use queue::{Queued, WriteQueue};
 pub use read::Listed;
 pub use resolve::{PathState, Unknown};
-pub use store::Store;
-pub use store::{Admission, Standing};
-pub use summary::{Holder, ReplicaSummary, StoreSummary};
-pub use upkeep::Settled;
-pub use view::Marks;
-pub use view::Serial;
-pub use write::Written;
+pub use store::{Acceptance, Admission, Store};
+pub use summary::{MemberVersion, StoreSummary, TokenSummary};
+pub use view::{HighWaterMarks, Serial};
+pub use write::Receipt;
 pub use write_plan::{Body, Expected, Write};

@@ -15,7 +15,7 @@ pub struct Lineage {
     pub seen: Seen,
     /// Nothing has been written to the store, so it can still become another.
     pub is_blank: bool,
-    /// It waits for a token that has been written to, and that may be lost.
+    /// The reachable tokens lack writes that an absent one holds.
     pub is_stale: bool,
     pub purge_horizon: Seen,
 }
@@ -42,7 +42,7 @@ impl Store {
         });
     }
 
-    /// Like [`read`](Self::read), but stale tokens answer with what they have: a restore comes to their aid.
+    /// Like [`read`](Self::read), but stale tokens answer with what they have, so that a restore can bring them up to date.
     pub async fn read_even_if_stale(&self, path: &SecretPath) -> Result<Option<Record>, StoreError> {
         match self.read(path).await {
             Err(StoreError::Unknown(Unknown::Stale)) => {}

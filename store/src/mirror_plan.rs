@@ -6,8 +6,9 @@ use hsm_proto::{SecretPath, Seen, Summary, Version};
 
 use super::{
     StoreError,
+    old_layout::{Exception, conflict_path, identifies_value},
     resolve::Resolver,
-    view::{Replica, Serial, View},
+    view::{Catalog, Serial, View},
 };
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -38,31 +39,39 @@ pub enum Step {
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Plan {
-    pub step: Step,
+    pub(crate) step: Step,
     /// Paths on which it differs, and that are left alone until a person decides.
-    pub unsettled: Vec<SecretPath>,
+    pub(crate) unsettled: Vec<SecretPath>,
     /// Copies are waiting to be compared, or for a page's loss to be accepted.
-    pub waiting: bool,
+    pub(crate) waiting: bool,
 }
 
 impl Plan {
+    pub fn is_idle(&self) -> bool {
+        self.step == Step::Idle
+    }
+
+    pub fn has_step_of(&self, other: &Self) -> bool {
+        self.step == other.step
+    }
+
     pub fn is_in_sync(&self) -> bool {
-        self.step == Step::Idle && self.unsettled.is_empty() && !self.waiting
+        self.is_idle() && self.unsettled.is_empty() && !self.waiting
     }
 }
 
 pub fn plan(view: &View, serial: &Serial) -> Plan {
-    let mut plan = Plan { step: Step::Idle, unsettled: Vec::new(), waiting: !view.settled };
-    let Some(replica) = view.replicas.get(serial) else { return plan };
-    if !view.settled || !view.mirrors {
+    let mut plan = Plan { step: Step::Idle, unsettled: Vec::new(), waiting: !view.started };
+    let Some(catalog) = view.catalogs.get(serial) else { return plan };
+    if !view.started || !view.mirrors {
         return plan;
     }
     let resolver = Resolver::new(view);
-    let has_old_layout = view.replicas.len() > 1 && replica.entries.values().any(|entry| entry.old_layout);
+    let has_old_layout = view.catalogs.len() > 1 && catalog.has_old_layout();
     let (mut copies, mut incomplete, mut strays) = (Vec::new(), false, false);
     // A lone token has nobody to differ from.
-    for path in if view.replicas.len() > 1 { view.paths_in_question(replica) } else { Vec::new() } {
-        let held = replica.entries.get(path);
+    for path in if view.catalogs.len() > 1 { view.paths_in_question(catalog) } else { Vec::new() } {
+        let held = catalog.entries.get(path);
         let best = resolver.best(path).filter(|best| held.is_none_or(|held| held.version <= best.version));
         let Some(best) = best else {
             if held.is_some_and(|held| !held.deleted) {
@@ -73,35 +82,30 @@ pub fn plan(view: &View, serial: &Serial) -> Plan {
         };
         // Until every loser has been kept, no token may claim to have seen it.
         incomplete |= view
-            .replicas
+            .catalogs
             .keys()
             .any(|other| other != serial && keep_at(&resolver, other, path, best).is_some());
-        if best.version.is_legacy() {
-            if resolver.needs_comparing(path) {
-                plan.waiting = true;
-                continue;
+        if let Some(exception) = resolver.exception_to_mirroring(path, best, held, has_old_layout) {
+            match exception {
+                Exception::NotCompared => plan.waiting = true,
+                Exception::Unsettled => plan.unsettled.push(path.clone()),
+                Exception::LeftAlone => {}
             }
-            // A token that the Go operator filled is not written to only because it lacks something.
-            if view.disputed.contains(path) || (held.is_none() && has_old_layout && !best.deleted) {
-                plan.unsettled.push(path.clone());
-                continue;
-            }
-            if held.is_some() || has_old_layout {
-                continue;
-            }
+            continue;
         }
         if held.is_some_and(|held| held.version == best.version) {
             continue;
         }
         if resolver.may_have_lost(serial, path, best.version) {
-            (incomplete, plan.waiting) = (true, true);
+            incomplete = true;
+            plan.waiting = true;
             continue;
         }
         copies.push(Copy {
             path: path.clone(),
             version: best.version,
             size: best.size.saturating_add(held.map_or(0, |held| held.size)),
-            sources: resolver.holders(path, best.version).cloned().collect(),
+            sources: resolver.tokens_holding(path, best.version).cloned().collect(),
             replaces: held.map(|held| held.version),
             keep_at: keep_at(&resolver, serial, path, best),
         });
@@ -109,15 +113,15 @@ pub fn plan(view: &View, serial: &Serial) -> Plan {
     keep_losers_with_their_winners(&resolver, serial, &mut copies);
     // A copy may be cut off anywhere, and a loser must be safe here before this token gives it up.
     copies.sort_by_key(|copy| !copy.path.is_conflict());
-    let other_store = replica.store_id.is_some_and(|id| id != view.marks.store_id);
-    let behind = other_store || !replica.seen.covers(&resolver.sound);
+    let other_store = catalog.store_id.is_some_and(|id| id != view.marks.store_id);
+    let behind = other_store || !catalog.seen.covers(&resolver.sound);
     if !copies.is_empty() || (behind && !incomplete) {
         plan.step = Step::Copy { copies, caught_up: (!incomplete).then(|| resolver.sound.clone()) };
     } else if incomplete || plan.waiting {
         plan.waiting = true;
-    } else if replica.damaged && !resolver.lacks_a_copy(serial) {
+    } else if catalog.damaged && !resolver.lacks_a_copy(serial) {
         plan.step = Step::DropDamage;
-    } else if !strays && !replica.damaged && !replica.horizon.covers(&resolver.horizon) {
+    } else if !strays && !catalog.damaged && !catalog.horizon.covers(&resolver.horizon) {
         plan.step = Step::Purge(resolver.horizon.clone());
     }
     plan
@@ -150,41 +154,32 @@ fn keep_losers_with_their_winners(resolver: &Resolver, serial: &Serial, copies: 
 /// Where this token's value of the path must be kept before `winner` replaces it, if it must.
 fn keep_at(resolver: &Resolver, serial: &Serial, path: &SecretPath, winner: &Summary) -> Option<SecretPath> {
     let view = resolver.view;
-    let replica = view.replicas.get(serial)?;
-    let loser = replica.entries.get(path).filter(|held| held.version < winner.version && !held.deleted)?;
-    if winner.version.is_legacy() || resolver.predates_purge(serial, replica, loser) {
+    let catalog = view.catalogs.get(serial)?;
+    let loser = catalog.entries.get(path).filter(|held| held.version < winner.version && !held.deleted)?;
+    if !identifies_value(winner.version) || resolver.predates_purge(serial, catalog, loser) {
         return None;
     }
-    let superseded = if loser.version.is_legacy() {
+    let superseded = if !identifies_value(loser.version) {
+        // No version vector counts it, but the writer saw it if all tokens had been found to agree.
         view.marks.has_agreed(serial)
     } else {
         // A token that has seen the loser and holds the winner has been through this already.
-        let dealt_with = |holder: &Replica| !holder.damaged && holder.seen.covers(&loser.seen);
+        let dealt_with = |holder: &Catalog| !holder.damaged && holder.seen.covers(&loser.seen);
         winner.seen.covers(&loser.seen)
             || resolver
-                .holders(path, winner.version)
-                .filter_map(|holder| view.replicas.get(holder))
+                .tokens_holding(path, winner.version)
+                .filter_map(|holder| view.catalogs.get(holder))
                 .any(dealt_with)
     };
     let place = conflict_path(serial, path, loser.version);
     (!superseded && resolver.best(&place).is_none()).then_some(place)
 }
 
-/// The same for every token that holds the loser, so that it is kept once. The Go operator's versions
-/// do not tell values apart, so those are kept once for each token.
-pub fn conflict_path(serial: &str, path: &SecretPath, loser: Version) -> SecretPath {
-    if !loser.is_legacy() {
-        return path.conflict(loser);
-    }
-    let digits = hsm_proto::naming::short_hash(&format!("{serial}\0{}", loser.write_id), 16);
-    path.conflict(Version::legacy(u64::from_str_radix(&digits, 16).unwrap_or_default()))
-}
-
 /// The horizon that frees every tombstone, and how many there are. All of `members` must be in sync.
 pub fn purge_horizon(view: &View, members: &[Serial]) -> Result<(Seen, usize), StoreError> {
     let resolver = Resolver::new(view);
     if let Some(away) =
-        members.iter().chain(view.marks.members.keys()).find(|serial| !view.replicas.contains_key(*serial))
+        members.iter().chain(view.marks.members.keys()).find(|serial| !view.catalogs.contains_key(*serial))
     {
         return Err(StoreError::Refused(format!(
             "a purge needs every member, or a deleted secret could return with {away}; attach it, or retire it \
@@ -197,9 +192,9 @@ pub fn purge_horizon(view: &View, members: &[Serial]) -> Result<(Seen, usize), S
         .into_iter()
         .filter(|path| resolver.best(path).is_some_and(|best| best.deleted))
         .collect();
-    let lags = view.replicas.iter().find(|(serial, replica)| {
-        let undeleted = |path: &&SecretPath| replica.entries.get(*path).is_some_and(|held| !held.deleted);
-        replica.damaged || !plan(view, serial).is_in_sync() || deleted.iter().any(undeleted)
+    let lags = view.catalogs.iter().find(|(serial, catalog)| {
+        let undeleted = |path: &&SecretPath| catalog.entries.get(*path).is_some_and(|held| !held.deleted);
+        catalog.damaged || !plan(view, serial).is_in_sync() || deleted.iter().any(undeleted)
     });
     if let Some((serial, _)) = lags {
         return Err(StoreError::Refused(format!(

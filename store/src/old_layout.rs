@@ -1,88 +1,143 @@
-//! Compares the tokens' copies of what the Go operator wrote, whose versions prove nothing.
+//! The rules for entries that the Go operator wrote. Pure; `migrate` has the effects.
+//!
+//! Its versions are counters that each token kept for itself. Equal versions may hold different values, and no
+//! version vector counts them.
 
-use std::{convert::Infallible, time::Duration};
+use std::collections::BTreeSet;
 
-use hsm_proto::{Record, SecretPath};
-use hsm_supervisor::{Child, Context, Outcome, Worker};
+use hsm_proto::{SecretPath, Summary, Version};
 
-use super::{Serial, Store, StoreError, resolve::Resolver};
-use hsm_supervisor::Subscription;
+use super::{
+    resolve::{Coverage, Resolver, Unknown},
+    view::{Catalog, Serial, View},
+};
 
-const RETRY_AFTER: Duration = Duration::from_secs(2);
-
-pub(super) fn comparer(store: &Store) -> Child<Infallible> {
-    let store = store.clone();
-    Child::new("old-layout", move || Comparer { store: store.clone(), _changes: None })
-        .stop_within(Duration::ZERO)
+/// Whether two entries of this version are sure to hold the same value.
+pub fn identifies_value(version: Version) -> bool {
+    !version.is_legacy()
 }
 
-struct Comparer {
-    store: Store,
-    _changes: Option<Subscription>,
+/// Where a conflict's loser is kept: once for all tokens, or once for each if the Go operator wrote it.
+pub fn conflict_path(serial: &str, path: &SecretPath, loser: Version) -> SecretPath {
+    if identifies_value(loser) {
+        return path.conflict(loser);
+    }
+    let digits = hsm_proto::naming::short_hash(&format!("{serial}\0{}", loser.write_id), 16);
+    path.conflict(Version::legacy(u64::from_str_radix(&digits, 16).unwrap_or_default()))
 }
 
-impl Worker for Comparer {
-    type Message = Infallible;
+/// What reading the tokens' copies of Go-written paths has shown.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Comparisons {
+    compared: BTreeSet<SecretPath>,
+    disputed: BTreeSet<SecretPath>,
+    /// Rises with each Go-written entry that arrives, which may outdate a comparison that is under way.
+    pub epoch: u64,
+}
 
-    async fn start(&mut self, cx: &mut Context) -> Outcome {
-        self._changes = Some(self.store.subscribe_all(cx.waker()));
-        Ok(())
+impl Comparisons {
+    pub fn record(&mut self, path: SecretPath, same: bool) {
+        if same {
+            self.disputed.remove(&path);
+        } else {
+            self.disputed.insert(path.clone());
+        }
+        self.compared.insert(path);
     }
 
-    async fn wake(&mut self, cx: &mut Context) -> Outcome {
-        let (epoch, paths): (_, Vec<_>) = {
-            let state = self.store.0.state.read();
-            let resolver = Resolver::new(&state.view);
-            let may_differ = state.view.replicas.len() > 1 && state.old_epoch > 0;
-            let paths = if may_differ { state.view.paths() } else { Vec::new() };
-            (
-                state.old_epoch,
-                paths.into_iter().filter(|path| resolver.needs_comparing(path)).cloned().collect(),
-            )
+    pub fn note_entry(&mut self, path: &SecretPath, entry: &Summary) {
+        if entry.version.is_legacy() {
+            self.compared.remove(path);
+            self.epoch += 1;
+        }
+    }
+
+    /// A dispute stands until a new comparison ends it.
+    pub fn repeat_all(&mut self) {
+        self.compared.clear();
+    }
+
+    pub fn forget(&mut self) {
+        self.compared.clear();
+        self.disputed.clear();
+    }
+}
+
+impl Catalog {
+    /// Entries keep these versions when they are copied or migrated into pages.
+    pub fn has_go_versions(&self) -> bool {
+        self.entries.values().any(|entry| entry.version.is_legacy())
+    }
+
+    pub fn has_old_layout(&self) -> bool {
+        self.entries.values().any(|entry| entry.old_layout)
+    }
+}
+
+/// Why a Go-written entry is not copied to a token.
+pub enum Exception {
+    NotCompared,
+    /// A person must decide.
+    Unsettled,
+    LeftAlone,
+}
+
+impl Resolver<'_> {
+    pub fn needs_comparing(&self, path: &SecretPath) -> bool {
+        self.best(path).is_some_and(|best| best.version.is_legacy())
+            && self.votes(path).nth(1).is_some()
+            && !self.view.comparisons.compared.contains(path)
+    }
+
+    pub fn doubt_about_go_copies(&self, path: &SecretPath, best: &Summary) -> Option<Unknown> {
+        if best.version.is_legacy() && self.view.comparisons.disputed.contains(path) {
+            return Some(Unknown::Disputed);
+        }
+        self.needs_comparing(path).then_some(Unknown::Starting)
+    }
+
+    /// Such an entry cannot be one that a purge left behind.
+    pub fn is_agreed_go_entry(&self, serial: &str, entry: &Summary) -> bool {
+        entry.version.is_legacy() && self.view.marks.has_agreed(serial)
+    }
+
+    /// For a token that holds `held`. One that the Go operator filled is not written to only because it lacks something.
+    pub fn exception_to_mirroring(
+        &self,
+        path: &SecretPath,
+        best: &Summary,
+        held: Option<&Summary>,
+        has_old_layout: bool,
+    ) -> Option<Exception> {
+        let lacks_it = held.is_none() && has_old_layout && !best.deleted;
+        if !best.version.is_legacy() {
+            None
+        } else if self.needs_comparing(path) {
+            Some(Exception::NotCompared)
+        } else if self.view.comparisons.disputed.contains(path) || lacks_it {
+            Some(Exception::Unsettled)
+        } else {
+            (held.is_some() || has_old_layout).then_some(Exception::LeftAlone)
+        }
+    }
+
+    /// Whether this sound token was a mirror of every damaged one, by what the tokens themselves show. A pool that
+    /// has lost its state has no mark to say that it also got their Go-written entries, which no version vector counts.
+    pub fn mirrors_the_damaged(&self, serial: &str) -> bool {
+        let View { catalogs, marks, .. } = self.view;
+        let Some(sound) = catalogs.get(serial).filter(|_| self.coverage == Coverage::Damaged) else {
+            return false;
         };
-        let mut verdicts = Vec::new();
-        for path in paths {
-            match self.store.copies_of(&path).await {
-                Ok(copies) => {
-                    verdicts.push((path, copies.windows(2).all(|pair| pair[0].1.has_data_of(&pair[1].1))))
-                }
-                Err(error) => {
-                    cx.report()
-                        .troubled(error.reason(), format!("cannot compare the copies of {path}: {error}"));
-                    cx.wake_after("retry", RETRY_AFTER);
-                    return Ok(());
-                }
-            }
-        }
-        cx.report().healthy("Idle");
-        if !verdicts.is_empty() {
-            self.store.change_everything(|state| {
-                for (path, same) in verdicts.into_iter().filter(|_| state.old_epoch == epoch) {
-                    state.view.compared.insert(path.clone());
-                    if same {
-                        state.view.disputed.remove(&path)
-                    } else {
-                        state.view.disputed.insert(path)
-                    };
-                }
-            });
-        }
-        Ok(())
-    }
-}
-
-impl Store {
-    /// Each token's own record of the path.
-    pub(super) async fn copies_of(&self, path: &SecretPath) -> Result<Vec<(Serial, Record)>, StoreError> {
-        let holders: Vec<_> =
-            Resolver::new(&self.0.state.read().view).votes(path).map(|(serial, _)| serial.clone()).collect();
-        let mut copies = Vec::new();
-        for serial in holders {
-            let read = self.agent(&serial)?.read(std::slice::from_ref(path)).await;
-            let record =
-                read.map_err(|error| StoreError::at(&serial, error))?.pop().ok_or(StoreError::Changed)?;
-            copies.push((serial, record));
-        }
-        Ok(copies)
+        let was_mirrored = |(other, damaged): (&Serial, &Catalog)| {
+            let has_what_it_lost =
+                sound.entries.iter().any(|(path, entry)| self.may_have_lost(other, path, entry.version));
+            let vectors_count_it_all =
+                !damaged.seen.is_empty() && !damaged.has_go_versions() && !sound.has_go_versions();
+            !marks.has_agreed(other)
+                && sound.store_id == damaged.store_id
+                && sound.seen.covers(&damaged.seen)
+                && (has_what_it_lost || vectors_count_it_all)
+        };
+        !sound.has_old_layout() && catalogs.iter().filter(|(_, catalog)| catalog.damaged).all(was_mirrored)
     }
 }

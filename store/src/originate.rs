@@ -6,10 +6,10 @@ use hsm_proto::{Seen, Version, now_millis};
 use hsm_secrets::edit::mint;
 use parking_lot::Mutex;
 
-use super::{Serial, Store, StoreError, actor::Queued, read::first_to_succeed, write_plan::Route};
+use super::{Serial, Store, StoreError, queue::Queued, read::hedged, write_plan::Route};
 
 /// A write that its origin has not committed by now is begun on the next token as well.
-const TRY_ANOTHER_AFTER: Duration = Duration::from_secs(3);
+const HEDGE_AFTER: Duration = Duration::from_secs(3);
 
 impl Store {
     /// Commits the batch, under one new version, on the first of its origins that takes it.
@@ -19,7 +19,7 @@ impl Store {
         let origins = batch.first().map_or(&[][..], |(_, route)| &route.origins);
         let held = |serial: &Serial| -> Vec<_> {
             let state = self.0.state.read();
-            let entries = state.view.replicas.get(serial).map(|replica| &replica.entries);
+            let entries = state.view.catalogs.get(serial).map(|catalog| &catalog.entries);
             batch.iter().map(|(queued, _)| Some(entries?.get(&queued.write.path)?.version)).collect()
         };
         // As the routes saw it: a later attempt must fail if its token has changed since.
@@ -39,7 +39,7 @@ impl Store {
             async move {
                 let token_id = self.set_up(&serial).await?;
                 let origin =
-                    self.0.state.read().view.replicas.get(&serial).and_then(|replica| replica.origin);
+                    self.0.state.read().view.catalogs.get(&serial).and_then(|catalog| catalog.origin);
                 let own = Seen::from(vec![(origin.ok_or(StoreError::Interrupted)?, version.clock)]);
                 attempts.lock().join(&own);
                 let records = batch.iter().map(|(queued, route)| {
@@ -55,11 +55,11 @@ impl Store {
                 Ok((serial, own))
             }
         };
-        let (origin, own) = first_to_succeed(origins, TRY_ANOTHER_AFTER, attempt).await?;
+        let (origin, own) = hedged(origins, HEDGE_AFTER, attempt).await?;
         let mut state = self.0.state.write();
         state.view.marks.members.entry(origin.clone()).or_default().seen.join(&own);
         for passed_over in origins.iter().take_while(|serial| **serial != origin) {
-            state.links.entry(passed_over.clone()).and_modify(|link| link.slow = true);
+            state.connections.entry(passed_over.clone()).and_modify(|connection| connection.slow = true);
         }
         drop(state);
         self.announce();
@@ -72,12 +72,13 @@ mod tests {
     use hsm_proto::StoreId;
 
     use super::*;
-    use crate::{Unknown, view::Marks};
+    use crate::{Unknown, view::HighWaterMarks};
 
     #[tokio::test]
     async fn a_write_routed_before_the_clock_rose_does_not_lower_it() {
         let ahead = now_millis() * 2;
-        let store = Store::new(Marks { clock: ahead, ..Marks::new(StoreId::random().unwrap()) });
+        let store =
+            Store::new(HighWaterMarks { clock: ahead, ..HighWaterMarks::new(StoreId::random().unwrap()) });
         assert_eq!(store.originate(&[]).await, Err(Unknown::NoToken.into()));
         assert_eq!(store.marks_to_save().clock, ahead);
     }

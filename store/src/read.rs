@@ -8,8 +8,8 @@ use hsm_proto::{Record, SecretPath, Value, Version, wire::agent_v1::RandomReques
 use super::{PathState, Serial, Store, StoreError, Unknown, resolve::Resolver};
 use crate::agent::{self, Agent, AgentError};
 
-/// An agent reads from memory, so one that takes longer than this gets company.
-const ASK_ANOTHER_AFTER: Duration = Duration::from_millis(250);
+/// An agent reads from memory, so one that takes longer than this is hedged: the next token is asked as well.
+const HEDGE_AFTER: Duration = Duration::from_millis(250);
 /// Longer than the pool waits for its tokens when it starts.
 pub(super) const START_UP: Duration = Duration::from_secs(45);
 /// Well inside a gRPC message, with room for one more record of the largest size.
@@ -27,13 +27,14 @@ pub struct Listed {
 
 /// Cuts off the first items, as many as one request can carry.
 pub(super) fn next_batch<'a, T>(items: &mut &'a [T], size: impl Fn(&T) -> usize) -> &'a [T] {
-    let mut bytes = 0;
-    let fits = items.iter().take_while(|item| {
-        let before = bytes;
+    let (mut count, mut bytes) = (0, 0);
+    while let Some(item) = items.get(count)
+        && bytes < BATCH_BYTES
+    {
         bytes += size(item);
-        before < BATCH_BYTES
-    });
-    let (batch, rest) = items.split_at(fits.count());
+        count += 1;
+    }
+    let (batch, rest) = items.split_at(count);
     *items = rest;
     batch
 }
@@ -54,7 +55,7 @@ impl Store {
 
     /// Every path with an entry, tombstones too, in order. An outage is an error, never an empty list.
     pub async fn list(&self) -> Result<Vec<Listed>, StoreError> {
-        self.wait_for(START_UP, |state| state.view.settled.then_some(())).await;
+        self.wait_for(START_UP, |state| state.view.started.then_some(())).await;
         let state = self.0.state.read();
         let resolver = Resolver::new(&state.view);
         if let Some(outage) = resolver.outage() {
@@ -62,7 +63,7 @@ impl Store {
         }
         let listed = |path: &SecretPath| {
             let best = resolver.best(path);
-            let copies = best.map_or(0, |best| resolver.holders(path, best.version).count());
+            let copies = best.map_or(0, |best| resolver.tokens_holding(path, best.version).count());
             Listed {
                 path: path.clone(),
                 state: resolver.resolve(path),
@@ -122,13 +123,15 @@ impl Store {
                 let holds = |serial: &&Serial| {
                     state
                         .view
-                        .replicas
+                        .catalogs
                         .get(*serial)
-                        .and_then(|replica| replica.entries.get(path))
+                        .and_then(|catalog| catalog.entries.get(path))
                         .is_some_and(|held| held.version >= *version)
                 };
-                let mut holders: Vec<_> = state.links.keys().filter(holds).cloned().collect();
-                holders.sort_by_key(|serial| state.links.get(serial).is_some_and(|link| link.slow));
+                let mut holders: Vec<_> = state.connections.keys().filter(holds).cloned().collect();
+                holders.sort_by_key(|serial| {
+                    state.connections.get(serial).is_some_and(|connection| connection.slow)
+                });
                 by_holders.entry(holders).or_default().push((path.clone(), *version));
             }
         }
@@ -153,33 +156,39 @@ impl Store {
                 let reading = self.agent(&serial).map(&read);
                 async move { reading?.await.map_err(|error| StoreError::at(&serial, error)) }
             };
-            found.append(&mut first_to_succeed(&holders, ASK_ANOTHER_AFTER, ask).await?);
+            found.append(&mut hedged(&holders, HEDGE_AFTER, ask).await?);
         }
         Ok(wanted.iter().filter_map(|(path, _)| found.get(path).cloned()).collect())
     }
 
     /// At most 1,024 bytes from a token's random generator.
     pub async fn random(&self, length: u32) -> Result<Value, StoreError> {
-        let serials: Vec<_> = self.0.state.read().links.keys().cloned().collect();
+        let serials: Vec<_> = self.serving().into_iter().collect();
         let ask = |serial: Serial| async move {
             let reply =
                 agent::within(agent::SLOW, self.agent(&serial)?.client().random(RandomRequest { length }))
                     .await;
             Ok(Value::new(std::mem::take(&mut reply.map_err(|error| StoreError::at(&serial, error))?.bytes)))
         };
-        first_to_succeed(&serials, ASK_ANOTHER_AFTER, ask).await
+        hedged(&serials, HEDGE_AFTER, ask).await
     }
 
     pub(super) fn agent(&self, serial: &Serial) -> Result<Agent, StoreError> {
         let gone =
             || StoreError::Token { serial: serial.clone(), message: "it is not serving the store".into() };
-        self.0.state.read().links.get(serial).map(|link| link.agent.clone()).ok_or_else(gone)
+        self.0
+            .state
+            .read()
+            .connections
+            .get(serial)
+            .map(|connection| connection.agent.clone())
+            .ok_or_else(gone)
     }
 }
 
-/// Tries each token in turn: the next at once when one fails, and beside it when one is slow. If
-/// all fail, the error is the first to have come.
-pub(super) async fn first_to_succeed<T, F: Future<Output = Result<T, StoreError>>>(
+/// A hedged request: the next token is tried at once when one fails, and beside it when one is slow.
+/// If all fail, the first error is returned.
+pub(super) async fn hedged<T, F: Future<Output = Result<T, StoreError>>>(
     serials: &[Serial],
     patience: Duration,
     mut attempt: impl FnMut(Serial) -> F,

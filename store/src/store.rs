@@ -10,17 +10,16 @@ use hsm_proto::{
     RecordError, SecretPath, Seen, StoreId, Summary, TokenId, is_far_ahead, now_millis,
     wire::agent_v1::{CatalogEvent, TokenState, TokenStatus},
 };
-use hsm_supervisor::{Address, Waker};
+use hsm_supervisor::{Address, Signal, Subscription, Tick, Waker};
 use jiff::Timestamp;
 use parking_lot::RwLock;
 
 use super::{
-    actor::Queued,
-    resolve::Resolver,
-    view::{Marks, Replica, Serial, View},
+    queue::Queued,
+    resolve::{Resolver, Unknown},
+    view::{Catalog, HighWaterMarks, Serial, View},
 };
 use crate::agent::Agent;
-use hsm_supervisor::{Signal, Subscription, Tick};
 
 /// What the pool allows of the token under one serial.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -30,9 +29,9 @@ pub struct Admission {
     pub may_merge: bool,
 }
 
-/// What the store made of a token.
+/// Whether the store uses a token, or why not.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Standing {
+pub enum Acceptance {
     Closed,
     Serving,
     /// It is not the token that was admitted under this serial.
@@ -43,8 +42,8 @@ pub enum Standing {
     ClockAhead,
 }
 
-/// How to reach a replica, and how its mirror is doing.
-pub(super) struct Link {
+/// How to reach a serving token, and how its mirror is doing.
+pub(super) struct Connection {
     pub agent: Agent,
     pub revision: u64,
     pub capacity: Option<u64>,
@@ -56,15 +55,14 @@ pub(super) struct Link {
 
 pub(super) struct State {
     pub view: View,
-    pub links: BTreeMap<Serial, Link>,
+    pub connections: BTreeMap<Serial, Connection>,
     pub min_copies: usize,
     /// The tokens that the pool has admitted, whether or not they ever opened.
     pub admitted: BTreeSet<Serial>,
     /// The high-water mark that a restart would find.
     pub saved_high_water: Seen,
     pub awaits_save: bool,
-    /// Rises whenever a comparison of Go-written copies that is under way may be out of date.
-    pub old_epoch: u64,
+
     closing: bool,
 }
 
@@ -81,15 +79,15 @@ pub(super) struct Inner {
 pub struct Store(pub(super) Arc<Inner>);
 
 impl Store {
-    pub fn new(marks: Marks) -> Self {
+    pub fn new(marks: HighWaterMarks) -> Self {
         let state = State {
             saved_high_water: marks.high_water(),
             awaits_save: false,
             admitted: BTreeSet::new(),
             view: View::new(marks),
-            links: BTreeMap::new(),
+            connections: BTreeMap::new(),
             min_copies: 1,
-            old_epoch: 0,
+
             closing: false,
         };
         let (paths, anything, tick, writer) = Default::default();
@@ -98,6 +96,21 @@ impl Store {
 
     pub fn id(&self) -> StoreId {
         self.0.state.read().view.marks.store_id
+    }
+
+    /// Where writes wait for the owner of the [`WriteQueue`](crate::WriteQueue).
+    pub fn writer(&self) -> &Address<Queued> {
+        &self.0.writer
+    }
+
+    /// The tokens that are admitted, open and answering.
+    pub fn serving(&self) -> BTreeSet<Serial> {
+        self.0.state.read().connections.keys().cloned().collect()
+    }
+
+    /// Why no path at all can be answered for.
+    pub fn outage(&self) -> Option<Unknown> {
+        Resolver::new(&self.0.state.read().view).outage()
     }
 
     /// Wakes when this path, or the store as a whole, may answer otherwise.
@@ -109,20 +122,22 @@ impl Store {
         self.0.anything.subscribe_all(waker)
     }
 
-    pub fn is_settled(&self) -> bool {
-        self.0.state.read().view.settled
+    pub fn has_started(&self) -> bool {
+        self.0.state.read().view.started
     }
 
-    pub fn settle(&self) {
-        if !self.is_settled() {
-            self.change_everything(|state| state.view.settled = !state.closing);
+    /// Every token has had its chance to open.
+    pub fn finish_start(&self) {
+        if !self.has_started() {
+            self.change_everything(|state| state.view.started = !state.closing);
         }
     }
 
-    /// The tokens are about to be let go of. As during a start, that is no outage to report.
+    /// The pool is stopping. As during a start, the lack of tokens is then no outage to report.
     pub fn close(&self) {
         let mut state = self.0.state.write();
-        (state.closing, state.view.settled) = (true, false);
+        state.closing = true;
+        state.view.started = false;
         drop(state);
         self.0.tick.tick();
     }
@@ -166,11 +181,11 @@ impl Store {
     /// The token is out of reach, or no longer to be used.
     pub fn withdraw(&self, serial: &Serial) {
         // An actor that planned just before the close would still write what it saw after.
-        let is_serving = |state: &State| !state.closing && state.links.contains_key(serial);
+        let is_serving = |state: &State| !state.closing && state.connections.contains_key(serial);
         if is_serving(&self.0.state.read()) {
             self.change_everything(|state| {
-                state.links.remove(serial);
-                state.view.replicas.remove(serial);
+                state.connections.remove(serial);
+                state.view.catalogs.remove(serial);
             });
         }
     }
@@ -183,66 +198,63 @@ impl Store {
         agent: &Agent,
         event: &CatalogEvent,
         admission: Admission,
-    ) -> Result<Option<Standing>, RecordError> {
+    ) -> Result<Option<Acceptance>, RecordError> {
         let status = event.status.clone().unwrap_or_default();
         let entries = event.entries.iter().map(Summary::from_wire).collect::<Result<Vec<_>, _>>()?;
-        let mut replica = replica_of(&status);
+        let mut catalog = catalog_of(&status);
         let mut state = self.0.state.write();
-        let known = state.links.contains_key(serial);
-        let other_store = replica.store_id.filter(|id| *id != state.view.marks.store_id);
-        let has_history = !entries.is_empty() || !replica.seen.is_empty();
+        let known = state.connections.contains_key(serial);
+        let other_store = catalog.store_id.filter(|id| *id != state.view.marks.store_id);
+        let has_history = !entries.is_empty() || !catalog.seen.is_empty();
         let clock =
-            entries.iter().map(|(_, entry)| entry.version.clock).fold(replica.seen.highest_clock(), u64::max);
-        let standing = if status.state() != TokenState::Open {
-            Standing::Closed
-        } else if admission.bound_to.is_some_and(|bound| replica.token_id != Some(bound)) {
-            Standing::Replaced
+            entries.iter().map(|(_, entry)| entry.version.clock).fold(catalog.seen.highest_clock(), u64::max);
+        let acceptance = if status.state() != TokenState::Open {
+            Acceptance::Closed
+        } else if admission.bound_to.is_some_and(|bound| catalog.token_id != Some(bound)) {
+            Acceptance::Replaced
         } else if !known && !event.whole {
             return Ok(None);
         } else if !known
             && is_far_ahead(clock, now_millis().max(state.view.marks.clock))
             && !state.view.is_fresh()
         {
-            Standing::ClockAhead
+            Acceptance::ClockAhead
         } else if let Some(id) = other_store.filter(|_| !known && has_history && state.view.is_fresh()) {
             state.view.marks.store_id = id;
-            Standing::Serving
+            Acceptance::Serving
         } else if other_store.is_some() && event.whole && !entries.is_empty() && !admission.may_merge {
-            Standing::Foreign(entries.len())
+            Acceptance::Foreign(entries.len())
         } else {
-            Standing::Serving
+            Acceptance::Serving
         };
-        if standing != Standing::Serving {
+        if acceptance != Acceptance::Serving {
             drop(state);
             self.withdraw(serial);
-            return Ok(Some(standing));
+            return Ok(Some(acceptance));
         }
 
         let coverage = Resolver::new(&state.view).coverage;
-        let previous = state.view.replicas.remove(serial).unwrap_or_default();
+        let previous = state.view.catalogs.remove(serial).unwrap_or_default();
         let same_doubts = (previous.damaged, &previous.doubtful, &previous.horizon)
-            == (replica.damaged, &replica.doubtful, &replica.horizon);
+            == (catalog.damaged, &catalog.doubtful, &catalog.horizon);
         if event.whole {
-            state.view.compared.clear();
+            state.view.comparisons.repeat_all();
         } else {
-            replica.entries = previous.entries;
+            catalog.entries = previous.entries;
         }
         let mut touched: Vec<SecretPath> =
             event.removed.iter().filter_map(|path| path.parse().ok()).collect();
-        touched.iter().for_each(|path| drop(replica.entries.remove(path)));
+        touched.iter().for_each(|path| drop(catalog.entries.remove(path)));
         for (path, entry) in entries {
             // A restored record may be ahead of every token's own clock.
             state.view.marks.clock = state.view.marks.clock.max(entry.version.clock);
-            if entry.version.is_legacy() {
-                state.view.compared.remove(&path);
-                state.old_epoch += 1;
-            }
+            state.view.comparisons.note_entry(&path, &entry);
             touched.push(path.clone());
-            replica.entries.insert(path, entry);
+            catalog.entries.insert(path, entry);
         }
-        state.view.replicas.insert(serial.clone(), replica);
+        state.view.catalogs.insert(serial.clone(), catalog);
         state.view.raise_marks();
-        state.note_link(serial, agent, event.revision, &status);
+        state.note_connection(serial, agent, event.revision, &status);
         let everything = event.whole || !same_doubts || Resolver::new(&state.view).coverage != coverage;
         drop(state);
 
@@ -252,14 +264,14 @@ impl Store {
             touched.iter().for_each(|path| self.0.paths.notify(path));
         }
         self.announce();
-        Ok(Some(Standing::Serving))
+        Ok(Some(Acceptance::Serving))
     }
 }
 
 impl State {
-    fn note_link(&mut self, serial: &Serial, agent: &Agent, revision: u64, status: &TokenStatus) {
+    fn note_connection(&mut self, serial: &Serial, agent: &Agent, revision: u64, status: &TokenStatus) {
         let capacity = status.usage.as_ref().and_then(|usage| Some(usage.used_bytes + usage.free_bytes?));
-        let fresh = || Link {
+        let fresh = || Connection {
             agent: agent.clone(),
             revision,
             capacity,
@@ -267,15 +279,16 @@ impl State {
             mirror_error: None,
             last_copy: None,
         };
-        let link = self.links.entry(serial.clone()).or_insert_with(fresh);
-        (link.revision, link.capacity) = (revision, capacity);
+        let connection = self.connections.entry(serial.clone()).or_insert_with(fresh);
+        connection.revision = revision;
+        connection.capacity = capacity;
     }
 }
 
-fn replica_of(status: &TokenStatus) -> Replica {
+fn catalog_of(status: &TokenStatus) -> Catalog {
     let usage = status.usage.as_ref();
     let token_id: Option<TokenId> = status.token_id.as_slice().try_into().ok();
-    Replica {
+    Catalog {
         token_id,
         // An earlier release's agent names none.
         origin: status.origin.map(hsm_proto::Origin).or(token_id.map(TokenId::origin)),
@@ -297,7 +310,7 @@ mod tests {
 
     #[tokio::test]
     async fn no_one_waits_for_the_store_of_a_pool_that_has_ended() {
-        let store = Store::new(Marks::new(StoreId::random().unwrap()));
+        let store = Store::new(HighWaterMarks::new(StoreId::random().unwrap()));
         let path: SecretPath = "orders-db".parse().unwrap();
         let requests = || {
             let write = Write::new(path.clone(), Expected::Anything, None);

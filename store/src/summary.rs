@@ -5,10 +5,10 @@ use std::collections::BTreeMap;
 use hsm_proto::{SecretPath, Version};
 use jiff::Timestamp;
 
-use super::{Serial, Store, Unknown, mirror_plan, resolve::Resolver};
+use super::{Serial, Store, Unknown, mirror_plan, old_layout::identifies_value, resolve::Resolver};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Holder {
+pub struct MemberVersion {
     pub serial: Serial,
     pub online: bool,
     /// What it holds at the path, if it is online.
@@ -18,7 +18,7 @@ pub struct Holder {
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub struct ReplicaSummary {
+pub struct TokenSummary {
     pub secrets: usize,
     pub old_layout: usize,
     pub in_sync: bool,
@@ -39,26 +39,26 @@ pub struct StoreSummary {
     pub single_copy: usize,
     /// Where the losers of concurrent writes are kept.
     pub conflicts: Vec<SecretPath>,
-    pub replicas: BTreeMap<Serial, ReplicaSummary>,
+    pub tokens: BTreeMap<Serial, TokenSummary>,
 }
 
 impl Store {
     /// What each member holds at the path, by serial.
-    pub fn holders(&self, path: &SecretPath) -> Vec<Holder> {
+    pub fn member_versions(&self, path: &SecretPath) -> Vec<MemberVersion> {
         let state = self.0.state.read();
         let serials: std::collections::BTreeSet<_> =
-            state.view.marks.members.keys().chain(state.links.keys()).collect();
-        let holder = |serial: &Serial| Holder {
+            state.view.marks.members.keys().chain(state.connections.keys()).collect();
+        let member = |serial: &Serial| MemberVersion {
             serial: serial.clone(),
-            online: state.links.contains_key(serial),
+            online: state.connections.contains_key(serial),
             version: state
                 .view
-                .replicas
+                .catalogs
                 .get(serial)
-                .and_then(|replica| Some(replica.entries.get(path)?.version)),
-            error: state.links.get(serial).and_then(|link| link.mirror_error.clone()),
+                .and_then(|catalog| Some(catalog.entries.get(path)?.version)),
+            error: state.connections.get(serial).and_then(|connection| connection.mirror_error.clone()),
         };
-        serials.into_iter().map(holder).collect()
+        serials.into_iter().map(member).collect()
     }
 
     /// The encoded size of the path's newest record, a tombstone's too.
@@ -71,9 +71,9 @@ impl Store {
         let state = self.0.state.read();
         let resolver = Resolver::new(&state.view);
         let from_there = (std::ops::Bound::Included(prefix), std::ops::Bound::Unbounded);
-        let paths: std::collections::BTreeSet<_> = (state.view.replicas.values())
-            .flat_map(|replica| {
-                let paths = replica.entries.range::<str, _>(from_there).map(|(path, _)| path);
+        let paths: std::collections::BTreeSet<_> = (state.view.catalogs.values())
+            .flat_map(|catalog| {
+                let paths = catalog.entries.range::<str, _>(from_there).map(|(path, _)| path);
                 paths.take_while(|path| path.as_str().starts_with(prefix))
             })
             .filter(|path| path.is_under(prefix))
@@ -83,7 +83,7 @@ impl Store {
 
     /// The bytes that the smallest reachable token can hold, if any has a limit.
     pub fn capacity(&self) -> Option<u64> {
-        self.0.state.read().links.values().filter_map(|link| link.capacity).min()
+        self.0.state.read().connections.values().filter_map(|connection| connection.capacity).min()
     }
 
     /// Walks every path.
@@ -99,27 +99,27 @@ impl Store {
                     summary.secrets += 1;
                     let copies = resolver
                         .votes(path)
-                        .filter(|(_, held)| held.version == best.version || best.version.is_legacy());
+                        .filter(|(_, held)| held.version == best.version || !identifies_value(best.version));
                     summary.single_copy += usize::from(copies.count() == 1);
                     summary.conflicts.extend(path.is_conflict().then(|| path.clone()));
                 }
             }
         }
-        for (serial, replica) in &state.view.replicas {
-            let (plan, link) = (mirror_plan::plan(&state.view, serial), state.links.get(serial));
-            let live = || replica.entries.values().filter(|entry| !entry.deleted);
-            let replica = ReplicaSummary {
+        for (serial, catalog) in &state.view.catalogs {
+            let (plan, connection) = (mirror_plan::plan(&state.view, serial), state.connections.get(serial));
+            let live = || catalog.entries.values().filter(|entry| !entry.deleted);
+            let token = TokenSummary {
                 secrets: live().count(),
                 old_layout: live().filter(|entry| entry.old_layout).count(),
                 in_sync: plan.is_in_sync()
                     && summary.outage.is_none()
-                    && !replica.damaged
-                    && replica.seen.covers(&resolver.sound),
+                    && !catalog.damaged
+                    && catalog.seen.covers(&resolver.sound),
                 unsettled: plan.unsettled,
-                mirror_error: link.and_then(|link| link.mirror_error.clone()),
-                last_copy: link.and_then(|link| link.last_copy.clone()),
+                mirror_error: connection.and_then(|connection| connection.mirror_error.clone()),
+                last_copy: connection.and_then(|connection| connection.last_copy.clone()),
             };
-            summary.replicas.insert(serial.clone(), replica);
+            summary.tokens.insert(serial.clone(), token);
         }
         summary
     }

@@ -8,19 +8,22 @@ use std::{
 use hsm_proto::{Origin, SecretPath, Seen, StoreId, Summary, TokenId};
 use serde::{Deserialize, Serialize};
 
-use super::resolve::{Coverage, Resolver};
+use super::{
+    old_layout::{Comparisons, identifies_value},
+    resolve::{Coverage, Resolver},
+};
 
 pub type Serial = Arc<str>;
 
 /// The catalog of a token that is admitted, open and answering.
 #[derive(Debug, Clone, Default, PartialEq)]
-pub struct Replica {
+pub struct Catalog {
     /// None until it is set up.
     pub token_id: Option<TokenId>,
     /// Of the writes that begin on it. A copy of a token has the same id, and another origin.
     pub origin: Option<Origin>,
     pub store_id: Option<StoreId>,
-    /// It holds every write that this covers, or a later one of the same path, unless it is damaged.
+    /// Its version vector. Unless damaged, it holds every write that this covers, or a later one of that path.
     pub seen: Seen,
     /// It has dropped the tombstones that this covers.
     pub horizon: Seen,
@@ -33,12 +36,12 @@ pub struct Replica {
 /// How far one member was when it was last seen.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Mark {
+pub struct HighWaterMark {
     pub seen: Seen,
     pub horizon: Seen,
     /// It was found to hold all that the Go operator wrote, which no version vector counts.
     pub agreed: bool,
-    /// And there was some.
+    /// When it was found so, it did hold entries that the Go operator wrote.
     pub holds_old: bool,
 }
 
@@ -46,14 +49,14 @@ pub struct Mark {
 /// so forgetting a member gives up exactly what it alone held.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Marks {
+pub struct HighWaterMarks {
     pub store_id: StoreId,
     /// Never lowered, so that a new version outranks those of a forgotten token too.
     pub clock: u64,
-    pub members: BTreeMap<Serial, Mark>,
+    pub(crate) members: BTreeMap<Serial, HighWaterMark>,
 }
 
-impl Marks {
+impl HighWaterMarks {
     pub fn new(store_id: StoreId) -> Self {
         Self { store_id, clock: 0, members: BTreeMap::new() }
     }
@@ -69,42 +72,45 @@ impl Marks {
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct View {
-    pub replicas: BTreeMap<Serial, Replica>,
-    pub marks: Marks,
+    pub catalogs: BTreeMap<Serial, Catalog>,
+    pub marks: HighWaterMarks,
     pub mirrors: bool,
     /// Every token has had its chance to open since the manager started.
-    pub settled: bool,
-    /// Go-written paths whose copies have been read and compared, and those that differed.
-    pub compared: BTreeSet<SecretPath>,
-    pub disputed: BTreeSet<SecretPath>,
+    pub started: bool,
+    pub comparisons: Comparisons,
 }
 
 impl View {
-    pub fn new(marks: Marks) -> Self {
-        let (replicas, compared, disputed) = Default::default();
-        Self { replicas, marks, mirrors: true, settled: false, compared, disputed }
+    pub fn new(marks: HighWaterMarks) -> Self {
+        Self {
+            catalogs: BTreeMap::new(),
+            marks,
+            mirrors: true,
+            started: false,
+            comparisons: Comparisons::default(),
+        }
     }
 
-    /// Every path that some replica has an entry for, in order.
+    /// Every path that some catalog has an entry for, in order.
     pub fn paths(&self) -> Vec<&SecretPath> {
-        let mut paths: Vec<_> = self.replicas.values().flat_map(|replica| replica.entries.keys()).collect();
+        let mut paths: Vec<_> = self.catalogs.values().flat_map(|catalog| catalog.entries.keys()).collect();
         // A stable sort merges the sorted runs.
         paths.sort();
         paths.dedup();
         paths
     }
 
-    /// The paths but for those that every replica holds as `own` does, in order.
-    pub fn paths_in_question<'a>(&'a self, own: &'a Replica) -> Vec<&'a SecretPath> {
+    /// The paths on which some other token may differ from `own`, in order.
+    pub fn paths_in_question<'a>(&'a self, own: &'a Catalog) -> Vec<&'a SecretPath> {
         let mut paths = Vec::new();
-        for other in self.replicas.values().filter(|other| !std::ptr::eq(*other, own)) {
+        for other in self.catalogs.values().filter(|other| !std::ptr::eq(*other, own)) {
             let (mut theirs, same_horizon) = (other.entries.iter().peekable(), other.horizon == own.horizon);
             for (path, held) in &own.entries {
                 while let Some((lacking, _)) = theirs.next_if(|(next, _)| *next < path) {
                     paths.push(lacking);
                 }
                 let twin = theirs.next_if(|(next, _)| *next == path).map(|(_, entry)| entry.version);
-                if twin != Some(held.version) || held.version.is_legacy() || !same_horizon {
+                if twin != Some(held.version) || !identifies_value(held.version) || !same_horizon {
                     paths.push(path);
                 }
             }
@@ -118,21 +124,21 @@ impl View {
     /// The pool has no history yet, so it takes on that of the first token to bring one.
     pub fn is_fresh(&self) -> bool {
         self.marks.members.values().all(|mark| mark.seen.is_empty() && !mark.holds_old)
-            && self.replicas.values().all(|replica| replica.store_id.is_none() || replica.entries.is_empty())
+            && self.catalogs.values().all(|catalog| catalog.store_id.is_none() || catalog.entries.is_empty())
     }
 
-    /// Raises the marks to what the replicas show. While they are stale nothing is served from
-    /// them, and a stranger that drops by must not leave a mark that only it can meet.
+    /// Raises the marks to what the catalogs show. While they are stale nothing is served from
+    /// them, and an unrelated token that is attached briefly must not leave a mark that only it can meet.
     pub fn raise_marks(&mut self) {
-        let clocks = self.replicas.values().map(|replica| replica.seen.highest_clock());
+        let clocks = self.catalogs.values().map(|catalog| catalog.seen.highest_clock());
         self.marks.clock = clocks.fold(self.marks.clock, u64::max);
         if self.mirrors && Resolver::new(self).coverage == Coverage::Stale {
             return;
         }
-        for (serial, replica) in &self.replicas {
+        for (serial, catalog) in &self.catalogs {
             let mark = self.marks.members.entry(serial.clone()).or_default();
-            mark.seen.join(&replica.seen);
-            mark.horizon.join(&replica.horizon);
+            mark.seen.join(&catalog.seen);
+            mark.horizon.join(&catalog.horizon);
         }
     }
 
@@ -140,11 +146,11 @@ impl View {
     pub fn note_agreement(&mut self, serial: &Serial) {
         let resolver = Resolver::new(self);
         let whole =
-            self.settled && (resolver.coverage == Coverage::Whole || resolver.mirrors_the_damaged(serial));
-        if let Some(replica) = self.replicas.get(serial).filter(|replica| whole && !replica.damaged) {
+            self.started && (resolver.coverage == Coverage::Whole || resolver.mirrors_the_damaged(serial));
+        if let Some(catalog) = self.catalogs.get(serial).filter(|catalog| whole && !catalog.damaged) {
             let mark = self.marks.members.entry(serial.clone()).or_default();
             mark.agreed = true;
-            mark.holds_old = replica.entries.values().any(|entry| entry.version.is_legacy());
+            mark.holds_old = catalog.has_go_versions();
         }
     }
 }

@@ -6,7 +6,7 @@ pub use hsm_secrets::edit::Body;
 use super::{
     StoreError,
     resolve::{PathState, Resolver, Unknown},
-    view::{Replica, Serial},
+    view::{Catalog, Serial},
 };
 
 /// What the path must hold for the write to go ahead.
@@ -67,39 +67,39 @@ pub fn route(resolver: &Resolver, write: &Write, min_copies: usize) -> Result<Ro
             if held == wanted => {}
         _ => return Err(StoreError::Changed),
     }
-    let reachable = if view.mirrors { view.replicas.len() } else { 1 };
+    let reachable = if view.mirrors { view.catalogs.len() } else { 1 };
     if reachable < min_copies {
         return Err(StoreError::TooFewTokens { reachable, needed: min_copies });
     }
-    let held = || view.replicas.values().filter_map(|replica| replica.entries.get(path));
+    let held = || view.catalogs.values().filter_map(|catalog| catalog.entries.get(path));
     if matches!(&write.body, Body::Restored(record) if held().any(|held| held.version >= record.version())) {
         return Err(StoreError::Changed);
     }
     let best = resolver.best(path).map(|best| best.version);
-    // With no version that counts, the strays of a purge are what the writer means to replace.
+    // With no version that counts, the entries that a purge missed are what the writer means to replace.
     let replaces: Seen =
         held().filter(|held| best.is_none_or(|best| held.version == best)).map(|held| &held.seen).collect();
     let high_water = view.marks.high_water();
     // A value that the write has not seen is left for the mirror, which keeps it.
     let loses_nothing =
-        |replica: &Replica| replica.entries.get(path).is_none_or(|held| replaces.covers(&held.seen));
+        |catalog: &Catalog| catalog.entries.get(path).is_none_or(|held| replaces.covers(&held.seen));
     // A token put back to an earlier state lacks writes of its own, and a new one would hide that.
-    let knows_its_own = |replica: &Replica| {
-        let own = high_water.iter().filter(|(origin, _)| replica.origin == Some(*origin));
-        replica.seen.covers(&own.collect::<Vec<_>>().into())
+    let knows_its_own = |catalog: &Catalog| {
+        let own = high_water.iter().filter(|(origin, _)| catalog.origin == Some(*origin));
+        catalog.seen.covers(&own.collect::<Vec<_>>().into())
     };
     let mut origins: Vec<_> = view
-        .replicas
+        .catalogs
         .iter()
-        .filter(|(_, replica)| loses_nothing(replica) && knows_its_own(replica))
+        .filter(|(_, catalog)| loses_nothing(catalog) && knows_its_own(catalog))
         .collect();
-    origins.sort_by_key(|(_, replica)| {
+    origins.sort_by_key(|(_, catalog)| {
         let lags = if view.mirrors {
-            !replica.seen.covers(&high_water)
+            !catalog.seen.covers(&high_water)
         } else {
-            !replica.entries.contains_key(path)
+            !catalog.entries.contains_key(path)
         };
-        (replica.damaged, lags)
+        (catalog.damaged, lags)
     });
     if origins.is_empty() {
         return Err(Unknown::Stale.into());

@@ -42,7 +42,7 @@ impl World {
             size: 1,
             old_layout: true,
         };
-        self.tokens.get_mut(token).unwrap().replica.entries.insert(path.parse().unwrap(), entry);
+        self.tokens.get_mut(token).unwrap().catalog.entries.insert(path.parse().unwrap(), entry);
     }
 }
 
@@ -68,8 +68,8 @@ fn too_few_tokens_refuse_before_anything_is_written() {
 fn damage_is_not_healed_from_a_stale_copy() {
     let mut world = World::new(2);
     world.put("x").put("y").only(&["t1"]).put("x");
-    let replica = &mut world.tokens.get_mut("t1").unwrap().replica;
-    replica.damaged = replica.entries.remove(&x()).is_some();
+    let catalog = &mut world.tokens.get_mut("t1").unwrap().catalog;
+    catalog.damaged = catalog.entries.remove(&x()).is_some();
     world.only(&["t1", "t2"]).mirror_until_idle();
     assert_eq!(world.state("x"), PathState::Unknown(Unknown::Damaged));
     assert_eq!(world.state("never-written"), PathState::Unknown(Unknown::Damaged));
@@ -89,7 +89,7 @@ fn a_token_that_missed_a_purge_is_reported_and_not_copied() {
     world.mirror_until_idle();
     assert_eq!((tombstones, world.state("x")), (1, PathState::Unknown(Unknown::Purged)));
     assert_eq!(mirror_plan::plan(&world.view(), &serial("t2")).unsettled, [x()]);
-    assert!(!world.tokens["t1"].replica.entries.contains_key(&x()));
+    assert!(!world.tokens["t1"].catalog.entries.contains_key(&x()));
     assert_eq!(world.only(&["t2"]).state("x"), PathState::Unknown(Unknown::Stale));
 }
 
@@ -109,7 +109,7 @@ fn go_written_tokens_that_differ_are_left_alone() {
         .for_each(|(token, path, version)| world.plant_old(token, path, version));
     let mut view = world.view();
     assert_eq!(Resolver::new(&view).resolve(&x()), PathState::Unknown(Unknown::Starting));
-    (view.compared, view.disputed) = ([x()].into(), [x()].into());
+    view.comparisons.record(x(), false);
     assert_eq!(Resolver::new(&view).resolve(&x()), PathState::Unknown(Unknown::Disputed));
     let plan = mirror_plan::plan(&view, &serial("t2"));
     assert_eq!((plan.step, plan.unsettled.len()), (Step::Idle, 2));
@@ -132,7 +132,7 @@ fn a_copy_weighs_what_it_replaces_too() {
     let mut world = World::new(2);
     world.put("x").only(&["t1"]).put("x").only(&["t1", "t2"]);
     for (token, size) in [("t1", 10), ("t2", 900_000)] {
-        world.tokens.get_mut(token).unwrap().replica.entries.get_mut(&x()).unwrap().size = size;
+        world.tokens.get_mut(token).unwrap().catalog.entries.get_mut(&x()).unwrap().size = size;
     }
     let Step::Copy { copies, .. } = mirror_plan::plan(&world.view(), &serial("t2")).step else {
         panic!("the stale token gets nothing")
@@ -147,18 +147,18 @@ fn damage_heals_from_a_mirror_in_a_pool_that_has_lost_its_state() {
         if go_written {
             for token in ["t1", "t2"] {
                 world.plant_old(token, "x", 1);
-                world.tokens.get_mut(token).unwrap().replica.entries.get_mut(&x()).unwrap().old_layout =
+                world.tokens.get_mut(token).unwrap().catalog.entries.get_mut(&x()).unwrap().old_layout =
                     false;
             }
         } else {
             world.put("x");
         }
         world.put("y");
-        let replica = &mut world.tokens.get_mut("t1").unwrap().replica;
-        replica.damaged = replica.entries.remove(&x()).is_some();
+        let catalog = &mut world.tokens.get_mut("t1").unwrap().catalog;
+        catalog.damaged = catalog.entries.remove(&x()).is_some();
         world.marks.members.clear();
         world.mirror_until_idle();
-        assert!(world.tokens["t1"].replica.entries.contains_key(&x()), "Go-written: {go_written}");
+        assert!(world.tokens["t1"].catalog.entries.contains_key(&x()), "Go-written: {go_written}");
         assert_eq!(world.state("never-written"), PathState::Absent);
     }
 }
@@ -167,7 +167,7 @@ fn damage_heals_from_a_mirror_in_a_pool_that_has_lost_its_state() {
 fn a_new_spare_does_not_vouch_for_a_damaged_go_written_token() {
     let mut world = World::new(2);
     world.plant_old("t1", "x", 1);
-    world.tokens.get_mut("t1").unwrap().replica.damaged = true;
+    world.tokens.get_mut("t1").unwrap().catalog.damaged = true;
     world.put("y");
     assert_eq!(world.state("on-the-lost-page"), PathState::Unknown(Unknown::Damaged));
 }

@@ -59,7 +59,7 @@ fn purge(world: &mut World, random: &mut Rng) {
     world.mirror_until_idle();
     let view = world.view();
     if let Ok((horizon, _)) = mirror_plan::purge_horizon(&view, &[]) {
-        view.replicas.keys().take(random.usize(1..=6)).for_each(|serial| world.purge(serial, &horizon));
+        view.catalogs.keys().take(random.usize(1..=6)).for_each(|serial| world.purge(serial, &horizon));
         world.promised.retain(|_, version| !world.facts[version].deleted);
         world.promised.retain(|path, _| Resolver::new(&view).best(path).is_some_and(|best| !best.deleted));
     }
@@ -69,9 +69,9 @@ fn purge(world: &mut World, random: &mut Rng) {
 fn damage(world: &mut World, path: &SecretPath) {
     world.tokens.values_mut().for_each(|token| token.plugged = true);
     world.mirror_until_idle();
-    if world.tokens.values().filter(|token| !token.replica.damaged).count() > 1 {
-        let replica = &mut world.tokens.values_mut().next().unwrap().replica;
-        replica.damaged |= replica.entries.remove(path).is_some();
+    if world.tokens.values().filter(|token| !token.catalog.damaged).count() > 1 {
+        let catalog = &mut world.tokens.values_mut().next().unwrap().catalog;
+        catalog.damaged |= catalog.entries.remove(path).is_some();
     }
 }
 
@@ -99,9 +99,9 @@ fn check_no_rollback(world: &mut World) {
         }
     }
     let purged = |path: &SecretPath| {
-        view.replicas
+        view.catalogs
             .values()
-            .any(|replica| !replica.horizon.is_empty() && !replica.entries.contains_key(path))
+            .any(|catalog| !catalog.horizon.is_empty() && !catalog.entries.contains_key(path))
     };
     world.promised.retain(|path, version| !(world.facts[version].deleted && purged(path)));
 }
@@ -111,23 +111,23 @@ fn check_the_end(world: &mut World) -> usize {
     world.tokens.values_mut().for_each(|token| token.plugged = true);
     world.mirror_until_idle();
     // With its last sound copy destroyed, damage can only be accepted, and the loss with it.
-    let lossy = world.tokens.values().any(|token| token.replica.damaged);
-    world.tokens.values_mut().for_each(|token| token.replica.damaged = false);
+    let lossy = world.tokens.values().any(|token| token.catalog.damaged);
+    world.tokens.values_mut().for_each(|token| token.catalog.damaged = false);
     world.mirror_until_idle();
 
     // A value kept by tokens that missed a purge is reported, and an administrator deletes it.
     let view = world.view();
-    for path in view.replicas.keys().flat_map(|serial| mirror_plan::plan(&view, serial).unsettled) {
+    for path in view.catalogs.keys().flat_map(|serial| mirror_plan::plan(&view, serial).unsettled) {
         assert!(path.is_conflict(), "{path} was left unsettled");
         world.write(&path, true, true, 0);
     }
     world.mirror_until_idle();
 
     let view = world.view();
-    let first = view.replicas.values().next().unwrap();
+    let first = view.catalogs.values().next().unwrap();
     assert_eq!(Resolver::new(&view).outage(), None);
-    for (serial, replica) in &view.replicas {
-        assert_eq!(replica.entries, first.entries, "{serial} did not converge");
+    for (serial, catalog) in &view.catalogs {
+        assert_eq!(catalog.entries, first.entries, "{serial} did not converge");
         assert!(mirror_plan::plan(&view, serial).is_in_sync());
     }
     let kept: BTreeSet<Version> = first.entries.values().map(|entry| entry.version).collect();

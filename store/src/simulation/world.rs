@@ -8,14 +8,14 @@ use crate::{
     Expected, PathState, Serial, Write,
     mirror_plan::{self, Step},
     resolve::Resolver,
-    view::{Marks, Replica, View},
+    view::{Catalog, HighWaterMarks, View},
     write_plan,
 };
 
 const STORE: StoreId = StoreId([7; 16]);
 
 pub struct Token {
-    pub replica: Replica,
+    pub catalog: Catalog,
     pub plugged: bool,
     /// Every write that has ever been on it.
     pub has_held: BTreeSet<Version>,
@@ -31,8 +31,8 @@ pub struct Fact {
 
 pub struct World {
     pub tokens: BTreeMap<Serial, Token>,
-    pub marks: Marks,
-    pub saved_marks: Marks,
+    pub marks: HighWaterMarks,
+    pub saved_marks: HighWaterMarks,
     pub now: u64,
     pub facts: BTreeMap<Version, Fact>,
     /// For each path, the highest version acknowledged or served since the last accepted loss.
@@ -42,7 +42,7 @@ pub struct World {
 
 impl World {
     pub fn new(tokens: usize) -> Self {
-        let marks = Marks::new(STORE);
+        let marks = HighWaterMarks::new(STORE);
         let (facts, promised) = Default::default();
         let mut world = Self {
             tokens: BTreeMap::new(),
@@ -60,23 +60,23 @@ impl World {
     pub fn add_blank(&mut self) {
         self.made += 1;
         let token_id = Some(TokenId([self.made; 16]));
-        let replica = Replica {
+        let catalog = Catalog {
             token_id,
             origin: token_id.map(TokenId::origin),
             store_id: Some(STORE),
-            ..Replica::default()
+            ..Catalog::default()
         };
         self.tokens.insert(
             format!("t{}", self.made).into(),
-            Token { replica, plugged: true, has_held: BTreeSet::new() },
+            Token { catalog, plugged: true, has_held: BTreeSet::new() },
         );
     }
 
     /// What a manager sees now.
     pub fn view(&mut self) -> View {
-        let mut view = View { settled: true, ..View::new(self.marks.clone()) };
+        let mut view = View { started: true, ..View::new(self.marks.clone()) };
         let plugged = self.tokens.iter().filter(|(_, token)| token.plugged);
-        view.replicas = plugged.map(|(serial, token)| (serial.clone(), token.replica.clone())).collect();
+        view.catalogs = plugged.map(|(serial, token)| (serial.clone(), token.catalog.clone())).collect();
         view.raise_marks();
         self.marks = view.marks.clone();
         view
@@ -85,7 +85,7 @@ impl World {
     fn store(&mut self, serial: &Serial, path: &SecretPath, entry: Summary) {
         let token = self.tokens.get_mut(serial).unwrap();
         token.has_held.insert(entry.version);
-        let replaced = token.replica.entries.insert(path.clone(), entry.clone());
+        let replaced = token.catalog.entries.insert(path.clone(), entry.clone());
         assert!(
             replaced.is_none_or(|replaced| replaced.version <= entry.version),
             "a plan went back in time"
@@ -104,10 +104,10 @@ impl World {
         // Not random, so that a seed repeats exactly.
         let version =
             Version { write_id: self.facts.len() as u64, ..Version::mint(above, self.now).unwrap() };
-        let replica = &mut self.tokens.get_mut(serial).unwrap().replica;
-        let origin = replica.origin.unwrap();
+        let catalog = &mut self.tokens.get_mut(serial).unwrap().catalog;
+        let origin = catalog.origin.unwrap();
         seen.note(origin, version.clock);
-        replica.seen.note(origin, version.clock);
+        catalog.seen.note(origin, version.clock);
         self.store(serial, path, Summary { version, seen, deleted, size: 1, old_layout: false });
         let replaces = replaced
             .iter()
@@ -131,10 +131,10 @@ impl World {
             return;
         };
         let origin = &route.origins[skip % route.origins.len()];
-        let held = view.replicas[origin].entries.get(path).map(|held| held.version);
+        let held = view.catalogs[origin].entries.get(path).map(|held| held.version);
         let replaced = resolver.best(path).map(|best| best.version).or(held);
         let version = self.originate(origin, path, deleted, replaced, route.replaces, route.above);
-        let own = Seen::from(vec![(view.replicas[origin].origin.unwrap(), version.clock)]);
+        let own = Seen::from(vec![(view.catalogs[origin].origin.unwrap(), version.clock)]);
         self.marks.members.entry(origin.clone()).or_default().seen.join(&own);
         self.marks.clock = version.clock;
         let promised = self.promised.entry(path.clone()).or_insert(version);
@@ -143,10 +143,10 @@ impl World {
 
     /// With `hsm-operator token`, on a token that the manager does not see.
     pub fn write_offline(&mut self, serial: &Serial, path: &SecretPath, deleted: bool) {
-        let replica = &self.tokens[serial].replica;
-        let held = replica.entries.get(path).cloned();
-        let clocks = replica.entries.values().map(|entry| entry.version.clock);
-        let above = clocks.fold(replica.seen.highest_clock().max(replica.horizon.highest_clock()), u64::max);
+        let catalog = &self.tokens[serial].catalog;
+        let held = catalog.entries.get(path).cloned();
+        let clocks = catalog.entries.values().map(|entry| entry.version.clock);
+        let above = clocks.fold(catalog.seen.highest_clock().max(catalog.horizon.highest_clock()), u64::max);
         self.originate(
             serial,
             path,
@@ -172,28 +172,28 @@ impl World {
             Step::Copy { copies, caught_up } => {
                 for copy in copies.iter().take(limit) {
                     if let Some(place) = &copy.keep_at {
-                        self.store(serial, place, view.replicas[serial].entries[&copy.path].clone());
+                        self.store(serial, place, view.catalogs[serial].entries[&copy.path].clone());
                     }
                     self.store(
                         serial,
                         &copy.path,
-                        view.replicas[&copy.sources[0]].entries[&copy.path].clone(),
+                        view.catalogs[&copy.sources[0]].entries[&copy.path].clone(),
                     );
                 }
                 if let Some(seen) = caught_up.filter(|_| copies.len() <= limit) {
-                    self.tokens.get_mut(serial).unwrap().replica.seen.join(&seen);
+                    self.tokens.get_mut(serial).unwrap().catalog.seen.join(&seen);
                 }
             }
-            Step::DropDamage => self.tokens.get_mut(serial).unwrap().replica.damaged = false,
+            Step::DropDamage => self.tokens.get_mut(serial).unwrap().catalog.damaged = false,
             Step::Purge(horizon) => self.purge(serial, &horizon),
         }
         true
     }
 
     pub fn purge(&mut self, serial: &Serial, horizon: &Seen) {
-        let replica = &mut self.tokens.get_mut(serial).unwrap().replica;
-        replica.entries.retain(|_, entry| !(entry.deleted && horizon.covers(&entry.seen)));
-        replica.horizon.join(horizon);
+        let catalog = &mut self.tokens.get_mut(serial).unwrap().catalog;
+        catalog.entries.retain(|_, entry| !(entry.deleted && horizon.covers(&entry.seen)));
+        catalog.horizon.join(horizon);
     }
 
     pub fn mirror_until_idle(&mut self) {

@@ -5,7 +5,7 @@ use std::fmt::Display;
 use hsm_crds::conditions::{self, Condition, READY};
 use hsm_crds::reasons;
 use hsm_secrets::render::TemplateError;
-use hsm_store::StoreError;
+use hsm_store::{StoreError, Unknown};
 use hsm_supervisor::Context;
 use jiff::Timestamp;
 
@@ -71,6 +71,37 @@ impl From<TemplateError> for Failure {
 impl From<StoreError> for Failure {
     fn from(error: StoreError) -> Self {
         Self { passing: !matches!(error, StoreError::Content(_)), problem: error.into() }
+    }
+}
+
+/// A condition's reason for an error of the store, which knows nothing of Kubernetes.
+pub trait Reason {
+    fn reason(&self) -> &'static str;
+}
+
+impl Reason for Unknown {
+    fn reason(&self) -> &'static str {
+        match self {
+            Self::Starting | Self::NoToken => reasons::TOKEN_UNAVAILABLE,
+            Self::Stale | Self::Purged => reasons::STALE_TOKEN,
+            Self::Damaged | Self::Doubtful => reasons::TOKEN_DAMAGED,
+            Self::Disputed => reasons::TOKENS_DISAGREE,
+        }
+    }
+}
+
+impl Reason for StoreError {
+    fn reason(&self) -> &'static str {
+        match self {
+            Self::Unknown(unknown) => unknown.reason(),
+            Self::Content(_) => reasons::INVALID_SECRET_DATA,
+            Self::Full { .. } => reasons::TOKEN_FULL,
+            Self::TooFewTokens { .. } | Self::TooFewCopies { .. } => reasons::TOO_FEW_COPIES,
+            Self::NotSaved => reasons::STATE_UNAVAILABLE,
+            Self::Changed | Self::Token { .. } | Self::Interrupted | Self::Refused(_) | Self::Random(_) => {
+                reasons::TOKEN_UNAVAILABLE
+            }
+        }
     }
 }
 

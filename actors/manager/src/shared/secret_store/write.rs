@@ -8,7 +8,7 @@ use std::{
 use hsm_crds::{HSMDevice, reasons};
 use hsm_proto::{Content, Record, SecretPath, Version};
 use hsm_secrets::edit::{Body, Edit, EditError, Plan, Stored};
-use hsm_store::{Expected, StoreError, Write, Written};
+use hsm_store::{Expected, Receipt, StoreError, Write};
 
 use super::SecretStore;
 use crate::shared::{
@@ -73,7 +73,7 @@ pub struct Edited {
     /// How many the secret has now.
     pub keys: usize,
     /// The version, and the tokens that have it. `None` if there was and is no secret.
-    pub copies: Option<Written>,
+    pub copies: Option<Receipt>,
 }
 
 impl SecretStore {
@@ -134,7 +134,7 @@ impl SecretStore {
         Ok(self.commit(author, Write { path, expected, body }).await?.version)
     }
 
-    async fn commit(&self, author: &Author<'_>, write: Write) -> Result<Written, WriteError> {
+    async fn commit(&self, author: &Author<'_>, write: Write) -> Result<Receipt, WriteError> {
         let path = write.path.clone();
         let _reservation = self.charge(author, &path, write.body.content())?;
         let written = self.store.write(write).await?;
@@ -162,14 +162,15 @@ impl SecretStore {
 
     /// The copies of a version that gains nothing from being written again. One does if it is in the old layout, short
     /// of copies, or older than a Secret's.
-    fn settled(&self, device: &HSMDevice, path: &SecretPath, version: Version) -> Option<Written> {
-        let holders = self.store.holders(path).into_iter().filter(|holder| holder.version == Some(version));
+    fn settled(&self, device: &HSMDevice, path: &SecretPath, version: Version) -> Option<Receipt> {
+        let holders =
+            self.store.member_versions(path).into_iter().filter(|holder| holder.version == Some(version));
         let holders: Vec<_> = holders.map(|holder| holder.serial).collect();
         if version.is_legacy() || holders.len() < device.spec.min_copies() || self.is_outdated(path, version)
         {
             return None;
         }
-        Some(Written { version, holders, missing: Vec::new(), absent: self.store.absent_members() })
+        Some(Receipt { version, holders, missing: Vec::new(), absent: self.store.absent_members() })
     }
 
     /// Compare-and-set is what makes a merge safe. This lock keeps many merges from starving each other with retries.

@@ -87,7 +87,7 @@ pub async fn mirror(State(api): State<Arc<Api>>, uri: Uri, body: Body) -> Result
         return Err(unavailable(format!("mirroring.policy of HSMDevice {} is Disabled", pool.name)));
     }
     if force {
-        let serials: Vec<_> = pool.store.summary().replicas.into_keys().collect();
+        let serials: Vec<_> = pool.store.summary().tokens.into_keys().collect();
         // A token that fails this shows so in its state below.
         join_all(serials.iter().map(|serial| pool.check(serial, false)).collect::<Vec<_>>()).await;
     }
@@ -99,7 +99,7 @@ pub async fn mirror(State(api): State<Arc<Api>>, uri: Uri, body: Body) -> Result
         .tokens
         .get()
         .into_iter()
-        .map(|(serial, report)| devices::token(&serial, report, store.replicas.get(&serial)));
+        .map(|(serial, report)| devices::token(&serial, report, store.tokens.get(&serial)));
     let tokens: Vec<_> = tokens.collect();
     let in_sync = tokens.iter().filter(|token| token.in_sync == Some(true)).count();
     let message = format!("{in_sync} of {} tokens hold every secret.", tokens.len());

@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
+use crate::shared::problem::Reason;
 use crate::tree::pool::{Pool, device::TokenReport};
 use axum::{Extension, extract::State, http::Uri};
 use hsm_crds::{conditions, reasons};
-use hsm_store::ReplicaSummary;
+use hsm_store::TokenSummary;
 use jiff::Timestamp;
 
 use super::{
@@ -108,7 +109,7 @@ fn device(pool: &Pool) -> Device {
         .tokens
         .get()
         .into_iter()
-        .map(|(serial, report)| token(&serial, report, store.replicas.get(&serial)));
+        .map(|(serial, report)| token(&serial, report, store.tokens.get(&serial)));
     Device {
         name: pool.name.to_string(),
         default: pool.manager.bind(None).is_ok_and(|default| default == pool.name),
@@ -121,7 +122,7 @@ fn device(pool: &Pool) -> Device {
     }
 }
 
-pub fn token(serial: &str, report: TokenReport, replica: Option<&ReplicaSummary>) -> Token {
+pub fn token(serial: &str, report: TokenReport, replica: Option<&TokenSummary>) -> Token {
     let usage = report.usage.as_ref();
     Token {
         serial: serial.into(),

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use crate::shared::access::{Denied, LimitExceeded};
+use crate::shared::problem::Reason;
 use axum::{
     Json,
     http::{HeaderValue, StatusCode, header},

@@ -6,13 +6,13 @@ use futures::future::join_all;
 
 use super::{Labels, Scrape, labels};
 use crate::tree::{Manager, pool::device::TokenReport};
-use hsm_store::{ReplicaSummary, StoreSummary};
+use hsm_store::{StoreSummary, TokenSummary};
 
 /// Well within a scrape's timeout.
 const DEADLINE: Duration = Duration::from_secs(3);
 
 type OfStore = fn(&StoreSummary) -> Option<usize>;
-type OfToken = fn(&TokenReport, Option<&ReplicaSummary>) -> Option<u64>;
+type OfToken = fn(&TokenReport, Option<&TokenSummary>) -> Option<u64>;
 
 /// A count that cannot be known is left out, not reported as zero.
 const STORE: [(&str, &str, OfStore); 5] = [
@@ -77,7 +77,7 @@ pub(super) fn collect(scrape: &mut Scrape, manager: &Manager, calls: Vec<(Labels
     let tokens = || {
         pools.iter().flat_map(|(device, store, tokens)| {
             tokens.iter().map(move |(serial, token)| {
-                (labels(&[("device", device), ("serial", serial)]), token, store.replicas.get(serial))
+                (labels(&[("device", device), ("serial", serial)]), token, store.tokens.get(serial))
             })
         })
     };

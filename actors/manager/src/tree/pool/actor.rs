@@ -7,7 +7,7 @@ use hsm_supervisor::{Child, Context, Outcome, Worker};
 use tokio::time::Instant;
 
 use super::{
-    Parts, Pool, admission, pin as pin_secret,
+    Parts, Pool, admission, catalog, pin as pin_secret,
     residents::Residents,
     state::{self as ledger, Ledger, LedgerError},
     status,
@@ -19,7 +19,7 @@ use crate::{
         pool::device::{self, TokenState},
     },
 };
-use hsm_store::{self as catalog, Serial, Store};
+use hsm_store::{Serial, Store};
 use hsm_supervisor::Subscription;
 
 /// How long a start waits for every token to open before it serves from those that did. Opening a
@@ -82,7 +82,7 @@ impl Worker for PoolActor {
         running.pool.store.configure(device.spec.mirrors(), device.spec.min_copies());
         running.follow_tokens(&device, cx).await;
         running.residents.follow(cx).await;
-        cx.report().healthy(if running.pool.store.is_settled() { "Running" } else { "Opening" });
+        cx.report().healthy(if running.pool.store.has_started() { "Running" } else { "Opening" });
         Ok(())
     }
 
@@ -158,7 +158,7 @@ impl Running {
                 .read(|tokens| tokens.get(serial).is_some_and(|token| token.state != TokenState::Starting))
         };
         if (survey.complete && serials.iter().all(has_opened)) || Instant::now() >= self.opening_ends {
-            pool.store.settle();
+            pool.store.finish_start();
             cx.cancel_timer("opening");
         }
     }

@@ -5,7 +5,7 @@ use hsm_proto::wire::agent_v1::{CheckReport, Empty, Info, MigrateReport};
 use super::{Pool, admission};
 use crate::tree::pool::device::{Request, TokenReport, TokenState};
 use hsm_store::{
-    Serial, Settled, StoreError,
+    Serial, SettledDispute, StoreError,
     agent::{self, Agent},
 };
 
@@ -20,7 +20,7 @@ pub struct Approval {
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Migration {
-    pub settled: Vec<Settled>,
+    pub settled: Vec<SettledDispute>,
     pub report: MigrateReport,
 }
 

@@ -3,6 +3,7 @@
 mod actor;
 mod admin;
 pub(crate) mod admission;
+mod catalog;
 pub mod device;
 mod pin;
 pub mod platform;

@@ -90,7 +90,12 @@ impl AllowedPath {
     }
 
     fn copies(&self, version: Version) -> usize {
-        self.pool.store.holders(&self.path).iter().filter(|holder| holder.version == Some(version)).count()
+        self.pool
+            .store
+            .member_versions(&self.path)
+            .iter()
+            .filter(|holder| holder.version == Some(version))
+            .count()
     }
 }
 

@@ -21,7 +21,7 @@ use crate::tree::pool::{
     platform::{Reach, Seat},
     state::LedgerError,
 };
-use hsm_store::{Serial, Standing, agent::Agent};
+use hsm_store::{Acceptance, Serial, agent::Agent};
 use hsm_supervisor::Subscription;
 
 pub const PREFIX: &str = "device/";
@@ -170,7 +170,7 @@ impl Device {
         let reach = if admitted { self.seat.reach.get() } else { Reach::NotYet };
         let terms = self.pool.ledger.read(|state| admission::terms(&device.spec, state, serial));
         let turned_away = |heard: Heard| {
-            matches!(heard.standing, Standing::Replaced | Standing::Foreign(_)) && heard.terms != terms
+            matches!(heard.standing, Acceptance::Replaced | Acceptance::Foreign(_)) && heard.terms != terms
         };
         if reach != self.reach || self.link.as_ref().and_then(Link::heard).is_some_and(turned_away) {
             self.disconnect();
@@ -189,7 +189,7 @@ impl Device {
 
     /// Does what the token needs next, or says why no PIN may be tried.
     async fn tend(&mut self, device: &HSMDevice, heard: &Heard, cx: &mut Context) -> Option<Block> {
-        if heard.standing == Standing::Serving {
+        if heard.standing == Acceptance::Serving {
             self.bind(heard.status.token_id.as_slice().try_into().ok());
         }
         if !matches!(heard.status.state(), wire::TokenState::Absent | wire::TokenState::Uninitialized) {
@@ -241,7 +241,7 @@ impl Device {
                         confirmed
                     }
                     // A stranger must not learn the new PIN.
-                    Some(Upkeep::Change(pin)) if heard.standing == Standing::Serving => {
+                    Some(Upkeep::Change(pin)) if heard.standing == Acceptance::Serving => {
                         keys.change(&pin).await
                     }
                     _ => Ok(()),
@@ -333,7 +333,7 @@ impl Device {
         let heard = self.link.as_ref().and_then(Link::heard);
         let is_new = heard
             .as_ref()
-            .is_some_and(|heard| heard.standing == Standing::Replaced || heard.status.proven_blank);
+            .is_some_and(|heard| heard.standing == Acceptance::Replaced || heard.status.proven_blank);
         if is_new {
             self.bind(None);
         }
@@ -341,7 +341,7 @@ impl Device {
             let member = state.members.entry(serial).or_default();
             (member.approved, member.may_merge) = (true, merge);
         });
-        if heard.is_none_or(|heard| heard.standing != Standing::Serving) {
+        if heard.is_none_or(|heard| heard.standing != Acceptance::Serving) {
             self.start_over();
         }
         self.pool.save().await.map(drop)

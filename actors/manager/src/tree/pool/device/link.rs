@@ -7,7 +7,7 @@ use hsm_supervisor::{Backoff, Context, Task};
 
 use crate::tree::pool::{Pool, admission};
 use hsm_store::{
-    Admission, Serial, Standing,
+    Acceptance, Admission, Serial,
     agent::{self, Agent, AgentError},
 };
 use hsm_supervisor::{Published, Subscription};
@@ -17,7 +17,7 @@ const RECONNECT: Backoff = Backoff::new(Duration::from_millis(50), Duration::fro
 #[derive(Debug, Clone, PartialEq)]
 pub struct Heard {
     pub status: TokenStatus,
-    pub standing: Standing,
+    pub standing: Acceptance,
     /// The terms under which the store gave it that standing.
     pub terms: Admission,
     pub revision: u64,

@@ -12,7 +12,7 @@ use super::{
     presence::Presence,
 };
 use crate::tree::pool::{SecretPin, platform::Reach};
-use hsm_store::{Standing, agent::Agent};
+use hsm_store::{Acceptance, agent::Agent};
 
 /// These words are public: they stand in the pool's status and serve as reasons of conditions.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -119,7 +119,7 @@ pub fn report(observed: &Observed) -> TokenReport {
         report.description = heard.status.description.clone();
         report.usage = heard.status.usage.clone().filter(|_| heard.status.state() == wire::TokenState::Open);
         report.foreign_entries =
-            if let Standing::Foreign(entries) = heard.standing { Some(entries) } else { None };
+            if let Acceptance::Foreign(entries) = heard.standing { Some(entries) } else { None };
     }
     report
 }
@@ -191,20 +191,20 @@ fn heard_verdict(observed: &Observed, heard: &Heard) -> Verdict {
             ),
         },
         (wire::TokenState::NeedsPin, ..) => pin_verdict(observed),
-        (_, Standing::Replaced, _) => say(
+        (_, Acceptance::Replaced, _) => say(
             TokenState::PendingApproval,
             format!(
                 "it is not the token that was admitted under this serial; if it replaces that one, run `kubectl hsm devices approve {serial}`"
             ),
         ),
-        (_, Standing::Foreign(entries), _) => say(
+        (_, Acceptance::Foreign(entries), _) => say(
             TokenState::PendingApproval,
             format!(
                 "it holds {entries} entries of another store; to merge them in, name it in spec.serials or run `kubectl hsm \
                  devices approve {serial} --merge`. Of two differing values the later counts, and the other is kept"
             ),
         ),
-        (_, Standing::ClockAhead, _) => say(
+        (_, Acceptance::ClockAhead, _) => say(
             TokenState::Unusable,
             "it holds a write dated more than a year ahead of the manager's clock. If that clock is right, save the \
              token with `hsm-operator token export`, bring the file in with `kubectl hsm restore --force`, and \

@@ -12,7 +12,7 @@ use crate::shared::{
     driver::force_sync,
     problem::{Problem, Verdict},
 };
-use hsm_store::{Holder, PathState, Store, Unknown};
+use hsm_store::{MemberVersion, PathState, Store, Unknown};
 
 /// How the Secret stands against the token.
 #[derive(Clone)]
@@ -140,7 +140,7 @@ fn describe_tokens(status: &mut HSMSecretStatus, store: &Store, path: Option<&Se
         Some(PathState::Unknown(Unknown::Starting)) => return,
         _ => None,
     };
-    let holders = path.map(|path| store.holders(path)).unwrap_or_default();
+    let holders = path.map(|path| store.member_versions(path)).unwrap_or_default();
     let before = std::mem::take(&mut status.device_sync_status);
     status.device_sync_status =
         holders.into_iter().map(|holder| describe_token(holder, newest, &before)).collect();
@@ -149,7 +149,11 @@ fn describe_tokens(status: &mut HSMSecretStatus, store: &Store, path: Option<&Se
     status.hsm_checksum = newest.map(|version| version.to_string());
 }
 
-fn describe_token(holder: Holder, newest: Option<Version>, before: &[DeviceSyncStatus]) -> DeviceSyncStatus {
+fn describe_token(
+    holder: MemberVersion,
+    newest: Option<Version>,
+    before: &[DeviceSyncStatus],
+) -> DeviceSyncStatus {
     let before = before.iter().find(|token| token.device_name == *holder.serial).cloned().unwrap_or_default();
     // An absent token still holds what it held.
     let (checksum, version) = match holder.version {
@@ -183,12 +187,12 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use hsm_store::Marks;
+    use hsm_store::HighWaterMarks;
 
     #[test]
     fn a_store_that_is_closing_changes_nothing_that_status_says_of_the_tokens() {
-        let store = Store::new(Marks::new(hsm_proto::StoreId::random().unwrap()));
-        store.settle();
+        let store = Store::new(HighWaterMarks::new(hsm_proto::StoreId::random().unwrap()));
+        store.finish_start();
         store.close();
         let before = json!({"hsmChecksum": "1-1", "primaryDevice": "a", "deviceSyncStatus": [{"deviceName": "a", "online": true}]});
         let before: HSMSecretStatus = serde_json::from_value(before).unwrap();

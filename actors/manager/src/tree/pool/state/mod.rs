@@ -20,7 +20,7 @@ use crate::{
     kube::{ApiError, request},
     tree::Manager,
 };
-use hsm_store::{Marks, Serial};
+use hsm_store::{HighWaterMarks, Serial};
 use hsm_supervisor::{Published, Subscription};
 
 const STATE_KEY: &str = "state.json";
@@ -49,7 +49,7 @@ struct Document {
     #[serde(default)]
     sequence: u64,
     pool: PoolState,
-    marks: Marks,
+    marks: HighWaterMarks,
 }
 
 #[derive(Default)]
@@ -100,17 +100,17 @@ impl Document {
 }
 
 impl Ledger {
-    pub async fn load(manager: &Manager, device: &str) -> Result<(Self, Marks), LedgerError> {
+    pub async fn load(manager: &Manager, device: &str) -> Result<(Self, HighWaterMarks), LedgerError> {
         Self::load_from(Api::namespaced(manager.client.clone(), &manager.settings.namespace), device).await
     }
 
-    async fn load_from(api: Api<Secret>, device: &str) -> Result<(Self, Marks), LedgerError> {
+    async fn load_from(api: Api<Secret>, device: &str) -> Result<(Self, HighWaterMarks), LedgerError> {
         let secret_name = Self::secret_name(device);
         let found = request(api.get_opt(&secret_name))
             .await
             .map_err(|error| LedgerError::Api(secret_name.clone(), error))?;
         let (mut stored, mut pool, mut marks) =
-            (Stored::default(), PoolState::default(), Marks::new(StoreId::random()?));
+            (Stored::default(), PoolState::default(), HighWaterMarks::new(StoreId::random()?));
         if let Some(secret) = found {
             (stored.document, stored.version) = (document_of(&secret), secret.metadata.resource_version);
             Document { pool, marks, sequence: stored.sequence, .. } = Document::parse(&stored.document)
@@ -181,7 +181,10 @@ impl Ledger {
     }
 
     /// Writes the state as it is now, unless it is written already. Gives the marks in it, and whether it wrote.
-    pub async fn save(&self, marks: impl FnOnce() -> Marks) -> Result<(Marks, bool), LedgerError> {
+    pub async fn save(
+        &self,
+        marks: impl FnOnce() -> HighWaterMarks,
+    ) -> Result<(HighWaterMarks, bool), LedgerError> {
         let mut stored = self.stored.lock().await;
         let mut document =
             Document { format: FORMAT, sequence: stored.sequence, pool: self.state.get(), marks: marks() };

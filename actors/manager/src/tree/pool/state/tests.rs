@@ -31,7 +31,7 @@ fn lossy(client: Client, loses: Arc<Mutex<Loses>>) -> Client {
 
 async fn admit(ledger: &Ledger, serial: &str) -> Result<bool, LedgerError> {
     ledger.change(|state| state.members.insert(serial.into(), Member::default()));
-    ledger.save(|| Marks::new(StoreId([7; 16]))).await.map(|(_, wrote)| wrote)
+    ledger.save(|| HighWaterMarks::new(StoreId([7; 16]))).await.map(|(_, wrote)| wrote)
 }
 
 #[tokio::test]

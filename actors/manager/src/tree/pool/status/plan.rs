@@ -12,11 +12,12 @@ use hsm_crds::{
 use hsm_proto::{StoreId, naming};
 use jiff::Timestamp;
 
+use crate::shared::problem::Reason;
 use crate::tree::pool::{
     device::{TokenReport, TokenState},
     platform::Survey,
 };
-use hsm_store::{ReplicaSummary, Serial, StoreSummary, Unknown};
+use hsm_store::{Serial, StoreSummary, TokenSummary, Unknown};
 
 /// Of a list that could be as long as the store.
 const MOST_LISTED: usize = 20;
@@ -70,7 +71,7 @@ pub fn pool_status(observed: &Observed, now: Timestamp) -> HSMPoolStatus {
         notes,
         tokens: tokens
             .iter()
-            .map(|(serial, token)| token_status(serial, token, store.replicas.get(serial)))
+            .map(|(serial, token)| token_status(serial, token, store.tokens.get(serial)))
             .collect(),
         conditions: old.conditions,
     };
@@ -141,7 +142,7 @@ fn aggregated_devices(observed: &Observed, old: &HSMPoolStatus, now: Timestamp) 
     let devices = listed.map(|(serial, token)| {
         let before =
             old.aggregated_devices.iter().find(|device| device.serial_number.as_deref() == Some(serial));
-        let replica = observed.store.replicas.get(serial);
+        let replica = observed.store.tokens.get(serial);
         let mut device = DiscoveredDevice {
             node_name: token.node.clone().unwrap_or_default(),
             available: token.found.is_some(),
@@ -167,7 +168,7 @@ fn aggregated_devices(observed: &Observed, old: &HSMPoolStatus, now: Timestamp) 
 }
 
 fn mirroring(observed: &Observed, old: &HSMPoolStatus, devices: &[DiscoveredDevice]) -> MirroringStatus {
-    let replicas = &observed.store.replicas;
+    let replicas = &observed.store.tokens;
     let node = |serial| observed.tokens.get(serial).and_then(|token: &TokenReport| token.node.clone());
     let read_first = old.aggregated_devices.iter().find(|device| device.role.as_deref() == Some("Primary"));
     let failed_over = read_first
@@ -197,7 +198,7 @@ fn mirroring(observed: &Observed, old: &HSMPoolStatus, devices: &[DiscoveredDevi
     }
 }
 
-fn mirror_trouble(replica: &ReplicaSummary) -> Option<String> {
+fn mirror_trouble(replica: &TokenSummary) -> Option<String> {
     let paths: Vec<_> = replica.unsettled.iter().take(MOST_LISTED).map(ToString::to_string).collect();
     let unsettled = format!(
         "it differs from the other tokens on {} ({} in all); settle what the Go operator wrote with `kubectl hsm devices \
@@ -208,7 +209,7 @@ fn mirror_trouble(replica: &ReplicaSummary) -> Option<String> {
     replica.mirror_error.clone().or((!paths.is_empty()).then_some(unsettled))
 }
 
-fn token_status(serial: &str, token: &TokenReport, replica: Option<&ReplicaSummary>) -> TokenStatus {
+fn token_status(serial: &str, token: &TokenReport, replica: Option<&TokenSummary>) -> TokenStatus {
     let usage = token.usage.as_ref();
     TokenStatus {
         serial: serial.into(),

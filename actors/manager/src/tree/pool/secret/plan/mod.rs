@@ -11,6 +11,7 @@ use hsm_proto::{SecretPath, StoreId, Version};
 use kube::ResourceExt;
 
 use crate::shared::access::{self, Subject, Verb};
+use crate::shared::problem::Reason;
 use crate::shared::secret_writer::{self as target, Origin, Refusal};
 use crate::shared::{driver::force_sync, problem::Problem};
 use hsm_store::{PathState, Unknown};

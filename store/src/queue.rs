@@ -1,32 +1,32 @@
-//! The catalog actor: it puts writes in order, and supervises the mirrors.
+//! Puts writes in order, and commits those that wait together.
 
 use std::collections::{BTreeSet, VecDeque};
 
 use hsm_proto::Version;
-use hsm_supervisor::{Child, Context, Outcome, Reply, Worker};
+use hsm_supervisor::Reply;
 
 use super::{
-    Body, Serial, Store, StoreError, Write, mirror, old_layout,
+    Serial, Store, StoreError, Write,
     read::BATCH_BYTES,
     resolve::Resolver,
-    write_plan::{self, Route},
+    write_plan::{self, Body, Route},
 };
-use hsm_supervisor::Subscription;
 
 /// A mirror's copy can land between a write's plan and its commit.
 const REPLANS: u8 = 3;
 
-pub(super) struct Queued {
-    pub write: Write,
+/// A write whose caller is waiting.
+pub struct Queued {
+    pub(super) write: Write,
     reply: Reply<Result<(Version, Serial), StoreError>>,
     replans: u8,
     /// The most writes to commit with: halved each time a batch does not fit.
-    company: usize,
+    batch_limit: usize,
 }
 
 impl Queued {
-    pub fn new(write: Write, reply: Reply<Result<(Version, Serial), StoreError>>) -> Self {
-        Self { write, reply, replans: 0, company: usize::MAX }
+    pub(super) fn new(write: Write, reply: Reply<Result<(Version, Serial), StoreError>>) -> Self {
+        Self { write, reply, replans: 0, batch_limit: usize::MAX }
     }
 
     fn answer(self, result: Result<(Version, Serial), StoreError>) {
@@ -35,60 +35,25 @@ impl Queued {
     }
 }
 
-pub fn catalog(store: &Store) -> Child<impl Send + use<>> {
-    let own = store.clone();
-    Child::new("catalog", move || Catalog { store: own.clone(), queue: VecDeque::new(), _changes: None })
-        .at(&store.0.writer)
-}
-
-struct Catalog {
+/// Whoever receives at [`Store::writer`] keeps one.
+pub struct WriteQueue {
     store: Store,
     queue: VecDeque<Queued>,
-    _changes: Option<Subscription>,
 }
 
-impl Worker for Catalog {
-    type Message = Queued;
-
-    async fn start(&mut self, cx: &mut Context) -> Outcome {
-        self._changes = Some(self.store.subscribe_all(cx.waker()));
-        cx.spawn(old_layout::comparer(&self.store)).await;
-        Ok(())
+impl WriteQueue {
+    pub fn new(store: Store) -> Self {
+        Self { store, queue: VecDeque::new() }
     }
 
-    /// The wake-up queues behind the writes that are waiting, so they commit together.
-    async fn handle(&mut self, queued: Queued, cx: &mut Context) -> Outcome {
+    pub fn push(&mut self, queued: Queued) {
         self.queue.push_back(queued);
-        cx.waker().wake();
-        Ok(())
     }
 
-    async fn wake(&mut self, cx: &mut Context) -> Outcome {
-        let (serials, outage): (BTreeSet<Serial>, _) = {
-            let state = self.store.0.state.read();
-            (state.links.keys().cloned().collect(), Resolver::new(&state.view).outage())
-        };
-        cx.retain_children(mirror::PREFIX, |serial| serials.contains(serial));
-        for serial in serials {
-            cx.spawn(mirror::mirror(&self.store, serial)).await;
-        }
-        match outage {
-            None => cx.report().healthy("Serving"),
-            Some(super::Unknown::Starting) => cx.report().healthy("Opening"),
-            Some(why) => cx.report().troubled(why.reason(), why.to_string()),
-        }
-        let batch = self.next_batch();
-        if !batch.is_empty() {
-            self.commit(batch).await;
-        }
-        if !self.queue.is_empty() {
-            cx.waker().wake();
-        }
-        Ok(())
+    pub fn is_empty(&self) -> bool {
+        self.queue.is_empty()
     }
-}
 
-impl Catalog {
     /// The first writes in the queue that can share a commit. Those of one path keep their order.
     fn next_batch(&mut self) -> Vec<(Queued, Route)> {
         let state = self.store.0.state.read();
@@ -98,8 +63,8 @@ impl Catalog {
             if queued.reply.is_closed() {
                 continue;
             }
-            let full =
-                bytes >= BATCH_BYTES || batch.first().is_some_and(|(first, _)| batch.len() >= first.company);
+            let full = bytes >= BATCH_BYTES
+                || batch.first().is_some_and(|(first, _)| batch.len() >= first.batch_limit);
             if !paths.insert(queued.write.path.clone()) || full {
                 self.queue.push_back(queued);
                 continue;
@@ -107,7 +72,9 @@ impl Catalog {
             match write_plan::route(&resolver, &queued.write, state.min_copies) {
                 Err(error) => queued.answer(Err(error)),
                 Ok(mut route) => {
-                    route.origins.sort_by_key(|serial| state.links.get(serial).is_none_or(|link| link.slow));
+                    route.origins.sort_by_key(|serial| {
+                        state.connections.get(serial).is_none_or(|connection| connection.slow)
+                    });
                     if !state.view.mirrors {
                         route.origins.truncate(1);
                     }
@@ -123,7 +90,12 @@ impl Catalog {
         batch
     }
 
-    async fn commit(&mut self, batch: Vec<(Queued, Route)>) {
+    /// Answers the callers of one batch, or queues their writes again.
+    pub async fn commit_next_batch(&mut self) {
+        let batch = self.next_batch();
+        if batch.is_empty() {
+            return;
+        }
         let outcome = self.store.originate(&batch).await;
         let size = batch.len();
         for (mut queued, _) in batch.into_iter().rev() {
@@ -141,7 +113,7 @@ impl Catalog {
                     self.queue.push_front(queued);
                 }
                 Err(StoreError::Full { .. } | StoreError::Changed) if size > 1 => {
-                    queued.company = size / 2;
+                    queued.batch_limit = size / 2;
                     self.queue.push_front(queued);
                 }
                 Err(error) => queued.answer(Err(error.clone())),

@@ -55,7 +55,7 @@ pub struct FoundToken {
     pub info: BTreeMap<String, String>,
 }
 
-/// How a token hangs on its node. A pod holds what it was given at its start, so when this changes the
+/// How a token is attached to its node. A pod holds what it was given at its start, so when this changes the
 /// token's agent must be replaced.
 #[derive(Serialize, Deserialize, Clone, Debug, PartialEq, Eq)]
 #[serde(rename_all = "camelCase")]

@@ -21,7 +21,7 @@ pub use catalog::Summary;
 pub use content::{Content, ContentError, KeyName, MAX_SECRET_BYTES, Metadata, Owner, SourceVersion};
 pub use id::{IdError, Origin, StoreId, TokenId};
 pub use path::{PathError, SecretPath};
-pub use profile::Profile;
+pub use profile::{Encryption, Profile};
 pub use record::{Record, RecordError};
 pub use secret::{Pin, RandomError, Value, random_bytes};
 pub use tree_service::TreeService;

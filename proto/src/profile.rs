@@ -1,4 +1,4 @@
-//! The families of tokens, as an HSMDevice's `pkcs11.profile` and the `--profile` flag name them.
+//! A token's family and its encryption, as both an HSMDevice and the agent's flags give them.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -15,6 +15,14 @@ pub enum Profile {
     #[serde(rename = "SoftHSM")]
     SoftHsm,
     Generic,
+}
+
+#[derive(Serialize, Deserialize, JsonSchema, Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Encryption {
+    #[default]
+    Required,
+    // A new store gets checksums in place of encryption.
+    None,
 }
 
 impl Profile {

@@ -28,7 +28,7 @@ pub const SERVER_NAME: &str = "hsm-agent";
 pub const CLIENT_NAME: &str = "hsm-manager";
 
 const HANDSHAKE_LIMIT: Duration = Duration::from_secs(10);
-/// So many that idle strangers cannot easily keep the manager out, and below the usual descriptor limit.
+/// Enough that idle connections cannot easily keep the manager out, and below the usual descriptor limit.
 const HANDSHAKES_AT_ONCE: usize = 512;
 /// A node that dies closes no connection. An unanswered ping is how we learn of it.
 const PING_INTERVAL: Duration = Duration::from_secs(5);
@@ -108,7 +108,7 @@ pub struct TlsFiles {
 }
 
 impl TlsFiles {
-    fn load(&self) -> Result<Arc<ServerConfig>, TlsError> {
+    pub fn load(&self) -> Result<Arc<ServerConfig>, TlsError> {
         let read = |path: &Path| {
             std::fs::read(path)
                 .map(Zeroizing::new)

@@ -83,7 +83,8 @@ pub fn run(args: Args) -> Outcome {
     let timing = Timing { probe_interval: args.probe_interval, call_timeout: args.call_timeout };
     process::serve(|signal| {
         let shutdown = async move {
-            let (mut input, mut nowhere) = (stdin(), sink());
+            let mut input = stdin();
+            let mut nowhere = sink();
             tokio::select! {
                 () = signal => {}
                 _ = copy(&mut input, &mut nowhere), if args.exit_with_stdin => {}

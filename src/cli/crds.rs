@@ -38,7 +38,8 @@ async fn apply() -> Outcome {
     let api = Api::<CustomResourceDefinition>::all(Client::try_from(operator::cluster_config().await?)?);
     // Through the YAML, so that this and the chart install the very same text.
     for crd in serde_saphyr::from_multiple::<CustomResourceDefinition>(&hsm_crds::all_crds_yaml()?)? {
-        let (name, parameters) = (crd.name_any(), PatchParams::apply(FIELD_MANAGER).force());
+        let name = crd.name_any();
+        let parameters = PatchParams::apply(FIELD_MANAGER).force();
         let applied = request(api.patch(&name, &parameters, &Patch::Apply(&crd))).await;
         applied.map_err(|error| format!("cannot apply the CRD {name}: {error}"))?;
         writeln!(std::io::stdout(), "{name} applied")?;

@@ -54,7 +54,7 @@ pub async fn cluster_config() -> Outcome<Config> {
 
 /// Runs the manager's tree until it fails or the process is told to stop.
 pub async fn run(manager: Manager, servers: Servers, shutdown: Shutdown) -> Outcome {
-    let root = hsm_manager::tree::root(&manager, move || servers.clone().children());
+    let root = hsm_manager::tree::root(&manager, move || servers.clone());
     let tree = Tree::start(root, &manager.inspector).await?;
     tracing::info!(version = env!("CARGO_PKG_VERSION"), namespace = manager.settings.namespace, "started");
     Ok(tree.run_until(shutdown).await?)

@@ -16,8 +16,8 @@ pub fn serve<F: Future<Output = Outcome> + Send + 'static>(main: impl FnOnce(Shu
     let threads = std::thread::available_parallelism().map_or(1, usize::from).min(4);
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build()?;
     let outcome = runtime.block_on(async {
-        let (mut terminate, mut interrupt) =
-            (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+        let mut terminate = signal(SignalKind::terminate())?;
+        let mut interrupt = signal(SignalKind::interrupt())?;
         // On a worker, whose allocator arena then reuses what start-up has freed.
         tokio::spawn(main(Box::pin(async move {
             tokio::select! {

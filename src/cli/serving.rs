@@ -12,11 +12,10 @@ use hsm_manager::{
     shared::listener::{Certificate, CertificateSource, Listener},
     tree::{
         Manager,
-        api::{Api, ApiServer, Forwarding, Leader},
+        api::{self, Api, Forwarding, Leader},
         certificates::Certificates,
         lease::Leadership,
-        metrics::MetricsServer,
-        probes::ProbeServer,
+        metrics, probes,
     },
 };
 use hsm_proto::Value;
@@ -73,25 +72,7 @@ impl Ports {
 }
 
 /// The servers that the flags ask for, with their ports bound.
-#[derive(Clone)]
-pub struct Servers {
-    api: Option<ApiServer>,
-    metrics: Option<MetricsServer>,
-    probes: Option<ProbeServer>,
-}
-
-impl Servers {
-    pub fn children(self) -> Vec<Child<Infallible>> {
-        [
-            self.api.map(ApiServer::child),
-            self.metrics.map(MetricsServer::child),
-            self.probes.map(ProbeServer::child),
-        ]
-        .into_iter()
-        .flatten()
-        .collect()
-    }
-}
+pub type Servers = Vec<Child<Infallible>>;
 
 impl Args {
     pub async fn bind(
@@ -109,16 +90,17 @@ impl Args {
         if let Some(address) = ports.tls {
             listeners.push(Listener::bind(address, certificate.clone()).await?);
         }
-        let metrics = self.bind_metrics(certificate).await?;
-        let probes = match ports.probes {
-            Some(address) => Some(ProbeServer::bind(manager.clone(), address).await?),
-            None => None,
-        };
-        Ok(Servers {
-            api: (!listeners.is_empty()).then(|| ApiServer { api: api.clone(), listeners }),
-            metrics: metrics.map(|listener| MetricsServer { manager: manager.clone(), api, listener }),
-            probes,
-        })
+        let mut servers = Vec::new();
+        if !listeners.is_empty() {
+            servers.push(api::child(api.clone(), listeners));
+        }
+        if let Some(listener) = self.bind_metrics(certificate).await? {
+            servers.push(metrics::child(manager.clone(), api, listener));
+        }
+        if let Some(address) = ports.probes {
+            servers.push(probes::child(manager.clone(), Listener::bind(address, None).await?));
+        }
+        Ok(servers)
     }
 
     async fn bind_metrics(self, managed: Option<CertificateSource>) -> Outcome<Option<Listener>> {

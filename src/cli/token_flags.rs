@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use clap::{ValueEnum, builder::PossibleValuesParser, value_parser};
+use clap::{builder::PossibleValuesParser, value_parser};
 use hsm_agent::{
     Encryption, Overrides, Selector, TokenConfig,
     pkcs11::{MIN_PAGE_SIZE, Profile, softhsm, yubihsm},
@@ -36,8 +36,8 @@ pub struct Flags {
     #[arg(long, global = true, value_parser = profile_names(), ignore_case = true, default_value = "auto")]
     profile: String,
     /// With none, a new store's pages are not encrypted
-    #[arg(long, global = true, value_enum, ignore_case = true, default_value = "required")]
-    encryption: EncryptionName,
+    #[arg(long, global = true, value_parser = ["required", "none"], ignore_case = true, default_value = "required")]
+    encryption: String,
     /// The most objects to allow on the token [default: by profile]
     #[arg(long, global = true, value_name = "N", value_parser = value_parser!(u64).range(MIN_OBJECTS..))]
     max_objects: Option<u64>,
@@ -53,12 +53,6 @@ fn profile_names() -> PossibleValuesParser {
     PossibleValuesParser::new(["auto"].into_iter().chain(Profile::ALL.map(Profile::name)))
 }
 
-#[derive(Clone, Copy, ValueEnum)]
-enum EncryptionName {
-    Required,
-    None,
-}
-
 impl Flags {
     /// It may change the environment, so call it before any thread is started.
     pub fn apply(self) -> Result<TokenConfig, Failure> {
@@ -72,6 +66,7 @@ impl Flags {
         let given = |text: Option<String>| text.filter(|text| !text.is_empty());
         let serial = given(self.serial);
         yubihsm::connect_over_usb(&library, serial.as_deref())?;
+        let is_plain = self.encryption.eq_ignore_ascii_case("none");
         Ok(TokenConfig {
             library,
             selector: Selector {
@@ -82,10 +77,7 @@ impl Flags {
             profile: Profile::ALL
                 .into_iter()
                 .find(|profile| profile.name().eq_ignore_ascii_case(&self.profile)),
-            encryption: match self.encryption {
-                EncryptionName::Required => Encryption::Required,
-                EncryptionName::None => Encryption::None,
-            },
+            encryption: if is_plain { Encryption::None } else { Encryption::Required },
             overrides: Overrides {
                 objects: self.max_objects,
                 bytes: self.max_bytes,

@@ -2,15 +2,8 @@
 
 use std::path::PathBuf;
 
-use crate::pkcs11::Profile;
-
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub enum Encryption {
-    #[default]
-    Required,
-    /// A new store gets checksums in place of encryption.
-    None,
-}
+pub use hsm_proto::Encryption;
+use hsm_proto::Profile;
 
 /// Each part that is given must match.
 #[derive(Debug, Clone, Default)]

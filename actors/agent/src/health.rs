@@ -1,24 +1,33 @@
 //! `/healthz` fails only for what a new process would cure; `/readyz` whenever the token cannot serve.
 
+use std::{convert::Infallible, net::TcpListener};
+
 use axum::{Router, extract::State, http::StatusCode, routing::get};
+use hsm_supervisor::Child;
 
 use crate::token::Handle;
 
-pub fn routes(token: Handle) -> Router {
-    Router::new().route("/healthz", get(live)).route("/readyz", get(ready)).with_state(token)
+pub fn child(listener: TcpListener, token: Handle) -> Child<Infallible> {
+    let routes = Router::new().route("/healthz", get(live)).route("/readyz", get(ready)).with_state(token);
+    Child::from_fn("health", move |cx| {
+        let serving = axum::serve(tokio::net::TcpListener::from_std(listener.try_clone()?)?, routes.clone());
+        cx.run(async { Ok(serving.await?) });
+        cx.report().healthy("Serving");
+        Ok(())
+    })
 }
 
 async fn live(State(token): State<Handle>) -> (StatusCode, String) {
-    verdict(token.hung_call().map(|function| format!("{function} has hung")))
+    respond(token.hung_call().map(|function| format!("{function} has hung")))
 }
 
 /// Anyone may ask, so it gets the reason and not the message, which names tokens.
 async fn ready(State(token): State<Handle>) -> (StatusCode, String) {
     let view = token.view();
-    verdict((!view.is_open()).then(|| view.status.reason.clone()))
+    respond((!view.is_open()).then(|| view.status.reason.clone()))
 }
 
-fn verdict(problem: Option<String>) -> (StatusCode, String) {
+fn respond(problem: Option<String>) -> (StatusCode, String) {
     problem
         .map_or((StatusCode::OK, "ok\n".into()), |problem| (StatusCode::SERVICE_UNAVAILABLE, problem + "\n"))
 }

@@ -1,4 +1,4 @@
-//! The agent's root, and the servers beneath it.
+//! The root of the agent's tree.
 
 use std::{
     convert::Infallible,
@@ -9,19 +9,11 @@ use std::{
         net::UnixListener,
     },
     path::{Path, PathBuf},
-    sync::Arc,
     time::Duration,
 };
 
-use futures::{FutureExt, future::BoxFuture};
-use hsm_proto::{
-    TreeService,
-    tls::{self, TlsFiles},
-    wire::{MAX_MESSAGE_BYTES, agent_v1::agent_server::AgentServer},
-};
-use hsm_supervisor::{Child, Context, Failure, Inspector, Outcome, Tree, Worker};
-use tokio_stream::wrappers::UnixListenerStream;
-use tonic::transport::server::{Router, Server, TcpIncoming};
+use hsm_proto::tls::TlsFiles;
+use hsm_supervisor::{Child, Context, Inspector, Outcome, Tree, Worker};
 
 use crate::{
     config::TokenConfig,
@@ -50,11 +42,27 @@ pub struct AgentConfig {
 
 /// Runs until `shutdown`, and then until the commit in hand is done.
 pub async fn run(config: AgentConfig, shutdown: impl Future<Output = ()>) -> Outcome {
-    let (token, inspector) = (Handle::new(config.token, config.timing), Inspector::default());
-    let servers = servers(&config.listen, &token, &inspector)?;
-    let root = Root { token: token.clone(), servers, run_pcscd: config.run_pcscd };
-    let root =
-        Child::new("agent", move || root.clone()).stop_within(token::STOP_WITHIN + Duration::from_secs(3));
+    let token = Handle::new(config.token, config.timing);
+    let inspector = Inspector::default();
+    let mut children = Vec::new();
+    if config.run_pcscd {
+        children.push(pcscd::child(pcscd::Installation::of_system()));
+    }
+    children.push(token::child(&token));
+    // Each socket is bound once, here: one that is taken ends the process, and a restart keeps its address.
+    match &config.listen {
+        Listen::Socket(path) => {
+            let socket =
+                bind_socket(path).map_err(|error| format!("cannot listen on {}: {error}", path.display()))?;
+            children.push(grpc::on_socket(socket, &token, &inspector));
+        }
+        Listen::Tcp { grpc, health, tls } => {
+            children.push(grpc::on_port(bind_port("gRPC", *grpc)?, tls.clone(), &token, &inspector)?);
+            children.push(health::child(bind_port("health probes", *health)?, token.clone()));
+        }
+    }
+    let root = Child::new("agent", move || Root(children.clone()))
+        .stop_within(token::STOP_WITHIN + Duration::from_secs(3));
     let tree = Tree::start(root, &inspector).await?;
     tokio::select! {
         ended = tree.run_until(shutdown) => Ok(ended?),
@@ -73,102 +81,25 @@ async fn hang(token: &Handle) -> &'static str {
     }
 }
 
-#[derive(Clone)]
-struct Root {
-    token: Handle,
-    servers: Vec<(&'static str, Serving)>,
-    run_pcscd: bool,
-}
+struct Root(Vec<Child<Infallible>>);
 
 impl Worker for Root {
     type Message = Infallible;
 
     async fn start(&mut self, cx: &mut Context) -> Outcome {
-        if self.run_pcscd {
-            cx.spawn(pcscd::child(pcscd::Installation::of_system())).await;
-        }
-        cx.spawn(token::child(&self.token)).await;
-        for (name, server) in self.servers.clone() {
-            cx.spawn(Child::new(name, move || server.clone())).await;
+        for child in self.0.drain(..) {
+            cx.spawn(child).await;
         }
         Ok(())
     }
 }
 
-/// A server on a socket that was bound once, so that it keeps its address across restarts.
-#[derive(Clone)]
-struct Serving(Arc<dyn Fn() -> Result<BoxFuture<'static, Outcome>, Failure> + Send + Sync>);
-
-impl Serving {
-    fn new<F, E>(serve: impl Fn() -> Result<F, Failure> + Send + Sync + 'static) -> Result<Self, Failure>
-    where
-        F: Future<Output = Result<(), E>> + Send + 'static,
-        E: Into<Failure>,
-    {
-        // What cannot start now, such as a missing certificate, is a mistake in the command line.
-        drop(serve()?);
-        Ok(Self(Arc::new(move || Ok(serve()?.map(|ended| ended.map_err(Into::into)).boxed()))))
-    }
-}
-
-impl Worker for Serving {
-    type Message = Infallible;
-
-    async fn start(&mut self, cx: &mut Context) -> Outcome {
-        cx.run((self.0)()?);
-        cx.report().healthy("Serving");
-        Ok(())
-    }
-}
-
-fn servers(
-    listen: &Listen,
-    token: &Handle,
-    inspector: &Inspector,
-) -> Result<Vec<(&'static str, Serving)>, Failure> {
-    let (own, inspector) = (token.clone(), inspector.clone());
-    let services = move || services(&own, &inspector);
-    match listen.clone() {
-        Listen::Socket(path) => {
-            let socket = bind_socket(&path)
-                .map_err(|error| format!("cannot listen on {}: {error}", path.display()))?;
-            let incoming = move || io::Result::Ok(UnixListenerStream::new(socket.try_clone()?.try_into()?));
-            Ok(vec![("grpc", Serving::new(move || Ok(services().serve_with_incoming(incoming()?)))?)])
-        }
-        Listen::Tcp { grpc, health, tls } => {
-            let (grpc, health, token) =
-                (bind_port("gRPC", grpc)?, bind_port("health probes", health)?, token.clone());
-            let grpc = match tls {
-                Some(files) => Serving::new(move || {
-                    Ok(services().serve_with_incoming(tls::incoming(grpc()?, files.clone())?))
-                }),
-                None => Serving::new(move || {
-                    Ok(services().serve_with_incoming(TcpIncoming::from(grpc()?).with_nodelay(Some(true))))
-                }),
-            };
-            let health =
-                Serving::new(move || Ok(axum::serve(health()?, health::routes(token.clone())).into_future()));
-            Ok(vec![("grpc", grpc?), ("health", health?)])
-        }
-    }
-}
-
-fn services(token: &Handle, inspector: &Inspector) -> Router {
-    let agent = AgentServer::new(grpc::Service(token.clone())).max_decoding_message_size(MAX_MESSAGE_BYTES);
-    let (reader, restarter) = (inspector.clone(), inspector.clone());
-    let tree = TreeService::server(move || reader.snapshot_json(), move |path| restarter.restart(path));
-    Server::builder().add_service(agent).add_service(tree)
-}
-
-fn bind_port(
-    purpose: &str,
-    address: SocketAddr,
-) -> Result<impl Fn() -> io::Result<tokio::net::TcpListener> + use<>, Failure> {
+fn bind_port(purpose: &str, address: SocketAddr) -> Outcome<TcpListener> {
     let listener = TcpListener::bind(address)
         .map_err(|error| format!("cannot listen on {address} for {purpose}: {error}"))?;
     listener.set_nonblocking(true)?;
     tracing::info!(address = %listener.local_addr()?, "listening for {purpose}");
-    Ok(move || listener.try_clone()?.try_into())
+    Ok(listener)
 }
 
 fn bind_socket(path: &Path) -> io::Result<UnixListener> {

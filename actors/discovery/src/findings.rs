@@ -33,7 +33,8 @@ impl Findings {
 
     /// By a scan that starts after this call.
     pub async fn attachment_now(&self, serial: &str) -> Option<Attachment> {
-        let (asked, mut scans) = (Instant::now(), self.scan.subscribe());
+        let asked = Instant::now();
+        let mut scans = self.scan.subscribe();
         self.scanner.wake();
         scans.wait_for(|scan| scan.as_ref().is_some_and(|scan| scan.started >= asked)).await.ok()?;
         self.attachment(serial)

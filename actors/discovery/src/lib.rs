@@ -12,13 +12,13 @@
 //!
 //! It holds no Kubernetes credentials. `standalone` uses the [`Scanner`] alone.
 
+mod device_plugin;
 mod findings;
+mod grpc;
 mod health;
-mod plugin;
 mod root;
 pub mod scan;
 mod scanner;
-mod server;
 mod uevents;
 
 pub use root::{Settings, tree};

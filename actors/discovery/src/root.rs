@@ -11,7 +11,7 @@ use hsm_proto::tls::TlsFiles;
 use hsm_supervisor::{Child, Context, Inspector, Outcome, Worker};
 
 use crate::findings::Findings;
-use crate::{Host, health, plugin, scanner, server, uevents};
+use crate::{Host, device_plugin, grpc, health, scanner, uevents};
 
 #[derive(Clone, Debug)]
 pub struct Settings {
@@ -50,6 +50,17 @@ impl Root {
         let shared = self.0.clone();
         Child::new(name, move || make(shared.clone()))
     }
+
+    fn server<F>(&self, name: &str, serve: fn(Arc<Shared>) -> F) -> Child<Infallible>
+    where
+        F: Future<Output = Outcome> + Send + 'static,
+    {
+        let shared = self.0.clone();
+        Child::from_fn(name, move |cx| {
+            cx.run(serve(shared.clone()));
+            Ok(())
+        })
+    }
 }
 
 impl Worker for Root {
@@ -57,11 +68,11 @@ impl Worker for Root {
 
     async fn start(&mut self, cx: &mut Context) -> Outcome {
         cx.spawn(self.child("scanner", scanner::ScannerActor::new).at(&self.0.findings.scanner)).await;
-        // Only a shortcut, so the tree does without it for as long as it must.
-        cx.spawn(self.child("uevents", uevents::Uevents).budget(None)).await;
-        cx.spawn(self.child("device-plugin", plugin::DevicePlugin::new)).await;
-        cx.spawn(self.child("grpc", server::Server)).await;
-        cx.spawn(self.child("health", health::Health)).await;
+        // It only makes scans prompter, so its failures never end the process.
+        cx.spawn(uevents::child(self.0.findings.scanner.waker()).budget(None)).await;
+        cx.spawn(self.child("device-plugin", device_plugin::DevicePlugin::new)).await;
+        cx.spawn(self.server("grpc", grpc::serve)).await;
+        cx.spawn(self.server("health", health::serve)).await;
         Ok(())
     }
 }

@@ -2,33 +2,26 @@
 
 use std::convert::Infallible;
 use std::io;
-use std::sync::Arc;
 
-use hsm_supervisor::{Context, Outcome, Waker, Worker};
+use hsm_supervisor::{Child, Outcome, Waker};
 use rustix::io::Errno;
 use rustix::net::netlink::{self, SocketAddrNetlink};
 use rustix::net::{AddressFamily, SocketFlags, SocketType};
 use tokio::net::UnixDatagram;
 
-use crate::root::Shared;
-
 /// The kernel's own multicast group. udev's does not reach containers.
 const KERNEL_GROUP: u32 = 1;
 
-pub(crate) struct Uevents(pub Arc<Shared>);
-
-impl Worker for Uevents {
-    type Message = Infallible;
-
-    async fn start(&mut self, cx: &mut Context) -> Outcome {
+pub(crate) fn child(scanner: Waker) -> Child<Infallible> {
+    Child::from_fn("uevents", move |cx| {
         match subscribe() {
-            Ok(socket) => cx.run(relay(socket, self.0.findings.scanner.waker())),
+            Ok(socket) => cx.run(relay(socket, scanner.clone())),
             Err(error) => {
                 cx.report().troubled("Unavailable", format!("only the timer prompts scans: {error}"))
             }
         }
         Ok(())
-    }
+    })
 }
 
 /// tokio has no netlink type, but `recv` is the same call on any datagram socket.

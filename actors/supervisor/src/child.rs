@@ -1,11 +1,12 @@
 //! How to make a child, and how to treat it.
 
-use std::{marker::PhantomData, sync::Arc, time::Duration};
+use std::{convert::Infallible, marker::PhantomData, sync::Arc, time::Duration};
 
-use crate::{Address, Backoff, Budget, Waker, Worker, policy::Policy, worker::AnyWorker};
+use crate::{Address, Backoff, Budget, Context, Outcome, Waker, Worker, policy::Policy, worker::AnyWorker};
 
 pub(crate) type Factory = Arc<dyn Fn() -> Box<dyn AnyWorker> + Send + Sync>;
 
+#[derive(Clone)]
 pub(crate) struct Spec {
     pub name: Arc<str>,
     pub factory: Factory,
@@ -15,6 +16,7 @@ pub(crate) struct Spec {
     pub one_of_many: bool,
 }
 
+#[derive(Clone)]
 pub struct Child<M> {
     pub(crate) spec: Spec,
     message: PhantomData<fn(M)>,
@@ -68,5 +70,23 @@ impl<M: Send + 'static> Child<M> {
     pub fn stop_within(mut self, limit: Duration) -> Self {
         self.spec.stop_within = limit;
         self
+    }
+}
+
+impl Child<Infallible> {
+    /// An actor that only starts background work in each life, such as a server.
+    pub fn from_fn(name: &str, start: impl Fn(&mut Context) -> Outcome + Send + Sync + 'static) -> Self {
+        let start = Arc::new(start);
+        Self::new(name, move || StartOnly(start.clone()))
+    }
+}
+
+struct StartOnly<F>(Arc<F>);
+
+impl<F: Fn(&mut Context) -> Outcome + Send + Sync + 'static> Worker for StartOnly<F> {
+    type Message = Infallible;
+
+    async fn start(&mut self, cx: &mut Context) -> Outcome {
+        (self.0)(cx)
     }
 }

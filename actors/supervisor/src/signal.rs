@@ -131,16 +131,11 @@ impl Tick {
 }
 
 /// A value that one actor publishes and others watch.
+#[derive(Default)]
 pub struct Published<T> {
     value: Mutex<T>,
     signal: Signal<()>,
     tick: Tick,
-}
-
-impl<T: Default> Default for Published<T> {
-    fn default() -> Self {
-        Self { value: Mutex::default(), signal: Signal::default(), tick: Tick::default() }
-    }
 }
 
 impl<T> Published<T> {

@@ -126,7 +126,8 @@ impl HSMDeviceSpec {
         if !names_tokens {
             if self.family() == Profile::YubiHsm {
                 // Not a CCID device, so auto-discovery would never see it.
-                let (vendor_id, product_id) = ("1050".to_owned(), "0030".to_owned());
+                let vendor_id = "1050".to_owned();
+                let product_id = "0030".to_owned();
                 selectors.usb.push(UsbSelector { vendor_id, product_id, serial_number: None });
             } else if discovery.is_none() {
                 selectors.auto_discovery = true;

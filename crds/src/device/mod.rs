@@ -6,7 +6,6 @@ mod pkcs11;
 
 use std::collections::BTreeMap;
 
-use hsm_proto::Profile;
 use k8s_openapi::api::core::v1::Toleration;
 use kube::{CustomResource, ResourceExt};
 use schemars::JsonSchema;

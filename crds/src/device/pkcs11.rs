@@ -1,6 +1,6 @@
 //! How an HSMDevice's tokens are opened.
 
-use hsm_proto::Profile;
+pub use hsm_proto::{Encryption, Profile};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -63,13 +63,6 @@ impl PinSecretRef {
     pub fn namespace_or<'a>(&'a self, device_namespace: &'a str) -> &'a str {
         non_empty(&self.namespace).unwrap_or(device_namespace)
     }
-}
-
-#[derive(Serialize, Deserialize, JsonSchema, Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Encryption {
-    #[default]
-    Required,
-    None,
 }
 
 /// An HSMDevice's PKCS#11 settings, with older shapes and defaults folded in.

@@ -62,7 +62,7 @@ impl Check {
         if let Some(token_id) = store.token_id().filter(|_| self.accept_loss) {
             store.accept_damage(&mut token, token_id)?;
         }
-        let (report, usage, token) = (store.report(), store.usage(), token.sighting());
+        let (report, usage, token) = (store.report(), store.usage(), token.description());
         let pages = match (store.token_id(), store.is_encrypted()) {
             (None, _) => "none; the first write sets the token up".into(),
             (_, encrypted) => format!(

@@ -47,12 +47,12 @@ impl Access {
     pub fn open(&self) -> Result<Session, Failure> {
         let library = Library::new(self.config.library.clone());
         let mut token = self.find(&library)?;
-        if !token.sighting().tries.has_pin {
+        if !token.description().tries.has_pin {
             return Err(TokenError::Uninitialized.into());
         }
         let pin = self.pin.read()?;
-        let rejections = Rejections::of(&token.sighting().identity);
-        let tries = token.sighting().tries;
+        let rejections = Rejections::of(&token.description().identity);
+        let tries = token.description().tries;
         let would_try = !tries.locked && (self.pin.final_try || !tries.final_try);
         if would_try && !self.pin.retry_pin && rejections.contains(&pin, tries) {
             return Err("the token rejected this PIN before, so it was not tried again; correct it, or pass --retry-pin".into());
@@ -60,7 +60,7 @@ impl Access {
         match token.log_in(&pin, if self.pin.final_try { FinalTry::Spend } else { FinalTry::Refuse }) {
             Ok(()) => rejections.clear(),
             Err(TokenError::PinRejected) => {
-                let tries = token.sighting().tries;
+                let tries = token.description().tries;
                 if let Err(error) = rejections.add(&pin, tries) {
                     eprintln!(
                         "Warning: cannot note the rejection, so the next run will not know of it: {error}"

@@ -68,7 +68,8 @@ impl Cipher {
     }
 
     pub fn seal(&self, label: &str, body: &Value) -> Result<Value, RandomError> {
-        let (context, body) = (self.context(label), body.expose());
+        let context = self.context(label);
+        let body = body.expose();
         let Some(key) = &self.key else {
             return Ok(Value::new([body, &digest::<TAG_BYTES>(&[&context, body])].concat()));
         };

@@ -1,9 +1,9 @@
 //! The bytes on a token, as docs/format.md specifies them. Nothing here does I/O.
 
 pub mod cipher;
+pub mod commit_mark;
 pub mod header;
 pub mod label;
-pub mod mark;
 pub mod old_layout;
 pub mod page;
 

@@ -195,7 +195,8 @@ impl<'a> Group<'a> {
         let metadata_label = self
             .metadata_objects
             .map(|objects| (objects.label.clone(), objects.by_go_operator && !self.metadata_is_odd));
-        let (labels, written_at) = (keys.chain(metadata_label).collect(), self.metadata.written_at());
+        let labels = keys.chain(metadata_label).collect();
+        let written_at = self.metadata.written_at();
         let version = Version::legacy(self.metadata.version());
         let record = |content| Record::new(path.clone(), version, Seen::default(), content);
         let reading = self.content().map(|content| match content.data.is_empty() {

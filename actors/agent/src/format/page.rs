@@ -7,8 +7,9 @@ use prost::{Message, encoding::encoded_len_varint};
 use zeroize::Zeroize;
 
 use super::{
-    Malformed, digest,
-    mark::{Mark, WireMark},
+    Malformed,
+    commit_mark::{CommitMark, WireCommitMark},
+    digest,
 };
 
 /// The most that a piece's fields take beside its path and data.
@@ -40,7 +41,7 @@ pub enum Item {
 #[derive(Debug, Default, PartialEq)]
 pub struct Body {
     pub items: Vec<Item>,
-    pub mark: Option<Mark>,
+    pub mark: Option<CommitMark>,
 }
 
 #[derive(Message)]
@@ -51,7 +52,7 @@ struct WireBody {
     #[prost(message, repeated, tag = "2")]
     pieces: Vec<WirePiece>,
     #[prost(message, optional, tag = "3")]
-    mark: Option<WireMark>,
+    mark: Option<WireCommitMark>,
 }
 
 #[derive(Message)]
@@ -155,8 +156,9 @@ impl Whole {
 }
 
 impl Body {
-    pub fn encode(items: &[Item], mark: Option<&Mark>) -> Value {
-        let mut body = WireBody { records: Vec::new(), pieces: Vec::new(), mark: mark.map(Mark::to_wire) };
+    pub fn encode(items: &[Item], mark: Option<&CommitMark>) -> Value {
+        let mut body =
+            WireBody { records: Vec::new(), pieces: Vec::new(), mark: mark.map(CommitMark::to_wire) };
         for item in items {
             match item {
                 Item::Record(record) => body.records.push(record.encoded().expose().to_vec()),
@@ -190,7 +192,7 @@ impl Body {
             let data = Value::new(mem::take(&mut piece.data));
             items.push(Item::Piece(Arc::new(Piece { whole, offset: piece.offset as usize, data })));
         }
-        Ok(Self { items, mark: body.mark.as_ref().map(Mark::from_wire).transpose()? })
+        Ok(Self { items, mark: body.mark.as_ref().map(CommitMark::from_wire).transpose()? })
     }
 }
 

@@ -1,7 +1,7 @@
 //! Proves that a token is blank. That it shows no PIN is no proof: so does one that its module failed to read.
 
 use super::{
-    Profile, Sighting,
+    Profile, TokenDescription,
     card::{self, Answer},
     softhsm,
 };
@@ -11,7 +11,7 @@ const REPLUG: &str = "Replug it, and see that no other program uses it";
 const USE_VENDORS_TOOL: &str = "Replug it, or look at it with its vendor's tool";
 
 /// `token` shows no user PIN, and `all` is what the module showed with it. The module must be finalised.
-pub(super) fn prove(token: &Sighting, all: &[Sighting]) -> Result<(), TokenError> {
+pub(super) fn prove(token: &TokenDescription, all: &[TokenDescription]) -> Result<(), TokenError> {
     let doubt = |why: String| Err(TokenError::Unreadable(why));
     match token.family {
         // After one failed exchange, OpenSC shows a used card exactly as it shows a blank one.
@@ -27,12 +27,12 @@ pub(super) fn prove(token: &Sighting, all: &[Sighting]) -> Result<(), TokenError
         Profile::Generic if token.is_removable => {
             doubt(format!("a card's module may say so of a card that it failed to read. {USE_VENDORS_TOOL}"))
         }
-        // No reader lies between, so the flags are the token's own word.
+        // Without a card reader there is no exchange that can fail, so the flags can be trusted.
         Profile::Generic => Ok(()),
     }
 }
 
-fn prove_for_softhsm(all: &[Sighting]) -> Result<(), String> {
+fn prove_for_softhsm(all: &[TokenDescription]) -> Result<(), String> {
     let store = softhsm::token_store().ok_or(
         "SoftHSM's directory is not known. Load libsofthsm2.so itself, and pass --softhsm-token-dir",
     )?;
@@ -61,7 +61,7 @@ mod tests {
             (Profile::Generic, true, false),
             (Profile::YubiHsm, false, false),
         ] {
-            let token = Sighting {
+            let token = TokenDescription {
                 slot: 0_u64.try_into().unwrap(),
                 reader: String::new(),
                 is_initialized: false,

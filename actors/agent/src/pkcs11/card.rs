@@ -8,7 +8,7 @@ use std::{
 
 use hsm_proto::Pin;
 
-use super::Sighting;
+use super::TokenDescription;
 
 /// OpenSC gives each reader this many slots.
 const SLOTS_A_READER: u64 = 4;
@@ -19,7 +19,7 @@ const ASK_SO_PIN: &str = "00200088";
 const SUCCESS: u16 = 0x9000;
 const NO_SUCH_PIN: u16 = 0x6a88;
 const PIN_BLOCKED: u16 = 0x6983;
-/// The last digit counts them.
+/// The status word's last digit is the number of tries left.
 const TRIES_LEFT: std::ops::RangeInclusive<u16> = 0x63c0..=0x63cf;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -27,12 +27,16 @@ pub(super) enum Answer {
     /// It has neither a user PIN nor an SO PIN.
     Blank,
     HasPin,
-    /// With why.
+    /// With the reason.
     Unclear(String),
 }
 
-/// Runs one of the tools on the token's reader. Gives its output and its complaints.
-fn run(program: &str, token: &Sighting, add: impl FnOnce(&mut Command)) -> Result<(String, String), String> {
+/// Runs one of the tools on the token's reader. Gives its standard output and standard error.
+fn run(
+    program: &str,
+    token: &TokenDescription,
+    add: impl FnOnce(&mut Command),
+) -> Result<(String, String), String> {
     let reader = match token.reader_name_is_cut() {
         true => (token.slot.id() / SLOTS_A_READER).to_string(),
         false => token.reader.clone(),
@@ -51,7 +55,7 @@ fn run(program: &str, token: &Sighting, add: impl FnOnce(&mut Command)) -> Resul
 /// Asks the card itself about its PINs. The module must be finalised.
 ///
 /// `sc-hsm-tool` would not do: it reports a count of tries that it never got, and ends with 0 regardless.
-pub(super) fn ask(token: &Sighting) -> Answer {
+pub(super) fn ask(token: &TokenDescription) -> Answer {
     let outcome = run("opensc-tool", token, |command| {
         // This driver sends nothing of its own.
         command.args(["--card-driver", "default"]);
@@ -78,9 +82,9 @@ fn interpret(output: &str) -> Answer {
     }
 }
 
-/// Wipes the card, whatever it holds, and gives the tool's complaints: it can fail and still end with 0.
+/// Wipes the card, whatever it holds, and gives the tool's standard error: it can fail and still end with 0.
 /// `C_InitToken` crashes a Pico, and so does this tool if it is given a label.
-pub(super) fn initialize(token: &Sighting, pin: &Pin, so_pin: &Pin) -> Result<String, String> {
+pub(super) fn initialize(token: &TokenDescription, pin: &Pin, so_pin: &Pin) -> Result<String, String> {
     let outcome = run("sc-hsm-tool", token, |command| {
         command.args(["--initialize", "--so-pin", "env:HSM_SO_PIN", "--pin", "env:HSM_PIN"]);
         let pins = [("HSM_PIN", pin), ("HSM_SO_PIN", so_pin)];

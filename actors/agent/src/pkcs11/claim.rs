@@ -12,7 +12,7 @@ use std::{
 
 use ring::digest::{SHA256, digest};
 
-use super::select::Sighting;
+use super::select::TokenDescription;
 use crate::error::TokenError;
 
 pub(super) struct Claim {
@@ -25,7 +25,7 @@ impl Claim {
         Self::name("opensc")
     }
 
-    pub fn token(token: &Sighting, directory: Option<&Path>) -> Result<Self, TokenError> {
+    pub fn token(token: &TokenDescription, directory: Option<&Path>) -> Result<Self, TokenError> {
         let Some(directory) = directory else {
             let identity = &token.identity;
             let place = identity.usb_serial.as_ref().unwrap_or(&token.reader);

@@ -1,4 +1,4 @@
-//! Loads a module once, initialises and finalises it often, and keeps an eye on each call.
+//! Loads a module once, initialises and finalises it often, and counts and times each call.
 
 use std::{
     collections::BTreeMap,
@@ -21,7 +21,7 @@ pub struct Calls {
     counts: Mutex<BTreeMap<&'static str, u64>>,
     running: Mutex<Option<(&'static str, Instant)>>,
     /// Held for the length of each call.
-    turn: Mutex<()>,
+    call_lock: Mutex<()>,
 }
 
 impl Calls {
@@ -38,7 +38,7 @@ impl Calls {
     /// Waits up to `patience` for the running call, and lets no other begin. For a process that is
     /// about to exit: an interrupted destroy leaves OpenSC with an object that can never be removed.
     pub fn stop(&self, patience: Duration) {
-        std::mem::forget(self.turn.try_lock_for(patience));
+        std::mem::forget(self.call_lock.try_lock_for(patience));
     }
 
     pub(super) fn make<T>(
@@ -46,7 +46,7 @@ impl Calls {
         function: &'static str,
         call: impl FnOnce() -> Result<T, Error>,
     ) -> Result<T, CallError> {
-        let _turn = self.turn.lock();
+        let _guard = self.call_lock.lock();
         *self.counts.lock().entry(function).or_default() += 1;
         *self.running.lock() = Some((function, Instant::now()));
         let outcome = call();
@@ -153,7 +153,7 @@ impl Module {
 
 impl Drop for Module {
     fn drop(&mut self) {
-        // The next initialise shows whether it mattered.
+        // If finalising fails and that matters, the next C_Initialize fails too.
         let _ = self.call("C_Finalize", |pkcs11| pkcs11.clone().finalize());
     }
 }

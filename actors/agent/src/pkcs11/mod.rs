@@ -22,6 +22,6 @@ pub use self::{
     origin::Writer,
     profile::MIN_PAGE_SIZE,
     provision::{Initiative, provision},
-    select::{Identity, Sighting, Tries},
+    select::{Identity, TokenDescription, Tries},
     token::{FinalTry, Token},
 };

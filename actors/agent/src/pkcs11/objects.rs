@@ -31,7 +31,7 @@ const HANDLES_A_CALL: NonZeroUsize = NonZeroUsize::MIN.saturating_add(255);
 #[derive(Debug, Default)]
 pub(super) struct Objects {
     labelled: BTreeMap<String, Vec<ObjectHandle>>,
-    /// Every data object's, labelled or not.
+    /// Of every data object, labelled or not.
     handles: BTreeSet<u64>,
     others: usize,
     unidentified: usize,
@@ -40,7 +40,7 @@ pub(super) struct Objects {
 impl Token {
     /// The search is over when this returns: some tokens refuse a change during one.
     fn search(&self, template: &[Attribute]) -> Result<Vec<ObjectHandle>, TokenError> {
-        Ok(self.link()?.call("C_FindObjects", |session| {
+        Ok(self.connection()?.call("C_FindObjects", |session| {
             session.iter_objects_with_cache_size(template, HANDLES_A_CALL)?.collect()
         })?)
     }
@@ -81,8 +81,9 @@ impl Token {
         object: ObjectHandle,
         wanted: AttributeType,
     ) -> Result<Option<Vec<u8>>, TokenError> {
-        let outcome =
-            self.link()?.call("C_GetAttributeValue", |session| session.get_attributes(object, &[wanted]));
+        let outcome = self
+            .connection()?
+            .call("C_GetAttributeValue", |session| session.get_attributes(object, &[wanted]));
         Ok(match self.unless_lost(outcome)?.ok().and_then(|mut attributes| attributes.pop()) {
             Some(
                 Attribute::Label(bytes)
@@ -119,7 +120,7 @@ impl Token {
     }
 
     fn destroy_object(&mut self, object: ObjectHandle) -> Result<bool, TokenError> {
-        let outcome = self.link()?.call("C_DestroyObject", |session| session.destroy_object(object));
+        let outcome = self.connection()?.call("C_DestroyObject", |session| session.destroy_object(object));
         Ok(self.unless_lost(outcome)?.is_ok())
     }
 
@@ -129,7 +130,7 @@ impl Token {
         point: &Point,
     ) -> Result<Result<Value, TokenError>, TokenError> {
         // SoftHSM stores a new key's label before its curve and value, and crashes on a key without them.
-        if self.sighting.family == Profile::SoftHsm
+        if self.description.family == Profile::SoftHsm
             && self.attribute(key, AttributeType::EcParams)?.is_some_and(|curve| curve.is_empty())
         {
             return Ok(Err(TokenError::Call { function: "reading the key", code: "no curve".into() }));
@@ -144,13 +145,13 @@ impl Token {
             Attribute::ValueLen((SHARED_SECRET_BYTES as std::ffi::c_ulong).into()),
         ];
         let outcome =
-            self.link()?.call("C_DeriveKey", |session| session.derive_key(&mechanism, key, &template));
+            self.connection()?.call("C_DeriveKey", |session| session.derive_key(&mechanism, key, &template));
         let derived = match self.unless_lost(outcome)? {
             Ok(derived) => derived,
             Err(error) => return Ok(Err(error.into())),
         };
         let secret = self.attribute(derived, AttributeType::Value)?.map(Value::new);
-        // Should it stay, it goes with the session.
+        // If destroying it fails, closing the session removes it.
         self.destroy_object(derived)?;
         let unreadable = TokenError::Call { function: "reading the derived secret", code: "no value".into() };
         Ok(secret.filter(|secret| secret.len() == SHARED_SECRET_BYTES).ok_or(unreadable))
@@ -180,7 +181,7 @@ impl Medium for Token {
             // on to the next NUL, so bytes may follow that.
             let own =
                 self.attribute(object, AttributeType::Application)?.filter(|own| own != label.as_bytes());
-            let is_opensc = self.sighting.profile.is_opensc();
+            let is_opensc = self.description.profile.is_opensc();
             if !own.is_some_and(|own| own == application || (is_opensc && own.starts_with(application))) {
                 return Ok(false);
             }
@@ -191,14 +192,14 @@ impl Medium for Token {
     fn create(&mut self, label: &str, value: &Value) -> Result<(), TokenError> {
         let mut template =
             vec![Attribute::Class(ObjectClass::DATA), Attribute::Token(true), Attribute::Label(label.into())];
-        if self.sighting.profile.takes_private_attribute() {
+        if self.description.profile.takes_private_attribute() {
             template.push(Attribute::Private(true));
         }
         // OpenSC reads this attribute up to a NUL, whatever length it is given.
         let mut application = [APPLICATION, b"\0"].concat();
         application.truncate(APPLICATION.len());
         template.extend([Attribute::Application(application), Attribute::Value(value.expose().to_vec())]);
-        let outcome = self.link()?.call("C_CreateObject", |session| session.create_object(&template));
+        let outcome = self.connection()?.call("C_CreateObject", |session| session.create_object(&template));
         if let Some(Attribute::Value(copy)) = template.pop() {
             drop(Value::new(copy));
         }
@@ -236,7 +237,7 @@ impl Medium for Token {
 
     fn settle(&mut self) -> Result<(), TokenError> {
         self.flush()?;
-        if self.sighting.profile.caches() { self.log_in_again() } else { Ok(()) }
+        if self.description.profile.caches() { self.log_in_again() } else { Ok(()) }
     }
 
     fn reconnect(&mut self) -> Result<(), TokenError> {
@@ -252,9 +253,9 @@ impl Medium for Token {
 
     fn generate_key(&mut self) -> Result<(), TokenError> {
         let mechanisms = self
-            .link()?
+            .connection()?
             .module
-            .call("C_GetMechanismList", |pkcs11| pkcs11.get_mechanism_list(self.sighting.slot))?;
+            .call("C_GetMechanismList", |pkcs11| pkcs11.get_mechanism_list(self.description.slot))?;
         for (needed, name) in [
             (MechanismType::ECC_KEY_PAIR_GEN, "CKM_EC_KEY_PAIR_GEN"),
             (MechanismType::ECDH1_DERIVE, "CKM_ECDH1_DERIVE"),
@@ -273,7 +274,7 @@ impl Medium for Token {
             Attribute::Derive(true),
             label(),
         ];
-        let outcome = self.link()?.call("C_GenerateKeyPair", |session| {
+        let outcome = self.connection()?.call("C_GenerateKeyPair", |session| {
             session.generate_key_pair(&Mechanism::EccKeyPairGen, &public, &private)
         });
         match self.unless_lost(outcome)?.map_err(CallError::refusal) {

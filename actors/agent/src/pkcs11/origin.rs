@@ -21,9 +21,9 @@ pub enum Writer {
 /// When a SoftHSM token's directory was made, and a file in it that lasts as long. Moving the directory
 /// keeps that. Copying it does not, nor does putting a copy's files back.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub(super) struct Birthmark(Vec<u8>);
+pub(super) struct CreationStamp(Vec<u8>);
 
-impl Birthmark {
+impl CreationStamp {
     pub fn of(directory: &Path) -> Self {
         let files = [directory.into(), directory.join(softhsm::GENERATION)].map(fs::metadata);
         let numbers = files.into_iter().flatten().map(|file| {
@@ -39,11 +39,11 @@ impl Token {
     /// The origin of the writes that `writer` begins here. It stays the same for as long as it can, since
     /// each origin takes room in every later commit.
     pub fn origin(&self, token_id: TokenId, writer: Writer) -> Origin {
-        let Identity { serial, usb_serial, .. } = &self.sighting.identity;
-        // A copy of a whole disk has the same birthmark, but is another member or on another machine.
+        let Identity { serial, usb_serial, .. } = &self.description.identity;
+        // A copy of a whole disk has the same stamp, but is another member or on another machine.
         let (name, setting) = match writer {
             Writer::Agent => ("agent", self.config.selector.serial.clone()),
-            Writer::OfflineTool if self.sighting.family == Profile::SoftHsm => {
+            Writer::OfflineTool if self.description.family == Profile::SoftHsm => {
                 ("offline", fs::read_to_string("/etc/machine-id").ok())
             }
             Writer::OfflineTool => ("offline", usb_serial.clone()),
@@ -53,7 +53,7 @@ impl Token {
             b"hsmop origin",
             &token_id.0,
             text.as_bytes(),
-            &self.birthmark.0,
+            &self.creation_stamp.0,
         ])))
     }
 }

@@ -14,7 +14,8 @@ const HARDWARE_PAGE_SIZE: usize = 1900;
 
 /// `token` is all that the token and its reader say about themselves.
 pub(super) fn detect(library_maker: &str, token: &str) -> Profile {
-    let (maker, token) = (library_maker.to_lowercase(), token.to_lowercase());
+    let maker = library_maker.to_lowercase();
+    let token = token.to_lowercase();
     if maker.contains("opensc") {
         if token.contains("espicohsm") || token.contains("pol henarejos") {
             Profile::Pico

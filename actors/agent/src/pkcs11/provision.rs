@@ -10,7 +10,7 @@ use super::{
     card::{self, Answer},
     select::Purpose,
     softhsm::{self, journal},
-    token::{Link, as_text},
+    token::{Connection, as_text},
 };
 use crate::{config::TokenConfig, error::TokenError};
 
@@ -42,7 +42,7 @@ pub fn provision(
     }
     let announce =
         || announce().map_err(|error| TokenError::NotProvisioned(format!("cannot show its SO PIN: {error}")));
-    match token.sighting.family {
+    match token.description.family {
         Profile::OpenSc | Profile::Pico if !(6..=15).contains(&pin.len()) => {
             refuse("its PIN must have 6 to 15 characters")
         }
@@ -59,7 +59,7 @@ pub fn provision(
         _ if initiative == Initiative::Automatic => refuse(
             "autoProvision serves only the SmartCard-HSM family; run `kubectl hsm devices init` or `hsm-operator token init`",
         ),
-        _ if initiative == Initiative::PersonWithoutSoPin && token.sighting.is_initialized => {
+        _ if initiative == Initiative::PersonWithoutSoPin && token.description.is_initialized => {
             refuse("it has an SO PIN already; give it in HSM_SO_PIN")
         }
         _ => {
@@ -75,9 +75,9 @@ pub fn provision(
 fn initialize_card(token: &mut Token, pin: &Pin, so_pin: &Pin) -> Result<(), TokenError> {
     token.release_module();
     // Once more, with nothing between the proof and the wipe: a Pico does not ask for its old SO PIN.
-    blank::prove(&token.sighting, &[])?;
-    let complaint = card::initialize(&token.sighting, pin, so_pin).map_err(TokenError::NotProvisioned)?;
-    if token.has_pin_now()? || card::ask(&token.sighting) == Answer::HasPin {
+    blank::prove(&token.description, &[])?;
+    let complaint = card::initialize(&token.description, pin, so_pin).map_err(TokenError::NotProvisioned)?;
+    if token.has_pin_now()? || card::ask(&token.description) == Answer::HasPin {
         Ok(())
     } else {
         Err(TokenError::NotProvisioned(format!("sc-hsm-tool set no PIN: {complaint}")))
@@ -91,45 +91,53 @@ fn initialize(
     so_pin: &Pin,
     announce: impl FnOnce() -> Result<(), TokenError>,
 ) -> Result<(), TokenError> {
-    let sighting = token.sighting.clone();
-    let info = token.link()?.module.call("C_GetTokenInfo", |pkcs11| pkcs11.get_token_info(sighting.slot))?;
-    let (shortest, longest) = (info.min_pin_length(), info.max_pin_length());
+    let description = token.description.clone();
+    let info = token
+        .connection()?
+        .module
+        .call("C_GetTokenInfo", |pkcs11| pkcs11.get_token_info(description.slot))?;
+    let shortest = info.min_pin_length();
+    let longest = info.max_pin_length();
     if [pin, so_pin].iter().any(|pin| pin.len() < shortest || (longest > 0 && pin.len() > longest)) {
         return Err(TokenError::NotProvisioned(format!(
             "its PIN and SO PIN must have {shortest} to {longest} characters"
         )));
     }
-    if sighting.is_initialized && (info.so_pin_final_try() || info.so_pin_locked()) {
+    if description.is_initialized && (info.so_pin_final_try() || info.so_pin_locked()) {
         return Err(TokenError::NotProvisioned(
             "its SO PIN has at most one try left; use the vendor's tool".into(),
         ));
     }
-    let (pin, so_pin) = (as_text(pin)?, as_text(so_pin)?);
+    let pin = as_text(pin)?;
+    let so_pin = as_text(so_pin)?;
     // One that is initialised may hold the SO's objects, so it only gets its user PIN, from its SO.
-    if sighting.is_initialized {
-        token.link_mut()?.open_session(&sighting)?;
-        return token.with_journal(|link| set_user_pin(link, &pin, &so_pin))?;
+    if description.is_initialized {
+        token.connection_mut()?.open_session(&description)?;
+        return token.with_journal(|connection| set_user_pin(connection, &pin, &so_pin))?;
     }
     announce()?;
-    let link = token.link_mut()?;
+    let connection = token.connection_mut()?;
     let mut create = || {
-        link.module.call("C_InitToken", |pkcs11| pkcs11.init_token(sighting.slot, &so_pin, label))?;
-        link.open_session(&sighting)?;
-        set_user_pin(link, &pin, &so_pin)
+        connection
+            .module
+            .call("C_InitToken", |pkcs11| pkcs11.init_token(description.slot, &so_pin, label))?;
+        connection.open_session(&description)?;
+        set_user_pin(connection, &pin, &so_pin)
     };
-    match softhsm::token_store().filter(|_| sighting.family == Profile::SoftHsm) {
+    match softhsm::token_store().filter(|_| description.family == Profile::SoftHsm) {
         Some(store) => journal::guard_creation(&store, create)?,
         None => create(),
     }
 }
 
-fn set_user_pin(link: &Link, pin: &AuthPin, so_pin: &AuthPin) -> Result<(), TokenError> {
-    link.call("C_Login", |session| -> Result<(), Error> { session.login(UserType::So, Some(so_pin)) })
+fn set_user_pin(connection: &Connection, pin: &AuthPin, so_pin: &AuthPin) -> Result<(), TokenError> {
+    connection
+        .call("C_Login", |session| -> Result<(), Error> { session.login(UserType::So, Some(so_pin)) })
         .map_err(|error| {
             TokenError::NotProvisioned(format!(
                 "it has an SO PIN, and answered {} to this one; give the right one in HSM_SO_PIN",
                 error.code_name()
             ))
         })?;
-    Ok(link.call("C_InitPIN", |session| session.init_pin(pin))?)
+    Ok(connection.call("C_InitPIN", |session| session.init_pin(pin))?)
 }

@@ -1,9 +1,9 @@
 //! Starts the module and finds the token in it. What comes of that has a user PIN, or is proven blank.
 
 use super::{
-    Library, Sighting, blank,
+    Library, TokenDescription, blank,
     library::Module,
-    select::{Purpose, choose, sight},
+    select::{Purpose, choose, list_tokens},
     softhsm::{self, journal},
 };
 use crate::{config::TokenConfig, error::TokenError};
@@ -12,10 +12,10 @@ pub(super) fn search(
     library: &Library,
     config: &TokenConfig,
     purpose: Purpose,
-) -> Result<(Module, Sighting), TokenError> {
+) -> Result<(Module, TokenDescription), TokenError> {
     let look = || -> Result<_, TokenError> {
         let module = start(library)?;
-        let all = sight(&module, config.profile)?;
+        let all = list_tokens(&module, config.profile)?;
         Ok((module, choose(&all, &config.selector, purpose)?, all))
     };
     let (module, first, all) = look()?;

@@ -32,8 +32,9 @@ pub struct Tries {
 
 impl Tries {
     pub(super) fn of(info: &TokenInfo) -> Self {
-        let (count_low, final_try, locked) =
-            (info.user_pin_count_low(), info.user_pin_final_try(), info.user_pin_locked());
+        let count_low = info.user_pin_count_low();
+        let final_try = info.user_pin_final_try();
+        let locked = info.user_pin_locked();
         // A blank Pico claims to be initialised, and a token that counts tries is not blank.
         Self {
             has_pin: info.user_pin_initialized() || count_low || final_try || locked,
@@ -49,15 +50,15 @@ impl Tries {
     }
 }
 
-/// A token as it looks from outside.
+/// What the module says of a token without a login.
 #[derive(Debug, Clone)]
-pub struct Sighting {
+pub struct TokenDescription {
     pub(super) slot: Slot,
     pub(super) reader: String,
     pub(super) is_initialized: bool,
     pub(super) is_write_protected: bool,
     pub(super) is_removable: bool,
-    /// What it really is, for the steps that a wrong `profile` must not make unsafe.
+    /// The detected profile. Steps that could wipe a token go by this, since the user may have set `profile` wrongly.
     pub(super) family: Profile,
     pub identity: Identity,
     pub firmware: (u8, u8),
@@ -68,11 +69,11 @@ pub struct Sighting {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Purpose {
     Use,
-    /// The label names the token to be, so it may match none yet.
+    /// The selector's label is the one that the token will get, so no token may have it yet.
     Initialise,
 }
 
-impl Sighting {
+impl TokenDescription {
     fn describe(&self) -> String {
         let Identity { label, serial, usb_serial, .. } = &self.identity;
         let name =
@@ -82,7 +83,8 @@ impl Sighting {
 
     /// `None` where nothing about the token can confirm or deny it.
     fn has_serial(&self, wanted: &str) -> Option<bool> {
-        let (wanted, own) = (wanted.trim().to_uppercase(), self.identity.serial.to_uppercase());
+        let wanted = wanted.trim().to_uppercase();
+        let own = self.identity.serial.to_uppercase();
         match (&self.identity.usb_serial, self.profile) {
             _ if own == wanted => Some(true),
             (Some(usb), _) if self.reader_name_is_cut() => Some(wanted.starts_with(&usb.to_uppercase())),
@@ -106,9 +108,13 @@ fn usb_serial(reader: &str) -> Option<String> {
 }
 
 /// A token that fails to answer is passed over, so that it cannot hide the others.
-pub(super) fn sight(module: &Module, profile: Option<Profile>) -> Result<Vec<Sighting>, TokenError> {
+pub(super) fn list_tokens(
+    module: &Module,
+    profile: Option<Profile>,
+) -> Result<Vec<TokenDescription>, TokenError> {
     let library = module.call("C_GetInfo", |pkcs11| pkcs11.get_library_info())?;
-    let (mut sightings, mut failure) = (Vec::new(), None);
+    let mut tokens = Vec::new();
+    let mut failure = None;
     for slot in module.call("C_GetSlotList", |pkcs11| pkcs11.get_slots_with_token())? {
         let reader = module.call("C_GetSlotInfo", |pkcs11| pkcs11.get_slot_info(slot));
         let both = reader.and_then(|reader| {
@@ -117,7 +123,8 @@ pub(super) fn sight(module: &Module, profile: Option<Profile>) -> Result<Vec<Sig
         let Ok((reader, info)) = both.map_err(|error| failure = Some(TokenError::from(error))) else {
             continue;
         };
-        let (is_removable, reader) = (reader.removable_device(), reader.slot_description().to_owned());
+        let is_removable = reader.removable_device();
+        let reader = reader.slot_description().to_owned();
         let about = [info.manufacturer_id(), info.model(), info.serial_number(), &reader].join(" ");
         let detected = super::profile::detect(library.manufacturer_id(), &about);
         let profile = profile.unwrap_or(detected);
@@ -128,7 +135,7 @@ pub(super) fn sight(module: &Module, profile: Option<Profile>) -> Result<Vec<Sig
             serial: info.serial_number().into(),
             usb_serial: usb_serial(&reader).filter(|_| profile.is_opensc()),
         };
-        sightings.push(Sighting {
+        tokens.push(TokenDescription {
             slot,
             reader,
             is_initialized: info.token_initialized(),
@@ -144,29 +151,29 @@ pub(super) fn sight(module: &Module, profile: Option<Profile>) -> Result<Vec<Sig
     }
     match failure {
         // SoftHSM's spare slot must not pass for the token that has just failed.
-        Some(error) if sightings.iter().all(|token| !token.is_initialized) => {
+        Some(error) if tokens.iter().all(|token| !token.is_initialized) => {
             Err(TokenError::Absent(format!(" ({error})")))
         }
-        _ => Ok(sightings),
+        _ => Ok(tokens),
     }
 }
 
 pub(super) fn choose(
-    all: &[Sighting],
+    all: &[TokenDescription],
     selector: &Selector,
     purpose: Purpose,
-) -> Result<Sighting, TokenError> {
+) -> Result<TokenDescription, TokenError> {
     if all.is_empty() {
         return Err(TokenError::Absent(String::new()));
     }
-    let serial_of = |token: &Sighting| token.has_serial(selector.serial.as_deref()?);
+    let serial_of = |token: &TokenDescription| token.has_serial(selector.serial.as_deref()?);
     let is_confirmed = all.iter().any(|token| serial_of(token) == Some(true));
-    let in_place = |token: &&Sighting| {
+    let in_place = |token: &&TokenDescription| {
         selector.slot.is_none_or(|slot| slot == token.slot.id()) && serial_of(token).unwrap_or(!is_confirmed)
     };
     let placed: Vec<_> = all.iter().filter(in_place).collect();
     let label = selector.label.as_deref().map(|label| label.strip_suffix(PIN_SUFFIX).unwrap_or(label));
-    let is_named = |token: &Sighting| {
+    let is_named = |token: &TokenDescription| {
         let own = token.identity.label.as_str();
         let cannot_be_named = is_confirmed && token.profile.is_opensc() && FACTORY_LABELS.contains(&own);
         label.is_none_or(|label| label == own || cannot_be_named)
@@ -201,8 +208,8 @@ pub(super) fn choose(
     }
 }
 
-fn describe<'a>(tokens: impl Iterator<Item = &'a Sighting>) -> String {
-    tokens.map(Sighting::describe).collect::<Vec<_>>().join("; ")
+fn describe<'a>(tokens: impl Iterator<Item = &'a TokenDescription>) -> String {
+    tokens.map(TokenDescription::describe).collect::<Vec<_>>().join("; ")
 }
 
 #[cfg(test)]
@@ -210,8 +217,8 @@ mod tests {
     use super::*;
 
     /// An empty label makes a blank token, and an empty reader one of SoftHSM's.
-    fn tokens(list: &[(&str, &str)]) -> Vec<Sighting> {
-        let token = |(slot, &(label, reader)): (u64, &(&str, &str))| Sighting {
+    fn tokens(list: &[(&str, &str)]) -> Vec<TokenDescription> {
+        let token = |(slot, &(label, reader)): (u64, &(&str, &str))| TokenDescription {
             slot: slot.try_into().unwrap(),
             reader: reader.into(),
             is_initialized: !label.is_empty() || !reader.is_empty(),

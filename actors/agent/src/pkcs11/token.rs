@@ -10,13 +10,13 @@ use cryptoki::{
 use hsm_proto::{Pin, Value};
 
 use super::{
-    Library, Profile, Sighting, Tries,
+    Library, Profile, TokenDescription, Tries,
     claim::Claim,
     library::{CallError, Module},
     objects::Objects,
-    origin::Birthmark,
+    origin::CreationStamp,
     search::search,
-    select::{Purpose, choose, sight},
+    select::{Purpose, choose, list_tokens},
     softhsm::{self, Flusher, journal},
 };
 use crate::{config::TokenConfig, error::TokenError, store::Settings};
@@ -24,17 +24,17 @@ use crate::{config::TokenConfig, error::TokenError, store::Settings};
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum FinalTry {
     Refuse,
-    /// A person said so.
+    /// A person asked for the last try to be spent.
     Spend,
 }
 
 /// One life of the module, with a session once there is a login.
-pub(super) struct Link {
+pub(super) struct Connection {
     session: Option<Session>,
     pub module: Module,
 }
 
-impl Link {
+impl Connection {
     pub fn call<T>(
         &self,
         function: &'static str,
@@ -44,7 +44,7 @@ impl Link {
         self.module.calls.make(function, || call(self.session.as_ref().ok_or(closed)?))
     }
 
-    pub fn open_session(&mut self, token: &Sighting) -> Result<(), CallError> {
+    pub fn open_session(&mut self, token: &TokenDescription) -> Result<(), CallError> {
         self.close_session();
         self.session = Some(self.module.call("C_OpenSession", |pkcs11| match token.is_write_protected {
             true => pkcs11.open_ro_session_no_drop(token.slot),
@@ -61,7 +61,7 @@ impl Link {
     }
 }
 
-impl Drop for Link {
+impl Drop for Connection {
     fn drop(&mut self) {
         self.close_session();
     }
@@ -70,16 +70,16 @@ impl Drop for Link {
 /// It has a user PIN, or was proven blank when it was found.
 pub struct Token {
     /// `None` after a failed reconnection. It is dropped before the claims.
-    link: Option<Link>,
+    connection: Option<Connection>,
     library: Arc<Library>,
     pub(super) config: TokenConfig,
-    pub(super) sighting: Sighting,
+    pub(super) description: TokenDescription,
     /// The PIN that we are logged in with.
     pin: Option<Pin>,
     pub(super) objects: Objects,
     /// A SoftHSM token's own directory.
     directory: Option<PathBuf>,
-    pub(super) birthmark: Birthmark,
+    pub(super) creation_stamp: CreationStamp,
     flusher: Option<Flusher>,
     _claims: Vec<Claim>,
 }
@@ -114,40 +114,43 @@ impl Token {
         config: &TokenConfig,
         module_claim: Option<Claim>,
     ) -> Result<Self, TokenError> {
-        let (module, sighting) = search(library, config, purpose)?;
+        let (module, description) = search(library, config, purpose)?;
         let store = softhsm::token_store();
         let directory =
-            store.as_ref().and_then(|store| softhsm::directory_of(store, &sighting.identity.serial));
+            store.as_ref().and_then(|store| softhsm::directory_of(store, &description.identity.serial));
         let locked = directory.as_deref().or(store.as_deref());
         // SoftHSM's spare slot is no one's: initialising it makes a new token.
-        let claim = sighting.is_initialized.then(|| Claim::token(&sighting, locked)).transpose()?;
+        let claim = description.is_initialized.then(|| Claim::token(&description, locked)).transpose()?;
         let looked_before_claiming = module_claim.is_none() && claim.is_some();
         let mut token = Self {
-            link: Some(Link { session: None, module }),
+            connection: Some(Connection { session: None, module }),
             library: library.clone(),
             config: config.clone(),
-            birthmark: directory.as_deref().map(Birthmark::of).unwrap_or_default(),
+            creation_stamp: directory.as_deref().map(CreationStamp::of).unwrap_or_default(),
             flusher: directory.clone().map(Flusher::new),
             directory,
-            sighting,
+            description,
             pin: None,
             objects: Objects::default(),
             _claims: claim.into_iter().chain(module_claim).collect(),
         };
         // What the module cached may be from before the previous owner's last write.
-        if looked_before_claiming && token.sighting.profile.caches() && purpose == Purpose::Use {
+        if looked_before_claiming && token.description.profile.caches() && purpose == Purpose::Use {
             token.reinitialize()?;
         }
         Ok(token)
     }
 
-    pub fn sighting(&self) -> &Sighting {
-        &self.sighting
+    pub fn description(&self) -> &TokenDescription {
+        &self.description
     }
 
     pub fn settings(&self) -> Settings {
-        let budget =
-            super::profile::budget(self.sighting.profile, self.sighting.firmware, self.config.overrides);
+        let budget = super::profile::budget(
+            self.description.profile,
+            self.description.firmware,
+            self.config.overrides,
+        );
         Settings { budget, encryption: self.config.encryption }
     }
 
@@ -155,62 +158,66 @@ impl Token {
         self.pin.as_ref()
     }
 
-    pub(super) fn link(&self) -> Result<&Link, TokenError> {
-        self.link.as_ref().ok_or(TokenError::LoggedOut)
+    pub(super) fn connection(&self) -> Result<&Connection, TokenError> {
+        self.connection.as_ref().ok_or(TokenError::LoggedOut)
     }
 
-    pub(super) fn link_mut(&mut self) -> Result<&mut Link, TokenError> {
-        self.link.as_mut().ok_or(TokenError::LoggedOut)
+    pub(super) fn connection_mut(&mut self) -> Result<&mut Connection, TokenError> {
+        self.connection.as_mut().ok_or(TokenError::LoggedOut)
     }
 
     /// Finalises the module, and keeps the claim.
     pub(super) fn release_module(&mut self) {
-        self.link = None;
+        self.connection = None;
         self.objects = Objects::default();
     }
 
     fn reinitialize(&mut self) -> Result<(), TokenError> {
         self.release_module();
         let module = self.library.initialize()?;
-        let sighting = choose(&sight(&module, self.config.profile)?, &self.config.selector, Purpose::Use)?;
-        self.check_pin_shows(sighting.tries)?;
-        if sighting.identity != self.sighting.identity {
+        let description =
+            choose(&list_tokens(&module, self.config.profile)?, &self.config.selector, Purpose::Use)?;
+        self.check_pin_shows(description.tries)?;
+        if description.identity != self.description.identity {
             return Err(TokenError::Replaced);
         }
-        (self.sighting, self.link) = (sighting, Some(Link { session: None, module }));
+        self.description = description;
+        self.connection = Some(Connection { session: None, module });
         Ok(())
     }
 
     /// A token does not turn blank while we hold it, so one that seems to has been misread.
     fn check_pin_shows(&self, now: Tries) -> Result<(), TokenError> {
-        if self.sighting.tries.has_pin && !now.has_pin { Err(TokenError::pin_vanished()) } else { Ok(()) }
+        if self.description.tries.has_pin && !now.has_pin { Err(TokenError::pin_vanished()) } else { Ok(()) }
     }
 
     /// SoftHSM goes by path, and would not notice that a copy has taken its directory's place.
     pub(super) fn check_same_files(&self) -> Result<(), TokenError> {
         match &self.directory {
-            Some(directory) if Birthmark::of(directory) != self.birthmark => Err(TokenError::Changed),
+            Some(directory) if CreationStamp::of(directory) != self.creation_stamp => {
+                Err(TokenError::Changed)
+            }
             _ => Ok(()),
         }
     }
 
     /// For a call that checks or sets a PIN: SoftHSM does not survive a crash in one by itself.
-    pub(super) fn with_journal<T>(&self, call: impl FnOnce(&Link) -> T) -> Result<T, TokenError> {
-        let link = self.link()?;
+    pub(super) fn with_journal<T>(&self, call: impl FnOnce(&Connection) -> T) -> Result<T, TokenError> {
+        let connection = self.connection()?;
         match &self.directory {
-            Some(directory) => journal::guard(directory, || call(link)),
-            None if self.sighting.family == Profile::SoftHsm && softhsm::is_loaded() => {
+            Some(directory) => journal::guard(directory, || call(connection)),
+            None if self.description.family == Profile::SoftHsm && softhsm::is_loaded() => {
                 Err(TokenError::NoDirectory)
             }
-            None => Ok(call(link)),
+            None => Ok(call(connection)),
         }
     }
 
     /// Whether the token in this reader has a user PIN, once another program has worked on it.
     pub(super) fn has_pin_now(&mut self) -> Result<bool, TokenError> {
         self.release_module();
-        let tokens = sight(&self.library.initialize()?, self.config.profile)?;
-        Ok(tokens.iter().any(|token| token.reader == self.sighting.reader && token.tries.has_pin))
+        let tokens = list_tokens(&self.library.initialize()?, self.config.profile)?;
+        Ok(tokens.iter().any(|token| token.reader == self.description.reader && token.tries.has_pin))
     }
 
     pub(super) fn log_in_again(&mut self) -> Result<(), TokenError> {
@@ -221,20 +228,24 @@ impl Token {
 
     /// Reads the flags afresh, and fails if the token is gone or is another.
     pub fn look(&mut self) -> Result<Tries, TokenError> {
-        let info =
-            self.link()?.module.call("C_GetTokenInfo", |pkcs11| pkcs11.get_token_info(self.sighting.slot))?;
-        if info.serial_number() != self.sighting.identity.serial {
+        let info = self
+            .connection()?
+            .module
+            .call("C_GetTokenInfo", |pkcs11| pkcs11.get_token_info(self.description.slot))?;
+        if info.serial_number() != self.description.identity.serial {
             return Err(TokenError::Replaced);
         }
         self.check_pin_shows(Tries::of(&info))?;
-        self.sighting.tries = Tries::of(&info);
-        Ok(self.sighting.tries)
+        self.description.tries = Tries::of(&info);
+        Ok(self.description.tries)
     }
 
     /// The probe for a token that is not logged in to. OpenSC answers `look` for a card that is gone.
     pub fn check_present(&mut self) -> Result<(), TokenError> {
-        let slot =
-            self.link()?.module.call("C_GetSlotInfo", |pkcs11| pkcs11.get_slot_info(self.sighting.slot))?;
+        let slot = self
+            .connection()?
+            .module
+            .call("C_GetSlotInfo", |pkcs11| pkcs11.get_slot_info(self.description.slot))?;
         if slot.token_present() { self.look().map(drop) } else { Err(TokenError::Absent(String::new())) }
     }
 
@@ -254,25 +265,26 @@ impl Token {
         if pin.is_empty() {
             return Err(TokenError::PinForm("it is empty".into()));
         }
-        let sighting = self.sighting.clone();
-        self.link_mut()?.open_session(&sighting)?;
+        let description = self.description.clone();
+        self.connection_mut()?.open_session(&description)?;
         let raw = RawAuthPin::new(Box::new(pin.expose().to_vec()));
-        let log_in =
-            |link: &Link| link.call("C_Login", |session| session.login_with_raw(UserType::User, &raw));
+        let log_in = |connection: &Connection| {
+            connection.call("C_Login", |session| session.login_with_raw(UserType::User, &raw))
+        };
         if let Err(error) = self.with_journal(log_in)? {
-            self.link_mut()?.close_session();
+            self.connection_mut()?.close_session();
             return Err(self.pin_failure(error));
         }
         self.pin = Some(pin.clone());
-        self.sighting.tries = Tries { has_pin: true, ..Tries::default() };
+        self.description.tries = Tries { has_pin: true, ..Tries::default() };
         self.list()
     }
 
     fn pin_failure(&mut self, error: CallError) -> TokenError {
         match error.code() {
-            // The try that locks a token is answered with the latter.
+            // The wrong PIN that locks a token is answered with CKR_PIN_LOCKED.
             Some(RvError::PinIncorrect | RvError::PinLocked) => {
-                // The rejection is the news; a token that has gone since shows at the next call.
+                // Report the rejection even if this fails. The next call notices a token that has gone.
                 let _ = self.look();
                 TokenError::PinRejected
             }
@@ -287,8 +299,11 @@ impl Token {
     /// After an error that needs a reset, either PIN may be the token's.
     pub fn change_pin(&mut self, new: &Pin) -> Result<(), TokenError> {
         self.may_try(FinalTry::Refuse)?;
-        let (old, wanted) = (as_text(self.pin.as_ref().ok_or(TokenError::LoggedOut)?)?, as_text(new)?);
-        match self.with_journal(|link| link.call("C_SetPIN", |session| session.set_pin(&old, &wanted)))? {
+        let old = as_text(self.pin.as_ref().ok_or(TokenError::LoggedOut)?)?;
+        let wanted = as_text(new)?;
+        match self.with_journal(|connection| {
+            connection.call("C_SetPIN", |session| session.set_pin(&old, &wanted))
+        })? {
             Ok(()) => self.pin = Some(new.clone()),
             Err(error)
                 if matches!(
@@ -314,7 +329,8 @@ impl Token {
 
     pub fn random(&self, length: usize) -> Result<Value, TokenError> {
         let mut bytes = zeroize::Zeroizing::new(vec![0; length]);
-        match self.link()?.call("C_GenerateRandom", |session| session.generate_random_slice(&mut bytes)) {
+        match self.connection()?.call("C_GenerateRandom", |session| session.generate_random_slice(&mut bytes))
+        {
             Ok(()) => Ok(Value::new(bytes.as_slice())),
             Err(error)
                 if matches!(
@@ -328,10 +344,10 @@ impl Token {
         }
     }
 
-    /// Each of these three checks alone is fooled by some token.
+    /// Makes three checks, because for each of them some token passes it after being unplugged or logged out.
     pub(super) fn check_alive(&mut self) -> Result<(), TokenError> {
         self.look()?;
-        let state = self.link()?.call("C_GetSessionInfo", Session::get_session_info)?.session_state();
+        let state = self.connection()?.call("C_GetSessionInfo", Session::get_session_info)?.session_state();
         if !matches!(state, SessionState::RwUser | SessionState::RoUser) {
             return Err(TokenError::LoggedOut);
         }

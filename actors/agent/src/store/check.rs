@@ -2,25 +2,16 @@
 
 use std::collections::BTreeSet;
 
-use hsm_proto::{
-    SecretPath,
-    wire::agent_v1::{CheckReport, Usage},
-};
+use hsm_proto::wire::agent_v1::{CheckReport, Usage};
 
 use super::{Entry, Store};
-use crate::format::{label, old_layout::Doubt};
+use crate::format::label;
 
 fn count(number: impl TryInto<u32>) -> u32 {
     number.try_into().unwrap_or(u32::MAX)
 }
 
 impl Store {
-    /// The old entries that are not served, and that no record replaces.
-    pub(super) fn doubts(&self) -> impl Iterator<Item = (&SecretPath, &Doubt)> {
-        let unserved = self.old.entries.iter().filter(|(path, _)| !self.catalog.contains_key(*path));
-        unserved.filter_map(|(path, entry)| Some((path, entry.reading.as_ref().err()?)))
-    }
-
     /// Objects that we are done with and that the token will not give up.
     fn undeletable(&self) -> BTreeSet<&String> {
         let replaced = self

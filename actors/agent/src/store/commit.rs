@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use hsm_proto::{SecretPath, Value};
+use hsm_proto::Value;
 
 use super::{
     Entry, Medium, Space, Store,
@@ -11,11 +11,7 @@ use super::{
 use crate::{
     config::Encryption,
     error::{StoreError, TokenError},
-    format::{
-        label,
-        old_layout::{OldEntry, is_metadata},
-        page::Body,
-    },
+    format::{label, page::Body},
 };
 
 impl Store {
@@ -168,28 +164,5 @@ impl Store {
             self.remove(medium, label)?;
         }
         edits.iter().try_for_each(|edit| self.remove_old(medium, &edit.path, &edit.old_labels))
-    }
-
-    pub(super) fn remove_old(
-        &mut self,
-        medium: &mut dyn Medium,
-        path: &SecretPath,
-        labels: &[String],
-    ) -> Result<(), StoreError> {
-        for label in labels {
-            // A bare label that stays needs its metadata, or it would read as a key of its parent.
-            if is_metadata(label) && self.stuck.contains(path.as_str()) {
-                continue;
-            }
-            if self.remove(medium, label)?
-                && let Some(OldEntry { labels, .. }) = self.old.entries.get_mut(path)
-            {
-                labels.retain(|(own, _)| own != label);
-                if labels.is_empty() {
-                    self.old.entries.remove(path);
-                }
-            }
-        }
-        Ok(())
     }
 }

@@ -10,8 +10,8 @@ use hsm_proto::SecretPath;
 use super::budget::{Budget, Room, Space};
 use crate::format::{
     cipher::SEAL_BYTES,
+    commit_mark::{CommitMark, Lineage},
     label::PageNumber,
-    mark::{Lineage, Mark},
     page::Item,
 };
 
@@ -62,7 +62,7 @@ pub struct Layout {
 pub struct Commit {
     /// Numbered from `mark.first`; the last carries the mark.
     pub pages: Vec<Arc<Page>>,
-    pub mark: Mark,
+    pub mark: CommitMark,
     /// The mark's witness comes first.
     pub retired: Vec<PageNumber>,
 }
@@ -99,7 +99,8 @@ impl Layout {
     }
 
     pub fn room(&self) -> Room {
-        let (used, limit) = (self.used(), self.budget.limit);
+        let used = self.used();
+        let limit = self.budget.limit;
         let committed = used + self.reserve();
         let free = limit.less(committed);
         let page_room = self.budget.page_room();

@@ -10,22 +10,23 @@ use hsm_proto::{StoreId, Value};
 use super::{
     Entry, Keys, Medium, Settings, Space, Store,
     layout::{Layout, Page},
+    old_layout::read_old_layout,
     survey::{Found, survey},
 };
 use crate::{
     error::{StoreError, Unusable},
     format::{
         cipher::{Cipher, DataKey},
+        commit_mark::{CommitMark, Lineage},
         header::{Header, HeaderFault},
         label,
-        mark::{Lineage, Mark},
-        old_layout::{self, Doubt, GO_APPLICATION, OldEntry, OldLayout, OldObjects},
+        old_layout::{Doubt, OldEntry},
         page::{Body, assemble},
     },
 };
 
 /// The values under each label; `None` for one that cannot be read.
-type Objects = BTreeMap<String, Vec<Option<Value>>>;
+pub(super) type Objects = BTreeMap<String, Vec<Option<Value>>>;
 
 impl Store {
     /// A lost login can look like damage, so anything amiss is confirmed on a fresh connection.
@@ -71,7 +72,7 @@ impl Store {
         let mut opaque = listing.other_objects;
         for (number, body) in found {
             let Some(Body { items, mark }) = body.filter(|_| survey.live.contains(&number)) else { continue };
-            let page = Page::new(items, mark.as_ref().map_or(0, Mark::stored_len), &settings.budget);
+            let page = Page::new(items, mark.as_ref().map_or(0, CommitMark::stored_len), &settings.budget);
             layout.pages.insert(number, Arc::new(page));
             opaque += objects.remove(&label::of_page(number)).map_or(0, |copies| copies.len() - 1);
         }
@@ -185,13 +186,4 @@ fn open_pages(cipher: &Cipher, objects: &Objects) -> Found {
         ))
     };
     objects.iter().filter_map(page).collect()
-}
-
-fn read_old_layout(medium: &mut dyn Medium, objects: &Objects) -> Result<OldLayout, StoreError> {
-    let mut old = Vec::new();
-    for (label, values) in objects.iter().filter(|(label, _)| !label.starts_with(label::PREFIX)) {
-        let by_go_operator = medium.has_application(label, GO_APPLICATION)?;
-        old.push(OldObjects { label: label.clone(), values: values.clone(), by_go_operator });
-    }
-    Ok(old_layout::read(&old))
 }

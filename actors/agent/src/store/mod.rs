@@ -11,6 +11,7 @@ mod layout;
 mod load;
 mod maintain;
 mod medium;
+mod old_layout;
 mod pack;
 mod plan;
 mod setup;
@@ -29,14 +30,14 @@ use hsm_proto::{Record, SecretPath, StoreId, Summary, TokenId};
 use self::layout::Layout;
 pub use self::{
     budget::{Budget, Room, Shortage, Space},
-    maintain::{Migration, MigrationRequest},
     medium::{Listing, Medium},
+    old_layout::{Migration, MigrationRequest},
     write::{Change, Precondition, Write},
 };
 use crate::{
     config::Encryption,
     error::StoreError,
-    format::{cipher::Cipher, header::Header, mark::Lineage, old_layout::OldLayout},
+    format::{cipher::Cipher, commit_mark::Lineage, header::Header, old_layout::OldLayout},
 };
 
 #[derive(Debug, Clone, Copy)]
@@ -103,11 +104,6 @@ impl Store {
             _ if self.is_damaged() || self.broken.contains(path) => Err(StoreError::Unknown(path.clone())),
             _ => Ok(None),
         }
-    }
-
-    /// Whether any object of the old layout belongs to this path.
-    pub fn has_old_objects(&self, path: &SecretPath) -> bool {
-        self.old.entries.contains_key(path)
     }
 
     pub fn is_damaged(&self) -> bool {

@@ -11,8 +11,8 @@ use super::{
     survey::FIRST_PAGE,
 };
 use crate::format::{
+    commit_mark::{CommitMark, Lineage},
     label::PageNumber,
-    mark::{Lineage, Mark},
     page::Item,
 };
 
@@ -88,7 +88,8 @@ impl Plan {
     /// Adds all of `edits`, whose paths are distinct, or none. They make one commit if the token
     /// can hold their old and new pages at once, and else several, in order.
     pub fn add(&mut self, edits: &[Edit], ending: Option<&Ending>) -> Result<(), Shortage> {
-        let (layout, steps) = (self.layout.clone(), self.steps.len());
+        let layout = self.layout.clone();
+        let steps = self.steps.len();
         if self.place(edits, ending) {
             return Ok(());
         }
@@ -128,7 +129,8 @@ impl Plan {
 
     /// Adds one commit if some packing keeps the reserve, or at least uses no more than before.
     fn commit(&mut self, edits: &[Edit], ending: Option<&Ending>) -> bool {
-        let (before, limit) = (self.layout.used(), self.layout.budget.limit);
+        let before = self.layout.used();
+        let limit = self.layout.budget.limit;
         let keeps_reserve = |after: &Layout| (after.used() + after.reserve()).fits(limit);
         let frees_room = edits.iter().all(|edit| !edit.grows || edit.frees.objects > 0);
         let is_no_worse =
@@ -156,7 +158,8 @@ impl Plan {
     fn compact(&mut self) -> bool {
         let measure =
             |layout: &Layout| (layout.pages.len(), layout.pages.values().map(|page| page.fill).min());
-        let (before, emptiest) = (measure(&self.layout), self.layout.by_fill());
+        let before = measure(&self.layout);
+        let emptiest = self.layout.by_fill();
         (2..=emptiest.len().min(COMPACTION_WIDTH)).rev().any(|width| {
             self.rewrite(emptiest[..width].to_vec(), &[], None, Packing::Tight, |after| {
                 measure(after) < before
@@ -204,7 +207,7 @@ fn draft(
     let budget = &layout.budget;
     let capacity = if packing == Packing::Roomy { budget.page_room() } else { budget.page_capacity() };
     let edited: BTreeSet<_> = edits.iter().map(|edit| &edit.path).collect();
-    // Cutting a survivor does something only after the page size was lowered.
+    // An item that is carried over needs cutting only if the page size was lowered since it was written.
     let survivors = |number: &PageNumber| -> Vec<Item> {
         let items = layout.pages.get(number).into_iter().flat_map(|page| &page.items);
         items
@@ -253,12 +256,13 @@ fn draft(
     if !ending.is_some_and(|ending| ending.accept_loss) {
         live.extend(&layout.lost);
     }
-    let mut mark = Mark { first: layout.next, live, witness: retired.first().copied(), lineage };
+    let mut mark = CommitMark { first: layout.next, live, witness: retired.first().copied(), lineage };
     if bins.last().is_none_or(|last| last.fill + mark.stored_len() > budget.page_capacity()) {
         mark.live.insert(layout.next + bins.len() as u64);
         bins.push(Bin::default());
     }
-    let (mark_bytes, last) = (mark.stored_len(), bins.len() - 1);
+    let mark_bytes = mark.stored_len();
+    let last = bins.len() - 1;
     let page =
         |(index, bin): (usize, Bin)| Page::new(bin.items, if index == last { mark_bytes } else { 0 }, budget);
     let pages = bins.into_iter().enumerate().map(page).map(Arc::new).collect();

@@ -10,9 +10,9 @@ use crate::{
     error::{StoreError, TokenError},
     format::{
         cipher::{DataKey, orphan_point},
+        commit_mark::Lineage,
         header::{Header, KeyAgreement, Point},
         label,
-        mark::Lineage,
     },
 };
 

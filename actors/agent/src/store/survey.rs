@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::format::{label::PageNumber, mark::Mark, page::Body};
+use crate::format::{commit_mark::CommitMark, label::PageNumber, page::Body};
 
 /// Set-up's page. It never holds a record, so losing it loses nothing.
 pub const FIRST_PAGE: PageNumber = 0;
@@ -13,7 +13,7 @@ pub type Found = BTreeMap<PageNumber, Option<Body>>;
 #[derive(Debug, Default, PartialEq)]
 pub struct Survey {
     /// The mark in force.
-    pub mark: Option<Mark>,
+    pub mark: Option<CommitMark>,
     pub live: BTreeSet<PageNumber>,
     pub lost: BTreeSet<PageNumber>,
     /// Pages lie beyond the mark in force.
@@ -25,8 +25,9 @@ pub struct Survey {
 pub fn survey(found: &Found, had_pages: bool) -> Survey {
     let opens = |number: &PageNumber| found.get(number).is_some_and(Option::is_some);
     // The token dropped a page of this commit, and its writer died before it could notice.
-    let is_unfinished =
-        |mark: &Mark| mark.witness.as_ref().is_some_and(opens) && !mark.live.range(mark.first..).all(opens);
+    let is_unfinished = |mark: &CommitMark| {
+        mark.witness.as_ref().is_some_and(opens) && !mark.live.range(mark.first..).all(opens)
+    };
     let marks = || found.iter().filter_map(|(number, body)| Some((*number, body.as_ref()?.mark.as_ref()?)));
     let in_force = marks().rfind(|(_, mark)| !is_unfinished(mark));
 
@@ -61,7 +62,7 @@ mod tests {
     use hsm_proto::StoreId;
 
     use super::*;
-    use crate::format::mark::Lineage;
+    use crate::format::commit_mark::Lineage;
 
     fn plain() -> Option<Body> {
         Some(Body::default())
@@ -69,7 +70,10 @@ mod tests {
 
     fn marked(first: PageNumber, live: &[PageNumber], witness: PageNumber) -> Option<Body> {
         let (live, lineage) = (live.iter().copied().collect(), Lineage::new(StoreId([0; 16])));
-        Some(Body { items: Vec::new(), mark: Some(Mark { first, live, witness: Some(witness), lineage }) })
+        Some(Body {
+            items: Vec::new(),
+            mark: Some(CommitMark { first, live, witness: Some(witness), lineage }),
+        })
     }
 
     #[test]

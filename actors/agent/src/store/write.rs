@@ -8,7 +8,7 @@ use super::{
     Medium, Store,
     plan::{Edit, Ending, Plan},
 };
-use crate::{error::StoreError, format::mark::Lineage};
+use crate::{error::StoreError, format::commit_mark::Lineage};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Precondition {
@@ -74,7 +74,9 @@ impl Store {
     /// The leading writes that do not depend on each other: those that pass their checks, and for
     /// each of them all, its refusal if it has one.
     fn next_batch<'a>(&self, writes: &'a [Write]) -> (Vec<&'a Write>, Vec<Option<StoreError>>) {
-        let (mut batch, mut refusals, mut paths) = (Vec::<&Write>::new(), Vec::new(), BTreeSet::new());
+        let mut batch = Vec::<&Write>::new();
+        let mut refusals = Vec::new();
+        let mut paths = BTreeSet::new();
         for write in writes {
             let other_store = batch.first().is_some_and(|first| first.store_id != write.store_id);
             if other_store || write.paths().any(|path| paths.contains(path)) {
@@ -92,7 +94,8 @@ impl Store {
     }
 
     fn write_together(&mut self, medium: &mut dyn Medium, writes: &[&Write]) -> Result<(), StoreError> {
-        let (mut edits, mut lineage) = (Vec::new(), self.layout.lineage.clone());
+        let mut edits = Vec::new();
+        let mut lineage = self.layout.lineage.clone();
         for write in writes {
             self.check_token(write.token_id)?;
             edits.extend(self.edits(&write.changes, write.adopt)?);
@@ -110,7 +113,7 @@ impl Store {
         accept_loss: bool,
     ) -> Result<(), StoreError> {
         self.guarded(medium, |store, medium| {
-            // Also for a write that is held already: it is safe only once its commit's witness is gone.
+            // Even if the token has this write already: it is durable only once the pages it replaced are destroyed.
             store.prepare(medium)?;
             if edits.is_empty() && lineage == store.layout.lineage && !accept_loss {
                 return Ok(());
@@ -136,7 +139,8 @@ impl Store {
     }
 
     fn edits(&self, changes: &[Change], adopt: bool) -> Result<Vec<Edit>, StoreError> {
-        let (mut edits, mut paths) = (Vec::new(), BTreeSet::new());
+        let mut edits = Vec::new();
+        let mut paths = BTreeSet::new();
         for Change { record, precondition } in changes {
             let path = record.path();
             if !paths.insert(path) {
@@ -178,17 +182,6 @@ impl Store {
             frees: freed.filter_map(|label| self.others.get(label)).copied().sum(),
             old_labels,
         }
-    }
-
-    /// Whether the Go operator wrote this path after we did, as it may have during a roll-back. The
-    /// record still ranks higher, but the old objects may be the only copy of something.
-    pub(super) fn old_entry_is_later(&self, path: &SecretPath) -> bool {
-        let held = self.catalog.get(path).filter(|entry| !entry.old_layout).map(|entry| &entry.record);
-        let (Some(held), Some(old)) = (held, self.old.entries.get(path)) else { return false };
-        let mut values = old.record().and_then(Record::content).into_iter().flat_map(|content| &content.data);
-        old.written_at > held.version().clock
-            && values
-                .any(|(key, value)| held.content().and_then(|content| content.data.get(key)) != Some(value))
     }
 }
 

@@ -9,7 +9,7 @@ use hsm_proto::{
 use parking_lot::Mutex;
 use tokio::sync::{oneshot, watch};
 
-use super::{Timing, View, keeper::Memory};
+use super::{Timing, View, thread::Memory};
 use crate::{
     config::TokenConfig,
     error::StoreError,
@@ -89,8 +89,8 @@ pub struct Handle(pub(super) Arc<Shared>);
 
 impl Handle {
     pub fn new(config: TokenConfig, timing: Timing) -> Self {
-        let (library, views) =
-            (Library::new(config.library.clone()), watch::Sender::new(Arc::new(View::starting())));
+        let library = Library::new(config.library.clone());
+        let views = watch::Sender::new(Arc::new(View::starting()));
         Self(Arc::new(Shared {
             library,
             config,

@@ -7,7 +7,7 @@ use crate::pkcs11::{Identity, Tries};
 struct Rejection {
     token: Identity,
     pin: Pin,
-    /// The token's flags showed the failure afterwards, so clean flags will mean something.
+    /// The token's flags showed the failed try. If they are clean later, it is another token or its count was reset.
     was_flagged: bool,
 }
 
@@ -55,9 +55,9 @@ impl Pins {
         self.has_kept() && self.kept_for(token).is_none()
     }
 
-    /// A rejected PIN is not tried again. The exception is one that has worked: a look-alike may have
-    /// rejected it, and a token without that failure on its count is not that one, or has all its tries.
-    /// `has_worked` speaks for the time before this process.
+    /// A rejected PIN is not tried again, unless it has worked before and the token's flags no longer show the
+    /// failure. Then another token under the same identity rejected it, or this one has all its tries back.
+    /// `has_worked` says that it worked before this process started.
     pub fn may_try(&self, token: &Identity, pin: &Pin, tries: Tries, has_worked: bool) -> bool {
         let rejection =
             self.rejections.iter().find(|rejection| (&rejection.token, &rejection.pin) == (token, pin));

@@ -9,7 +9,7 @@ use hsm_proto::{
 
 use crate::{
     error::{TokenError, Unusable},
-    pkcs11::{Sighting, Token, Writer},
+    pkcs11::{Token, TokenDescription, Writer},
     store::{Catalog, Entry, Store},
 };
 
@@ -53,9 +53,9 @@ impl View {
         }
     }
 
-    fn of(mut self, token: &Sighting) -> Self {
-        (self.status.pin_count_low, self.status.pin_final_try) =
-            (token.tries.count_low, token.tries.final_try);
+    fn of(mut self, token: &TokenDescription) -> Self {
+        self.status.pin_count_low = token.tries.count_low;
+        self.status.pin_final_try = token.tries.final_try;
         self.status.description = Some(Description {
             label: token.identity.label.clone(),
             manufacturer: token.identity.manufacturer.clone(),
@@ -102,7 +102,7 @@ impl View {
     }
 
     /// A token that is there, and not logged in to. `obstacle` is why the last PIN did not open it.
-    pub fn waiting(token: &Sighting, obstacle: Option<&TokenError>, kept_pin_rejected: bool) -> Self {
+    pub fn waiting(token: &TokenDescription, obstacle: Option<&TokenError>, kept_pin_rejected: bool) -> Self {
         let because = |state, error: &TokenError| Self::closed(state, reason_for(error), error.to_string());
         let mut view = match obstacle {
             _ if !token.tries.has_pin => because(TokenState::Uninitialized, &TokenError::Uninitialized),
@@ -116,7 +116,7 @@ impl View {
         view.of(token)
     }
 
-    pub fn unusable(token: &Sighting, why: &Unusable) -> Self {
+    pub fn unusable(token: &TokenDescription, why: &Unusable) -> Self {
         let reason = match why {
             Unusable::NewerFormat(_) => "NewerFormat",
             Unusable::MissingHeader | Unusable::MixedHeaders => "MissingHeader",
@@ -136,7 +136,7 @@ impl View {
             usage: Some(store.usage()),
             ..TokenStatus::default()
         };
-        let mut view = Self { revision: 0, status, catalog: store.catalog().clone() }.of(token.sighting());
+        let mut view = Self { revision: 0, status, catalog: store.catalog().clone() }.of(token.description());
         view.status
             .description
             .iter_mut()
@@ -159,7 +159,7 @@ impl View {
         self.status == other.status && (both_empty || Arc::ptr_eq(&self.catalog, &other.catalog))
     }
 
-    /// What takes a reader from `earlier` to this, however many views lay between.
+    /// The difference between `earlier` and this view, however many views lay between.
     pub fn event_since(&self, earlier: Option<&Self>) -> CatalogEvent {
         let is_same_token = |earlier: &&Self| {
             earlier.status.state == self.status.state && earlier.status.token_id == self.status.token_id
@@ -170,7 +170,8 @@ impl View {
                 && (std::ptr::eq(old.record.encoded(), new.record.encoded()) || old == new)
         };
         let mut before = known.into_iter().flat_map(|known| known.iter()).peekable();
-        let (mut changed, mut removed) = (Vec::new(), Vec::new());
+        let mut changed = Vec::new();
+        let mut removed = Vec::new();
         for (path, new) in self.catalog.iter() {
             while let Some((gone, _)) = before.next_if(|(next, _)| *next < path) {
                 removed.push(gone);
@@ -180,7 +181,8 @@ impl View {
             }
         }
         removed.extend(before.map(|(path, _)| path));
-        let (changed, removed) = (changed.into_iter(), removed.into_iter());
+        let changed = changed.into_iter();
+        let removed = removed.into_iter();
         CatalogEvent {
             revision: self.revision,
             status: Some(self.status.clone()),

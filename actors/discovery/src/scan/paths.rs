@@ -43,7 +43,8 @@ fn inspect(root: &Path, seen_at: &Path) -> Result<Option<FoundToken>, String> {
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
         Err(error) => return Err(passed_over(&error.to_string())),
     };
-    let (kind, path) = (metadata.file_type(), path.to_owned());
+    let kind = metadata.file_type();
+    let path = path.to_owned();
     let attachment = if serial == "lost+found" {
         return Ok(None);
     } else if kind.is_dir() {

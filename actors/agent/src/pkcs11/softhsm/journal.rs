@@ -105,7 +105,7 @@ fn save(directory: &Path) -> io::Result<()> {
 /// Drops the copy once the token's own file is whole and on disk. Says whether it had to be put back.
 fn restore(directory: &Path) -> io::Result<bool> {
     let Some(saved) = if_present(TokenFile::read_from(&directory.join(SAVED)))? else { return Ok(false) };
-    // A whole file stands: the call ended, or another program has changed a PIN since.
+    // A complete file is kept: the call ended, or another program has changed a PIN since.
     let is_torn = !TokenFile::read(directory)?.is_whole() && saved.is_whole();
     let mut file = OpenOptions::new().write(true).truncate(is_torn).open(directory.join(token_file::NAME))?;
     if is_torn {
@@ -132,7 +132,8 @@ fn undo_creation(store: &Path) -> io::Result<bool> {
     let is_new = |entry: &Path| before.as_ref().is_some_and(|before| !before.contains(&name_of(entry)));
     let mut has_removed = false;
     for directory in entries(store)?.into_iter().filter(|entry| is_new(entry) && entry.is_dir()) {
-        let (files, own) = (entries(&directory)?, if_present(TokenFile::read(&directory))?);
+        let files = entries(&directory)?;
+        let own = if_present(TokenFile::read(&directory))?;
         let is_bare = |file: &Path| {
             [token_file::NAME, "token.lock", super::GENERATION].iter().any(|name| file.ends_with(name))
         };

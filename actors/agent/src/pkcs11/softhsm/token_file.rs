@@ -53,7 +53,8 @@ impl TokenFile {
         fn number(rest: &mut &[u8]) -> Option<u64> {
             rest.split_off(..8)?.try_into().ok().map(u64::from_be_bytes)
         }
-        let (mut rest, mut found) = (self.bytes(), None);
+        let mut rest = self.bytes();
+        let mut found = None;
         number(&mut rest)?;
         while !rest.is_empty() {
             let attribute = number(&mut rest)?;

@@ -63,9 +63,10 @@ impl Listener {
 
     /// Accepts connections until the actor ends. Those it has accepted outlive it, so that a restart cuts off no
     /// request, not even the one that asked for it.
-    pub fn serve(&self, routes: Router, cx: &mut Context) {
+    pub fn serve(&self, routes: Router, cx: &mut Context) -> Outcome {
         cx.run(self.clone().accept(routes));
         cx.report().healthy("Serving");
+        Ok(())
     }
 
     async fn accept(self, routes: Router) -> Outcome {

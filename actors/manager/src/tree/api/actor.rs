@@ -2,32 +2,15 @@
 
 use std::{convert::Infallible, sync::Arc};
 
-use hsm_supervisor::{Child, Context, Outcome, Worker};
+use hsm_supervisor::Child;
 
 use super::Api;
 use crate::shared::listener::Listener;
 
-#[derive(Clone)]
-pub struct ApiServer {
-    /// Outlives a restart, which therefore resets no rate limit.
-    pub api: Arc<Api>,
-    pub listeners: Vec<Listener>,
-}
-
-impl ApiServer {
-    pub fn child(self) -> Child<Infallible> {
-        Child::new("api", move || self.clone())
-    }
-}
-
-impl Worker for ApiServer {
-    type Message = Infallible;
-
-    async fn start(&mut self, cx: &mut Context) -> Outcome {
-        let routes = self.api.routes();
-        for listener in &self.listeners {
-            listener.serve(routes.clone(), cx);
-        }
-        Ok(())
-    }
+/// `api` outlives a restart, which therefore resets no rate limit.
+pub fn child(api: Arc<Api>, listeners: Vec<Listener>) -> Child<Infallible> {
+    Child::from_fn("api", move |cx| {
+        let routes = api.routes();
+        listeners.iter().try_for_each(|listener| listener.serve(routes.clone(), cx))
+    })
 }

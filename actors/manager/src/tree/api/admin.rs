@@ -34,7 +34,8 @@ pub fn pin(text: &Text) -> Pin {
     responses((status = 200, body = Success<PinChanged>), (status = 206, description = "Not every token yet", body = Success<PinChanged>)))]
 pub async fn change_pin(State(api): State<Arc<Api>>, uri: Uri, body: Body) -> Result {
     let request: PinRequest = Shape::small(r#"{"old_pin": "...", "new_pin": "..."}"#).read(body).await?;
-    let (old, new) = (pin(&request.old_pin), pin(&request.new_pin));
+    let old = pin(&request.old_pin);
+    let new = pin(&request.new_pin);
     if old.is_empty() {
         return Err(ApiError::bad_request("missing_old_pin", "old_pin is empty"));
     } else if new.is_empty() {
@@ -54,7 +55,8 @@ pub async fn change_pin(State(api): State<Arc<Api>>, uri: Uri, body: Body) -> Re
         PinChange::Failed(cause) => Some(format!("token {serial}: {cause}")),
     });
     let errors: Vec<_> = errors.collect();
-    let (total_count, success_count) = (outcomes.len(), outcomes.len() - errors.len());
+    let total_count = outcomes.len();
+    let success_count = outcomes.len() - errors.len();
     if success_count == 0 && outcomes.values().any(|outcome| matches!(outcome, PinChange::Failed(_))) {
         let message = format!("no token took the new PIN: {}", errors.join("; "));
         return Err(ApiError::new(StatusCode::CONFLICT, "pin_change_failed", message)

@@ -19,7 +19,8 @@ use hsm_rest::{Connections, Device, Devices, Health, Success, Token, TokenInfo, 
 /// Whether any token serves; 200 either way
 #[utoipa::path(get, path = "/api/v1/health", security(()), responses((status = 200, body = Success<Health>)))]
 pub async fn health(State(api): State<Arc<Api>>) -> Result {
-    let (mut active_nodes, mut replication_enabled) = (0, false);
+    let mut active_nodes = 0;
+    let mut replication_enabled = false;
     for pool in api.manager.pools.get().values() {
         let serving =
             pool.tokens.read(|tokens| tokens.values().filter(|token| token.state.is_serving()).count());
@@ -79,7 +80,8 @@ pub async fn connections(
 
 /// An HSMSecret's status shows serials too, so a ServiceAccount that may list in its own namespace may see this.
 async fn visible(api: &Api, caller: &Arc<Caller>, uri: &Uri) -> Result<Devices> {
-    let (reviewer, list) = (&api.guard.reviewer, |namespace| Right::values("list", namespace, ""));
+    let reviewer = &api.guard.reviewer;
+    let list = |namespace| Right::values("list", namespace, "");
     let own = caller.service_account().map_or(api.namespace(), |(namespace, _)| namespace);
     if !reviewer.allows(caller, list(own)).await?
         && !reviewer.allows(caller, Right::admin("get", api.namespace(), "tokens")).await?
@@ -95,7 +97,8 @@ async fn visible(api: &Api, caller: &Arc<Caller>, uri: &Uri) -> Result<Devices> 
 }
 
 fn device(pool: &Pool) -> Device {
-    let (store, resource) = (pool.store.summary(), pool.resource());
+    let store = pool.store.summary();
+    let resource = pool.resource();
     let status = resource.as_ref().and_then(|resource| resource.status.as_ref());
     let condition = status.and_then(|status| conditions::find(&status.conditions, conditions::READY));
     // The status has the fuller message, and the store is more up to date.

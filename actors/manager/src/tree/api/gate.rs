@@ -32,7 +32,8 @@ pub async fn authenticate(
     next: Next,
 ) -> Result {
     let caller = api.guard.authenticate(request.headers(), peer).await?;
-    let (method, route) = (request.method().clone(), route_of(&request));
+    let method = request.method().clone();
+    let route = route_of(&request);
     let device = DeviceQuery::of(request.uri()).ok().flatten();
     let parameters = request.extract_parts::<RawPathParams>().await.ok();
     // What is not a well-formed name may be a value in the wrong place.
@@ -45,8 +46,8 @@ pub async fn authenticate(
     // On a task of its own, a write and its audit line complete even if the client goes away.
     let handled = tokio::spawn(async move {
         let response = next.run(request).await;
-        let (status, quiet) =
-            (response.status().as_u16(), UNAUDITED.contains(&route.trim_start_matches("/api/v1/")));
+        let status = response.status().as_u16();
+        let quiet = UNAUDITED.contains(&route.trim_start_matches("/api/v1/"));
         if !(quiet && response.status().is_success()) {
             tracing::info!(target: "audit", user = caller.username, %peer, %method, %route, path, key, serial, device, status, "request");
         }
@@ -73,7 +74,8 @@ pub async fn admin(
 pub async fn measure(request: Request, next: Next) -> Response {
     let known = [Method::GET, Method::POST, Method::PUT, Method::PATCH, Method::DELETE];
     let method = known.iter().find(|method| *method == request.method()).map_or("other", Method::as_str);
-    let (route, began) = (route_of(&request), Instant::now());
+    let route = route_of(&request);
+    let began = Instant::now();
     let response = next.run(request).await;
     crate::shared::metrics::record_request(method, &route, response.status().as_u16(), began.elapsed());
     response

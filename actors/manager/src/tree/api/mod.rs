@@ -33,7 +33,7 @@ use serde::Deserialize;
 use utoipa::IntoParams;
 
 pub use self::{
-    actor::ApiServer,
+    actor::child,
     error::ApiError,
     forward::{Forwarding, Leader},
 };

@@ -58,7 +58,9 @@ impl Shape {
         parsed.map(|Object(request)| request).map_err(|error| {
             let fault =
                 if error.classify() == Category::Data { "has the wrong shape" } else { "is not valid JSON" };
-            let (line, column, example) = (error.line(), error.column(), self.example);
+            let line = error.line();
+            let column = error.column();
+            let example = self.example;
             let message = format!("the body {fault} at line {line}, column {column}; expected {example}");
             ApiError::bad_request(self.code, &message).with_details(serde_json::json!({"error": message}))
         })

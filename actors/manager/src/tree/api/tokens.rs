@@ -133,7 +133,8 @@ pub async fn migrate(Member { pool, serial }: Member, body: Body) -> Result {
         winner: settled.winner.to_string(),
         kept: settled.kept.iter().map(ToString::to_string).collect(),
     });
-    let (migrated, skipped) = (migration.report.migrated, migration.report.skipped.into_iter().collect());
+    let migrated = migration.report.migrated;
+    let skipped = migration.report.skipped.into_iter().collect();
     ok("Migrated", Migrated { migrated, skipped, settled: settled.collect() })
 }
 

@@ -95,7 +95,7 @@ async fn serve(directory: &Path) -> SocketAddr {
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let address = listener.local_addr().unwrap();
     let connections = incoming(listener, TlsFiles { cert, key, client_ca }).unwrap();
-    let service = TreeService::server(String::new, |_| false);
+    let service = TreeService::server(&Default::default());
     tokio::spawn(tonic::transport::Server::builder().serve_with_incoming(service, connections));
     address
 }

@@ -13,7 +13,7 @@ use prometheus_client::{
     registry::{Metric, Registry},
 };
 
-pub use self::actor::MetricsServer;
+pub use self::actor::child;
 use crate::shared::metrics::{Labels, REQUESTS, SYNCS, labels};
 use crate::tree::Manager;
 

@@ -2,4 +2,4 @@
 
 mod actor;
 
-pub use actor::ProbeServer;
+pub use actor::child;

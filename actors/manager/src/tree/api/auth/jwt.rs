@@ -46,7 +46,8 @@ impl Key {
     /// The new token does not outlive the Kubernetes token that it was traded for.
     pub fn sign(&self, caller: &Caller, traded: &str, now: Timestamp) -> (Value, Timestamp) {
         let theirs = claims_of::<serde_json::Value>(traded).and_then(|claims| claims["exp"].as_i64());
-        let (now, user) = (now.as_second(), caller.clone());
+        let now = now.as_second();
+        let user = caller.clone();
         let exp = theirs.unwrap_or(i64::MAX).min(now + LIFETIME_SECONDS);
         let (namespace, name) = caller.service_account().unwrap_or(("", &caller.username));
         let claims = Claims {

@@ -99,8 +99,8 @@ impl Reviewer {
         }
         before_review()?;
         let spec = TokenReviewSpec { token: token.to_owned().into(), audiences: None };
-        let (reviews, review) =
-            (Api::all(self.client.clone()), TokenReview { spec, ..TokenReview::default() });
+        let reviews = Api::all(self.client.clone());
+        let review = TokenReview { spec, ..TokenReview::default() };
         let status = ask("review tokens", reviews.create(&Default::default(), &review)).await?.status;
         let Some(user) =
             status.filter(|status| status.authenticated == Some(true)).and_then(|status| status.user)
@@ -162,8 +162,8 @@ impl Reviewer {
                 spec.non_resource_attributes = Some(attributes);
             }
         }
-        let (reviews, review) =
-            (Api::all(self.client.clone()), SubjectAccessReview { spec, ..Default::default() });
+        let reviews = Api::all(self.client.clone());
+        let review = SubjectAccessReview { spec, ..Default::default() };
         let status = ask("review access", reviews.create(&Default::default(), &review)).await?.status;
         let allowed = status.is_some_and(|status| status.allowed);
         self.decisions.put(key, allowed);

@@ -30,7 +30,7 @@ impl Lineage {
 
 /// Its sequence number is the number of the page that carries it.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Mark {
+pub struct CommitMark {
     /// The first page that this commit created.
     pub first: PageNumber,
     pub live: BTreeSet<PageNumber>,
@@ -41,7 +41,7 @@ pub struct Mark {
 }
 
 #[derive(Clone, PartialEq, prost::Message)]
-pub(super) struct WireMark {
+pub(super) struct WireCommitMark {
     #[prost(uint64, tag = "1")]
     first: u64,
     #[prost(bytes = "vec", tag = "2")]
@@ -56,9 +56,9 @@ pub(super) struct WireMark {
     purge_horizon: Vec<OriginClock>,
 }
 
-impl Mark {
-    pub(super) fn to_wire(&self) -> WireMark {
-        WireMark {
+impl CommitMark {
+    pub(super) fn to_wire(&self) -> WireCommitMark {
+        WireCommitMark {
             first: self.first,
             live: encode_runs(&self.live),
             witness: self.witness,
@@ -68,7 +68,7 @@ impl Mark {
         }
     }
 
-    pub(super) fn from_wire(wire: &WireMark) -> Result<Self, Malformed> {
+    pub(super) fn from_wire(wire: &WireCommitMark) -> Result<Self, Malformed> {
         let lineage = Lineage {
             store_id: wire.store_id.as_slice().try_into().map_err(|_| Malformed)?,
             seen: Seen::from_wire(&wire.seen),
@@ -85,7 +85,8 @@ impl Mark {
 
 /// About a byte a page when scattered, and a few bytes for any number in a row.
 fn encode_runs(numbers: &BTreeSet<PageNumber>) -> Vec<u8> {
-    let (mut bytes, mut next) = (Vec::new(), 0);
+    let mut bytes = Vec::new();
+    let mut next = 0;
     let mut numbers = numbers.iter().copied().peekable();
     while let Some(start) = numbers.next() {
         let mut more = 0;
@@ -102,7 +103,8 @@ fn encode_runs(numbers: &BTreeSet<PageNumber>) -> Vec<u8> {
 }
 
 fn decode_runs(mut bytes: &[u8]) -> Result<BTreeSet<PageNumber>, Malformed> {
-    let (mut numbers, mut next) = (Vec::new(), 0);
+    let mut numbers = Vec::new();
+    let mut next = 0;
     while !bytes.is_empty() {
         let head = decode_varint(&mut bytes).map_err(|_| Malformed)?;
         let more = if head & 1 == 1 { decode_varint(&mut bytes).map_err(|_| Malformed)? } else { 0 };

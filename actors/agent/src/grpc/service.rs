@@ -130,14 +130,15 @@ impl Agent for Service {
 
     async fn provision(&self, call: Call<wire::ProvisionRequest>) -> Answer<wire::Committed> {
         let mut request = call.into_inner();
-        let (pin, so_pin) = (Pin::new(mem::take(&mut request.pin)), Pin::new(mem::take(&mut request.so_pin)));
+        let pin = Pin::new(mem::take(&mut request.pin));
+        let so_pin = Pin::new(mem::take(&mut request.so_pin));
         let initiative = if request.by_person { Initiative::Person } else { Initiative::Automatic };
         committed(self.0.ask(|reply| Request::Provision { pin, so_pin, initiative, reply }).await?)
     }
 
     async fn purge(&self, call: Call<wire::PurgeRequest>) -> Answer<wire::Committed> {
-        let (token_id, horizon) =
-            (id("token_id", &call.get_ref().token_id)?, Seen::from_wire(&call.get_ref().horizon));
+        let token_id = id("token_id", &call.get_ref().token_id)?;
+        let horizon = Seen::from_wire(&call.get_ref().horizon);
         committed(self.0.run(move |store, token| store.purge(token, token_id, &horizon)).await?.1)
     }
 

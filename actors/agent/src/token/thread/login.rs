@@ -5,7 +5,7 @@ use hsm_proto::{
     wire::agent_v1::{PinOutcome, PinReply},
 };
 
-use super::{Keeper, State, Turn};
+use super::{ResetOnError, State, TokenThread};
 use crate::{
     error::{StoreError, TokenError},
     pkcs11::{self, FinalTry, Initiative},
@@ -16,9 +16,9 @@ use crate::{
     },
 };
 
-impl Keeper<'_> {
+impl TokenThread<'_> {
     /// Also gives what became of the PIN; `None` if the token was lost while it judged it.
-    pub(super) fn log_in(&mut self, pin: &Pin, final_try: FinalTry) -> (Option<PinOutcome>, Turn) {
+    pub(super) fn log_in(&mut self, pin: &Pin, final_try: FinalTry) -> (Option<PinOutcome>, ResetOnError) {
         let mut token = match self.take_state() {
             State::Waiting(token, _) => token,
             other => {
@@ -28,7 +28,7 @@ impl Keeper<'_> {
         };
         let logged_in = token.log_in(pin, final_try);
         if token.pin().is_some() {
-            self.memory.pins.accepted(&token.sighting().identity, pin);
+            self.memory.pins.accepted(&token.description().identity, pin);
             self.memory.pause = self.memory.login_retry.next_delay();
             return (
                 Some(PinOutcome::Accepted),
@@ -38,7 +38,7 @@ impl Keeper<'_> {
         let error = logged_in.err().unwrap_or(TokenError::LoggedOut);
         let outcome = match error {
             TokenError::PinRejected | TokenError::PinForm(_) => {
-                self.memory.pins.rejected(&token.sighting().identity, pin, token.sighting().tries);
+                self.memory.pins.rejected(&token.description().identity, pin, token.description().tries);
                 PinOutcome::Rejected
             }
             TokenError::Uninitialized | TokenError::Locked | TokenError::FinalTry => PinOutcome::NotTried,
@@ -57,8 +57,8 @@ impl Keeper<'_> {
         answer(reply, Ok(self.handle.view().pin_reply(outcome, message)));
     }
 
-    pub(super) fn unlock(&mut self, pin: &Pin, attempt: Attempt, reply: Reply<PinReply>) -> Turn {
-        // Its sender no longer stands behind it, and would not learn that a try was spent.
+    pub(super) fn unlock(&mut self, pin: &Pin, attempt: Attempt, reply: Reply<PinReply>) -> ResetOnError {
+        // The caller has given up, and would not learn that a try was spent.
         if reply.is_closed() {
             return Ok(());
         }
@@ -66,7 +66,7 @@ impl Keeper<'_> {
             self.find();
         }
         let rejected = |why: &str| (Some(PinOutcome::Rejected), Some(why.to_owned()), Ok(()));
-        let (outcome, message, turn) = match (&self.state, attempt) {
+        let (outcome, message, result) = match (&self.state, attempt) {
             (State::Open(token, _) | State::Unusable(token, _), _) if token.pin() == Some(pin) => {
                 (Some(PinOutcome::Accepted), None, Ok(()))
             }
@@ -76,9 +76,9 @@ impl Keeper<'_> {
             (_, Attempt::Confirm) => (Some(PinOutcome::NotTried), None, Ok(())),
             (State::Waiting(token, _), Attempt::Automatic { has_worked })
                 if !self.memory.pins.may_try(
-                    &token.sighting().identity,
+                    &token.description().identity,
                     pin,
-                    token.sighting().tries,
+                    token.description().tries,
                     has_worked,
                 ) =>
             {
@@ -87,21 +87,21 @@ impl Keeper<'_> {
             _ => {
                 let final_try =
                     if let Attempt::ByPerson(final_try) = attempt { final_try } else { FinalTry::Refuse };
-                let (outcome, turn) = self.log_in(pin, final_try);
-                (outcome, turn.as_ref().err().map(ToString::to_string), turn)
+                let (outcome, result) = self.log_in(pin, final_try);
+                (outcome, result.as_ref().err().map(ToString::to_string), result)
             }
         };
-        if turn.is_err() {
+        if result.is_err() {
             drop(self.take_state());
         }
         match outcome {
             Some(outcome) => self.answer_pin(reply, outcome, message),
             None => answer(reply, Err(Refusal::Interrupted)),
         }
-        turn
+        result
     }
 
-    pub(super) fn change_pin(&mut self, pin: &Pin, reply: Reply<PinReply>) -> Turn {
+    pub(super) fn change_pin(&mut self, pin: &Pin, reply: Reply<PinReply>) -> ResetOnError {
         let (State::Open(token, _) | State::Unusable(token, _)) = &mut self.state else {
             self.answer_pin(reply, PinOutcome::NotTried, None);
             return Ok(());
@@ -110,7 +110,8 @@ impl Keeper<'_> {
             self.answer_pin(reply, PinOutcome::NotTried, Some(error.to_string()));
             return Err(error.into());
         }
-        let (identity, old) = (token.sighting().identity.clone(), token.pin().cloned());
+        let identity = token.description().identity.clone();
+        let old = token.pin().cloned();
         match if old.as_ref() == Some(pin) { Ok(()) } else { token.change_pin(pin) } {
             Ok(()) => {
                 self.memory.pins.accepted(&identity, pin);
@@ -125,7 +126,7 @@ impl Keeper<'_> {
             Err(error) => {
                 match (&error, old) {
                     (TokenError::PinRejected, Some(old)) => {
-                        self.memory.pins.rejected(&identity, &old, token.sighting().tries)
+                        self.memory.pins.rejected(&identity, &old, token.description().tries)
                     }
                     _ if error.needs_reset() => self.memory.pins.forget_kept(),
                     _ => {}
@@ -144,10 +145,10 @@ impl Keeper<'_> {
         so_pin: &Pin,
         initiative: Initiative,
         reply: Reply,
-    ) -> Turn {
+    ) -> ResetOnError {
         let refusal = match &self.state {
             State::Absent(_) => Some(self.not_open()),
-            State::Waiting(token, _) if !token.sighting().tries.has_pin => {
+            State::Waiting(token, _) if !token.description().tries.has_pin => {
                 let why = "a token has been open under this serial, so only a person may initialise it";
                 (initiative == Initiative::Automatic && self.memory.pins.has_kept())
                     .then(|| StoreError::from(TokenError::NotProvisioned(why.into())).into())

@@ -43,34 +43,37 @@ impl Default for Memory {
 
 enum State {
     Absent(TokenError),
-    /// With why the last PIN did not open it.
+    /// Found, and not logged in to. The error is why the last PIN did not open it.
     Waiting(Token, Option<TokenError>),
     Unusable(Token, Unusable),
     Open(Token, Box<Store>),
 }
 
 /// An error here is one that needs a reset.
-type Turn<T = ()> = Result<T, StoreError>;
+type ResetOnError = Result<(), StoreError>;
 
-pub struct Keeper<'a> {
+pub struct TokenThread<'a> {
     handle: &'a Handle,
     memory: &'a mut Memory,
     state: State,
 }
 
-impl Keeper<'_> {
+impl TokenThread<'_> {
     /// Ends well when the actor stops, and with the cause when the token needs a reset.
-    pub fn run(handle: &Handle, inbox: &Receiver<Request>, is_wanted: &dyn Fn() -> bool) -> Turn {
+    pub fn run(handle: &Handle, inbox: &Receiver<Request>, is_wanted: &dyn Fn() -> bool) -> ResetOnError {
         let mut memory = handle.0.memory.lock();
-        let mut keeper =
-            Keeper { handle, memory: &mut memory, state: State::Absent(TokenError::Absent(String::new())) };
+        let mut thread = TokenThread {
+            handle,
+            memory: &mut memory,
+            state: State::Absent(TokenError::Absent(String::new())),
+        };
         let mut waiting = VecDeque::new();
-        let ended = keeper.serve(inbox, &mut waiting, is_wanted);
+        let ended = thread.serve(inbox, &mut waiting, is_wanted);
         handle.publish(
             ended.as_ref().map_or_else(|error| View::lost(&error.to_string()), |()| View::starting()),
         );
         // Their senders must learn that nothing was tried: an unanswered PIN counts as a spent try.
-        waiting.into_iter().chain(inbox.try_iter()).for_each(|request| request.refuse(keeper.not_open()));
+        waiting.into_iter().chain(inbox.try_iter()).for_each(|request| request.refuse(thread.not_open()));
         ended
     }
 
@@ -79,7 +82,7 @@ impl Keeper<'_> {
         inbox: &Receiver<Request>,
         waiting: &mut VecDeque<Request>,
         is_wanted: &dyn Fn() -> bool,
-    ) -> Turn {
+    ) -> ResetOnError {
         let mut due = Instant::now() + self.memory.pause;
         while is_wanted() {
             if Instant::now() >= due {
@@ -104,7 +107,7 @@ impl Keeper<'_> {
         Ok(())
     }
 
-    fn handle(&mut self, request: Request, waiting: &mut VecDeque<Request>) -> Turn {
+    fn handle(&mut self, request: Request, waiting: &mut VecDeque<Request>) -> ResetOnError {
         match request {
             Request::Write(write, reply) => {
                 let mut batch = vec![(write, reply)];
@@ -128,7 +131,8 @@ impl Keeper<'_> {
         self.handle.publish(match &self.state {
             State::Absent(error) => View::absent(error),
             State::Waiting(token, obstacle) => {
-                let (token, pins) = (token.sighting(), &self.memory.pins);
+                let token = token.description();
+                let pins = &self.memory.pins;
                 let is_rejected = pins.kept_for(&token.identity).is_some()
                     && pins.kept_to_try(&token.identity, token.tries).is_none();
                 let remembered = if is_rejected {
@@ -138,7 +142,7 @@ impl Keeper<'_> {
                 };
                 View::waiting(token, obstacle.as_ref().or(remembered.as_ref()), is_rejected)
             }
-            State::Unusable(token, why) => View::unusable(token.sighting(), why),
+            State::Unusable(token, why) => View::unusable(token.description(), why),
             State::Open(token, store) => View::open(token, store),
         })
     }
@@ -158,28 +162,28 @@ impl Keeper<'_> {
         self.state = found.map_or_else(State::Absent, |token| State::Waiting(token, None));
     }
 
-    fn probe(&mut self) -> Turn {
+    fn probe(&mut self) -> ResetOnError {
         match &mut self.state {
             State::Open(token, _) | State::Unusable(token, _) => return Ok(token.probe()?),
-            State::Waiting(token, _) if token.sighting().tries.has_pin => token.check_present()?,
+            State::Waiting(token, _) if token.description().tries.has_pin => token.check_present()?,
             // A module goes on showing a blank token after it has got its PIN.
             State::Absent(_) | State::Waiting(..) => self.find(),
         }
         let State::Waiting(token, _) = &self.state else { return Ok(()) };
-        let token = token.sighting();
+        let token = token.description();
         match self.memory.pins.kept_to_try(&token.identity, token.tries).cloned() {
             Some(pin) => self.log_in(&pin, FinalTry::Refuse).1,
             None => Ok(()),
         }
     }
 
-    fn open(&mut self, mut token: Token) -> Turn {
+    fn open(&mut self, mut token: Token) -> ResetOnError {
         let settings = token.settings();
         match Store::load(&mut token, settings) {
             Ok(mut store) => {
                 let recovered = store.recover(&mut token);
                 self.state = State::Open(token, Box::new(store));
-                self.survive(&recovered)?;
+                self.check_for_reset(&recovered)?;
                 if let Err(error) = recovered {
                     tracing::warn!("cannot tidy the token after an interrupted write: {error}");
                 }
@@ -187,7 +191,7 @@ impl Keeper<'_> {
             Err(StoreError::Unusable(why)) => self.state = State::Unusable(token, why),
             Err(error) => {
                 self.state = State::Waiting(token, None);
-                return self.survive(&Err::<(), _>(error));
+                return self.check_for_reset(&Err::<(), _>(error));
             }
         }
         self.memory.login_retry.reset();
@@ -196,31 +200,31 @@ impl Keeper<'_> {
     }
 
     /// Passes on an error that needs a reset. The store logs in again by itself, so it may be a rejection.
-    fn survive<T>(&mut self, outcome: &Result<T, StoreError>) -> Turn {
+    fn check_for_reset<T>(&mut self, outcome: &Result<T, StoreError>) -> ResetOnError {
         let Err(error) = outcome else { return Ok(()) };
         if *error == TokenError::PinRejected.into()
             && let State::Open(token, _) | State::Waiting(token, _) = &self.state
-            && let Some(pin) = self.memory.pins.kept_for(&token.sighting().identity).cloned()
+            && let Some(pin) = self.memory.pins.kept_for(&token.description().identity).cloned()
         {
-            self.memory.pins.rejected(&token.sighting().identity, &pin, token.sighting().tries);
+            self.memory.pins.rejected(&token.description().identity, &pin, token.description().tries);
         }
         if error.needs_reset() { Err(error.clone()) } else { Ok(()) }
     }
 
     /// Publishes what the work left behind, and then answers.
-    fn conclude(&mut self, outcomes: Vec<(Result<(), StoreError>, Reply)>) -> Turn {
-        let turn = outcomes.iter().try_for_each(|(outcome, _)| self.survive(outcome));
-        let revision = match &turn {
+    fn conclude(&mut self, outcomes: Vec<(Result<(), StoreError>, Reply)>) -> ResetOnError {
+        let result = outcomes.iter().try_for_each(|(outcome, _)| self.check_for_reset(outcome));
+        let revision = match &result {
             Ok(()) => self.publish(),
             Err(error) => self.handle.publish(View::lost(&error.to_string())),
         };
         outcomes
             .into_iter()
             .for_each(|(outcome, reply)| answer(reply, outcome.map(|()| revision).map_err(Into::into)));
-        turn
+        result
     }
 
-    fn write(&mut self, mut batch: Vec<(Write, Reply)>) -> Turn {
+    fn write(&mut self, mut batch: Vec<(Write, Reply)>) -> ResetOnError {
         batch.retain(|(_, reply)| !reply.is_closed());
         let (writes, replies): (Vec<_>, Vec<_>) = batch.into_iter().unzip();
         let State::Open(token, store) = &mut self.state else {
@@ -231,7 +235,7 @@ impl Keeper<'_> {
         self.conclude(outcomes.into_iter().zip(replies).collect())
     }
 
-    fn run_job(&mut self, job: Job, reply: Reply) -> Turn {
+    fn run_job(&mut self, job: Job, reply: Reply) -> ResetOnError {
         match &mut self.state {
             State::Open(token, store) => {
                 let outcome = job(store, token);

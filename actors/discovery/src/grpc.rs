@@ -1,15 +1,14 @@
 //! The gRPC server that the manager dials.
 
-use std::convert::Infallible;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
+use futures::StreamExt;
 use futures::stream::{self, BoxStream};
-use futures::{FutureExt, StreamExt};
 use hsm_proto::TreeService;
 use hsm_proto::wire::discovery_v1::discovery_server::{Discovery, DiscoveryServer};
 use hsm_proto::wire::discovery_v1::{WatchReply, WatchRequest};
-use hsm_supervisor::{Context, Outcome, Worker};
+use hsm_supervisor::Outcome;
 use tokio::net::TcpListener;
 use tokio_stream::wrappers::WatchStream;
 use tonic::transport::server::TcpIncoming;
@@ -17,26 +16,18 @@ use tonic::{Request, Response, Status};
 
 use crate::root::Shared;
 
-#[derive(Clone)]
-pub(crate) struct Server(pub Arc<Shared>);
+struct Server(Arc<Shared>);
 
-impl Worker for Server {
-    type Message = Infallible;
-
-    async fn start(&mut self, cx: &mut Context) -> Outcome {
-        let listener = listen(self.0.settings.grpc_address).await?;
-        let (reader, restarter) = (self.0.inspector.clone(), self.0.inspector.clone());
-        let router =
-            tonic::transport::Server::builder().add_service(DiscoveryServer::new(self.clone())).add_service(
-                TreeService::server(move || reader.snapshot_json(), move |path| restarter.restart(path)),
-            );
-        let serving = match self.0.settings.tls.clone() {
-            Some(files) => router.serve_with_incoming(hsm_proto::tls::incoming(listener, files)?).boxed(),
-            None => router.serve_with_incoming(TcpIncoming::from(listener)).boxed(),
-        };
-        cx.run(async { Ok(serving.await?) });
-        Ok(())
+pub(crate) async fn serve(shared: Arc<Shared>) -> Outcome {
+    let listener = listen(shared.settings.grpc_address).await?;
+    let router = tonic::transport::Server::builder()
+        .add_service(DiscoveryServer::new(Server(shared.clone())))
+        .add_service(TreeService::server(&shared.inspector));
+    match shared.settings.tls.clone() {
+        Some(files) => router.serve_with_incoming(hsm_proto::tls::incoming(listener, files)?).await?,
+        None => router.serve_with_incoming(TcpIncoming::from(listener)).await?,
     }
+    Ok(())
 }
 
 pub(crate) async fn listen(address: SocketAddr) -> Result<TcpListener, String> {

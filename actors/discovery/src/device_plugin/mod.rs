@@ -1,10 +1,10 @@
 //! The kubelet device plugin: one extended resource for each token, so that a pod gets exactly the token
 //! it asks for, with the device cgroup's permission and no privilege.
 
-mod endpoint;
 mod service;
 #[cfg(test)]
 mod tests;
+mod token;
 
 mod api {
     tonic::include_proto!("v1beta1");
@@ -19,7 +19,7 @@ use hsm_proto::discovery::Attachment;
 use hsm_supervisor::{Child, Context, Outcome, Waker, Worker};
 use tokio::time::Instant;
 
-use self::endpoint::Endpoint;
+use self::token::Endpoint;
 use crate::root::Shared;
 
 /// A lost token stays registered, as unhealthy, for this long: a replug is then no more than a change of health.
@@ -52,7 +52,9 @@ impl Worker for DevicePlugin {
         self.last_seen.retain(|_, seen| seen.elapsed() < LINGER);
         cx.retain_children("token/", |serial| self.last_seen.contains_key(serial));
         for serial in self.last_seen.keys() {
-            let (name, shared, serial) = (format!("token/{serial}"), self.shared.clone(), serial.clone());
+            let name = format!("token/{serial}");
+            let shared = self.shared.clone();
+            let serial = serial.clone();
             cx.spawn(Child::new(name, move || Endpoint::new(shared.clone(), serial.clone())).one_of_many())
                 .await;
         }

@@ -1,11 +1,11 @@
 //! What a catalog says of a record: everything but its content.
 
-use crate::{RecordError, SecretPath, Seen, Version, wire::agent_v1::CatalogEntry};
+use crate::{RecordError, SecretPath, Version, VersionVector, wire::agent_v1::CatalogEntry};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Summary {
     pub version: Version,
-    pub seen: Seen,
+    pub seen: VersionVector,
     pub deleted: bool,
     /// The length of the encoded record.
     pub size: u32,
@@ -28,7 +28,7 @@ impl Summary {
     pub fn from_wire(entry: &CatalogEntry) -> Result<(SecretPath, Self), RecordError> {
         let summary = Self {
             version: entry.version.ok_or(RecordError::NoVersion)?.into(),
-            seen: Seen::from_wire(&entry.seen),
+            seen: VersionVector::from_wire(&entry.seen),
             deleted: entry.deleted,
             size: entry.size,
             old_layout: entry.old_layout,

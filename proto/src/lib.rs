@@ -1,7 +1,7 @@
 //! The gRPC protocols, and the checked types that cross a process or land on a token.
 //!
-//! A [`Record`] is one secret: a [`SecretPath`], a [`Version`], what its writer had [`Seen`], and
-//! its [`Content`], or none for a tombstone. The generated, unchecked messages are in [`wire`].
+//! A [`Record`] is one secret: a [`SecretPath`], a [`Version`], a [`VersionVector`] of the writes that it
+//! replaces, and its [`Content`], or none for a tombstone. The generated, unchecked messages are in [`wire`].
 
 mod catalog;
 mod content;
@@ -25,4 +25,4 @@ pub use profile::{Encryption, Profile};
 pub use record::{Record, RecordError};
 pub use secret::{Pin, RandomError, Value, random_bytes};
 pub use tree_service::TreeService;
-pub use version::{MintError, Seen, Version, VersionError, is_far_ahead, now_millis};
+pub use version::{MintError, Version, VersionError, VersionVector, is_far_ahead, now_millis};

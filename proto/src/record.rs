@@ -5,8 +5,8 @@ use std::{mem, sync::Arc};
 use prost::Message;
 
 use crate::{
-    Content, ContentError, KeyName, Metadata, Origin, PathError, SecretPath, Seen, Summary, Value, Version,
-    wire::record::v1 as wire,
+    Content, ContentError, KeyName, Metadata, Origin, PathError, SecretPath, Summary, Value, Version,
+    VersionVector, wire::record::v1 as wire,
 };
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -34,14 +34,19 @@ pub struct Record(Arc<Parts>);
 struct Parts {
     path: SecretPath,
     version: Version,
-    seen: Seen,
+    seen: VersionVector,
     content: Option<Content>,
     encoded: Value,
 }
 
 impl Record {
     /// A record with exactly these parts; no content makes a tombstone.
-    pub fn new(path: SecretPath, version: Version, seen: Seen, mut content: Option<Content>) -> Self {
+    pub fn new(
+        path: SecretPath,
+        version: Version,
+        seen: VersionVector,
+        mut content: Option<Content>,
+    ) -> Self {
         let mut message = wire::Record {
             path: path.to_string(),
             version: Some(version.into()),
@@ -75,7 +80,7 @@ impl Record {
         path: SecretPath,
         version: Version,
         origin: Origin,
-        mut replaced: Seen,
+        mut replaced: VersionVector,
         content: Option<Content>,
     ) -> Self {
         replaced.note(origin, version.clock);
@@ -103,7 +108,7 @@ impl Record {
         Ok(Self(Arc::new(Parts {
             path: message.path.parse()?,
             version: message.version.ok_or(RecordError::NoVersion)?.into(),
-            seen: Seen::from_wire(&message.seen),
+            seen: VersionVector::from_wire(&message.seen),
             content: (!message.deleted).then_some(content),
             encoded: Value::new(bytes),
         })))
@@ -132,7 +137,7 @@ impl Record {
         self.0.version
     }
 
-    pub fn seen(&self) -> &Seen {
+    pub fn seen(&self) -> &VersionVector {
         &self.0.seen
     }
 
@@ -174,7 +179,7 @@ mod tests {
 
     fn record(content: Option<Content>) -> Record {
         let version = Version { clock: 7, write_id: 9 };
-        Record::written("ns/a/db".parse().unwrap(), version, Origin(1), Seen::default(), content)
+        Record::written("ns/a/db".parse().unwrap(), version, Origin(1), VersionVector::default(), content)
     }
 
     #[test]

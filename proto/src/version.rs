@@ -118,12 +118,12 @@ impl From<Version> for wire::Version {
     }
 }
 
-/// A version vector: the highest clock seen among the writes that began on each token.
+/// The highest clock seen among the writes that began on each token.
 #[derive(Debug, Clone, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 #[serde(from = "Vec<(Origin, u64)>")]
-pub struct Seen(Vec<(Origin, u64)>);
+pub struct VersionVector(Vec<(Origin, u64)>);
 
-impl Seen {
+impl VersionVector {
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
@@ -163,7 +163,7 @@ impl Seen {
     }
 }
 
-impl From<Vec<(Origin, u64)>> for Seen {
+impl From<Vec<(Origin, u64)>> for VersionVector {
     fn from(mut clocks: Vec<(Origin, u64)>) -> Self {
         clocks.sort_unstable_by_key(|&(origin, clock)| (origin, std::cmp::Reverse(clock)));
         clocks.dedup_by_key(|(origin, _)| *origin);
@@ -171,8 +171,8 @@ impl From<Vec<(Origin, u64)>> for Seen {
     }
 }
 
-impl<'a> FromIterator<&'a Seen> for Seen {
-    fn from_iter<I: IntoIterator<Item = &'a Seen>>(parts: I) -> Self {
+impl<'a> FromIterator<&'a VersionVector> for VersionVector {
+    fn from_iter<I: IntoIterator<Item = &'a VersionVector>>(parts: I) -> Self {
         let mut joined = Self::default();
         parts.into_iter().for_each(|part| joined.join(part));
         joined
@@ -208,11 +208,11 @@ mod tests {
 
     #[test]
     fn concurrent_vectors_are_covered_only_by_their_join() {
-        let a = Seen::from(vec![(Origin(2), 1), (Origin(1), 5), (Origin(1), 3)]);
-        let b = Seen::from(vec![(Origin(1), 4), (Origin(2), 7)]);
+        let a = VersionVector::from(vec![(Origin(2), 1), (Origin(1), 5), (Origin(1), 3)]);
+        let b = VersionVector::from(vec![(Origin(1), 4), (Origin(2), 7)]);
         assert!(!a.covers(&b) && !b.covers(&a));
-        let both: Seen = [&a, &b].into_iter().collect();
-        assert_eq!(both, Seen::from(vec![(Origin(1), 5), (Origin(2), 7)]));
-        assert!(both.covers(&a) && both.covers(&b) && a.covers(&Seen::default()));
+        let both: VersionVector = [&a, &b].into_iter().collect();
+        assert_eq!(both, VersionVector::from(vec![(Origin(1), 5), (Origin(2), 7)]));
+        assert!(both.covers(&a) && both.covers(&b) && a.covers(&VersionVector::default()));
     }
 }

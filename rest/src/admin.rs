@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use hsm_proto::{Seen, StoreId};
+use hsm_proto::{StoreId, VersionVector};
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
@@ -62,9 +62,9 @@ pub struct Dump {
     #[schema(value_type = String)]
     pub store_id: StoreId,
     #[schema(value_type = Vec<Vec<u64>>)]
-    pub seen: Seen,
+    pub seen: VersionVector,
     #[schema(value_type = Vec<Vec<u64>>)]
-    pub purge_horizon: Seen,
+    pub purge_horizon: VersionVector,
     /// As they are stored, tombstones too.
     pub records: Vec<Base64>,
     pub warnings: Vec<String>,

@@ -1,7 +1,7 @@
 //! Changing one token, and waiting until the view shows it.
 
 use hsm_proto::{
-    Record, Seen, StoreId, TokenId, Version,
+    Record, StoreId, TokenId, Version, VersionVector,
     wire::agent_v1::{self as wire, change::Precondition},
 };
 
@@ -32,7 +32,7 @@ impl Store {
         serial: &Serial,
         token_id: TokenId,
         changes: &[Change],
-        seen: &Seen,
+        seen: &VersionVector,
         store_id: Option<StoreId>,
     ) -> Result<(), StoreError> {
         let (own_store, damaged) = {
@@ -60,7 +60,11 @@ impl Store {
         self.see(serial, reply.map(|committed| committed.revision)).await
     }
 
-    pub(super) async fn purge_token(&self, serial: &Serial, horizon: &Seen) -> Result<(), StoreError> {
+    pub(super) async fn purge_token(
+        &self,
+        serial: &Serial,
+        horizon: &VersionVector,
+    ) -> Result<(), StoreError> {
         let request =
             wire::PurgeRequest { token_id: self.set_up(serial).await?.to_vec(), horizon: horizon.to_wire() };
         let reply = agent::within(agent::SLOW, self.agent(serial)?.client().purge(request)).await;

@@ -4,7 +4,7 @@
 
 use std::{collections::BTreeSet, time::Duration};
 
-use hsm_proto::{SecretPath, Seen, Version};
+use hsm_proto::{SecretPath, Version, VersionVector};
 
 use super::{HighWaterMarks, Serial, Store, StoreError, store::State};
 
@@ -61,7 +61,7 @@ impl Store {
 
     /// Returns once every member holds this version, or the saved mark shows which ones do not.
     pub(super) async fn secure(&self, path: &SecretPath, version: Version) -> Result<(), StoreError> {
-        let needed: Seen = self.0.state.read().view.marks.high_water();
+        let needed: VersionVector = self.0.state.read().view.marks.high_water();
         let is_secure = |state: &State| {
             // Forgetting a member lowers the mark, so `needed` may never be saved.
             state.saved_high_water.covers(&needed)

@@ -1,6 +1,6 @@
 //! Where the store's history stands, for a backup or a restore.
 
-use hsm_proto::{Record, SecretPath, Seen, StoreId};
+use hsm_proto::{Record, SecretPath, StoreId, VersionVector};
 
 use super::{
     Store, StoreError, Unknown,
@@ -12,12 +12,12 @@ pub struct Lineage {
     /// The reachable tokens hold every write that the pool knows of.
     pub is_whole: bool,
     /// What the undamaged ones hold between them.
-    pub seen: Seen,
+    pub seen: VersionVector,
     /// Nothing has been written to the store, so it can still become another.
     pub is_blank: bool,
     /// The reachable tokens lack writes that an absent one holds.
     pub is_stale: bool,
-    pub purge_horizon: Seen,
+    pub purge_horizon: VersionVector,
 }
 
 impl Store {

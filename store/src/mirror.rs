@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use hsm_proto::{Record, Seen, TokenId};
+use hsm_proto::{Record, TokenId, VersionVector};
 use jiff::Timestamp;
 
 use super::{
@@ -51,7 +51,7 @@ impl Store {
         &self,
         serial: &Serial,
         copies: &[Copy],
-        caught_up: Option<&Seen>,
+        caught_up: Option<&VersionVector>,
     ) -> Result<(), StoreError> {
         let token_id = self.set_up(serial).await?;
         let (mut rest, mut failure) = (copies, None);
@@ -104,7 +104,7 @@ impl Store {
         // The last is tried next.
         let mut runs = Vec::from_iter(halves(&copies));
         while let Some(run) = runs.pop() {
-            match self.commit(serial, token_id, &run.concat(), &Seen::default(), None).await {
+            match self.commit(serial, token_id, &run.concat(), &VersionVector::default(), None).await {
                 Err(StoreError::Full { .. }) => runs.extend(halves(run)),
                 other => other?,
             }

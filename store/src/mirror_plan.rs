@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use hsm_proto::{SecretPath, Seen, Summary, Version};
+use hsm_proto::{SecretPath, Summary, Version, VersionVector};
 
 use super::{
     StoreError,
@@ -30,11 +30,11 @@ pub enum Step {
     /// With all of `copies` on it, the token may claim `caught_up` and the pool's store id.
     Copy {
         copies: Vec<Copy>,
-        caught_up: Option<Seen>,
+        caught_up: Option<VersionVector>,
     },
     /// All that its damaged pages held has been copied back.
     DropDamage,
-    Purge(Seen),
+    Purge(VersionVector),
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -176,7 +176,7 @@ fn keep_at(resolver: &Resolver, serial: &Serial, path: &SecretPath, winner: &Sum
 }
 
 /// The horizon that frees every tombstone, and how many there are. All of `members` must be in sync.
-pub fn purge_horizon(view: &View, members: &[Serial]) -> Result<(Seen, usize), StoreError> {
+pub fn purge_horizon(view: &View, members: &[Serial]) -> Result<(VersionVector, usize), StoreError> {
     let resolver = Resolver::new(view);
     if let Some(away) =
         members.iter().chain(view.marks.members.keys()).find(|serial| !view.catalogs.contains_key(*serial))

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use hsm_proto::{Seen, Version, now_millis};
+use hsm_proto::{Version, VersionVector, now_millis};
 use hsm_secrets::edit::mint;
 use parking_lot::Mutex;
 
@@ -29,7 +29,7 @@ impl Store {
             marks.clock = marks.clock.max(version.clock);
         }
         // An earlier attempt may yet land, so a later one counts as having seen it.
-        let attempts = &Mutex::new(Seen::default());
+        let attempts = &Mutex::new(VersionVector::default());
         let attempt = |serial: Serial| {
             let held = held
                 .iter()
@@ -40,7 +40,7 @@ impl Store {
                 let token_id = self.set_up(&serial).await?;
                 let origin =
                     self.0.state.read().view.catalogs.get(&serial).and_then(|catalog| catalog.origin);
-                let own = Seen::from(vec![(origin.ok_or(StoreError::Interrupted)?, version.clock)]);
+                let own = VersionVector::from(vec![(origin.ok_or(StoreError::Interrupted)?, version.clock)]);
                 attempts.lock().join(&own);
                 let records = batch.iter().map(|(queued, route)| {
                     queued.write.body.to_record(

@@ -1,6 +1,6 @@
 //! The one answer to "what does this path hold?", for syncs, the API and the mirror alike.
 
-use hsm_proto::{SecretPath, Seen, Summary, Version};
+use hsm_proto::{SecretPath, Summary, Version, VersionVector};
 
 use super::view::{Catalog, Serial, View};
 
@@ -58,9 +58,9 @@ pub struct Resolver<'a> {
     pub view: &'a View,
     pub coverage: Coverage,
     /// What the undamaged catalogs hold between them.
-    pub sound: Seen,
+    pub sound: VersionVector,
     /// The join of the catalogs' purge horizons.
-    pub horizon: Seen,
+    pub horizon: VersionVector,
 }
 
 impl<'a> Resolver<'a> {
@@ -75,7 +75,7 @@ impl<'a> Resolver<'a> {
 
     fn measure(&self) -> Coverage {
         let View { catalogs, marks, .. } = self.view;
-        let seen: Seen = catalogs.values().map(|catalog| &catalog.seen).collect();
+        let seen: VersionVector = catalogs.values().map(|catalog| &catalog.seen).collect();
         let holds_old = |(serial, catalog): (&Serial, &Catalog)| {
             marks.has_agreed(serial)
                 && (catalog.damaged || !catalog.entries.is_empty() || !catalog.seen.is_empty())
@@ -119,7 +119,8 @@ impl<'a> Resolver<'a> {
 
     /// The token missed a purge that covered this entry, so the tombstone that outranked it may be gone.
     pub fn predates_purge(&self, serial: &str, catalog: &Catalog, entry: &Summary) -> bool {
-        let missed = |horizon: &Seen| !catalog.horizon.covers(horizon) && horizon.covers(&entry.seen);
+        let missed =
+            |horizon: &VersionVector| !catalog.horizon.covers(horizon) && horizon.covers(&entry.seen);
         !self.is_agreed_go_entry(serial, entry)
             && self.view.catalogs.values().any(|other| missed(&other.horizon))
     }

@@ -7,7 +7,7 @@ use std::{
 };
 
 use hsm_proto::{
-    RecordError, SecretPath, Seen, StoreId, Summary, TokenId, is_far_ahead, now_millis,
+    RecordError, SecretPath, StoreId, Summary, TokenId, VersionVector, is_far_ahead, now_millis,
     wire::agent_v1::{CatalogEvent, TokenState, TokenStatus},
 };
 use hsm_supervisor::{Address, Signal, Subscription, Tick, Waker};
@@ -60,7 +60,7 @@ pub(super) struct State {
     /// The tokens that the pool has admitted, whether or not they ever opened.
     pub admitted: BTreeSet<Serial>,
     /// The high-water mark that a restart would find.
-    pub saved_high_water: Seen,
+    pub saved_high_water: VersionVector,
     pub awaits_save: bool,
 
     closing: bool,
@@ -293,8 +293,8 @@ fn catalog_of(status: &TokenStatus) -> Catalog {
         // An earlier release's agent names none.
         origin: status.origin.map(hsm_proto::Origin).or(token_id.map(TokenId::origin)),
         store_id: status.store_id.as_slice().try_into().ok(),
-        seen: Seen::from_wire(&status.seen),
-        horizon: Seen::from_wire(&status.purge_horizon),
+        seen: VersionVector::from_wire(&status.seen),
+        horizon: VersionVector::from_wire(&status.purge_horizon),
         damaged: usage.is_some_and(|usage| usage.damaged_pages > 0),
         doubtful: usage.iter().flat_map(|usage| usage.doubtful_paths.iter().cloned()).collect(),
         entries: BTreeMap::new(),

@@ -5,7 +5,7 @@ use std::{
     sync::Arc,
 };
 
-use hsm_proto::{Origin, SecretPath, Seen, StoreId, Summary, TokenId};
+use hsm_proto::{Origin, SecretPath, StoreId, Summary, TokenId, VersionVector};
 use serde::{Deserialize, Serialize};
 
 use super::{
@@ -24,9 +24,9 @@ pub struct Catalog {
     pub origin: Option<Origin>,
     pub store_id: Option<StoreId>,
     /// Its version vector. Unless damaged, it holds every write that this covers, or a later one of that path.
-    pub seen: Seen,
+    pub seen: VersionVector,
     /// It has dropped the tombstones that this covers.
-    pub horizon: Seen,
+    pub horizon: VersionVector,
     pub damaged: bool,
     /// Old-layout entries that it cannot read for certain.
     pub doubtful: BTreeSet<String>,
@@ -37,8 +37,8 @@ pub struct Catalog {
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct HighWaterMark {
-    pub seen: Seen,
-    pub horizon: Seen,
+    pub seen: VersionVector,
+    pub horizon: VersionVector,
     /// It was found to hold all that the Go operator wrote, which no version vector counts.
     pub agreed: bool,
     /// When it was found so, it did hold entries that the Go operator wrote.
@@ -61,7 +61,7 @@ impl HighWaterMarks {
         Self { store_id, clock: 0, members: BTreeMap::new() }
     }
 
-    pub fn high_water(&self) -> Seen {
+    pub fn high_water(&self) -> VersionVector {
         self.members.values().map(|mark| &mark.seen).collect()
     }
 

@@ -1,6 +1,6 @@
 //! Whether a write may go ahead, what it replaces, and on which token it begins. Pure.
 
-use hsm_proto::{Content, Record, SecretPath, Seen, Version};
+use hsm_proto::{Content, Record, SecretPath, Version, VersionVector};
 pub use hsm_secrets::edit::Body;
 
 use super::{
@@ -52,7 +52,7 @@ pub struct Route {
     /// The tokens that it may begin on, best first.
     pub origins: Vec<Serial>,
     /// What the records that it replaces had seen.
-    pub replaces: Seen,
+    pub replaces: VersionVector,
     /// Its clock must be above this.
     pub above: u64,
 }
@@ -77,7 +77,7 @@ pub fn route(resolver: &Resolver, write: &Write, min_copies: usize) -> Result<Ro
     }
     let best = resolver.best(path).map(|best| best.version);
     // With no version that counts, the entries that a purge missed are what the writer means to replace.
-    let replaces: Seen =
+    let replaces: VersionVector =
         held().filter(|held| best.is_none_or(|best| held.version == best)).map(|held| &held.seen).collect();
     let high_water = view.marks.high_water();
     // A value that the write has not seen is left for the mirror, which keeps it.

@@ -4,7 +4,7 @@ use std::process::Stdio;
 
 use hsm_harness::eventually;
 use hsm_proto::{
-    Origin, Seen,
+    Origin, VersionVector,
     wire::{
         agent_v1::{self as wire, Empty, TokenState, agent_client::AgentClient, change::Precondition},
         tree_v1::{RestartRequest, tree_client::TreeClient},
@@ -45,7 +45,8 @@ async fn the_stream_gives_the_whole_catalog_and_then_each_change() {
     let revision = agent.write(&[record("a", 2, None)]).await.unwrap();
     assert_eq!(next().await, (revision, false, vec!["a deleted".into()]));
 
-    let (token_id, horizon) = (agent.status().await.token_id, Seen::from(vec![(Origin(1), 2)]).to_wire());
+    let (token_id, horizon) =
+        (agent.status().await.token_id, VersionVector::from(vec![(Origin(1), 2)]).to_wire());
     let purged =
         agent.client().purge(wire::PurgeRequest { token_id, horizon: horizon.clone() }).await.unwrap();
     assert_eq!(next().await, (purged.get_ref().revision, false, vec!["a removed".into()]));

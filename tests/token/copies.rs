@@ -2,7 +2,7 @@
 
 use std::{fs, path::Path};
 
-use hsm_proto::{Seen, wire::agent_v1::TokenState};
+use hsm_proto::{VersionVector, wire::agent_v1::TokenState};
 
 use crate::{
     offline::{OfflineToken, copy_directory},
@@ -16,11 +16,11 @@ fn written() -> OfflineToken {
 }
 
 /// What the token claims to hold.
-async fn seen(offline: &OfflineToken) -> Seen {
-    Seen::from_wire(&Served::open(offline, QUIET).await.status().await.seen)
+async fn seen(offline: &OfflineToken) -> VersionVector {
+    VersionVector::from_wire(&Served::open(offline, QUIET).await.status().await.seen)
 }
 
-fn assert_concurrent(one: &Seen, other: &Seen) {
+fn assert_concurrent(one: &VersionVector, other: &VersionVector) {
     assert!(!one.covers(other) && !other.covers(one), "{one:?} {other:?}");
 }
 
@@ -94,7 +94,8 @@ async fn a_token_that_cannot_list_another_origin_says_so_and_keeps_its_secrets()
     let offline = written();
     let agent = Served::open(&offline, &format!("{QUIET} --page-size 1024")).await;
     let mut request = agent.request(&[]).await;
-    request.seen = Seen::from(Vec::from_iter((0..100).map(|n| (hsm_proto::Origin(n), 1 << 40)))).to_wire();
+    request.seen =
+        VersionVector::from(Vec::from_iter((0..100).map(|n| (hsm_proto::Origin(n), 1 << 40)))).to_wire();
     let refusal = agent.client().write(request).await.unwrap_err();
     assert!(refusal.message().contains("101 tokens and copies"), "{refusal}");
     assert!(agent.read("a").await.unwrap().is_some());

@@ -4,7 +4,7 @@ use std::{process::Command, time::Duration};
 
 use hsm_harness::{Process, eventually, free_port};
 use hsm_proto::{
-    Content, Origin, Record, Seen, Value, Version,
+    Content, Origin, Record, Value, Version, VersionVector,
     wire::{
         MAX_MESSAGE_BYTES,
         agent_v1::{self as wire, PinOutcome, TokenState, TokenStatus, agent_client::AgentClient},
@@ -40,7 +40,7 @@ pub fn record(path: &str, clock: u64, value: Option<&[u8]>) -> Record {
         path.parse().unwrap(),
         Version { clock, write_id: 1 },
         Origin(1),
-        Seen::default(),
+        VersionVector::default(),
         content,
     )
 }
@@ -126,7 +126,7 @@ impl Served {
                 .iter()
                 .map(|record| wire::Change { record: record.encoded().expose().into(), precondition: None })
                 .collect(),
-            seen: records.iter().map(Record::seen).collect::<Seen>().to_wire(),
+            seen: records.iter().map(Record::seen).collect::<VersionVector>().to_wire(),
         }
     }
 

@@ -3,7 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use hsm_proto::{Content, KeyName, Metadata, Owner, Record, SecretPath, Seen, StoreId, Value, Version};
+use hsm_proto::{
+    Content, KeyName, Metadata, Owner, Record, SecretPath, StoreId, Value, Version, VersionVector,
+};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use zeroize::Zeroizing;
 
@@ -27,9 +29,9 @@ struct File {
     created_at: jiff::Timestamp,
     store_id: Option<StoreId>,
     #[serde(default)]
-    seen: Seen,
+    seen: VersionVector,
     #[serde(default)]
-    purge_horizon: Seen,
+    purge_horizon: VersionVector,
     secrets: Vec<Secret>,
 }
 
@@ -38,7 +40,7 @@ struct Secret {
     path: SecretPath,
     version: Version,
     #[serde(default)]
-    seen: Seen,
+    seen: VersionVector,
     #[serde(default, skip_serializing_if = "is_default")]
     deleted: bool,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
@@ -218,7 +220,7 @@ mod tests {
             "k".parse().unwrap(),
             Owner { name: "push/a".into(), generated_at: 5, rotation: "r".into(), ..Owner::default() },
         );
-        let seen = Seen::from(vec![(hsm_proto::Origin(7), 9)]);
+        let seen = VersionVector::from(vec![(hsm_proto::Origin(7), 9)]);
         let record = |path: &str, content| {
             Record::new(
                 path.parse().unwrap(),
@@ -236,7 +238,7 @@ mod tests {
             created_at: jiff::Timestamp::UNIX_EPOCH,
             store_id: Some(StoreId([1; 16])),
             seen,
-            purge_horizon: Seen::default(),
+            purge_horizon: VersionVector::default(),
             records,
         }
     }

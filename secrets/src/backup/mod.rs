@@ -6,7 +6,7 @@ mod restore;
 
 use std::path::PathBuf;
 
-use hsm_proto::{Record, Seen, StoreId, Value};
+use hsm_proto::{Record, StoreId, Value, VersionVector};
 
 pub use self::{
     envelope::{Identities, Recipients},
@@ -20,8 +20,8 @@ pub struct Backup {
     pub store_id: Option<StoreId>,
     /// It holds every write that this covers, or a later one of the same path. Empty if parts of
     /// the store could not be read.
-    pub seen: Seen,
-    pub purge_horizon: Seen,
+    pub seen: VersionVector,
+    pub purge_horizon: VersionVector,
     /// Tombstones too, each path once.
     pub records: Vec<Record>,
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use hsm_proto::{Content, Record, SecretPath, Seen, StoreId, Version, is_far_ahead};
+use hsm_proto::{Content, Record, SecretPath, StoreId, Version, VersionVector, is_far_ahead};
 
 use super::{Backup, BackupError};
 use crate::edit::{Body, Stored};
@@ -12,7 +12,7 @@ use crate::edit::{Body, Stored};
 pub struct Destination {
     /// `None` for one that is not set up. It then takes the backup's.
     pub store_id: Option<StoreId>,
-    pub purge_horizon: Seen,
+    pub purge_horizon: VersionVector,
     /// Make the backup's values the current ones, whatever is held. It never deletes.
     pub force: bool,
     /// In Unix milliseconds.
@@ -98,7 +98,7 @@ fn clock_of(record: &Record) -> u64 {
 impl Backup {
     /// Whether it claims writes from the far future. Its history is then not one to continue.
     pub fn is_far_ahead(&self, now: u64) -> bool {
-        let clocks = [&self.seen, &self.purge_horizon].map(Seen::highest_clock);
+        let clocks = [&self.seen, &self.purge_horizon].map(VersionVector::highest_clock);
         self.records.iter().map(clock_of).chain(clocks).any(|clock| is_far_ahead(clock, now))
     }
 
@@ -133,7 +133,7 @@ impl Backup {
     }
 }
 
-fn unforced(record: &Record, stored: Stored, is_same_store: bool, purge_horizon: &Seen) -> Action {
+fn unforced(record: &Record, stored: Stored, is_same_store: bool, purge_horizon: &VersionVector) -> Action {
     let stored = match stored {
         Stored::Nothing if record.is_tombstone() && !is_same_store => return Action::Unchanged,
         Stored::Nothing
@@ -187,7 +187,7 @@ mod tests {
     /// An empty value makes a tombstone, and clock 0 an old-layout entry.
     fn record(origin: u32, clock: u64, value: &str) -> Record {
         let content = (!value.is_empty()).then(|| Content::new([("k".parse().unwrap(), Value::new(value))]));
-        let seen = Seen::from(Vec::from_iter((clock > 0).then_some((Origin(origin), clock))));
+        let seen = VersionVector::from(Vec::from_iter((clock > 0).then_some((Origin(origin), clock))));
         Record::new("p".parse().unwrap(), Version { clock, write_id: origin.into() }, seen, content)
     }
 
@@ -228,8 +228,8 @@ mod tests {
         let backup = Backup {
             created_at: jiff::Timestamp::UNIX_EPOCH,
             store_id: Some(StoreId([1; 16])),
-            seen: Seen::default(),
-            purge_horizon: Seen::default(),
+            seen: VersionVector::default(),
+            purge_horizon: VersionVector::default(),
             records: vec![saved],
         };
         [false, true].map(|force| {

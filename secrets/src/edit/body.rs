@@ -1,6 +1,6 @@
 //! How a planned write gets its version and becomes a record.
 
-use hsm_proto::{Content, ContentError, MintError, Record, SecretPath, Seen, Version};
+use hsm_proto::{Content, ContentError, MintError, Record, SecretPath, Version, VersionVector};
 
 /// What a write stores.
 #[derive(Debug, Clone)]
@@ -48,7 +48,13 @@ impl Body {
     }
 
     /// `replaced` is what the records that it replaces had seen, and `commit` names this commit on its token.
-    pub fn to_record(&self, path: &SecretPath, version: Version, replaced: &Seen, commit: &Seen) -> Record {
+    pub fn to_record(
+        &self,
+        path: &SecretPath,
+        version: Version,
+        replaced: &VersionVector,
+        commit: &VersionVector,
+    ) -> Record {
         if let Self::Restored(record) = self {
             return record.clone();
         }

@@ -9,7 +9,7 @@ use std::{
     path::PathBuf,
 };
 
-use hsm_proto::{Origin, RandomError, Seen, TokenId, naming::short_hash, random_bytes};
+use hsm_proto::{Origin, RandomError, TokenId, VersionVector, naming::short_hash, random_bytes};
 
 pub struct LastWrite {
     usual: Origin,
@@ -24,9 +24,9 @@ impl LastWrite {
     }
 
     /// The origin for the next write to a token that has seen `held`.
-    pub fn next_origin(&self, held: &Seen) -> Result<Origin, RandomError> {
+    pub fn next_origin(&self, held: &VersionVector) -> Result<Origin, RandomError> {
         let text = self.file.as_ref().and_then(|file| fs::read(file).ok()).unwrap_or_default();
-        match serde_json::from_slice::<Seen>(&text) {
+        match serde_json::from_slice::<VersionVector>(&text) {
             Ok(last) if held.covers(&last) => Ok(last.iter().next().map_or(self.usual, |(origin, _)| origin)),
             Ok(_) => Ok(Origin(u32::from_be_bytes(random_bytes()?))),
             Err(_) => Ok(self.usual),
@@ -34,7 +34,7 @@ impl LastWrite {
     }
 
     /// The write is on the token by now, so failing to note it is no error: a container may have no home.
-    pub fn note(&self, write: &Seen) {
+    pub fn note(&self, write: &VersionVector) {
         let (Some(file), Ok(text)) = (&self.file, serde_json::to_vec(write)) else { return };
         let draft = file.with_extension("new");
         let _ = (file.parent())

@@ -10,7 +10,7 @@ use hsm_agent::{
     pkcs11::{FinalTry, Library, Token, Writer},
     store::{Change, Precondition, Store, Write},
 };
-use hsm_proto::{Content, Origin, Record, SecretPath, Seen, StoreId, now_millis};
+use hsm_proto::{Content, Origin, Record, SecretPath, StoreId, VersionVector, now_millis};
 use hsm_secrets::edit::{Body, Edit, Stored, mint};
 use hsm_supervisor::Failure;
 
@@ -109,10 +109,14 @@ impl Session {
         usage.damaged_pages > 0 || !usage.doubtful_paths.is_empty()
     }
 
-    fn changes(&self, updates: &[Update], origin: Origin) -> Result<(Vec<Change>, Seen), StoreError> {
+    fn changes(
+        &self,
+        updates: &[Update],
+        origin: Origin,
+    ) -> Result<(Vec<Change>, VersionVector), StoreError> {
         let version = mint(self.store.highest_clock(), updates.iter().map(|(_, body)| body), now_millis())?;
         // Also where it only restores: a mirror must learn that this token has something new.
-        let commit = Seen::from(vec![(origin, version.clock)]);
+        let commit = VersionVector::from(vec![(origin, version.clock)]);
         let change = |(path, body): &Update| {
             let replaced = self.store.catalog().get(path).map(|entry| entry.record.seen().clone());
             let record = body.to_record(path, version, &replaced.unwrap_or_default(), &commit);

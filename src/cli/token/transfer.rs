@@ -6,7 +6,7 @@ use std::{
 };
 
 use hsm_agent::{StoreError, store::Write};
-use hsm_proto::{SecretPath, Seen, now_millis};
+use hsm_proto::{SecretPath, VersionVector, now_millis};
 use hsm_rest::WriteResult;
 use hsm_supervisor::Outcome;
 
@@ -195,8 +195,9 @@ impl Export {
             store_id: session.store.store_id(),
             seen: lineage
                 .filter(|_| !is_incomplete)
-                .map_or_else(Seen::default, |lineage| lineage.seen.clone()),
-            purge_horizon: lineage.map_or_else(Seen::default, |lineage| lineage.purge_horizon.clone()),
+                .map_or_else(VersionVector::default, |lineage| lineage.seen.clone()),
+            purge_horizon: lineage
+                .map_or_else(VersionVector::default, |lineage| lineage.purge_horizon.clone()),
             records: session.store.catalog().values().map(|entry| entry.record.clone()).collect(),
         };
         let sealed = backup.seal(&self.recipients)?;

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use hsm_proto::{Content, KeyName, Record, SecretPath, Seen, Value};
+use hsm_proto::{Content, KeyName, Record, SecretPath, Value, VersionVector};
 use http::{Method, header};
 use reqwest::RequestBuilder;
 use serde::Serialize;
@@ -141,7 +141,7 @@ pub async fn read_record(client: &Client<'_>, path: &SecretPath) -> Result<Optio
         content.data.insert(key.parse()?, value.0);
     }
     let version = secret.checksum.parse().map_err(Error::stopped)?;
-    Ok(Some(Record::new(path.clone(), version, Seen::default(), Some(content))))
+    Ok(Some(Record::new(path.clone(), version, VersionVector::default(), Some(content))))
 }
 
 fn report(options: &Options, written: &Written) -> Result {

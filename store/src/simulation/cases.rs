@@ -1,6 +1,6 @@
 //! Histories worth telling one by one.
 
-use hsm_proto::{SecretPath, Seen, Summary, Version};
+use hsm_proto::{SecretPath, Summary, Version, VersionVector};
 
 use super::world::World;
 use crate::{
@@ -37,7 +37,7 @@ impl World {
     fn plant_old(&mut self, token: &str, path: &str, sync_version: u64) {
         let entry = Summary {
             version: Version::legacy(sync_version),
-            seen: Seen::default(),
+            seen: VersionVector::default(),
             deleted: false,
             size: 1,
             old_layout: true,

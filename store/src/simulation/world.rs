@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use hsm_proto::{SecretPath, Seen, StoreId, Summary, TokenId, Version};
+use hsm_proto::{SecretPath, StoreId, Summary, TokenId, Version, VersionVector};
 
 use crate::{
     Expected, PathState, Serial, Write,
@@ -98,7 +98,7 @@ impl World {
         path: &SecretPath,
         deleted: bool,
         replaced: Option<Version>,
-        mut seen: Seen,
+        mut seen: VersionVector,
         above: u64,
     ) -> Version {
         // Not random, so that a seed repeats exactly.
@@ -134,7 +134,7 @@ impl World {
         let held = view.catalogs[origin].entries.get(path).map(|held| held.version);
         let replaced = resolver.best(path).map(|best| best.version).or(held);
         let version = self.originate(origin, path, deleted, replaced, route.replaces, route.above);
-        let own = Seen::from(vec![(view.catalogs[origin].origin.unwrap(), version.clock)]);
+        let own = VersionVector::from(vec![(view.catalogs[origin].origin.unwrap(), version.clock)]);
         self.marks.members.entry(origin.clone()).or_default().seen.join(&own);
         self.marks.clock = version.clock;
         let promised = self.promised.entry(path.clone()).or_insert(version);
@@ -190,7 +190,7 @@ impl World {
         true
     }
 
-    pub fn purge(&mut self, serial: &Serial, horizon: &Seen) {
+    pub fn purge(&mut self, serial: &Serial, horizon: &VersionVector) {
         let catalog = &mut self.tokens.get_mut(serial).unwrap().catalog;
         catalog.entries.retain(|_, entry| !(entry.deleted && horizon.covers(&entry.seen)));
         catalog.horizon.join(horizon);

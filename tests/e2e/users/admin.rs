@@ -3,7 +3,7 @@
 use std::process::Command;
 
 use hsm_harness::{Fixture, FixtureBuilder, PIN, eventually};
-use hsm_proto::{Content, ContentError, Record, Seen, Version, now_millis};
+use hsm_proto::{Content, ContentError, Record, Version, VersionVector, now_millis};
 use hsm_rest::Base64;
 use reqwest::Method;
 use serde_json::{Value, json};
@@ -70,7 +70,8 @@ async fn a_backup_restores_onto_blank_tokens_and_never_over_a_newer_version() {
 async fn a_record_without_keys_is_not_restored() {
     let f = Fixture::start(OPERATOR).await;
     let version = Version::mint(0, now_millis()).unwrap();
-    let empty = Record::new("empty".parse().unwrap(), version, Seen::default(), Some(Content::default()));
+    let empty =
+        Record::new("empty".parse().unwrap(), version, VersionVector::default(), Some(Content::default()));
     let body = json!({"records": [Base64(empty.encoded().clone())]});
     let outcome = f.admin.send(Method::POST, "hsm/restore", body).await.data(200)["paths"][0].take();
     assert_eq!(outcome["written"], false);

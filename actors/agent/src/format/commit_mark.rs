@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use hsm_proto::{Seen, StoreId, wire::record::v1::OriginClock};
+use hsm_proto::{StoreId, VersionVector, wire::record::v1::OriginClock};
 use prost::encoding::{decode_varint, encode_varint};
 
 use super::{
@@ -18,13 +18,13 @@ const MAX_LIVE_PAGES: u64 = 1 << 16;
 pub struct Lineage {
     pub store_id: StoreId,
     /// The token holds every write that this covers, or a later one of the same path.
-    pub seen: Seen,
-    pub purge_horizon: Seen,
+    pub seen: VersionVector,
+    pub purge_horizon: VersionVector,
 }
 
 impl Lineage {
     pub fn new(store_id: StoreId) -> Self {
-        Self { store_id, seen: Seen::default(), purge_horizon: Seen::default() }
+        Self { store_id, seen: VersionVector::default(), purge_horizon: VersionVector::default() }
     }
 }
 
@@ -71,8 +71,8 @@ impl CommitMark {
     pub(super) fn from_wire(wire: &WireCommitMark) -> Result<Self, Malformed> {
         let lineage = Lineage {
             store_id: wire.store_id.as_slice().try_into().map_err(|_| Malformed)?,
-            seen: Seen::from_wire(&wire.seen),
-            purge_horizon: Seen::from_wire(&wire.purge_horizon),
+            seen: VersionVector::from_wire(&wire.seen),
+            purge_horizon: VersionVector::from_wire(&wire.purge_horizon),
         };
         Ok(Self { first: wire.first, live: decode_runs(&wire.live)?, witness: wire.witness, lineage })
     }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use hsm_proto::{Content, Metadata, Record, SecretPath, Seen, Value, Version};
+use hsm_proto::{Content, Metadata, Record, SecretPath, Value, Version, VersionVector};
 
 /// The `CKA_APPLICATION` of the objects that the Go operator wrote.
 pub const GO_APPLICATION: &[u8] = b"hsm-secrets-operator";
@@ -198,7 +198,7 @@ impl<'a> Group<'a> {
         let labels = keys.chain(metadata_label).collect();
         let written_at = self.metadata.written_at();
         let version = Version::legacy(self.metadata.version());
-        let record = |content| Record::new(path.clone(), version, Seen::default(), content);
+        let record = |content| Record::new(path.clone(), version, VersionVector::default(), content);
         let reading = self.content().map(|content| match content.data.is_empty() {
             true => self.metadata.is_tombstone().then(|| record(None)),
             false => Some(record(Some(Content { metadata: self.metadata.into_metadata(), ..content }))),

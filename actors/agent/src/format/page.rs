@@ -218,7 +218,7 @@ pub fn assemble<'a>(items: impl IntoIterator<Item = &'a Item>) -> BTreeMap<Secre
 
 #[cfg(test)]
 mod tests {
-    use hsm_proto::{Content, Seen};
+    use hsm_proto::{Content, VersionVector};
 
     use super::*;
 
@@ -227,7 +227,7 @@ mod tests {
         Record::new(
             path.parse().unwrap(),
             Version { clock, write_id: u64::MAX },
-            Seen::default(),
+            VersionVector::default(),
             Some(content),
         )
     }

@@ -4,7 +4,7 @@ use std::{mem, sync::Arc};
 
 use futures::{StreamExt, stream::BoxStream};
 use hsm_proto::{
-    Pin, Record, Seen,
+    Pin, Record, VersionVector,
     wire::agent_v1::{self as wire, agent_server::Agent, change},
 };
 use tokio_stream::wrappers::WatchStream;
@@ -99,7 +99,7 @@ impl Agent for Service {
             token_id: id("token_id", &request.token_id)?,
             store_id: id("store_id", &request.store_id)?,
             changes: request.changes.iter().map(checked).collect::<Result<_, _>>()?,
-            seen: Seen::from_wire(&request.seen),
+            seen: VersionVector::from_wire(&request.seen),
             adopt: false,
         };
         drop(request);
@@ -138,7 +138,7 @@ impl Agent for Service {
 
     async fn purge(&self, call: Call<wire::PurgeRequest>) -> Answer<wire::Committed> {
         let token_id = id("token_id", &call.get_ref().token_id)?;
-        let horizon = Seen::from_wire(&call.get_ref().horizon);
+        let horizon = VersionVector::from_wire(&call.get_ref().horizon);
         committed(self.0.run(move |store, token| store.purge(token, token_id, &horizon)).await?.1)
     }
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use hsm_proto::{Record, Seen, TokenId};
+use hsm_proto::{Record, TokenId, VersionVector};
 
 use super::{Medium, Store, plan::Edit};
 use crate::error::StoreError;
@@ -13,7 +13,7 @@ impl Store {
         &mut self,
         medium: &mut dyn Medium,
         token_id: TokenId,
-        horizon: &Seen,
+        horizon: &VersionVector,
     ) -> Result<(), StoreError> {
         self.check_token(token_id)?;
         // A lost page that came back could hold what a tombstone deleted.

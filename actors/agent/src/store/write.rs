@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use hsm_proto::{Record, SecretPath, Seen, StoreId, TokenId, Version};
+use hsm_proto::{Record, SecretPath, StoreId, TokenId, Version, VersionVector};
 
 use super::{
     Medium, Store,
@@ -29,7 +29,7 @@ pub struct Write {
     pub store_id: StoreId,
     pub changes: Vec<Change>,
     /// Joined into the token's own, with the last of the changes.
-    pub seen: Seen,
+    pub seen: VersionVector,
     /// Also remove these paths' old-layout objects that the Go operator did not write.
     pub adopt: bool,
 }

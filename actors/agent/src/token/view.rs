@@ -174,21 +174,19 @@ impl View {
         let mut removed = Vec::new();
         for (path, new) in self.catalog.iter() {
             while let Some((gone, _)) = before.next_if(|(next, _)| *next < path) {
-                removed.push(gone);
+                removed.push(gone.to_string());
             }
             if !before.next_if(|(next, _)| *next == path).is_some_and(|(_, old)| is_same(old, new)) {
-                changed.push((path, new));
+                changed.push(new.summary().to_wire(path));
             }
         }
-        removed.extend(before.map(|(path, _)| path));
-        let changed = changed.into_iter();
-        let removed = removed.into_iter();
+        removed.extend(before.map(|(path, _)| path.to_string()));
         CatalogEvent {
             revision: self.revision,
             status: Some(self.status.clone()),
             whole: known.is_none(),
-            entries: changed.map(|(path, entry)| entry.summary().to_wire(path)).collect(),
-            removed: removed.map(ToString::to_string).collect(),
+            entries: changed,
+            removed,
         }
     }
 }

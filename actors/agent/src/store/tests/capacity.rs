@@ -4,7 +4,7 @@ use super::*;
 fn typical(bench: &mut Bench, number: usize) -> Record {
     bench.clock += 1;
     let data = ["username", "password"].map(|key| (key.parse().unwrap(), Value::new(value(bench.clock, 20))));
-    let seen = Seen::from([1, 2, 3].map(|origin| (Origin(origin), bench.clock)).to_vec());
+    let seen = VersionVector::from([1, 2, 3].map(|origin| (Origin(origin), bench.clock)).to_vec());
     let path = format!("ns/production/service-{number:04}").parse().unwrap();
     Record::new(path, Version { clock: bench.clock, write_id: u64::MAX }, seen, Some(Content::new(data)))
 }

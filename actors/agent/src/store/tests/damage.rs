@@ -77,7 +77,10 @@ fn a_page_that_reads_again_is_served_again_and_never_above_a_newer_write() {
     let value = bench.card.value_mut(&label).take();
     bench.reopen();
     let token_id = bench.store.token_id().unwrap();
-    assert_eq!(bench.store.purge(&mut bench.card, token_id, &Seen::default()), Err(StoreError::Damaged));
+    assert_eq!(
+        bench.store.purge(&mut bench.card, token_id, &VersionVector::default()),
+        Err(StoreError::Damaged)
+    );
     let newer = bench.record(page.items[0].path().as_str(), None);
     bench.write(std::slice::from_ref(&newer)).unwrap();
     *bench.card.value_mut(&label) = value;

@@ -7,7 +7,7 @@ mod damage;
 mod model;
 mod old_layout;
 
-use hsm_proto::{Content, Origin, Record, Seen, StoreId, Value, Version};
+use hsm_proto::{Content, Origin, Record, StoreId, Value, Version, VersionVector};
 
 use self::card::Card;
 use super::{Change, Precondition, Settings, Store, Write};
@@ -68,7 +68,7 @@ impl Bench {
             path.parse().unwrap(),
             Version { clock: self.clock, write_id: 1 },
             Origin(1),
-            Seen::default(),
+            VersionVector::default(),
             content,
         )
     }

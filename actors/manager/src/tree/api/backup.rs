@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use axum::{Extension, body::Body, extract::State, http::Uri};
 use futures::future::join_all;
-use hsm_proto::{Record, SecretPath, Seen, now_millis};
+use hsm_proto::{Record, SecretPath, VersionVector, now_millis};
 use hsm_store::{Expected, Store, StoreError, Unknown, Write};
 use jiff::Timestamp;
 
@@ -52,7 +52,7 @@ pub async fn dump(State(api): State<Arc<Api>>, uri: Uri) -> Result {
     }
     let dump = Dump {
         store_id: store.id(),
-        seen: if warnings.is_empty() { lineage.seen } else { Seen::default() },
+        seen: if warnings.is_empty() { lineage.seen } else { VersionVector::default() },
         purge_horizon: lineage.purge_horizon,
         records: records.iter().map(|record| Base64(record.encoded().clone())).collect(),
         warnings,
@@ -80,8 +80,8 @@ pub async fn restore(
     let backup = Backup {
         created_at: Timestamp::now(),
         store_id,
-        seen: Seen::default(),
-        purge_horizon: Seen::default(),
+        seen: VersionVector::default(),
+        purge_horizon: VersionVector::default(),
         records,
     };
     let now = now_millis();

@@ -188,7 +188,7 @@ fn deleted(allowed: &AllowedPath, key: Option<KeyName>, edited: &Edited) -> Resu
 
 #[cfg(test)]
 mod tests {
-    use hsm_proto::{Content, Record, Seen, Value, Version};
+    use hsm_proto::{Content, Record, Value, Version, VersionVector};
     use serde_json::json;
 
     use super::*;
@@ -199,7 +199,8 @@ mod tests {
             [("a", "1"), ("b", "2")].map(|(key, value)| (key.parse().unwrap(), Value::new(value))),
         );
         (stored.metadata.description, stored.metadata.source) = ("d".into(), "s".into());
-        let stored = Record::new("p".parse().unwrap(), Version::legacy(1), Seen::default(), Some(stored));
+        let stored =
+            Record::new("p".parse().unwrap(), Version::legacy(1), VersionVector::default(), Some(stored));
         let apply = |edit: Edit| {
             let plan =
                 edit.plan(Some(&stored).into(), false).map_err(|error| refusal(error.into(), &edit))?;

@@ -212,7 +212,7 @@ impl Observed<'_> {
 
 #[cfg(test)]
 mod tests {
-    use hsm_proto::{Owner, Seen, SourceVersion, Value};
+    use hsm_proto::{Owner, SourceVersion, Value, VersionVector};
     use serde_json::json;
 
     use super::*;
@@ -249,8 +249,8 @@ mod tests {
         content
             .owners
             .insert("k".parse().unwrap(), Owner { name: "prod/db".into(), source, ..Owner::default() });
-        let record =
-            held.map(|clock| Record::new(path.clone(), version(clock), Seen::default(), Some(content)));
+        let record = held
+            .map(|clock| Record::new(path.clone(), version(clock), VersionVector::default(), Some(content)));
         see(&Observed {
             resource: &resource,
             device: "lab",

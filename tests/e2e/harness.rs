@@ -1,8 +1,9 @@
 //! The harness itself: other tests prove nothing if it sees no writes or lends everyone admin rights.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::process::Command;
 
-use hsm_harness::{ControlPlane, Process, eventually, run};
+use hsm_harness::{ControlPlane, ManagerAccount, Process, eventually, run};
 use serde_json::json;
 
 use crate::OPERATOR;
@@ -24,6 +25,26 @@ async fn the_audit_log_shows_writes_and_refusals() {
     assert!(run(kubectl, b"").await.unwrap_err().contains("Forbidden"));
     let audit = audit.by_user(&format!("system:serviceaccount:{namespace}:nobody"));
     eventually("the refusal is logged", async || audit.events().iter().any(|event| event.code == 403)).await;
+}
+
+#[tokio::test]
+async fn a_manager_has_only_the_rights_of_its_flags_and_fails_its_test_by_asking_for_more() {
+    let cluster = ControlPlane::shared().connect().await;
+    let (home, tenant) = (cluster.namespace("operator").await, cluster.namespace("tenant").await);
+    let mut manager = Command::new(OPERATOR);
+    manager.args(["standalone", "--watch-namespaces", &tenant, "--enable-reload=false"]);
+    let account = ManagerAccount::install(&cluster, &home, "manager", &mut manager).await;
+    let list = async |resource: &str, namespace: &str| {
+        let mut kubectl = cluster.command("kubectl");
+        kubectl.env("KUBECONFIG", &account.kubeconfig).args(["get", resource, "-n", namespace]);
+        run(kubectl, b"").await
+    };
+    list("secrets", &tenant).await.unwrap();
+    for (resource, namespace) in [("secrets", "default"), ("statefulsets", &tenant)] {
+        assert!(list(resource, namespace).await.unwrap_err().contains("Forbidden"), "{resource}");
+    }
+    eventually("both refusals are logged", async || account.missing_rights().len() >= 2).await;
+    assert!(catch_unwind(AssertUnwindSafe(|| drop(account))).is_err());
 }
 
 #[tokio::test]

@@ -164,7 +164,7 @@ async fn the_go_operators_workloads_and_certificates_are_replaced_and_no_others(
 
     // With no node to look on, the token counts as lost, but as one of the pool.
     let pool = resource("HSMPool", &namespace, "pico-pool");
-    let lost = async || cluster.get(&pool).await.unwrap_or_default()["status"]["tokens"][0].take();
+    let lost = async || cluster.get(&pool).await.unwrap_or_default()["status"]["tokens"][0].clone();
     eventually("the token is known", async || lost().await["state"] == "Lost").await;
     assert_eq!(lost().await["serial"], "E661");
 

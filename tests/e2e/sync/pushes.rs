@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::ffi::OsString;
 
-use hsm_harness::{Fixture, Token};
+use hsm_harness::{ControlPlane, Fixture, Token};
 
 use crate::support::*;
 
@@ -62,7 +62,6 @@ async fn a_push_keeps_its_own_keys_on_the_token() {
     stays(A_WHILE, "resyncs write nothing to the token", async || objects(&token) == before).await;
     drift_is_repaired(&f).await;
     a_forged_status_is_checked_again(&mut f, &other).await;
-    a_deletion_does_not_wait_for_the_token_for_good(&f, &other).await;
 }
 
 async fn it_follows_its_source_byte_for_byte(f: &Fixture) {
@@ -249,7 +248,14 @@ async fn drift_is_repaired(f: &Fixture) {
     await_stored(f, "foreign", &[("clash", "changed"), ("theirs", "by hand")]).await;
 }
 
-async fn a_deletion_does_not_wait_for_the_token_for_good(f: &Fixture, doomed: &str) {
+#[tokio::test]
+async fn a_deletion_does_not_wait_for_the_token_for_good() {
+    // Under `watchNamespaces`, deleting the namespace would take the operator's Role there with it.
+    let plane = ControlPlane::start();
+    let builder = Fixture::prepare_on(&plane, crate::OPERATOR, &["token-a"]).await;
+    let f = builder.watching_all_namespaces().start().await;
+    let doomed = f.tenant();
+    f.apply(secret_with(doomed, "private", &[("k", "v")])).await;
     let spec =
         with(with(from_secret("private"), "deletionPolicy", json!("Delete")), "deletionTimeout", json!("2s"));
     let objects =
@@ -263,7 +269,7 @@ async fn a_deletion_does_not_wait_for_the_token_for_good(f: &Fixture, doomed: &s
     f.await_ready(&objects[0], Some("TokenUnavailable")).await;
     let namespace = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": doomed}});
     f.delete(&namespace).await;
-    await_gone(f, &namespace).await;
+    await_gone(&f, &namespace).await;
     let notes: Vec<_> =
         f.events(&f.namespace, "lab").await.into_iter().filter_map(|event| event.message).collect();
     for name in ["left", "unbound"] {

@@ -12,7 +12,7 @@ use hsm_manager::tree::{
     Manager,
     certificates::{Certificates, Leaf, Side, TlsSettings},
     lease::{Candidate, Leadership},
-    pool::platform::cluster::{Cluster, ClusterSettings, PodOptions, Workloads},
+    workloads::{Manifests, Platform, PodOptions, Workloads},
 };
 use hsm_supervisor::{Failure, Outcome};
 use kube::Client;
@@ -161,8 +161,8 @@ impl TlsArgs {
 }
 
 impl PodArgs {
-    fn workloads(self, certificates: &Certificates, logging: &logging::Args) -> Workloads {
-        Workloads {
+    fn manifests(self, certificates: &Certificates, logging: &logging::Args) -> Manifests {
+        Manifests {
             agent_image: self.agent_image.clone().or(self.discovery_image.clone()).unwrap_or_default(),
             agent: self.agent_pod,
             discovery_image: self.discovery_image.or(self.agent_image).unwrap_or_default(),
@@ -178,24 +178,24 @@ impl PodArgs {
 
 pub fn run(args: Args, logging: &logging::Args) -> Outcome {
     let certificates = args.tls.certificates()?;
-    let workloads = args.pods.workloads(&certificates, logging);
+    let manifests = args.pods.manifests(&certificates, logging);
     let leadership = if args.leader_elect { Leadership::default() } else { Leadership::alone() };
-    let candidate = Candidate::new(args.pod_name, args.pod_ip)?;
+
     process::serve(|shutdown| async move {
         let config = operator::cluster_config().await?;
         let namespace = args.namespace.unwrap_or_else(|| config.default_namespace.clone());
-        let election = args.leader_elect.then(|| Client::try_from(config.clone())).transpose()?;
-        let platform = Cluster::new(ClusterSettings {
-            workloads,
-            certificates: certificates.clone(),
-            leadership: leadership.clone(),
-            election: election.map(|client| (client, candidate)),
-            absence_timeout: args.device_absence_timeout,
-        });
+        let candidate = if args.leader_elect {
+            Some(Candidate::new(Client::try_from(config.clone())?, args.pod_name, args.pod_ip)?)
+        } else {
+            None
+        };
+        let workloads = Workloads::new(manifests, certificates.clone(), args.device_absence_timeout);
         let manager = Manager::new(
             args.scope.settings(namespace),
             election::fenced_client(config, leadership.clone())?,
-            platform,
+            Platform::Pods(workloads.into()),
+            leadership.clone(),
+            candidate,
         );
         let probes = args.health_probe_bind_address;
         let servers = args.api.bind(&manager, args.pod_ip, leadership.clone(), &certificates, probes).await?;

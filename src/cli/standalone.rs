@@ -6,7 +6,7 @@ use hsm_discovery::{Host, Scanner};
 use hsm_manager::tree::{
     Manager,
     lease::{Candidate, Leadership},
-    pool::platform::local::{Election, Local},
+    workloads::{Local, Platform},
 };
 use hsm_supervisor::Outcome;
 use kube::Client;
@@ -41,12 +41,16 @@ pub struct Args {
 
 pub fn run(args: Args, logging: &logging::Args) -> Outcome {
     let leadership = if args.leader_elect { Leadership::default() } else { Leadership::alone() };
-    let candidate = Candidate::new(args.replica_name, None)?;
+
     let flags = logging.to_flags();
     process::serve(|shutdown| async move {
         let config = operator::cluster_config().await?;
-        let election = args.leader_elect.then(|| Client::try_from(config.clone())).transpose()?;
-        let platform = Local {
+        let candidate = if args.leader_elect {
+            Some(Candidate::new(Client::try_from(config.clone())?, args.replica_name, None)?)
+        } else {
+            None
+        };
+        let local = Local {
             node: args.node_name,
             scanner: |selectors, node| {
                 let mut scanner = Scanner::new(selectors, Host::local(node));
@@ -54,10 +58,15 @@ pub fn run(args: Args, logging: &logging::Args) -> Outcome {
             },
             program: std::env::current_exe()?,
             flags,
-            election: election.map(|client| Election::new(client, candidate, leadership.clone())),
         };
         let client = election::fenced_client(config, leadership.clone())?;
-        let manager = Manager::new(args.scope.settings(args.namespace), client, platform);
+        let manager = Manager::new(
+            args.scope.settings(args.namespace),
+            client,
+            Platform::Processes(local.into()),
+            leadership.clone(),
+            candidate,
+        );
         let ports = serving::Ports::new(args.api_port, args.health_probe_bind_address);
         let servers = args.serving.bind(&manager, ports, None).await?;
         election::run(manager, servers, leadership, shutdown).await

@@ -7,6 +7,7 @@ pub mod generator;
 pub mod listener;
 pub mod metrics;
 pub mod ownership;
+mod pool_objects;
 pub mod problem;
 pub mod rate;
 pub mod retry;
@@ -15,4 +16,5 @@ pub mod secret_writer;
 mod settings;
 
 pub use cluster::{Cluster, Unbound};
+pub use pool_objects::PoolObjects;
 pub use settings::{Capabilities, HubServer, IpNet, ReloadSettings, Settings};

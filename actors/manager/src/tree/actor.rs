@@ -1,15 +1,22 @@
-//! The manager's root: the platform's services, then the watches, then all that acts on them.
+//! The manager's root: what also runs on a standby, then the watches, then all that acts on them.
 
-use std::{convert::Infallible, time::Duration};
+use std::{convert::Infallible, sync::Arc, time::Duration};
 
 use hsm_crds::names::pool_name;
-use hsm_supervisor::{Child, Context, Outcome, Worker};
+use hsm_supervisor::{Child, Context, Outcome, Subscription, Worker};
 
 use crate::{
     kube::{Cache, Scope, Watchable},
-    tree::{Manager, capabilities, pool, watch::watch},
+    shared::PoolObjects,
+    tree::{
+        capabilities,
+        lease::lease,
+        manager::Manager,
+        pool,
+        watch::watch,
+        workloads::{Platform, workloads},
+    },
 };
-use hsm_supervisor::Subscription;
 
 /// Inside the 30 s that Kubernetes allows a pod by default.
 const SHUTDOWN: Duration = Duration::from_secs(28);
@@ -25,7 +32,7 @@ pub fn root(
         servers: servers(),
         watches: Vec::new(),
         capabilities: None,
-        _devices: None,
+        _inputs: Vec::new(),
     })
     .stop_within(SHUTDOWN)
 }
@@ -37,26 +44,37 @@ struct Root {
     /// For each watch, whether it has listed its kind.
     watches: Vec<Box<dyn Fn() -> bool + Send + Sync>>,
     capabilities: Option<capabilities::Running>,
-    _devices: Option<Subscription>,
+    _inputs: Vec<Subscription>,
 }
 
 impl Worker for Root {
     type Message = Infallible;
 
     async fn start(&mut self, cx: &mut Context) -> Outcome {
-        self._devices = Some(self.manager.caches.devices.subscribe_all(cx.waker()));
+        let Manager { cluster, leadership, pools, active, .. } = self.manager.clone();
+        self._inputs =
+            vec![cluster.caches.devices.subscribe_all(cx.waker()), leadership.subscribe(cx.waker())];
         for server in std::mem::take(&mut self.servers) {
             cx.spawn(server).await;
         }
-        for service in self.manager.platform.services(&self.manager, cx.waker()) {
-            cx.spawn(service).await;
+        let namespace = &cluster.settings.namespace;
+        if let Some(candidate) = self.manager.candidate.clone() {
+            cx.spawn(lease(namespace, candidate, leadership.clone())).await;
+        }
+        if let Platform::Pods(pods) = self.manager.platform.clone() {
+            cx.spawn(pods.certificates.clone().child(&cluster.client, namespace, leadership.clone())).await;
+            let is_unused = Arc::new(move |device: &str, serial: &str| {
+                let pool = pools.read(|pools| pools.get(device).cloned());
+                pool.is_some_and(|pool| pool.surely_lacks(serial))
+            });
+            cx.spawn(workloads(pods, cluster, leadership, active, cx.waker(), is_unused)).await;
         }
         Ok(())
     }
 
     async fn wake(&mut self, cx: &mut Context) -> Outcome {
         let manager = self.manager.clone();
-        if !manager.platform.may_act() {
+        if manager.stands_by() {
             cx.report().healthy("Standby");
             return Ok(());
         }
@@ -74,7 +92,14 @@ impl Worker for Root {
         let devices = manager.caches.devices.list_in(&manager.settings.namespace);
         cx.retain_children("pool/", |pool| devices.iter().any(|(key, _)| pool_name(&key.name) == pool));
         for (key, _) in devices {
-            cx.spawn(pool::pool(&manager, key.name)).await;
+            let objects = PoolObjects { name: key.name, cluster: manager.cluster.clone() };
+            cx.spawn(pool::pool(
+                objects,
+                manager.platform.clone(),
+                manager.pools.clone(),
+                manager.turns.clone(),
+            ))
+            .await;
         }
         let capabilities = match &mut self.capabilities {
             Some(running) => running,

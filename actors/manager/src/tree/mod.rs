@@ -7,7 +7,7 @@ pub mod certificates;
 mod fan_out;
 mod generators;
 pub mod lease;
-mod manager;
+pub mod manager;
 pub mod metrics;
 pub mod pool;
 pub mod probes;
@@ -16,6 +16,7 @@ mod replica;
 mod service;
 mod unbound;
 mod watch;
+pub mod workloads;
 
 pub use actor::root;
 pub use manager::{Manager, RestartError};

@@ -1,21 +1,59 @@
 //! Which of the certificates' Secrets to write. Pure but for key generation.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, time::Duration};
 
 use hsm_crds::names::{OPERATOR, labels};
+use hsm_proto::tls::TlsError;
 use k8s_openapi::{ByteString, api::core::v1::Secret};
 use kube::ResourceExt;
 use time::OffsetDateTime;
 
-use super::{
-    CertificateError, Leaf, TlsSettings,
-    authority::{AUTHORITY_VALIDITY, Credential},
-};
+use super::authority::{AUTHORITY_VALIDITY, Credential, Side};
+use crate::kube::ApiError;
 
 /// Absent or ours on a Secret that we may rewrite.
 const MANAGED_BY: &str = "hsm.j5t.io/mtls-managed-by";
 /// The DNS names that a leaf was issued for.
 const NAMES: &str = "hsm.j5t.io/certificate-names";
+
+#[derive(Clone, Debug)]
+pub struct TlsSettings {
+    pub ca_secret: String,
+    pub leaves: Vec<Leaf>,
+    pub leaf_validity: Duration,
+    pub renew_before: Duration,
+}
+
+impl TlsSettings {
+    /// The least time that our CA has left.
+    pub const LONGEST_VALIDITY: Duration = Duration::from_secs(AUTHORITY_VALIDITY.as_secs() / 2);
+}
+
+/// A certificate, and the Secret that holds it.
+#[derive(Clone, Debug)]
+pub struct Leaf {
+    pub side: Side,
+    pub secret: String,
+    /// Something else, such as cert-manager, issues it.
+    pub external: bool,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum CertificateError {
+    #[error(transparent)]
+    Api(#[from] ApiError),
+    #[error("cannot issue a certificate: {0}")]
+    Issue(#[from] rcgen::Error),
+    #[error(
+        "the Secret {0} is not ours and holds no CA certificate with its PKCS#8 key: \
+         delete it, or name another with --agent-tls-ca-secret"
+    )]
+    ForeignAuthority(String),
+    #[error("the Secret {0} has not been issued yet")]
+    NotIssued(String),
+    #[error("the Secret {secret} needs tls.crt, tls.key and ca.crt: {cause}")]
+    Unusable { secret: String, cause: TlsError },
+}
 
 /// What a Secret should hold, and when to look again.
 pub struct Step {

@@ -1,15 +1,18 @@
-use std::{net::SocketAddr, path::Path};
+use std::{net::SocketAddr, path::Path, time::Duration};
 
 use hsm_proto::{
     TreeService,
-    tls::{TlsFiles, incoming},
+    tls::{Dialer, Identity, TlsFiles, incoming},
     wire::tree_v1::{SnapshotRequest, tree_client::TreeClient},
 };
-use k8s_openapi::ByteString;
-use tokio::net::TcpListener;
+use k8s_openapi::{ByteString, api::core::v1::Secret};
+use kube::ResourceExt;
+use time::OffsetDateTime;
+use tokio::{net::TcpListener, sync::watch};
 
 use super::{
     authority::{AUTHORITY_VALIDITY, Credential},
+    plan::{CertificateError, field},
     *,
 };
 

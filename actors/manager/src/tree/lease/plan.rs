@@ -51,7 +51,7 @@ mod tests {
 
     use super::*;
 
-    /// A second, the holder and revision (none if there is no Lease), and the verdict.
+    /// A second, the holder and revision (none if there is no Lease), and whether it may be claimed.
     type Look<'a> = (u64, Option<(&'a str, &'a str)>, bool);
 
     fn check(looks: &[Look]) {

@@ -9,7 +9,8 @@ use hsm_supervisor::{Lifecycle, Snapshot};
 use jiff::Timestamp;
 use tonic::{Code, transport::Channel};
 
-use crate::tree::{Manager, pool::platform::Reach};
+use super::Manager;
+use crate::tree::pool::discovery::Reach;
 
 /// A process answers from memory. One that does not is shown as such, and holds nothing up.
 const DEADLINE: Duration = Duration::from_secs(3);
@@ -69,8 +70,8 @@ impl Manager {
         };
         let remotes: Vec<_> = self.remotes().into_iter().filter(related).collect();
         let grafts = join_all(remotes.iter().map(Remote::actors)).await;
-        let holder = remotes.iter().find(|remote| below(&remote.mount, path).is_some());
-        let mut tree = self.inspector.snapshot(holder.map_or(path, |remote| &remote.mount))?;
+        let owner = remotes.iter().find(|remote| below(&remote.mount, path).is_some());
+        let mut tree = self.inspector.snapshot(owner.map_or(path, |remote| &remote.mount))?;
         for (remote, actors) in remotes.iter().zip(grafts) {
             if let Some(mount) = find_mut(&mut tree, &remote.mount) {
                 mount.children.extend(actors);

@@ -3,45 +3,58 @@
 use std::{collections::BTreeSet, convert::Infallible, sync::Arc, time::Duration};
 
 use hsm_crds::{HSMDevice, names::pool_name, reasons};
-use hsm_supervisor::{Child, Context, Outcome, Worker};
+use hsm_store::Serial;
+use hsm_supervisor::{Child, Context, Outcome, Retry, Subscription, Worker};
+use kube::Api;
 use tokio::time::Instant;
 
 use super::{
-    Parts, Pool, admission, catalog, pin as pin_secret,
-    residents::Residents,
-    state::{self as ledger, Ledger, LedgerError},
+    Pool, Pools, catalog,
+    device::{self, Handles, TokenState},
+    discovery, pin,
+    resources::ResourceActors,
+    state::{self, StateError, StateSecret, admission},
     status,
 };
 use crate::{
-    kube::RETRY,
-    tree::{
-        Manager,
-        pool::device::{self, TokenState},
-    },
+    shared::{PoolObjects, driver::Turns},
+    tree::workloads::Platform,
 };
-use hsm_store::{Serial, Store};
-use hsm_supervisor::Subscription;
 
 /// How long a start waits for every token to open before it serves from those that did. Opening a
 /// full token under OpenSC takes about 16 s.
 const OPENING_DEADLINE: Duration = Duration::from_secs(30);
 
-pub fn pool(manager: &Manager, name: Arc<str>) -> Child<Infallible> {
-    let (manager, child) = (manager.clone(), format!("pool/{}", pool_name(&name)));
-    let make = move || PoolActor { manager: manager.clone(), name: name.clone(), running: None, failures: 0 };
-    Child::new(child, make).one_of_many().stop_within(Duration::from_secs(26))
+const LOOK_AGAIN_AFTER: Duration = Duration::from_millis(250);
+
+/// It lists itself in `pools` for as long as it serves.
+pub fn pool(objects: PoolObjects, platform: Platform, pools: Pools, turns: Arc<Turns>) -> Child<Infallible> {
+    let name = format!("pool/{}", pool_name(&objects.name));
+    let make = move || PoolActor {
+        objects: objects.clone(),
+        platform: platform.clone(),
+        pools: pools.clone(),
+        turns: turns.clone(),
+        running: None,
+        retry: Retry::default(),
+    };
+    Child::new(name, make).one_of_many().stop_within(Duration::from_secs(26))
 }
 
 struct PoolActor {
-    manager: Manager,
-    name: Arc<str>,
+    objects: PoolObjects,
+    platform: Platform,
+    pools: Pools,
+    turns: Arc<Turns>,
     running: Option<Running>,
-    failures: usize,
+    retry: Retry,
 }
 
 struct Running {
     pool: Pool,
-    residents: Residents,
+    pools: Pools,
+    handles: Handles,
+    resources: ResourceActors,
     opening_ends: Instant,
     _inputs: Vec<Subscription>,
 }
@@ -50,107 +63,96 @@ impl Worker for PoolActor {
     type Message = Infallible;
 
     async fn wake(&mut self, cx: &mut Context) -> Outcome {
-        let Some(device) = self.manager.device(&self.name) else {
-            // The root is about to remove this actor, unless a namesake appears first.
-            cx.wake_after("retry", RETRY.first);
+        let Some(device) = self.objects.device() else {
+            // The root is about to remove this actor, unless an HSMDevice of that name appears first.
+            cx.wake_after("retry", LOOK_AGAIN_AFTER);
             return Ok(());
         };
         if self.running.is_none() {
-            match Ledger::load(&self.manager, &self.name).await {
-                Ok((ledger, marks)) => {
-                    self.running = Some(self.open(ledger, Store::new(marks), &device, cx).await)
-                }
+            let PoolObjects { name, cluster } = &self.objects;
+            let secrets = Api::namespaced(cluster.client.clone(), &cluster.settings.namespace);
+            match StateSecret::load(secrets, name).await {
+                Ok(state) => self.running = Some(self.open(state.into(), &device, cx).await),
                 Err(error) => {
-                    cx.wake_after("retry", RETRY.delay(self.failures));
-                    self.failures += 1;
+                    self.retry.failed(cx);
                     cx.report().troubled(reasons::STATE_UNAVAILABLE, error.to_string());
                     // The retry writes it again.
-                    let _ = status::refuse(
-                        &self.manager,
-                        &device,
-                        reasons::STATE_UNAVAILABLE,
-                        &error.to_string(),
-                    )
-                    .await;
+                    let _ = status::refuse(cluster, &device, reasons::STATE_UNAVAILABLE, &error.to_string())
+                        .await;
                 }
             }
         }
         let Some(running) = &mut self.running else { return Ok(()) };
-        if running.pool.ledger.superseded.get() {
-            return Err(LedgerError::Superseded(running.pool.ledger.secret_name.clone()).into());
+        if running.pool.state.superseded.get() {
+            return Err(StateError::Superseded(running.pool.state.secret_name.clone()).into());
         }
         running.pool.store.configure(device.spec.mirrors(), device.spec.min_copies());
-        running.follow_tokens(&device, cx).await;
-        running.residents.follow(cx).await;
+        running.follow_tokens(&device, &self.platform, cx).await;
+        running.resources.follow(cx).await;
         cx.report().healthy(if running.pool.store.has_started() { "Running" } else { "Opening" });
         Ok(())
     }
 
-    /// So that no status records the agents' going.
+    /// Closes the store before the agents stop, so that no status reports their stopping as an outage.
     fn ending(&mut self) {
         self.running.iter().for_each(|running| running.pool.store.close());
     }
 }
 
 impl PoolActor {
-    async fn open(&self, ledger: Ledger, store: Store, device: &HSMDevice, cx: &mut Context) -> Running {
+    async fn open(&self, state: Arc<StateSecret>, device: &HSMDevice, cx: &mut Context) -> Running {
+        let (objects, store) = (&self.objects, &state.store);
         store.configure(device.spec.mirrors(), device.spec.min_copies());
-        let pool = Pool(Arc::new(Parts {
-            name: self.name.clone(),
-            manager: self.manager.clone(),
-            secrets: crate::shared::secret_store::SecretStore::new(
-                self.name.clone(),
-                self.manager.cluster.clone(),
-                store.clone(),
-            ),
-            store,
-            ledger,
-            survey: Default::default(),
-            tokens: Default::default(),
-            secret_pin: Default::default(),
-            devices: Default::default(),
-            rotating: Default::default(),
-        }));
+        let handles = Handles {
+            objects: objects.clone(),
+            store: store.clone(),
+            state: state.clone(),
+            survey: Arc::default(),
+            secret_pin: Arc::default(),
+            tokens: Arc::default(),
+        };
+        let pool = Pool::new(handles.clone());
         let inputs = vec![
-            self.manager.caches.devices.subscribe_all(cx.waker()),
+            objects.cluster.caches.devices.subscribe_all(cx.waker()),
             pool.survey.subscribe(cx.waker()),
             pool.tokens.subscribe(cx.waker()),
-            pool.ledger.subscribe(cx.waker()),
-            pool.ledger.superseded.subscribe(cx.waker()),
+            state.subscribe(cx.waker()),
+            state.superseded.subscribe(cx.waker()),
         ];
-        cx.spawn(ledger::saver(&pool)).await;
-        cx.spawn(pin_secret::reader(&pool)).await;
-        cx.spawn(self.manager.platform.discovery(&pool)).await;
-        cx.spawn(catalog::catalog(&pool.store)).await;
-        cx.spawn(status::writer(&pool)).await;
+        cx.spawn(state::saver(objects.cluster.clone(), state.clone())).await;
+        cx.spawn(pin::reader(objects.clone(), handles.secret_pin.clone())).await;
+        let saved_members = state.saved_members.clone();
+        cx.spawn(discovery::discovery(&self.platform, objects.clone(), pool.survey.clone(), saved_members))
+            .await;
+        cx.spawn(catalog::catalog(store)).await;
+        cx.spawn(status::writer(handles.clone())).await;
         let opening_ends = Instant::now() + OPENING_DEADLINE;
         cx.wake_after("opening", OPENING_DEADLINE);
-        self.manager.pools.update(|pools| {
-            pools.insert(self.name.clone(), pool.clone());
+        self.pools.update(|pools| {
+            pools.insert(pool.name.clone(), pool.clone());
             true
         });
-        Running { residents: Residents::new(&pool, cx), pool, opening_ends, _inputs: inputs }
+        let resources = ResourceActors::new(pool.secrets.clone(), self.turns.clone(), cx);
+        Running { resources, pool, pools: self.pools.clone(), handles, opening_ends, _inputs: inputs }
     }
 }
 
 impl Running {
-    async fn follow_tokens(&mut self, device: &HSMDevice, cx: &mut Context) {
+    async fn follow_tokens(&mut self, device: &HSMDevice, platform: &Platform, cx: &mut Context) {
         let (pool, survey) = (&self.pool, self.pool.survey.get());
         let mut serials: BTreeSet<Serial> =
             survey.tokens().map(|(_, token)| token.serial.as_str().into()).collect();
-        serials.extend(pool.ledger.change(|state| {
+        serials.extend(pool.state.change(|state| {
             admission::admit(&device.spec, &survey, state);
             state.members.keys().cloned().collect::<Vec<_>>()
         }));
-        pool.store.set_admitted(pool.ledger.read(|state| {
-            let admitted = |serial: &&Serial| admission::is_admitted(&device.spec, state, serial);
-            state.members.keys().filter(admitted).cloned().collect()
-        }));
+        pool.store.set_admitted(pool.state.read(|state| admission::admitted(&device.spec, state)));
         cx.retain_children(device::PREFIX, |serial| serials.contains(serial));
         pool.devices.lock().retain(|serial, _| serials.contains(serial));
         pool.tokens.update(|tokens| tokens.extract_if(.., |serial, _| !serials.contains(serial)).count() > 0);
         for serial in &serials {
-            cx.spawn(device::device(pool, serial)).await;
+            let address = pool.devices.lock().entry(serial.clone()).or_default().clone();
+            cx.spawn(device::device(&self.handles, platform, serial).at(&address)).await;
         }
 
         let has_opened = |serial| {
@@ -170,8 +172,7 @@ impl Drop for Running {
         // An actor that is killed has no `ending`.
         pool.store.close();
         let is_this = |listed: &Pool| Arc::ptr_eq(&listed.0, &pool.0);
-        pool.manager
-            .pools
+        self.pools
             .update(|pools| pools.get(&pool.name).is_some_and(is_this) && pools.remove(&pool.name).is_some());
     }
 }

@@ -2,16 +2,20 @@
 
 use hsm_proto::wire::agent_v1::{CheckReport, Empty, Info, MigrateReport};
 
-use super::{Pool, admission};
-use crate::tree::pool::device::{Request, TokenReport, TokenState};
 use hsm_store::{
     Serial, SettledDispute, StoreError,
     agent::{self, Agent},
 };
 
+use super::{
+    Pool,
+    device::{Request, TokenReport, TokenState},
+    state::admission,
+};
+
 #[derive(Debug, Clone, PartialEq)]
 pub struct Approval {
-    /// How the token stood once it had been opened, or had taken too long to. With `foreign_entries`
+    /// The token's report once it had been opened, or had taken too long to. With `foreign_entries`
     /// it still waits, for an approval that allows merging.
     pub token: TokenReport,
     /// What `spec.serials` should be, to record the approval in Git.
@@ -86,7 +90,7 @@ impl Pool {
         let token =
             token.or_else(|| self.tokens.read(|tokens| tokens.get(&serial).cloned())).unwrap_or_default();
         let mut serials = self.device().map(|device| device.spec.serials.clone()).unwrap_or_default();
-        self.ledger.read(|state| {
+        self.state.read(|state| {
             serials.extend(
                 state
                     .members
@@ -110,14 +114,7 @@ impl Pool {
     /// Frees every tombstone, and returns how many there were. Every member must be present and in sync.
     pub async fn purge(&self) -> Result<usize, StoreError> {
         let device = self.device().ok_or(StoreError::Interrupted)?;
-        let members: Vec<_> = self.ledger.read(|state| {
-            state
-                .members
-                .keys()
-                .filter(|serial| admission::is_admitted(&device.spec, state, serial))
-                .cloned()
-                .collect()
-        });
+        let members = Vec::from_iter(self.state.read(|state| admission::admitted(&device.spec, state)));
         self.store.purge(&members).await
     }
 

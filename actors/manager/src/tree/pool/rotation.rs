@@ -1,7 +1,7 @@
 //! Changing the PIN of all of a pool's tokens.
 //!
 //! This only records the new PIN. Each device actor changes its own token when it finds it open with
-//! a retired one, so a crash, or a token in a safe, needs no special case.
+//! a retired one, so a crash, or a token that is away, needs no special case.
 
 use std::collections::BTreeMap;
 
@@ -34,7 +34,7 @@ impl PoolState {
         if new.0.is_empty() || new == old {
             return Err(refused("the new PIN must differ from the old one, and not be empty"));
         }
-        // A token that missed a rotation still opens with a retired PIN, which gives its knower no say.
+        // A token that missed a rotation still opens with a retired PIN, but knowing that one must not be enough to start a rotation.
         let repeated =
             self.rotation.as_ref().is_some_and(|rotation| rotation.pin == new && retired.contains(&old));
         let current = |pin: &StoredPin| {
@@ -81,7 +81,7 @@ impl Pool {
         if open.is_empty() {
             return Err(hsm_store::Unknown::NoToken.into());
         }
-        let mut trial = self.ledger.read(PoolState::clone);
+        let mut trial = self.state.read(PoolState::clone);
         let previous = trial.rotation.clone();
         trial.begin_rotation(old.clone(), new.clone())?;
         if dry_run {
@@ -90,7 +90,7 @@ impl Pool {
             return Ok(trial.members.keys().map(|serial| (serial.clone(), outcome(serial))).collect());
         }
         // A device actor saves the state again before it touches its token.
-        self.ledger.change(|state| state.begin_rotation(old, new.clone()))?;
+        self.state.change(|state| state.begin_rotation(old, new.clone()))?;
         let outcome = |state: &PoolState, serial: &Serial| match state.pins.get(serial) {
             Some(history) if history.working.as_ref() == Some(&new) => PinChange::Changed,
             Some(history) if history.refused_change.as_ref() == Some(&new) => PinChange::Failed(
@@ -101,14 +101,14 @@ impl Pool {
         let answered = |state: &PoolState| {
             open.iter().all(|serial| outcome(state, serial) != PinChange::Deferred).then_some(())
         };
-        self.ledger.wait_for(agent::QUICK * 3, answered).await;
-        let outcomes: BTreeMap<_, _> = self.ledger.read(|state| {
+        self.state.wait_for(agent::QUICK * 3, answered).await;
+        let outcomes: BTreeMap<_, _> = self.state.read(|state| {
             state.members.keys().map(|serial| (serial.clone(), outcome(state, serial))).collect()
         });
         if open.iter().all(|serial| matches!(outcomes.get(serial), Some(PinChange::Failed(_)))) {
-            self.ledger.change(|state| state.rotation = previous);
+            self.state.change(|state| state.rotation = previous);
         }
-        self.save().await.map_err(refused)?;
+        self.state.save().await.map_err(refused)?;
         Ok(outcomes)
     }
 }

@@ -1,11 +1,14 @@
 //! One actor for each serial: where the token's agent runs, how it is unlocked, and what to say of it.
 
 mod actor;
-mod link;
-mod pin_plan;
+mod agent;
+mod handles;
+mod plan;
 mod presence;
 mod report;
+mod stream;
 mod unlock;
 
 pub(crate) use actor::{PREFIX, Request, device};
+pub(crate) use handles::Handles;
 pub use report::{TokenReport, TokenState};

@@ -4,14 +4,15 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use crate::tree::pool::platform::{Sighting, Wanted};
+use super::agent::Wanted;
+use crate::tree::pool::discovery::Location;
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum Presence {
     /// Discovery has not said yet.
     Unknown,
     Present {
-        at: Sighting,
+        at: Location,
         also_on: Vec<String>,
     },
     Lost {
@@ -31,17 +32,17 @@ pub struct Last<'a> {
 }
 
 pub fn presence(
-    mut sightings: Vec<Sighting>,
+    mut locations: Vec<Location>,
     surveyed: bool,
     last: Last,
     grace: Duration,
     now: Timestamp,
 ) -> Presence {
     // Seen on two nodes, it stays where it is: one report may only be late.
-    sightings.sort_by_key(|sighting| (Some(&*sighting.node) != last.node, sighting.node.clone()));
-    let mut sightings = sightings.into_iter();
-    if let Some(at) = sightings.next() {
-        return Presence::Present { at, also_on: sightings.map(|sighting| sighting.node).collect() };
+    locations.sort_by_key(|location| (Some(&*location.node) != last.node, location.node.clone()));
+    let mut locations = locations.into_iter();
+    if let Some(at) = locations.next() {
+        return Presence::Present { at, also_on: locations.map(|location| location.node).collect() };
     }
     if !surveyed && last.lost_since.is_none() {
         return Presence::Unknown;
@@ -75,14 +76,14 @@ mod tests {
 
     use super::*;
 
-    fn on(node: &str) -> Sighting {
+    fn on(node: &str) -> Location {
         let token = FoundToken {
             serial: "a".into(),
             attachment: Attachment::Static,
             automatic: false,
             info: Default::default(),
         };
-        Sighting { node: node.into(), token }
+        Location { node: node.into(), token }
     }
 
     fn at(second: i64) -> Timestamp {
@@ -108,9 +109,9 @@ mod tests {
             ("past it, but not looked for yet", &[], false, Some(700), Presence::Unknown),
         ] {
             let last = Last { node: Some("n2"), lost_since: lost_since.map(at) };
-            let sightings = nodes.iter().map(|node| on(node)).collect();
+            let locations = nodes.iter().map(|node| on(node)).collect();
             assert_eq!(
-                presence(sightings, surveyed, last, Duration::from_secs(300), at(1000)),
+                presence(locations, surveyed, last, Duration::from_secs(300), at(1000)),
                 expected,
                 "{case}"
             );

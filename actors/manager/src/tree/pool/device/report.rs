@@ -6,13 +6,14 @@ use hsm_proto::{
 };
 use jiff::Timestamp;
 
-use super::{
-    link::{Contact, Heard},
-    pin_plan::Block,
-    presence::Presence,
-};
-use crate::tree::pool::{SecretPin, platform::Reach};
 use hsm_store::{Acceptance, agent::Agent};
+
+use super::{
+    plan::Block,
+    presence::Presence,
+    stream::{AgentStatus, StreamState},
+};
+use crate::tree::pool::{discovery::Reach, pin::SecretPin};
 
 /// These words are public: they stand in the pool's status and serve as reasons of conditions.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -31,7 +32,7 @@ pub enum TokenState {
     Uninitialized,
     PinUnavailable,
     PinRejected,
-    /// The PIN is not tried on it, for how it fared on another token.
+    /// The PIN is not tried on it, because another token rejected it.
     WaitingForPin,
     FinalTry,
     Locked,
@@ -90,7 +91,7 @@ pub struct Observed<'a> {
     pub presence: &'a Presence,
     pub last_node: Option<String>,
     pub reach: &'a Reach,
-    pub contact: &'a Contact,
+    pub stream_state: &'a StreamState,
     /// Why no PIN is being tried.
     pub block: Option<Block>,
     pub secret_pin: &'a SecretPin,
@@ -102,38 +103,45 @@ pub struct Observed<'a> {
 }
 
 pub fn report(observed: &Observed) -> TokenReport {
-    let (state, message) = verdict(observed);
+    let (state, message) = diagnose(observed);
     let mut report =
         TokenReport { state, message, node: observed.last_node.clone(), ..TokenReport::default() };
     match observed.presence {
         Presence::Unknown => {}
         Presence::Present { at, .. } => {
-            (report.node, report.found) = (Some(at.node.clone()), Some(at.token.clone()))
+            report.node = Some(at.node.clone());
+            report.found = Some(at.token.clone());
         }
         Presence::Lost { since, deadline } => {
-            (report.lost_since, report.grace_deadline) = (Some(*since), Some(*deadline))
+            report.lost_since = Some(*since);
+            report.grace_deadline = Some(*deadline);
         }
         Presence::Removed { since } => report.lost_since = Some(*since),
     }
-    if let Contact::Heard(heard) = observed.contact {
-        report.description = heard.status.description.clone();
-        report.usage = heard.status.usage.clone().filter(|_| heard.status.state() == wire::TokenState::Open);
+    if let StreamState::Receiving(latest) = observed.stream_state {
+        report.description = latest.status.description.clone();
+        report.usage =
+            latest.status.usage.clone().filter(|_| latest.status.state() == wire::TokenState::Open);
         report.foreign_entries =
-            if let Acceptance::Foreign(entries) = heard.standing { Some(entries) } else { None };
+            if let Acceptance::Foreign(entries) = latest.acceptance { Some(entries) } else { None };
     }
     report
 }
 
 pub const OLD_AGENT: &str = "it shows no PIN, and its agent is too old to tell a blank token from an unreadable one; upgrade the agent's image";
 
-type Verdict = (TokenState, Option<String>);
+type Diagnosis = (TokenState, Option<String>);
 
-const STARTING: Verdict = (TokenState::Starting, None);
+fn say(state: TokenState, message: String) -> Diagnosis {
+    (state, Some(message))
+}
 
-fn verdict(observed: &Observed) -> Verdict {
+const STARTING: Diagnosis = (TokenState::Starting, None);
+
+fn diagnose(observed: &Observed) -> Diagnosis {
     let serial = observed.serial;
-    let say = |state, message: String| (state, Some(message));
-    match (observed.presence, observed.reach, observed.contact) {
+
+    match (observed.presence, observed.reach, observed.stream_state) {
         (Presence::Lost { .. }, ..) => {
             say(TokenState::Lost, "it is gone from its node; attach it to any selected node".into())
         }
@@ -150,19 +158,19 @@ fn verdict(observed: &Observed) -> Verdict {
             ),
         ),
         (_, Reach::Failing(why), _) => say(TokenState::AgentUnavailable, why.clone()),
-        (_, _, Contact::Broken(why)) => {
+        (_, _, StreamState::Broken(why)) => {
             say(TokenState::AgentUnavailable, format!("its agent does not answer: {why}"))
         }
-        (_, _, Contact::Connecting) => STARTING,
-        (_, _, Contact::Heard(heard)) => heard_verdict(observed, heard),
+        (_, _, StreamState::Connecting) => STARTING,
+        (_, _, StreamState::Receiving(latest)) => diagnose_status(observed, latest),
     }
 }
 
-fn heard_verdict(observed: &Observed, heard: &Heard) -> Verdict {
-    let (serial, status) = (observed.serial, &heard.status);
-    let say = |state, message: String| (state, Some(message));
+fn diagnose_status(observed: &Observed, latest: &AgentStatus) -> Diagnosis {
+    let (serial, status) = (observed.serial, &latest.status);
+
     let damaged = status.usage.as_ref().map_or(0, |usage| usage.damaged_pages);
-    match (status.state(), heard.standing, observed.presence) {
+    match (status.state(), latest.acceptance, observed.presence) {
         (wire::TokenState::Absent, ..) if status.reason == TokenState::Starting.as_str() => STARTING,
         (wire::TokenState::Absent, ..) => say(TokenState::TokenUnavailable, status.message.clone()),
         (wire::TokenState::Locked, ..) => say(TokenState::Locked, status.message.clone()),
@@ -190,7 +198,7 @@ fn heard_verdict(observed: &Observed, heard: &Heard) -> Verdict {
                 ),
             ),
         },
-        (wire::TokenState::NeedsPin, ..) => pin_verdict(observed),
+        (wire::TokenState::NeedsPin, ..) => diagnose_pin(observed),
         (_, Acceptance::Replaced, _) => say(
             TokenState::PendingApproval,
             format!(
@@ -229,9 +237,9 @@ fn heard_verdict(observed: &Observed, heard: &Heard) -> Verdict {
     }
 }
 
-fn pin_verdict(observed: &Observed) -> Verdict {
+fn diagnose_pin(observed: &Observed) -> Diagnosis {
     let serial = observed.serial;
-    let say = |state, message: String| (state, Some(message));
+
     match (&observed.block, observed.secret_pin) {
         (None, _) => observed.failure.map_or(STARTING, |failure| {
             say(TokenState::TokenUnavailable, format!("cannot log in: {failure}"))
@@ -273,13 +281,13 @@ mod tests {
     #[test]
     fn a_token_that_waits_for_another_names_it_and_the_way_out() {
         for (rejected, expected) in [(false, TokenState::Starting), (true, TokenState::WaitingForPin)] {
-            let (state, message) = pin_verdict(&Observed {
+            let (state, message) = diagnose_pin(&Observed {
                 serial: "second",
                 admitted: true,
                 presence: &Presence::Unknown,
                 last_node: None,
                 reach: &Reach::NotYet,
-                contact: &Contact::Connecting,
+                stream_state: &StreamState::Connecting,
                 block: Some(Block::TriedOn { serial: "other".into(), rejected }),
                 secret_pin: &SecretPin::Read(hsm_proto::Pin::new("123456")),
                 failure: None,

@@ -7,20 +7,18 @@ use hsm_proto::{
     },
 };
 
-use super::{link::Link, pin_plan::Flags, report::OLD_AGENT};
-use crate::tree::pool::{
-    Pool,
-    state::{AttemptResult, LedgerError, PinHistory, StoredPin, so_pin_key},
-};
 use hsm_store::{
     Serial,
     agent::{self, AgentError},
 };
 
+use super::{Handles, plan::Flags, report::OLD_AGENT, stream::CatalogStream};
+use crate::tree::pool::state::{AttemptResult, PinHistory, StateError, StoredPin, so_pin_key};
+
 #[derive(Debug, thiserror::Error)]
 pub enum PinError {
     #[error(transparent)]
-    NotSaved(#[from] LedgerError),
+    NotSaved(#[from] StateError),
     #[error(transparent)]
     Agent(#[from] AgentError),
     #[error("{0}")]
@@ -42,10 +40,10 @@ pub enum Asker {
     Person { final_try: bool },
 }
 
-pub struct Keys<'a> {
-    pub pool: &'a Pool,
+pub struct PinRequests<'a> {
+    pub pool: &'a Handles,
     pub serial: &'a Serial,
-    pub link: &'a Link,
+    pub stream: &'a CatalogStream,
 }
 
 impl From<&TokenStatus> for Flags {
@@ -55,13 +53,13 @@ impl From<&TokenStatus> for Flags {
     }
 }
 
-impl Keys<'_> {
+impl PinRequests<'_> {
     pub fn history<R>(&self, change: impl FnOnce(&mut PinHistory) -> R) -> R {
-        self.pool.ledger.change(|state| change(state.pins.entry(self.serial.clone()).or_default()))
+        self.pool.state.change(|state| change(state.pins.entry(self.serial.clone()).or_default()))
     }
 
     async fn offer(&self, pin: &Pin, asker: Asker) -> Result<PinReply, AgentError> {
-        let working = self.pool.ledger.read(|state| state.pins.get(self.serial)?.working.clone());
+        let working = self.pool.state.read(|state| state.pins.get(self.serial)?.working.clone());
         let request = UnlockRequest {
             confirm_only: false,
             has_worked: working.is_some_and(|working| working.0 == *pin),
@@ -69,8 +67,8 @@ impl Keys<'_> {
             by_person: asker != Asker::Operator,
             final_try: asker == Asker::Person { final_try: true },
         };
-        let reply = agent::within(agent::SLOW, self.link.agent.client().unlock(request)).await?;
-        self.link.reach(reply.revision).await;
+        let reply = agent::within(agent::SLOW, self.stream.agent.client().unlock(request)).await?;
+        self.stream.wait_for_revision(reply.revision).await;
         Ok(reply)
     }
 
@@ -84,7 +82,7 @@ impl Keys<'_> {
         let take_back =
             || recorded.into_iter().for_each(|before| self.history(|history| history.not_tried(pin, before)));
         if recorded.is_some() {
-            self.pool.save().await.inspect_err(|_| take_back())?;
+            self.pool.state.save().await.inspect_err(|_| take_back())?;
         }
         let reply = self.offer(pin, asker).await?;
         match reply.outcome() {
@@ -92,7 +90,7 @@ impl Keys<'_> {
             PinOutcome::Rejected => {
                 let flags = reply.status.as_ref().map(Flags::from).unwrap_or_default();
                 self.history(|history| history.rejected(pin, flags));
-                self.pool.save().await?;
+                self.pool.state.save().await?;
                 return Err(PinError::Rejected(reply.message));
             }
             PinOutcome::NotTried => {
@@ -114,7 +112,7 @@ impl Keys<'_> {
                 confirm_only: true,
             };
             let outcome =
-                agent::within(agent::SLOW, self.link.agent.client().unlock(request)).await?.outcome();
+                agent::within(agent::SLOW, self.stream.agent.client().unlock(request)).await?.outcome();
             if outcome == PinOutcome::NotTried {
                 return Err(PinError::NotTried("the token has closed".into()));
             }
@@ -131,10 +129,10 @@ impl Keys<'_> {
 
     pub async fn change(&self, pin: &Pin) -> Result<(), PinError> {
         self.history(|history| history.changing_to = Some(StoredPin(pin.clone())));
-        self.pool.save().await?;
+        self.pool.state.save().await?;
         let request = ChangePinRequest { new_pin: pin.expose().to_vec() };
-        let reply = agent::within(agent::SLOW, self.link.agent.client().change_pin(request)).await?;
-        self.link.reach(reply.revision).await;
+        let reply = agent::within(agent::SLOW, self.stream.agent.client().change_pin(request)).await?;
+        self.stream.wait_for_revision(reply.revision).await;
         match reply.outcome() {
             PinOutcome::Accepted => self.history(|history| history.accepted(pin)),
             PinOutcome::Rejected => {
@@ -145,13 +143,13 @@ impl Keys<'_> {
                 return Err(PinError::NotTried(reply.message));
             }
         }
-        self.pool.save().await?;
+        self.pool.state.save().await?;
         Ok(())
     }
 
     /// Returns where the SO PIN is kept.
     pub async fn provision(&self, by_person: bool) -> Result<String, PinError> {
-        let status = self.link.heard().ok_or(PinError::NoAgent)?.status;
+        let status = self.stream.latest().ok_or(PinError::NoAgent)?.status;
         if !status.proven_blank {
             return Err(PinError::NotBlank(match status.state() {
                 TokenState::Absent => status.message,
@@ -159,26 +157,23 @@ impl Keys<'_> {
                 _ => "it has a user PIN already, and initialising it would wipe it".into(),
             }));
         }
-        let (secret, ledger) = (self.pool.secret_pin.get(), &self.pool.ledger);
-        let StoredPin(pin) = ledger
-            .read(|state| state.offered_pins(secret.pin()))
-            .into_iter()
-            .next()
-            .ok_or(PinError::NoPin)?;
-        let fresh = StoredPin(Pin::new(hex::encode(random_bytes::<8>().map_err(LedgerError::from)?)));
+        let (secret, state) = (self.pool.secret_pin.get(), &self.pool.state);
+        let StoredPin(pin) =
+            state.read(|state| state.offered_pins(secret.pin())).into_iter().next().ok_or(PinError::NoPin)?;
+        let fresh = StoredPin(Pin::new(hex::encode(random_bytes::<8>().map_err(StateError::from)?)));
         // An earlier attempt may have got as far as setting the one that is saved.
         let StoredPin(so_pin) =
-            ledger.change(|state| state.so_pins.entry(self.serial.clone()).or_insert(fresh).clone());
-        self.pool.save().await?;
+            state.change(|state| state.so_pins.entry(self.serial.clone()).or_insert(fresh).clone());
+        self.pool.state.save().await?;
         let request =
             ProvisionRequest { pin: pin.expose().to_vec(), so_pin: so_pin.expose().to_vec(), by_person };
-        let done = agent::within(agent::SLOW, self.link.agent.client().provision(request)).await?;
+        let done = agent::within(agent::SLOW, self.stream.agent.client().provision(request)).await?;
         self.history(|history| history.accepted(&pin));
-        self.link.reach(done.revision).await;
+        self.stream.wait_for_revision(done.revision).await;
         Ok(format!(
             "Secret {}/{}, key {}",
-            self.pool.manager.settings.namespace,
-            ledger.secret_name,
+            self.pool.objects.cluster.settings.namespace,
+            state.secret_name,
             so_pin_key(self.serial)
         ))
     }

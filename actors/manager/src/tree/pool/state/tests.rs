@@ -3,10 +3,11 @@
 use std::{io, sync::Arc};
 
 use hsm_harness::ControlPlane;
-use kube::{Client, client::Body};
+use hsm_proto::Value;
+use kube::{Api, Client, client::Body};
 use parking_lot::Mutex;
 
-use super::*;
+use super::{secret::Document, *};
 
 #[derive(Clone, Copy, PartialEq)]
 enum Loses {
@@ -29,35 +30,35 @@ fn lossy(client: Client, loses: Arc<Mutex<Loses>>) -> Client {
     Client::new(tower::service_fn(send), "default")
 }
 
-async fn admit(ledger: &Ledger, serial: &str) -> Result<bool, LedgerError> {
-    ledger.change(|state| state.members.insert(serial.into(), Member::default()));
-    ledger.save(|| HighWaterMarks::new(StoreId([7; 16]))).await.map(|(_, wrote)| wrote)
+async fn admit(state: &StateSecret, serial: &str) -> Result<bool, StateError> {
+    state.change(|state| state.members.insert(serial.into(), Member::default()));
+    state.save().await
 }
 
 #[tokio::test]
 async fn an_unanswered_save_is_told_from_another_managers() {
     let plane = ControlPlane::start_without_crds();
     let cluster = plane.connect().await;
-    let (namespace, loses) = (cluster.namespace("ledger").await, Arc::new(Mutex::new(Loses::Nothing)));
-    let load = async |client| Ledger::load_from(Api::namespaced(client, &namespace), "lab").await.unwrap().0;
-    let ledger = load(lossy(cluster.client.clone(), loses.clone())).await;
+    let (namespace, loses) = (cluster.namespace("state").await, Arc::new(Mutex::new(Loses::Nothing)));
+    let load = async |client| StateSecret::load(Api::namespaced(client, &namespace), "lab").await.unwrap();
+    let state = load(lossy(cluster.client.clone(), loses.clone())).await;
 
     // The Secret is left holding "b", which is neither the last save confirmed nor the last one tried.
     for (serial, loss) in
         [("a", Loses::Nothing), ("b", Loses::Reply), ("c", Loses::Request), ("d", Loses::Nothing)]
     {
         *loses.lock() = loss;
-        let saved = admit(&ledger, serial).await;
+        let saved = admit(&state, serial).await;
         assert_eq!(saved.is_ok(), loss == Loses::Nothing, "{serial}: {saved:?}");
     }
-    assert!(!ledger.superseded.get());
+    assert!(!state.superseded.get());
 
     let other = load(cluster.client.clone()).await;
     assert_eq!(other.read(|state| state.members.len()), 4);
     admit(&other, "e").await.unwrap();
-    assert!(matches!(admit(&ledger, "f").await, Err(LedgerError::Superseded(_))));
-    assert!(ledger.superseded.get());
-    assert_eq!(load(cluster.client.clone()).await.state.get(), other.state.get());
+    assert!(matches!(admit(&state, "f").await, Err(StateError::Superseded(_))));
+    assert!(state.superseded.get());
+    assert_eq!(load(cluster.client.clone()).await.read(PoolState::clone), other.read(PoolState::clone));
 }
 
 /// Format 1 wrote this file, after a PIN rotation. Every later release must read it: never regenerate it.

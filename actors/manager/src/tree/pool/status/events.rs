@@ -91,7 +91,7 @@ mod tests {
     }
 
     #[test]
-    fn each_turn_in_a_tokens_life_has_one_event() {
+    fn each_change_in_a_tokens_life_has_one_event() {
         for (old, new, reasons) in [
             (None, ("Ready", "n1"), &["TokenFound"][..]),
             (None, ("PendingApproval", "n1"), &["TokenFound", "PendingApproval"]),

@@ -15,7 +15,7 @@ use jiff::Timestamp;
 use crate::shared::problem::Reason;
 use crate::tree::pool::{
     device::{TokenReport, TokenState},
-    platform::Survey,
+    discovery::Survey,
 };
 use hsm_store::{Serial, StoreSummary, TokenSummary, Unknown};
 
@@ -142,25 +142,27 @@ fn aggregated_devices(observed: &Observed, old: &HSMPoolStatus, now: Timestamp) 
     let devices = listed.map(|(serial, token)| {
         let before =
             old.aggregated_devices.iter().find(|device| device.serial_number.as_deref() == Some(serial));
-        let replica = observed.store.tokens.get(serial);
+        let summary = observed.store.tokens.get(serial);
         let mut device = DiscoveredDevice {
             node_name: token.node.clone().unwrap_or_default(),
             available: token.found.is_some(),
             serial_number: Some(serial.to_string()),
             resource_name: Some(naming::resource_name(namespace, name, serial)),
-            role: Some(if replica.is_some() { "Primary" } else { "Standby" }.into()),
+            role: Some(if summary.is_some() { "Primary" } else { "Standby" }.into()),
             health: Some(token.state.as_str().into()),
             ..before.cloned().unwrap_or_default()
         };
         if let Some(found) = &token.found {
-            (device.device_path, device.device_info) = (found.attachment.path().into(), found.info.clone());
+            device.device_path = found.attachment.path().into();
+            device.device_info = found.info.clone();
         }
         let same_place =
             before.is_some_and(|before| before.available && before.node_name == device.node_name);
         device.last_seen =
             token.lost_since.map(to_api).or(device.last_seen.filter(|_| same_place)).or(Some(to_api(now)));
-        if let Some((source, at)) = replica.and_then(|replica| replica.last_copy.as_ref()) {
-            (device.mirrored_from, device.last_sync_time) = (Some(source.to_string()), Some(to_api(*at)));
+        if let Some((source, at)) = summary.and_then(|summary| summary.last_copy.as_ref()) {
+            device.mirrored_from = Some(source.to_string());
+            device.last_sync_time = Some(to_api(*at));
         }
         device
     });
@@ -168,15 +170,15 @@ fn aggregated_devices(observed: &Observed, old: &HSMPoolStatus, now: Timestamp) 
 }
 
 fn mirroring(observed: &Observed, old: &HSMPoolStatus, devices: &[DiscoveredDevice]) -> MirroringStatus {
-    let replicas = &observed.store.tokens;
+    let serving = &observed.store.tokens;
     let node = |serial| observed.tokens.get(serial).and_then(|token: &TokenReport| token.node.clone());
     let read_first = old.aggregated_devices.iter().find(|device| device.role.as_deref() == Some("Primary"));
     let failed_over = read_first
         .and_then(|device| device.serial_number.as_deref())
-        .is_some_and(|serial| !replicas.is_empty() && !replicas.contains_key(serial));
-    let mut mirrored_nodes: Vec<_> = replicas
+        .is_some_and(|serial| !serving.is_empty() && !serving.contains_key(serial));
+    let mut mirrored_nodes: Vec<_> = serving
         .iter()
-        .filter(|(_, replica)| replica.in_sync)
+        .filter(|(_, summary)| summary.in_sync)
         .filter_map(|(serial, _)| node(serial))
         .collect();
     mirrored_nodes.sort();
@@ -188,57 +190,57 @@ fn mirroring(observed: &Observed, old: &HSMPoolStatus, devices: &[DiscoveredDevi
             .as_ref()
             .map_or(0, |old| old.failover_count)
             .saturating_add(failed_over.into()),
-        primary_node: replicas.keys().next().and_then(node),
+        primary_node: serving.keys().next().and_then(node),
         mirrored_nodes,
         last_sync_time: devices.iter().filter_map(|device| device.last_sync_time.clone()).max(),
-        sync_errors: replicas
+        sync_errors: serving
             .iter()
-            .filter_map(|(serial, replica)| Some(format!("{serial}: {}", mirror_trouble(replica)?)))
+            .filter_map(|(serial, summary)| Some(format!("{serial}: {}", mirror_trouble(summary)?)))
             .collect(),
     }
 }
 
-fn mirror_trouble(replica: &TokenSummary) -> Option<String> {
-    let paths: Vec<_> = replica.unsettled.iter().take(MOST_LISTED).map(ToString::to_string).collect();
+fn mirror_trouble(summary: &TokenSummary) -> Option<String> {
+    let paths: Vec<_> = summary.unsettled.iter().take(MOST_LISTED).map(ToString::to_string).collect();
     let unsettled = format!(
         "it differs from the other tokens on {} ({} in all); settle what the Go operator wrote with `kubectl hsm devices \
          migrate SERIAL`, and delete or write again what missed a purge",
         paths.join(", "),
-        replica.unsettled.len(),
+        summary.unsettled.len(),
     );
-    replica.mirror_error.clone().or((!paths.is_empty()).then_some(unsettled))
+    summary.mirror_error.clone().or((!paths.is_empty()).then_some(unsettled))
 }
 
-fn token_status(serial: &str, token: &TokenReport, replica: Option<&TokenSummary>) -> TokenStatus {
+fn token_status(serial: &str, token: &TokenReport, summary: Option<&TokenSummary>) -> TokenStatus {
     let usage = token.usage.as_ref();
     TokenStatus {
         serial: serial.into(),
         node_name: token.node.clone(),
         state: token.state.as_str().into(),
-        message: token.message.clone().or_else(|| mirror_trouble(replica?)),
+        message: token.message.clone().or_else(|| mirror_trouble(summary?)),
         lost_since: token.lost_since.map(to_api),
         grace_deadline: token.grace_deadline.map(to_api),
         used_bytes: usage.and_then(|usage| usage.used_bytes.try_into().ok()),
         free_bytes: usage.and_then(|usage| usage.free_bytes?.try_into().ok()),
         used_objects: usage.map(|usage| usage.used_objects.into()),
         free_objects: usage.and_then(|usage| usage.free_objects).map(i64::from),
-        secrets: replica.map(|replica| count(replica.secrets)),
-        old_layout_secrets: replica.map(|replica| count(replica.old_layout)),
+        secrets: summary.map(|summary| count(summary.secrets)),
+        old_layout_secrets: summary.map(|summary| count(summary.old_layout)),
         damaged_pages: usage.map(|usage| usage.damaged_pages.into()),
-        in_sync: replica.map(|replica| replica.in_sync),
+        in_sync: summary.map(|summary| summary.in_sync),
     }
 }
 
-/// The reason and the message for the tokens that are not well, led by those that are attached.
+/// The reason and the message for the tokens that are in trouble, attached ones first.
 fn token_trouble(status: &HSMPoolStatus) -> Option<(String, String)> {
-    let mut unwell: Vec<_> = status
+    let mut troubled: Vec<_> = status
         .tokens
         .iter()
         .filter(|token| token.state != TokenState::Ready.as_str() || token.message.is_some())
         .collect();
-    unwell
+    troubled
         .sort_by_key(|token| (token.lost_since.is_some(), token.state == TokenState::WaitingForPin.as_str()));
-    let reason = match unwell.first()? {
+    let reason = match troubled.first()? {
         first if first.lost_since.is_some() => reasons::TOKEN_LOST,
         first if first.state == TokenState::Ready.as_str() => reasons::TOKENS_DISAGREE,
         first => &first.state,
@@ -246,7 +248,7 @@ fn token_trouble(status: &HSMPoolStatus) -> Option<(String, String)> {
     let describe = |token: &&TokenStatus| {
         format!("token {}: {}", token.serial, token.message.as_deref().unwrap_or("it is being opened"))
     };
-    Some((reason.into(), unwell.iter().map(describe).collect::<Vec<_>>().join("\n")))
+    Some((reason.into(), troubled.iter().map(describe).collect::<Vec<_>>().join("\n")))
 }
 
 fn set_conditions(observed: &Observed, status: &mut HSMPoolStatus, now: Timestamp) {

@@ -1,0 +1,193 @@
+//! Issues and renews the certificates, and hands them to those who dial and serve.
+
+use std::{collections::BTreeMap, convert::Infallible, sync::Arc, time::Duration};
+
+use hsm_proto::tls::{Dialer, Identity};
+use hsm_supervisor::{Child, Context, Outcome, Retry, Subscription, Worker};
+use k8s_openapi::api::core::v1::Secret;
+use kube::{Api, Client, ResourceExt, api::PostParams};
+use rustls::ClientConfig;
+use time::OffsetDateTime;
+use tokio::sync::watch;
+use zeroize::Zeroizing;
+
+use super::{
+    authority::Side,
+    plan::{self, CertificateError, Leaf, Step, TlsSettings, field},
+};
+use crate::{
+    kube::{ApiError, Cache, Key, Scope, request},
+    tree::{lease::Leadership, watch::watch_as},
+};
+
+/// A timer does not run while a machine sleeps, and a clock may be set.
+const LONGEST_WAIT: Duration = Duration::from_secs(3600);
+
+/// The certificate of the REST API and the metrics, in PEM.
+#[derive(PartialEq, Eq)]
+pub struct ApiCertificate {
+    pub certificate: String,
+    pub key: Zeroizing<String>,
+    pub ca: String,
+}
+
+/// The actor's settings, and what it hands to those who dial and serve.
+pub struct Certificates {
+    settings: TlsSettings,
+    client: watch::Sender<Option<Arc<ClientConfig>>>,
+    api: watch::Sender<Option<Arc<ApiCertificate>>>,
+}
+
+impl Certificates {
+    pub fn new(settings: TlsSettings) -> Arc<Self> {
+        Arc::new(Self { settings, client: watch::Sender::default(), api: watch::Sender::default() })
+    }
+
+    /// The Secret that agents and discovery mount, unless they serve plaintext.
+    pub fn server_secret(&self) -> Option<&str> {
+        self.settings.leaves.iter().find(|leaf| leaf.side == Side::Server).map(|leaf| &*leaf.secret)
+    }
+
+    pub fn dialer(&self) -> Dialer {
+        self.server_secret().map_or(Dialer::Plaintext, |_| Dialer::Mutual(self.client.subscribe()))
+    }
+
+    /// None until it has been issued.
+    pub fn api(&self) -> watch::Receiver<Option<Arc<ApiCertificate>>> {
+        self.api.subscribe()
+    }
+
+    /// The child `certificates`. It runs on every manager, and writes only on the leader.
+    pub fn child(
+        self: Arc<Self>,
+        client: &Client,
+        namespace: &str,
+        leadership: Leadership,
+    ) -> Child<Infallible> {
+        let (client, namespace) = (client.clone(), namespace.to_owned());
+        Child::new("certificates", move || Keeper {
+            certificates: self.clone(),
+            client: client.clone(),
+            namespace: namespace.clone(),
+            leadership: leadership.clone(),
+            secrets: BTreeMap::new(),
+            subscriptions: Vec::new(),
+            retry: Retry::default().named("renew"),
+        })
+    }
+}
+
+struct Keeper {
+    certificates: Arc<Certificates>,
+    client: Client,
+    namespace: String,
+    leadership: Leadership,
+    secrets: BTreeMap<String, Cache<Secret>>,
+    subscriptions: Vec<Subscription>,
+    retry: Retry,
+}
+
+impl Keeper {
+    /// Says when the next renewal is due.
+    async fn reconcile(&self) -> Result<Option<OffsetDateTime>, CertificateError> {
+        let (settings, now) = (&self.certificates.settings, OffsetDateTime::now_utc());
+        let ours: Vec<_> = settings.leaves.iter().filter(|leaf| !leaf.external).collect();
+        let mut due = Vec::new();
+        if self.leadership.is_leader() && !ours.is_empty() {
+            let ca = plan::authority(&settings.ca_secret, self.read(&settings.ca_secret), now)?;
+            self.perform(&ca).await?;
+            due.extend(ca.renew_at);
+            for leaf in ours {
+                let step = plan::leaf(leaf, self.read(&leaf.secret), &ca.secret, settings, now)?;
+                self.perform(&step).await?;
+                due.extend(step.renew_at);
+            }
+        }
+        Ok(due.into_iter().min())
+    }
+
+    fn read(&self, name: &str) -> Option<Secret> {
+        self.secrets.get(name)?.get(&Key::new(&self.namespace, name)).map(Arc::unwrap_or_clone)
+    }
+
+    async fn perform(&self, step: &Step) -> Result<(), ApiError> {
+        if step.write {
+            let (name, parameters) = (step.secret.name_any(), PostParams::default());
+            let api = Api::namespaced(self.client.clone(), &self.namespace);
+            let written = match step.secret.resource_version() {
+                Some(_) => request(api.replace(&name, &parameters, &step.secret)).await?,
+                None => request(api.create(&parameters, &step.secret)).await?,
+            };
+            self.secrets.get(&name).into_iter().for_each(|cache| cache.record(written.clone()));
+            tracing::info!("issued a certificate into the Secret {name}");
+        }
+        Ok(())
+    }
+
+    /// Starts to use a certificate, whoever issued it. An unusable one leaves the previous one in use.
+    fn adopt(&self, leaf: &Leaf) -> Result<(), CertificateError> {
+        let secret =
+            self.read(&leaf.secret).ok_or_else(|| CertificateError::NotIssued(leaf.secret.clone()))?;
+        let [certificate, key, ca] = ["tls.crt", "tls.key", "ca.crt"].map(|key| field(&secret, key));
+        let config = Identity::from_pem(certificate.as_bytes(), key.as_bytes(), ca.as_bytes())
+            .and_then(Identity::into_client)
+            .map_err(|cause| CertificateError::Unusable { secret: leaf.secret.clone(), cause })?;
+        match leaf.side {
+            Side::Server => {}
+            Side::Client => drop(self.certificates.client.send_replace(Some(config))),
+            Side::Api(_) => {
+                let (certificate, key, ca) = (certificate.into(), key.to_owned().into(), ca.into());
+                let latest = Some(Arc::new(ApiCertificate { certificate, key, ca }));
+                self.certificates.api.send_if_modified(|api| std::mem::replace(api, latest) != *api);
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Worker for Keeper {
+    type Message = Infallible;
+
+    async fn start(&mut self, cx: &mut Context) -> Outcome {
+        let TlsSettings { ca_secret, leaves, .. } = &self.certificates.settings;
+        self.subscriptions.push(self.leadership.subscribe(cx.waker()));
+        for name in leaves.iter().map(|leaf| &leaf.secret).chain([ca_secret]) {
+            let cache = Cache::default();
+            let scope = Scope::namespaces(&self.client, std::slice::from_ref(&self.namespace)).named(name);
+            cx.spawn(watch_as(name, &cache, scope)).await;
+            self.subscriptions.push(cache.subscribe_all(cx.waker()));
+            self.secrets.insert(name.clone(), cache);
+        }
+        Ok(())
+    }
+
+    async fn wake(&mut self, cx: &mut Context) -> Outcome {
+        if !self.secrets.values().all(Cache::is_listed) {
+            return Ok(());
+        }
+        let issued = self.reconcile().await;
+        let mut unusable = None;
+        for leaf in &self.certificates.settings.leaves {
+            unusable = unusable.or(self.adopt(leaf).err());
+        }
+        match issued {
+            Ok(due) => {
+                self.retry.reset();
+                match unusable {
+                    Some(problem) => cx.report().troubled("Waiting", problem.to_string()),
+                    None => cx.report().healthy("Valid"),
+                }
+                let wait = due.map(|due| (due - OffsetDateTime::now_utc()).try_into().unwrap_or_default());
+                cx.wake_after(
+                    "renew",
+                    wait.unwrap_or(LONGEST_WAIT).clamp(Duration::from_secs(1), LONGEST_WAIT),
+                );
+            }
+            Err(error) => {
+                cx.report().troubled("Failing", error.to_string());
+                self.retry.failed(cx);
+            }
+        }
+        Ok(())
+    }
+}

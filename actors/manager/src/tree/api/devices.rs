@@ -125,19 +125,19 @@ fn device(pool: &Pool) -> Device {
     }
 }
 
-pub fn token(serial: &str, report: TokenReport, replica: Option<&TokenSummary>) -> Token {
+pub fn token(serial: &str, report: TokenReport, summary: Option<&TokenSummary>) -> Token {
     let usage = report.usage.as_ref();
     Token {
         serial: serial.into(),
         node: report.node,
         state: report.state.as_str().into(),
         connected: report.state.is_serving(),
-        message: report.message.or_else(|| replica?.mirror_error.clone()),
+        message: report.message.or_else(|| summary?.mirror_error.clone()),
         grace_deadline: report.grace_deadline,
         used_bytes: usage.and_then(|usage| usage.used_bytes.try_into().ok()),
         free_bytes: usage.and_then(|usage| usage.free_bytes?.try_into().ok()),
-        secrets: replica.map(|replica| replica.secrets as i64),
-        in_sync: replica.map(|replica| replica.in_sync),
+        secrets: summary.map(|summary| summary.secrets as i64),
+        in_sync: summary.map(|summary| summary.in_sync),
         info: report.description.filter(|said| !said.model.is_empty()).map(|said| TokenInfo {
             label: said.label,
             manufacturer: said.manufacturer,

@@ -42,11 +42,11 @@ const TOKEN: [(&str, &str, OfToken); 8] = [
     ("token_undeletable_objects", "Leftovers of interrupted deletes", |token, _| {
         Some(token.usage.as_ref()?.undeletable_objects.into())
     }),
-    ("token_old_layout_secrets", "Secrets still in the Go operator's layout", |_, replica| {
-        Some(replica?.old_layout as u64)
+    ("token_old_layout_secrets", "Secrets still in the Go operator's layout", |_, summary| {
+        Some(summary?.old_layout as u64)
     }),
-    ("token_in_sync", "Whether it holds the newest version of every secret", |_, replica| {
-        Some(replica?.in_sync.into())
+    ("token_in_sync", "Whether it holds the newest version of every secret", |_, summary| {
+        Some(summary?.in_sync.into())
     }),
 ];
 
@@ -88,7 +88,7 @@ pub(super) fn collect(scrape: &mut Scrape, manager: &Manager, calls: Vec<(Labels
         scrape.gauge(
             name,
             help,
-            tokens().filter_map(|(identity, token, replica)| Some((identity, read(token, replica)? as f64))),
+            tokens().filter_map(|(identity, token, summary)| Some((identity, read(token, summary)? as f64))),
         );
     }
     scrape.counter("token_calls", "PKCS#11 calls since the agent started", calls);

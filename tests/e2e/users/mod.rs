@@ -5,6 +5,7 @@ mod api;
 mod api_access;
 mod browser;
 mod console;
+mod edits;
 mod guessing;
 mod look_alikes;
 mod metrics;

@@ -107,6 +107,15 @@ impl Backup {
         if self.is_far_ahead(now) && !force { Err(BackupError::ClockAhead) } else { Ok(()) }
     }
 
+    /// Whether a store holds exactly this backup. Only then may it claim the backup's `seen` and purge horizon: with a
+    /// record more or fewer, the claim could hide a write from a mirror.
+    pub fn is_all_of<'a>(&self, store_id: StoreId, records: impl Iterator<Item = &'a Record>) -> bool {
+        let stored: BTreeMap<_, _> = records.map(|record| (record.path(), record)).collect();
+        self.store_id == Some(store_id)
+            && stored.len() == self.records.len()
+            && self.records.iter().all(|record| stored.get(record.path()) == Some(&record))
+    }
+
     /// A path that a damaged page may have held counts as [`Stored::Nothing`]: healing that is what a backup is for.
     pub fn plan<'a>(
         &self,

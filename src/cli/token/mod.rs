@@ -4,7 +4,6 @@ mod interrupt;
 mod last_write;
 mod maintain;
 mod pin;
-mod rejections;
 mod secrets;
 mod session;
 mod transfer;

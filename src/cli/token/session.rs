@@ -7,14 +7,14 @@ use std::{
 
 use hsm_agent::{
     StoreError, TokenConfig, TokenError,
-    pkcs11::{FinalTry, Library, Token, Writer},
+    pkcs11::{FinalTry, Library, Rejections, Token, Writer},
     store::{Change, Precondition, Store, Write},
 };
 use hsm_proto::{Content, Origin, Record, SecretPath, StoreId, VersionVector, now_millis};
 use hsm_secrets::edit::{Body, Edit, Stored, mint};
 use hsm_supervisor::Failure;
 
-use super::{interrupt, last_write::LastWrite, pin, rejections::Rejections};
+use super::{interrupt, last_write::LastWrite, pin};
 
 /// Long enough for another run of this tool to finish; an agent never lets go.
 const CLAIM_PATIENCE: Duration = Duration::from_secs(2);
@@ -51,32 +51,9 @@ impl Access {
             return Err(TokenError::Uninitialized.into());
         }
         let pin = self.pin.read()?;
-        let rejections = Rejections::of(&token.description().identity);
-        let tries = token.description().tries;
-        let would_try = !tries.locked && (self.pin.final_try || !tries.final_try);
-        if would_try && !self.pin.retry_pin && rejections.contains(&pin, tries) {
-            return Err("the token rejected this PIN before, so it was not tried again; correct it, or pass --retry-pin".into());
-        }
-        match token.log_in(&pin, if self.pin.final_try { FinalTry::Spend } else { FinalTry::Refuse }) {
-            Ok(()) => rejections.clear(),
-            Err(TokenError::PinRejected) => {
-                let tries = token.description().tries;
-                if let Err(error) = rejections.add(&pin, tries) {
-                    eprintln!(
-                        "Warning: cannot note the rejection, so the next run will not know of it: {error}"
-                    );
-                }
-                return Err(match (tries.locked, tries.final_try) {
-                    (true, _) => format!("the token rejected the PIN: {}", TokenError::Locked).into(),
-                    (_, true) => {
-                        format!("{}. One try is left, which only --final-try spends", TokenError::PinRejected)
-                            .into()
-                    }
-                    _ => TokenError::PinRejected.into(),
-                });
-            }
-            Err(error) => return Err(error.into()),
-        }
+        let final_try = if self.pin.final_try { FinalTry::Spend } else { FinalTry::Refuse };
+        let rejections = Rejections::of(&token.description().identity, super::state_directory());
+        rejections.log_in(&mut token, &pin, final_try, self.pin.retry_pin)?;
         interrupt::only_between(library.calls.clone())?;
         let settings = token.settings();
         Ok(Session { store: Store::load(&mut token, settings)?, token })

@@ -140,19 +140,13 @@ impl Import {
     }
 }
 
-/// A token that now holds exactly what the backup does is as up to date as its source was, and says so.
+/// Gives a token that now equals the backup the version vector of its source, so that a pool finds it up to date.
 fn catch_up(Session { token, store }: &mut Session, backup: &Backup) -> Result<(), StoreError> {
-    let is_held = |record: &hsm_proto::Record| {
-        store.catalog().get(record.path()).is_some_and(|entry| entry.record == *record)
-    };
-    let is_exact = !store.is_damaged()
-        && store.catalog().len() == backup.records.len()
-        && backup.records.iter().all(is_held);
-    let (Some(token_id), Some(store_id)) =
-        (store.token_id(), backup.store_id.filter(|id| is_exact && store.store_id() == Some(*id)))
-    else {
+    let Some((token_id, store_id)) = store.token_id().zip(store.store_id()) else { return Ok(()) };
+    let records = store.catalog().values().map(|entry| &entry.record);
+    if store.is_damaged() || !backup.is_all_of(store_id, records) {
         return Ok(());
-    };
+    }
     if !backup.purge_horizon.is_empty() {
         store.purge(token, token_id, &backup.purge_horizon)?;
     }

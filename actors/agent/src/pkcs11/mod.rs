@@ -9,6 +9,7 @@ mod objects;
 mod origin;
 pub(crate) mod profile;
 mod provision;
+mod rejections;
 mod search;
 mod select;
 pub mod softhsm;
@@ -22,6 +23,7 @@ pub use self::{
     origin::Writer,
     profile::MIN_PAGE_SIZE,
     provision::{Initiative, provision},
+    rejections::{LoginError, Rejections},
     select::{Identity, TokenDescription, Tries},
     token::{FinalTry, Token},
 };

@@ -1,4 +1,4 @@
-//! Remembers between runs which PINs a token rejected, so that a script in a loop spends one try.
+//! Remembers between runs of the offline tool which PINs a token rejected, so that a script in a loop spends one try.
 //!
 //! A wrong PIN is often nearly the right one, so the file keeps only two bytes of a slow, salted
 //! hash: enough to know it again, too little to find it. A right PIN leaves no trace at all.
@@ -11,14 +11,36 @@ use std::{
     path::PathBuf,
 };
 
-use hsm_agent::pkcs11::{Identity, Tries};
 use hsm_proto::{Pin, random_bytes};
 use ring::pbkdf2;
+
+use super::{FinalTry, Identity, Token, Tries};
+use crate::TokenError;
 
 const ROUNDS: NonZeroU32 = NonZeroU32::MIN.saturating_add(49_999);
 const SALT_BYTES: usize = 8;
 /// The salt, the hash, and whether the token's flags showed the failure.
 const ENTRY_BYTES: usize = SALT_BYTES + 3;
+
+#[derive(Debug, thiserror::Error)]
+pub enum LoginError {
+    #[error("the token rejected this PIN before, so it was not tried again; correct it, or pass --retry-pin")]
+    RejectedBefore,
+    #[error("{}{}", rejection(*.tries), .unnoted.as_ref().map(|error| format!(". The next run will not know of this, since it cannot be noted: {error}")).unwrap_or_default())]
+    Rejected { tries: Tries, unnoted: Option<io::Error> },
+    #[error(transparent)]
+    Token(TokenError),
+}
+
+fn rejection(afterwards: Tries) -> String {
+    if afterwards.locked {
+        format!("the token rejected the PIN: {}", TokenError::Locked)
+    } else if afterwards.final_try {
+        format!("{}. One try is left, which only --final-try spends", TokenError::PinRejected)
+    } else {
+        TokenError::PinRejected.to_string()
+    }
+}
 
 pub struct Rejections {
     /// `None` for a user without a home.
@@ -32,22 +54,44 @@ fn hash(salt: &[u8], pin: &Pin) -> [u8; 2] {
 }
 
 impl Rejections {
-    pub fn of(token: &Identity) -> Self {
+    pub fn of(token: &Identity, state_directory: Option<PathBuf>) -> Self {
         let Identity { label, manufacturer, serial, usb_serial, .. } = token;
         let parts = [label, manufacturer, serial, usb_serial.as_deref().unwrap_or_default()];
         let name = hsm_proto::naming::short_hash(&parts.join("\n"), 16);
-        Self { file: super::state_directory().map(|state| state.join("rejected-pins").join(name)) }
+        Self { file: state_directory.map(|state| state.join("rejected-pins").join(name)) }
+    }
+
+    /// Logs in, unless the token rejected this PIN before and `retry` is not set.
+    pub fn log_in(
+        &self,
+        token: &mut Token,
+        pin: &Pin,
+        final_try: FinalTry,
+        retry: bool,
+    ) -> Result<(), LoginError> {
+        let tries = token.description().tries;
+        let would_try = !tries.locked && (matches!(final_try, FinalTry::Spend) || !tries.final_try);
+        if would_try && !retry && self.contains(pin, tries) {
+            return Err(LoginError::RejectedBefore);
+        }
+        match token.log_in(pin, final_try) {
+            Err(TokenError::PinRejected) => {
+                let tries = token.description().tries;
+                Err(LoginError::Rejected { tries, unnoted: self.add(pin, tries).err() })
+            }
+            outcome => outcome.map(|()| self.clear()).map_err(LoginError::Token),
+        }
     }
 
     /// A failure that the token no longer shows was another token's, or its PIN has been reset since.
-    pub fn contains(&self, pin: &Pin, now: Tries) -> bool {
+    fn contains(&self, pin: &Pin, now: Tries) -> bool {
         let entries = self.file.as_ref().and_then(|file| fs::read(file).ok()).unwrap_or_default();
         entries.as_chunks::<ENTRY_BYTES>().0.iter().any(|[salt @ .., first, second, was_flagged]| {
             (now.show_failure() || *was_flagged == 0) && hash(salt, pin) == [*first, *second]
         })
     }
 
-    pub fn add(&self, pin: &Pin, afterwards: Tries) -> io::Result<()> {
+    fn add(&self, pin: &Pin, afterwards: Tries) -> io::Result<()> {
         let file =
             self.file.as_ref().ok_or_else(|| io::Error::other("neither XDG_STATE_HOME nor HOME is set"))?;
         file.parent()
@@ -58,7 +102,7 @@ impl Rejections {
     }
 
     /// The right PIN has given the token all of its tries again.
-    pub fn clear(&self) {
+    fn clear(&self) {
         // There is usually no file, and one that stays only asks for --retry-pin.
         let _ = self.file.as_ref().map(fs::remove_file);
     }

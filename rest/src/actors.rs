@@ -50,7 +50,8 @@ pub struct ActorPath {
 
 impl ActorTree {
     pub fn new(root: Snapshot, query: &ActorQuery, now: Timestamp) -> Self {
-        let (total, unhealthy) = (root.iter().count(), root.iter().filter(|actor| !actor.healthy).count());
+        let total = root.iter().count();
+        let unhealthy = root.iter().filter(|actor| !actor.healthy).count();
         Self { now, total, unhealthy, root: Actor::new(root, query, query.depth.unwrap_or(usize::MAX)) }
     }
 }

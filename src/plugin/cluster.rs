@@ -160,7 +160,9 @@ impl Forward {
         let failure = forward.failure.clone();
         tokio::spawn(async move {
             while let Ok((mut local, _)) = listener.accept().await {
-                let (pods, pod, failure) = (pods.clone(), pod.clone(), failure.clone());
+                let pods = pods.clone();
+                let pod = pod.clone();
+                let failure = failure.clone();
                 tokio::spawn(async move {
                     match pods.portforward(&pod, &[PORT]).await {
                         Ok(mut tunnel) => {

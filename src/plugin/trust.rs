@@ -14,7 +14,9 @@ fn voucher(service: &Service) -> String {
 
 /// Those of `found` that are vouched for. An error if there were some, and none is.
 pub async fn genuine(client: &Client, found: Vec<Service>) -> Result<Vec<Service>> {
-    let (roles, mut genuine, mut doubted) = (Api::<ClusterRole>::all(client.clone()), Vec::new(), None);
+    let roles = Api::<ClusterRole>::all(client.clone());
+    let mut genuine = Vec::new();
+    let mut doubted = None;
     for service in found {
         match roles.get_metadata(&voucher(&service)).await {
             Ok(_) => genuine.push(service),

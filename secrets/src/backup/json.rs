@@ -111,7 +111,9 @@ fn as_in_json(content: &Content) -> Content {
 
 impl Secret {
     fn of(record: &Record) -> Self {
-        let (path, version, seen) = (record.path().clone(), record.version(), record.seen().clone());
+        let path = record.path().clone();
+        let version = record.version();
+        let seen = record.seen().clone();
         let rebuilt = Record::new(path.clone(), version, seen.clone(), record.content().map(as_in_json));
         let Content { data, owners, metadata } = record.content().map(as_in_json).unwrap_or_default();
         let owner = |Owner { name, generated_at, rotation, .. }| KeyOwner { name, generated_at, rotation };

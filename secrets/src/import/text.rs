@@ -37,7 +37,8 @@ pub fn line_at(text: &[u8], offset: usize) -> usize {
 pub fn explain(mut problem: Problem, text: &str) -> Problem {
     let lines: Vec<_> = text.lines().take(problem.line.unwrap_or(0)).map(str::trim_ascii).collect();
     let mut recent = lines.iter().rev().filter(|line| !line.is_empty());
-    let (line, previous) = (recent.next().unwrap_or(&""), recent.next().unwrap_or(&""));
+    let line = recent.next().unwrap_or(&"");
+    let previous = recent.next().unwrap_or(&"");
     let json = problem.cause.starts_with("not valid JSON");
     if line.starts_with("```") {
         problem.cause = "this is a Markdown fence; remove it".into();

@@ -58,7 +58,8 @@ pub(super) fn render(templates: &Strings, data: &Data, purpose: Purpose) -> Resu
         .collect();
     let all = (purpose == Purpose::Values).then(|| (ALL_KEYS, Variable::from_pairs(keys.clone())));
     let variables = &Variable::from_pairs(keys.into_iter().chain(all));
-    let (mut room, mut fuel) = (MAX_SECRET_BYTES, TOTAL_FUEL);
+    let mut room = MAX_SECRET_BYTES;
+    let mut fuel = TOTAL_FUEL;
     let mut rendered = Data::new();
     for (key, source) in templates {
         let failure = |line, problem: &str| TemplateError::Faulty {

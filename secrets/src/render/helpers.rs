@@ -95,7 +95,9 @@ fn from_json(state: &mut State, json: Json) -> Result<Value, Error> {
 }
 
 fn dockerconfigjson(registry: &Value, username: &Value, password: &Value) -> Result<String, Error> {
-    let (registry, username, password) = (text_of(registry)?, text_of(username)?, text_of(password)?);
+    let registry = text_of(registry)?;
+    let username = text_of(username)?;
+    let password = text_of(password)?;
     let auth = BASE64_STANDARD.encode(format!("{username}:{password}"));
     let config = json!({"auths": {registry: {"username": username, "password": password, "auth": auth}}});
     Ok(bytes::to_text(config.to_string().as_bytes()))

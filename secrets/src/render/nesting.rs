@@ -19,7 +19,9 @@ pub fn check(source: &str) -> Result<(), String> {
 }
 
 fn is_too_long(tag: &str) -> bool {
-    let (mut depth, mut quote, mut escaped) = (0usize, None, false);
+    let mut depth = 0usize;
+    let mut quote = None;
+    let mut escaped = false;
     for pair in tag.as_bytes().windows(2).take(MAX_TAG_BYTES + 1) {
         match (quote, pair) {
             _ if escaped => escaped = false,

@@ -36,8 +36,8 @@ impl Init {
                 &[b"SO PIN (keep it: only it can unblock the token): ", made.expose(), b"\n"].concat(),
             ),
         };
-        let (library, pins) =
-            (Library::new(access.config.library.clone()), (&pin, given.as_ref().unwrap_or(&made)));
+        let library = Library::new(access.config.library.clone());
+        let pins = (&pin, given.as_ref().unwrap_or(&made));
         let initiative = if given.is_some() { Initiative::Person } else { Initiative::PersonWithoutSoPin };
         let took_label = pkcs11::provision(&library, &access.config, pins, initiative, announce)?;
         if !took_label && access.config.selector.label.is_some() {
@@ -62,7 +62,9 @@ impl Check {
         if let Some(token_id) = store.token_id().filter(|_| self.accept_loss) {
             store.accept_damage(&mut token, token_id)?;
         }
-        let (report, usage, token) = (store.report(), store.usage(), token.description());
+        let report = store.report();
+        let usage = store.usage();
+        let token = token.description();
         let pages = match (store.token_id(), store.is_encrypted()) {
             (None, _) => "none; the first write sets the token up".into(),
             (_, encrypted) => format!(

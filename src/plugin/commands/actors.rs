@@ -57,7 +57,8 @@ impl Actors {
             client.send::<ActorTree>(client.request(Method::GET, &["debug", "actors"]).query(&query)).await
         };
         let redraw = self.watch && format == Format::Text && stdout().is_terminal();
-        let (mut tree, mut shown) = (fetch().await?, None);
+        let mut tree = fetch().await?;
+        let mut shown = None;
         loop {
             // Drawn at a fixed time, two trees differ only where something happened.
             let picture = Some(draw(&tree, Timestamp::UNIX_EPOCH));

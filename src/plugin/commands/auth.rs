@@ -33,7 +33,8 @@ impl Auth {
                     .print(&info, || table([row!["User:", info.user], row!["Operator:", info.release]]))
             }
             Self::Config => {
-                let (cluster, mut saved) = (Saved::key(&Cluster::connect(options).await?), Saved::load());
+                let cluster = Saved::key(&Cluster::connect(options).await?);
+                let mut saved = Saved::load();
                 if let Some(account) = &options.service_account {
                     let namespace = options.namespace.as_ref().filter(|_| !account.contains('/'));
                     let account = namespace

@@ -47,7 +47,8 @@ async fn candidates(before: &[String], typed: &str) -> Vec<String> {
     let mut root = Cli::command().ignore_errors(true).no_binary_name(true);
     let Ok(matches) = root.clone().try_get_matches_from(before) else { return Vec::new() };
     root.build();
-    let (mut command, mut given) = (&root, &matches);
+    let mut command = &root;
+    let mut given = &matches;
     while let Some((found, below)) =
         given.subcommand().and_then(|(name, below)| Some((command.find_subcommand(name)?, below)))
     {
@@ -93,7 +94,8 @@ async fn candidates(before: &[String], typed: &str) -> Vec<String> {
 }
 
 async fn secret_names(options: &Options, typed: &str) -> Result<Vec<String>> {
-    let (client, prefix) = (Client::connect(options).await?, options.prefix());
+    let client = Client::connect(options).await?;
+    let prefix = options.prefix();
     let query =
         ListQuery { prefix: Some(format!("{prefix}{typed}")), page_size: Some(500), ..ListQuery::default() };
     let list: SecretList =

@@ -69,8 +69,10 @@ fn tokens(all: &rest::Devices, detailed: bool) -> String {
             let [maker, model, serial, firmware] =
                 [info.manufacturer, info.model, info.serial_number, info.firmware_version]
                     .map(|text| or_dash(Some(text)));
-            let (node, secrets) = (or_dash(token.node.as_ref()), or_dash(token.secrets));
-            let (used, free) = (size(token.used_bytes), size(token.free_bytes));
+            let node = or_dash(token.node.as_ref());
+            let secrets = or_dash(token.secrets);
+            let used = size(token.used_bytes);
+            let free = size(token.free_bytes);
             rows.push(row![
                 token.serial,
                 token.state,

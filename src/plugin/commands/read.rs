@@ -45,7 +45,8 @@ struct Decoded {
 
 impl Get {
     pub async fn run(self, client: &Client<'_>) -> Result {
-        let (path, format) = (client.options.path(&self.name)?, client.options.output);
+        let path = client.options.path(&self.name)?;
+        let format = client.options.output;
         let missing = || Error::stopped(format!("there is no secret {path}"));
         if self.key.is_none() && format == Format::Text {
             return match client.get::<SecretDescription>(&["hsm", "secrets", path.as_str(), "metadata"]).await
@@ -143,8 +144,8 @@ impl List {
         };
         let rows = list.items.iter().map(|item| {
             let modified = or_dash(item.modified.map(|at| output::span(at, Timestamp::now())));
-            let (namespace, users) =
-                (or_dash(namespace_of(&item.path)), or_dash(Some(item.used_by.join(","))));
+            let namespace = or_dash(namespace_of(&item.path));
+            let users = or_dash(Some(item.used_by.join(",")));
             row![namespace, item.path, item.copies, replication(item), modified, users]
         });
         let rows =

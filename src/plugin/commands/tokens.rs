@@ -107,7 +107,8 @@ async fn approve(client: &Client<'_>, serial: &str, merge: bool) -> Result {
         return Err(Error::stopped(format!("token {serial} has not joined: {message}")));
     }
     client.options.output.print(&approved, || {
-        let (state, separator) = (&token.state, if message.is_empty() { "." } else { ": " });
+        let state = &token.state;
+        let separator = if message.is_empty() { "." } else { ": " };
         format!(
             "Token {serial} is approved, and is {state}{separator}{message}\n\
              To record this in Git, put this in the spec of HSMDevice {device}:\n  serials: {serials:?}"
@@ -139,7 +140,9 @@ async fn migrate(client: &Client<'_>, serial: &str, request: MigrateRequest) -> 
     let would = if request.dry_run { "would be " } else { "" };
     client.options.output.print(&report, || {
         let settled = report.settled.iter().map(|settled| {
-            let (path, winner, kept) = (&settled.path, &settled.winner, settled.kept.join(", "));
+            let path = &settled.path;
+            let winner = &settled.winner;
+            let kept = settled.kept.join(", ");
             format!("{path} {would}settled for the value on {winner}; the others {would}kept at {kept}\n")
         });
         let migrated = report.migrated.iter().map(|path| format!("{path} {would}migrated\n"));

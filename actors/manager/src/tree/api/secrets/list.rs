@@ -88,8 +88,8 @@ async fn keep_visible(
     prefix: &str,
     found: &mut Vec<Listed>,
 ) -> Result<Vec<String>> {
-    let (reviewer, right) =
-        (&api.guard.reviewer, |namespace: &str, name: &str| Right::values("list", namespace, name));
+    let reviewer = &api.guard.reviewer;
+    let right = |namespace: &str, name: &str| Right::values("list", namespace, name);
     if reviewer.allows(caller, right("", "")).await? {
         return Ok(Vec::new());
     }

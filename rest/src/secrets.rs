@@ -2,50 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use hsm_secrets::edit::MetadataEdit;
+pub use hsm_secrets::edit::MetadataFields as Metadata;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
 use super::{Base64, Text, object};
-
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]
-#[serde(rename_all = "camelCase")]
-pub struct Metadata {
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub description: Option<String>,
-    /// Those that start with `sync.` are the server's: it adds them to replies and drops them from writes.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub labels: Option<BTreeMap<String, String>>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub format: Option<String>,
-    #[serde(alias = "data_type", skip_serializing_if = "Option::is_none")]
-    pub data_type: Option<String>,
-    #[serde(alias = "created_at", skip_serializing_if = "Option::is_none")]
-    pub created_at: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub source: Option<String>,
-}
-
-impl From<MetadataEdit> for Metadata {
-    fn from(
-        MetadataEdit { description, labels, format, data_type, created_at, source }: MetadataEdit,
-    ) -> Self {
-        Self { description, labels, format, data_type, created_at, source }
-    }
-}
-
-impl From<Metadata> for MetadataEdit {
-    fn from(Metadata { description, labels, format, data_type, created_at, source }: Metadata) -> Self {
-        Self { description, labels, format, data_type, created_at, source }
-    }
-}
-
-impl From<&hsm_proto::Metadata> for Metadata {
-    fn from(stored: &hsm_proto::Metadata) -> Self {
-        MetadataEdit::from(stored).into()
-    }
-}
 
 #[derive(Debug, Default, Serialize, Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]

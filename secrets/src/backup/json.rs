@@ -197,9 +197,10 @@ pub fn decode(json: &[u8]) -> Result<Backup, BackupError> {
     let mut paths = BTreeSet::new();
     let record = |secret: Secret| {
         let path = secret.path.clone();
+        let is_first = paths.insert(path.clone());
         secret
             .into_record()
-            .filter(|_| paths.insert(path.clone()))
+            .filter(|_| is_first)
             .ok_or_else(|| BackupError::Malformed(format!("in its entry for {path}")))
     };
     Ok(Backup {

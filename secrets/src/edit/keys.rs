@@ -3,6 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use hsm_proto::{Content, KeyName, Metadata, Value};
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
 use super::EditError;
 
@@ -16,24 +18,35 @@ pub struct KeyEdit {
     pub remove: BTreeSet<KeyName>,
     /// Old names and new ones. All move at once, so two keys can swap.
     pub rename: Vec<(KeyName, KeyName)>,
-    pub metadata: MetadataEdit,
+    pub metadata: MetadataFields,
+    /// Empty the fields that `metadata` leaves out.
+    pub replace_metadata: bool,
 }
 
-/// The fields to replace.
-#[derive(Debug, Clone, Default, PartialEq)]
-pub struct MetadataEdit {
+/// Metadata in which a field may be left out.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+#[schema(as = Metadata)]
+pub struct MetadataFields {
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub description: Option<String>,
+    /// Those that start with `sync.` are the server's: it adds them to replies and drops them from writes.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub labels: Option<BTreeMap<String, String>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub format: Option<String>,
+    #[serde(alias = "data_type", skip_serializing_if = "Option::is_none")]
     pub data_type: Option<String>,
+    #[serde(alias = "created_at", skip_serializing_if = "Option::is_none")]
     pub created_at: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub source: Option<String>,
 }
 
 impl KeyEdit {
     /// What a command line or a file gives, where an empty metadata field means that none was given.
     pub fn given(content: Content, nulls: BTreeSet<KeyName>, replace: bool) -> Self {
-        let metadata = MetadataEdit::from(&content.metadata);
+        let metadata = MetadataFields::from(&content.metadata);
         Self { replace, set: content.data, if_absent: nulls, metadata, ..Self::default() }
     }
 
@@ -62,28 +75,16 @@ impl KeyEdit {
                 content.data.insert(key.clone(), value.clone());
             }
         }
-        content.metadata = self.metadata.clone().over(content.metadata);
+        let kept = if self.replace_metadata { Metadata::default() } else { content.metadata };
+        content.metadata = self.metadata.clone().over(kept);
         Ok(content)
     }
 }
 
-impl MetadataEdit {
-    /// The same, but it also empties the fields that are not given.
-    pub fn clearing_the_rest(self) -> Self {
-        let all = self.over(Metadata::default());
-        Self {
-            description: Some(all.description),
-            labels: Some(all.labels),
-            format: Some(all.format),
-            data_type: Some(all.data_type),
-            created_at: Some(all.created_at),
-            source: Some(all.source),
-        }
-    }
-
+impl MetadataFields {
+    /// `stored`, with the fields that are given here replaced.
     pub fn over(mut self, stored: Metadata) -> Metadata {
         if let Some(labels) = &mut self.labels {
-            // The API adds these to its replies, and a client may send them back.
             labels.retain(|name, _| !name.starts_with("sync."));
         }
         Metadata {
@@ -98,7 +99,7 @@ impl MetadataEdit {
 }
 
 /// The fields that are not empty.
-impl From<&Metadata> for MetadataEdit {
+impl From<&Metadata> for MetadataFields {
     fn from(metadata: &Metadata) -> Self {
         let given = |text: &String| (!text.is_empty()).then(|| text.clone());
         Self {

@@ -10,7 +10,7 @@ use hsm_proto::{Content, ContentError, KeyName, Record};
 
 pub use self::{
     body::{Body, mint},
-    keys::{KeyEdit, MetadataEdit},
+    keys::{KeyEdit, MetadataFields},
 };
 
 /// What a path holds before an edit.

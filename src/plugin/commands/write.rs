@@ -16,7 +16,7 @@ use crate::plugin::{
 };
 use hsm_rest::{Base64, Deleted, SecretWrite, WriteResult, Written};
 use hsm_secrets::{
-    edit::{Body, Edit, KeyEdit, MetadataEdit},
+    edit::{Body, Edit, KeyEdit, MetadataFields},
     import::{ValueSources, Values},
 };
 
@@ -102,7 +102,7 @@ impl Write {
         if self.description.is_none() || !content.data.is_empty() {
             content.check()?;
         }
-        let metadata = MetadataEdit { description: self.description.clone(), ..MetadataEdit::default() };
+        let metadata = MetadataFields { description: self.description.clone(), ..MetadataFields::default() };
         Ok(KeyEdit { metadata, ..KeyEdit::given(content, values.nulls, self.replace) })
     }
 }
@@ -124,7 +124,7 @@ pub fn request(client: &Client, path: &SecretPath, edit: &KeyEdit) -> RequestBui
     let data = edit.set.iter().map(|(key, value)| (key.to_string(), Base64(value.clone())));
     let body = SecretWrite {
         data_base64: Some(data.collect()),
-        metadata: (edit.metadata != MetadataEdit::default()).then(|| edit.metadata.clone().into()),
+        metadata: (edit.metadata != MetadataFields::default()).then(|| edit.metadata.clone()),
         merge_metadata: edit.replace,
         if_absent: edit.if_absent.iter().map(KeyName::to_string).collect(),
         ..SecretWrite::default()
@@ -135,7 +135,7 @@ pub fn request(client: &Client, path: &SecretPath, edit: &KeyEdit) -> RequestBui
 /// As much of the stored record as the API shows, which is enough for a dry run.
 pub async fn read_record(client: &Client<'_>, path: &SecretPath) -> Result<Option<Record>> {
     let Some(secret) = client.read(path).await? else { return Ok(None) };
-    let metadata = MetadataEdit::from(secret.metadata).over(Default::default());
+    let metadata = secret.metadata.over(Default::default());
     let mut content = Content { metadata, ..Content::default() };
     for (key, value) in secret.data {
         content.data.insert(key.parse()?, value.0);

@@ -9,7 +9,7 @@ use axum::{
 };
 use hsm_proto::KeyName;
 use hsm_rest::{Deleted, DeviceResult, SecretWrite, Success, WriteResult, Written};
-use hsm_secrets::edit::{Edit, EditError, KeyEdit, MetadataEdit};
+use hsm_secrets::edit::{Edit, EditError, KeyEdit};
 use hsm_store::StoreError;
 
 use super::{AllowedPath, InUrl, author, preconditions::check_preconditions, read::tagged};
@@ -48,9 +48,8 @@ fn to_edit(body: SecretWrite, merge: bool) -> Result<Edit> {
     for key in if_absent {
         edit.if_absent.insert(key.parse()?);
     }
-    if let Some(given) = metadata.map(MetadataEdit::from) {
-        edit.metadata = if merge || merge_metadata { given } else { given.clearing_the_rest() };
-    }
+    edit.replace_metadata = metadata.is_some() && !merge && !merge_metadata;
+    edit.metadata = metadata.unwrap_or_default();
     Ok(Edit::Keys(edit))
 }
 

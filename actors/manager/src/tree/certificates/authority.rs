@@ -89,6 +89,7 @@ fn parameters(
     params.distinguished_name = DistinguishedName::new();
     params.distinguished_name.push(DnType::OrganizationName, OPERATOR);
     params.distinguished_name.push(DnType::CommonName, name);
-    (params.not_before, params.not_after) = (now - BACKDATING, now + validity);
+    params.not_before = now - BACKDATING;
+    params.not_after = now + validity;
     Ok(params)
 }

@@ -124,8 +124,8 @@ async fn only_the_managers_certificate_gets_in() {
     assert!(!answers(address, Dialer::Plaintext).await);
     assert!(!answers(address, presenting(&server)).await, "an agent's certificate");
     assert!(!answers(address, presenting(&new_leaf(Side::Client, &ca, now() - DAY * 91))).await, "expired");
-    let stranger = with(new_leaf(Side::Client, &new_ca(), now()), "ca.crt", field(&ca, "tls.crt"));
-    assert!(!answers(address, presenting(&stranger)).await, "from another CA");
+    let foreign = with(new_leaf(Side::Client, &new_ca(), now()), "ca.crt", field(&ca, "tls.crt"));
+    assert!(!answers(address, presenting(&foreign)).await, "from another CA");
 
     let key = rcgen::KeyPair::generate().unwrap();
     let issuer = rcgen::KeyPair::from_pem(field(&ca, "tls.key")).unwrap();

@@ -212,7 +212,7 @@ fn the_go_operators_agent_goes_first() {
 #[test]
 fn a_pod_is_bound_only_if_the_scheduler_misses_nothing_but_the_token() {
     let lacks_token = "0/2 nodes are available: 1 Insufficient hsm.j5t.io/a, 1 node(s) didn't satisfy plugin(s) [NodeAffinity].";
-    for (verdict, rejected, bound) in [
+    for (objection, rejected, bound) in [
         (lacks_token, false, true),
         (lacks_token, true, false),
         ("0/1 nodes are available: 1 Insufficient hsm.j5t.io/a, 1 Insufficient memory.", false, false),
@@ -221,7 +221,7 @@ fn a_pod_is_bound_only_if_the_scheduler_misses_nothing_but_the_token() {
     ] {
         let mut world = World::running(usb(5));
         (world.pods[0].address, world.pods[0].unschedulable, world.rejected) =
-            (None, Some(verdict.into()), rejected);
-        assert_eq!(world.step().0, Vec::from_iter(bound.then_some("bind pod-0 to n1")), "{verdict}");
+            (None, Some(objection.into()), rejected);
+        assert_eq!(world.step().0, Vec::from_iter(bound.then_some("bind pod-0 to n1")), "{objection}");
     }
 }

@@ -84,8 +84,8 @@ struct Token {
     away: bool,
 }
 
-/// One turn of a device actor, which dies after `steps` of its effects.
-fn turn(state: &mut PoolState, serial: &str, token: &mut Token, secret: &Pin, steps: u8) {
+/// One wake-up of a device actor, which dies after `steps` of its effects.
+fn wake(state: &mut PoolState, serial: &str, token: &mut Token, secret: &Pin, steps: u8) {
     let flags = |token: &Token| Flags { count_low: token.failures == 1, final_try: token.failures == 2 };
     if !token.open {
         let (pin, record) = match login(state, serial, flags(token), Some(secret)) {
@@ -147,12 +147,12 @@ fn rotations_with_a_crash_at_any_step_leave_every_token_usable() {
                 }
                 1 => (token.away, token.open) = (!token.away, false),
                 2 if !token.away && !crashed[index] => {
-                    turn(&mut state, serials[index], token, &secret, random.u8(1..3));
+                    wake(&mut state, serials[index], token, &secret, random.u8(1..3));
                     token.open &= random.bool();
                     crashed[index] = true;
                 }
                 _ if !token.away => {
-                    turn(&mut state, serials[index], token, &secret, 3);
+                    wake(&mut state, serials[index], token, &secret, 3);
                     crashed[index] &= !token.open || upkeep(&state, serials[index], Some(&secret)).is_some();
                 }
                 _ => {}
@@ -160,7 +160,7 @@ fn rotations_with_a_crash_at_any_step_leave_every_token_usable() {
             assert!(tokens.iter().all(|token| token.failures < 2), "seed {seed}");
         }
         for (serial, token) in serials.iter().zip(&mut tokens) {
-            (0..5).for_each(|_| turn(&mut state, serial, token, &secret, 3));
+            (0..5).for_each(|_| wake(&mut state, serial, token, &secret, 3));
             assert!(token.open && token.pin == pin(&rotations.to_string()), "seed {seed}, token {serial}");
         }
     }

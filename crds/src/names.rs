@@ -55,8 +55,10 @@ pub mod annotations {
     /// `"true"` on the operator's Deployment makes SecretReplicas stand down.
     pub const UNINSTALLING: &str = "hsm.j5t.io/uninstalling";
 
-    /// On a Secret: the resource that writes it, as `<kind>/<name>`.
+    /// On an object that we write: the resource that it belongs to, as `<kind>/<name>`.
     pub const OWNER: &str = "hsm.j5t.io/owner";
+    /// On one that is not a Secret: that resource's UID.
+    pub const OWNER_UID: &str = "hsm.j5t.io/owner-uid";
     /// On a Secret: the labels and annotations that we set, so that we can remove them again.
     pub const MANAGED_METADATA: &str = "hsm.j5t.io/managed-metadata";
     /// On a Secret, followed by a digest of a resource's name: the keys that it merged in.

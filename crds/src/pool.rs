@@ -64,6 +64,9 @@ impl HSMPoolSpec {
 #[derive(Serialize, Deserialize, JsonSchema, Clone, Debug, Default, PartialEq)]
 #[serde(rename_all = "camelCase")]
 pub struct HSMPoolStatus {
+    /// The generation of the spec that this status is about.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub observed_generation: Option<i64>,
     /// How far discovery has come: Pending, Aggregating, Partial, Ready or Error.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub phase: Option<PoolPhase>,

@@ -196,6 +196,11 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              observed_generation:
+                description: The generation of the spec that this status is about.
+                format: int64
+                nullable: true
+                type: integer
             type: object
         required:
         - spec

@@ -357,6 +357,11 @@ spec:
                 description: Namespaces that match.
                 format: int64
                 type: integer
+              observedGeneration:
+                description: The generation of the spec that this status is about.
+                format: int64
+                nullable: true
+                type: integer
               readyNamespaces:
                 default: 0
                 description: Namespaces whose HSMSecret is ready.

@@ -516,6 +516,11 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              observedGeneration:
+                description: The generation of the spec that this status is about.
+                format: int64
+                nullable: true
+                type: integer
               pendingSerials:
                 description: Tokens that wait for approval. Add one to spec.serials to admit it.
                 items:

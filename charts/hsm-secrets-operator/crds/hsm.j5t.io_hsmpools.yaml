@@ -265,6 +265,11 @@ spec:
                 items:
                   type: string
                 type: array
+              observedGeneration:
+                description: The generation of the spec that this status is about.
+                format: int64
+                nullable: true
+                type: integer
               phase:
                 description: "How far discovery has come: Pending, Aggregating, Partial, Ready or Error."
                 enum:

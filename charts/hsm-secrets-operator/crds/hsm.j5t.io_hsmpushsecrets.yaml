@@ -305,6 +305,11 @@ spec:
                 format: date-time
                 nullable: true
                 type: string
+              observedGeneration:
+                description: The generation of the spec that this status is about.
+                format: int64
+                nullable: true
+                type: integer
               ownedKeys:
                 description: "The keys there that this resource owns. This is a report: the token's own record decides."
                 items:

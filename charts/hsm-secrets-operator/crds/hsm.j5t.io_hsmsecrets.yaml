@@ -344,6 +344,11 @@ spec:
                 format: date-time
                 nullable: true
                 type: string
+              observedGeneration:
+                description: The generation of the spec that this status is about.
+                format: int64
+                nullable: true
+                type: integer
               path:
                 description: The path in use.
                 nullable: true

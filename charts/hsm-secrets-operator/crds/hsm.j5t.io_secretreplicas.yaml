@@ -199,6 +199,11 @@ spec:
                 format: date-time
                 nullable: true
                 type: string
+              observedGeneration:
+                description: The generation of the spec that this status is about.
+                format: int64
+                nullable: true
+                type: integer
               secretRef:
                 description: The copy.
                 nullable: true

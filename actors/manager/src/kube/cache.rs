@@ -95,6 +95,15 @@ impl<K: Resource, V> Cache<K, V> {
         self.0.objects.read().by_key.get(key).map(|(_, object)| object.clone())
     }
 
+    pub fn get_with_revision(&self, key: &Key) -> Option<(u64, Arc<V>)> {
+        self.0.objects.read().by_key.get(key).cloned()
+    }
+
+    /// Tells this cache from the others.
+    pub fn id(&self) -> usize {
+        Arc::as_ptr(&self.0).addr()
+    }
+
     pub fn list(&self) -> Vec<(Key, Arc<V>)> {
         self.0.objects.read().by_key.iter().map(|(key, (_, object))| (key.clone(), object.clone())).collect()
     }

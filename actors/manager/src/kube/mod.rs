@@ -6,12 +6,12 @@ mod events;
 mod finalizer;
 mod json;
 mod owner;
-mod parse;
 mod scope;
 mod source;
 mod status;
 pub mod stream;
 pub mod trim;
+mod write;
 
 use std::time::Duration;
 
@@ -20,12 +20,12 @@ pub use error::ApiError;
 pub use events::Events;
 pub use finalizer::set_finalizer;
 use hsm_supervisor::Backoff;
-use kube::api::PostParams;
+use kube::api::{PatchParams, PostParams};
 pub use owner::owner_stands;
-pub(crate) use parse::parse_object;
 pub use scope::{Scope, Watchable};
-pub use source::Source;
+pub use source::{Sink, Source};
 pub use status::write_status;
+pub use write::{delete, put};
 
 /// kube has no read timeout, and would retry an overloaded server for minutes.
 const REQUEST_DEADLINE: Duration = Duration::from_secs(30);
@@ -41,4 +41,13 @@ pub async fn request<T>(call: impl Future<Output = kube::Result<T>>) -> Result<T
 /// For a create or a replace in our name.
 pub fn post() -> PostParams {
     PostParams { field_manager: Some(hsm_crds::names::OPERATOR.to_owned()), dry_run: false }
+}
+
+fn patch_parameters() -> PatchParams {
+    PatchParams { field_manager: post().field_manager, ..PatchParams::default() }
+}
+
+/// For requests about this object, whether or not its kind has namespaces.
+fn collection<K: Watchable>(object: &K) -> kube::core::Request {
+    kube::core::Request::new(K::url_path(&(), object.meta().namespace.as_deref()))
 }

@@ -1,9 +1,6 @@
 //! Which objects a watch follows.
 
-use kube::{
-    Client, Resource,
-    core::{NamespaceResourceScope, Request},
-};
+use kube::{Client, Resource, core::NamespaceResourceScope};
 use serde::de::DeserializeOwned;
 
 use super::Source;
@@ -25,14 +22,7 @@ pub struct Scope<K> {
 
 impl<K: Watchable> Scope<K> {
     fn of<'a>(client: &Client, namespaces: impl IntoIterator<Item = &'a str>) -> Self {
-        let source = |name: &str| Source {
-            client: client.clone(),
-            namespace: name.into(),
-            collection: Request::new(K::url_path(&(), Some(name).filter(|name| !name.is_empty()))),
-            metadata_only: K::metadata_api(),
-            labels: None,
-            fields: None,
-        };
+        let source = |name| Source::of::<K>(client, name);
         Self { sources: namespaces.into_iter().map(source).collect(), kind: Default::default() }
     }
 

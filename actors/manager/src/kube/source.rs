@@ -16,12 +16,11 @@ use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::value::RawValue;
 use tokio::time::timeout;
 
-use super::json::Reader;
+use super::{Watchable, json::Reader};
 use crate::kube::{ApiError, request};
 
-const WATCH_SECONDS: u32 = 120;
-/// A reply that has not ended by now is on a dead connection.
-const REPLY_DEADLINE: Duration = Duration::from_secs(WATCH_SECONDS as u64 + 5);
+/// A reply that has not ended this long after the server should have ended it is on a dead connection.
+const GRACE: Duration = Duration::from_secs(5);
 const PAGE_SIZE: u32 = 500;
 
 #[derive(Clone)]
@@ -33,19 +32,43 @@ pub struct Source {
     pub metadata_only: bool,
     pub labels: Option<String>,
     pub fields: Option<String>,
+    /// How long one watch request lasts. It bounds how long a revoked credential or a dead connection goes unnoticed.
+    pub watch_seconds: u32,
 }
 
 /// Takes in objects as JSON. It alone knows their type, so that the rest is not compiled for each kind.
 pub trait Sink: Send {
     fn listed(&mut self, object: &str) -> Result<(), ApiError>;
+    fn list_ended(&mut self) {}
     /// The server has accepted a watch.
     fn watching(&mut self);
+    /// It has sent an event, or ended the watch in good order.
+    fn answered(&mut self) {}
+    /// A list follows.
+    fn failed(&mut self, _: &ApiError) {}
     /// Gives the object's resourceVersion.
     fn applied(&mut self, object: &str) -> Result<Option<String>, ApiError>;
     fn deleted(&mut self, object: &ObjectMeta);
 }
 
 impl Source {
+    /// Every object of a kind in a namespace, or with an empty name in the whole cluster.
+    pub fn of<K: Watchable>(client: &Client, namespace: &str) -> Self {
+        Self {
+            client: client.clone(),
+            namespace: namespace.into(),
+            collection: Request::new(K::url_path(&(), Some(namespace).filter(|name| !name.is_empty()))),
+            metadata_only: K::metadata_api(),
+            labels: None,
+            fields: None,
+            watch_seconds: 120,
+        }
+    }
+
+    fn deadline(&self) -> Duration {
+        Duration::from_secs(self.watch_seconds.into()) + GRACE
+    }
+
     async fn open(
         &self,
         http: Result<http::Request<Vec<u8>>, kube::core::request::Error>,
@@ -61,7 +84,7 @@ impl Source {
         let list = if self.metadata_only { Request::list_metadata } else { Request::list };
         loop {
             let page = read_page(self.open(list(&self.collection, &parameters)).await?, sink);
-            let page = timeout(REPLY_DEADLINE, page).await.map_err(|_| ApiError::TimedOut)??;
+            let page = timeout(self.deadline(), page).await.map_err(|_| ApiError::TimedOut)??;
             parameters.continue_token = page.continue_.filter(|token| !token.is_empty());
             if parameters.continue_token.is_none() {
                 // Whatever stands between us and the server may answer 200 with something else.
@@ -72,14 +95,15 @@ impl Source {
 
     /// Moves `revision` along. After `Ok` the next watch can go on from there, though the connection may have broken.
     pub async fn watch(&self, revision: &mut String, sink: &mut dyn Sink) -> Result<(), ApiError> {
-        let mut parameters = WatchParams::default().timeout(WATCH_SECONDS);
+        let mut parameters = WatchParams::default().timeout(self.watch_seconds);
         (parameters.label_selector, parameters.field_selector) = (self.labels.clone(), self.fields.clone());
         let watch = if self.metadata_only { Request::watch_metadata } else { Request::watch };
         let events = self.open(watch(&self.collection, &parameters, revision)).await?;
         sink.watching();
-        match timeout(REPLY_DEADLINE, read_events(events, revision, sink)).await {
-            Ok(Err(ApiError::Unreachable(_))) | Err(_) => Ok(()),
-            Ok(ended) => ended,
+        match timeout(self.deadline(), read_events(events, revision, sink)).await {
+            Ok(Err(ApiError::Unreachable(_))) => Ok(()),
+            Ok(ended) => ended.inspect(|()| sink.answered()),
+            Err(_) => Err(ApiError::TimedOut),
         }
     }
 }
@@ -116,6 +140,7 @@ async fn read_events(
     while !events.is_at_end().await? {
         let reached = events.value(|event| deliver(event, sink)).await??;
         *revision = reached.filter(|text| !text.is_empty()).ok_or(ApiError::Unparsable)?;
+        sink.answered();
     }
     Ok(())
 }

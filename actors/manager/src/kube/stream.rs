@@ -10,7 +10,7 @@ use std::{
 };
 
 use hsm_crds::reasons;
-use hsm_supervisor::{Backoff, Context, Outcome, Reporter};
+use hsm_supervisor::{Backoff, Context, Outcome, Reporter, Retry};
 use k8s_openapi::api::core::v1::ObjectReference;
 use kube::{core::ObjectMeta, runtime::events::EventType};
 use tokio::{
@@ -23,7 +23,7 @@ use super::{
     cache::revision,
     source::{self, Sink, Source},
 };
-use crate::kube::{ApiError, Events, parse_object};
+use crate::kube::{ApiError, Events};
 
 const RELIST: Backoff = Backoff::new(Duration::from_millis(500), Duration::from_secs(15));
 /// A watch that lasted this long was a working one. No two begin closer together.
@@ -57,34 +57,28 @@ async fn complain(events: Events, mut waiting: mpsc::Receiver<Complaint>) -> Out
     Ok(())
 }
 
-trait Follows: Sink {
-    fn list_ended(&mut self);
-    fn failed(&mut self, error: &ApiError);
-}
-
 /// After any failure it lists again: the server may have come back with an etcd from the past.
-async fn follow(source: Source, mut stream: Box<dyn Follows>) -> Outcome {
-    let mut failures = 0;
+pub async fn follow(source: Source, mut sink: Box<dyn Sink>) -> Outcome {
+    let mut retry = Retry::new(RELIST);
     loop {
-        let Err(error) = list_and_watch(&source, &mut *stream, &mut failures).await;
-        stream.failed(&error);
-        sleep(RELIST.delay(failures)).await;
-        failures += 1;
+        let Err(error) = list_and_watch(&source, &mut *sink, &mut retry).await;
+        sink.failed(&error);
+        sleep(retry.next_delay()).await;
     }
 }
 
 async fn list_and_watch(
     source: &Source,
-    stream: &mut dyn Follows,
-    failures: &mut usize,
+    sink: &mut dyn Sink,
+    retry: &mut Retry,
 ) -> Result<std::convert::Infallible, ApiError> {
-    let mut reached = source.list(stream).await?;
-    stream.list_ended();
+    let mut reached = source.list(sink).await?;
+    sink.list_ended();
     loop {
         let sound_at = Instant::now() + SOUND_WATCH;
-        let ended = source.watch(&mut reached, stream).await;
+        let ended = source.watch(&mut reached, sink).await;
         if Instant::now() >= sound_at && ended != Err(ApiError::TimedOut) {
-            *failures = 0;
+            retry.reset();
         }
         ended?;
         sleep_until(sound_at).await;
@@ -105,7 +99,7 @@ struct Stream<K, V> {
 
 impl<K: Watchable, V: Send + Sync> Sink for Stream<K, V> {
     fn listed(&mut self, text: &str) -> Result<(), ApiError> {
-        let key = match parse_object::<K>(text) {
+        let key = match serde_json::from_str::<K>(text) {
             Ok(object) => {
                 let key = Key::of(&object);
                 self.cache.relist(key.clone(), object);
@@ -125,7 +119,7 @@ impl<K: Watchable, V: Send + Sync> Sink for Stream<K, V> {
     }
 
     fn applied(&mut self, text: &str) -> Result<Option<String>, ApiError> {
-        match parse_object::<K>(text) {
+        match serde_json::from_str::<K>(text) {
             Ok(object) => {
                 let reached = object.meta().resource_version.clone();
                 self.cache.apply(&self.namespace, Key::of(&object), revision(object.meta()), Some(object));
@@ -138,9 +132,7 @@ impl<K: Watchable, V: Send + Sync> Sink for Stream<K, V> {
     fn deleted(&mut self, object: &ObjectMeta) {
         self.cache.apply(&self.namespace, Key::named_in(object), revision(object), None);
     }
-}
 
-impl<K: Watchable, V: Send + Sync> Follows for Stream<K, V> {
     fn list_ended(&mut self) {
         self.cache.keep_only(&self.namespace, &std::mem::take(&mut self.listed));
         if std::mem::take(&mut self.is_new) && self.unlisted.fetch_sub(1, Ordering::SeqCst) == 1 {

@@ -2,12 +2,10 @@
 
 use std::fmt::Display;
 
-use hsm_crds::conditions::{self, Condition, READY};
 use hsm_crds::reasons;
 use hsm_secrets::render::TemplateError;
 use hsm_store::{StoreError, Unknown};
 use hsm_supervisor::Context;
-use jiff::Timestamp;
 
 use super::access::{Denied, LimitExceeded};
 use crate::kube::ApiError;
@@ -141,18 +139,6 @@ impl From<Problem> for Verdict {
 impl Verdict {
     pub fn ready(reason: &'static str, message: impl Into<String>) -> Self {
         Self { ready: true, reason, message: message.into() }
-    }
-
-    pub fn set_in(&self, conditions: &mut Vec<Condition>, generation: Option<i64>) {
-        let ready =
-            conditions::new(READY, self.ready, self.reason, &*self.message, generation, Timestamp::now());
-        conditions::set(conditions, ready);
-    }
-
-    /// Shows the verdict, and counts the pass that has just reached it.
-    pub fn conclude(&self, kind: &str, cx: &Context) {
-        self.show(cx);
-        crate::shared::metrics::record_sync(kind, self.reason, cx.busy_for());
     }
 
     pub fn show(&self, cx: &Context) {

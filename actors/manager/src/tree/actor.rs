@@ -87,19 +87,12 @@ impl Worker for Root {
             return Ok(());
         }
         cx.report().healthy("Running");
-        cx.spawn(super::unbound::misplaced(&manager)).await;
 
         let devices = manager.caches.devices.list_in(&manager.settings.namespace);
         cx.retain_children("pool/", |pool| devices.iter().any(|(key, _)| pool_name(&key.name) == pool));
         for (key, _) in devices {
             let objects = PoolObjects { name: key.name, cluster: manager.cluster.clone() };
-            cx.spawn(pool::pool(
-                objects,
-                manager.platform.clone(),
-                manager.pools.clone(),
-                manager.turns.clone(),
-            ))
-            .await;
+            cx.spawn(pool::pool(objects, manager.platform.clone(), manager.pools.clone())).await;
         }
         let capabilities = match &mut self.capabilities {
             Some(running) => running,

@@ -13,12 +13,11 @@ pub use consumers::Consumer;
 use hsm_crds::HSMDevice;
 use hsm_proto::SecretPath;
 use hsm_store::Store;
-use hsm_supervisor::{Context, Subscription, Waker};
 use parking_lot::Mutex;
 pub use write::{Author, Edited, Precondition, WriteError};
 
-use super::Cluster;
 use super::access::{self, Denied, Subject, Verb, WriteLimiter};
+use super::{Cluster, driver::Inputs};
 use crate::kube::Key;
 
 pub struct Parts {
@@ -59,14 +58,10 @@ impl SecretStore {
         self.cluster.device(&self.name)
     }
 
-    fn subscribe_device(&self, waker: Waker) -> Subscription {
-        self.cluster.caches.devices.subscribe(self.cluster.home_key(&self.name), waker)
-    }
-
     /// Wakes the actor when what `namespace` may do can have changed.
-    pub(crate) fn subscribe_access(&self, namespace: &str, cx: &Context) -> Vec<Subscription> {
-        let labels = self.cluster.caches.namespaces.subscribe(Key::new("", namespace), cx.waker());
-        vec![labels, self.subscribe_device(cx.waker())]
+    pub(crate) fn observe_access(&self, namespace: &str, inputs: &mut Inputs) {
+        inputs.watch(&self.cluster.caches.namespaces, &Key::new("", namespace));
+        inputs.watch(&self.cluster.caches.devices, &self.cluster.home_key(&self.name));
     }
 
     /// Runs access checks on behalf of `namespace`.

@@ -1,7 +1,6 @@
 //! The labels and annotations by which a Secret says who writes it.
 
 use std::collections::BTreeSet;
-use std::fmt;
 
 use hsm_crds::CreationPolicy;
 use hsm_crds::names::{self, annotations, labels};
@@ -9,6 +8,8 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference}
 use serde::{Deserialize, Serialize};
 
 use super::{Desired, Origin, Owner, Strings};
+use crate::shared::ownership::{Holder, annotation};
+pub(super) use crate::shared::ownership::{controller, holder, is_ours};
 
 const MAX_LABEL_BYTES: usize = 63;
 /// `kubectl apply` keeps a Secret's values here, so an adopted Secret must lose it.
@@ -23,32 +24,6 @@ const RECORD_ANNOTATIONS: [&str; 7] = [
     annotations::VERSION,
     annotations::SOURCES,
 ];
-
-/// A resource in the Secret's namespace. It goes by name, so a recreated resource keeps its Secret.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Holder {
-    pub kind: String,
-    pub name: String,
-}
-
-impl Holder {
-    /// Short enough for an annotation's name and a field manager's, whatever the resource is called.
-    pub fn tag(&self) -> String {
-        hsm_proto::naming::short_hash(&self.to_string(), 16)
-    }
-}
-
-impl From<&OwnerReference> for Holder {
-    fn from(reference: &OwnerReference) -> Self {
-        Self { kind: reference.kind.clone(), name: reference.name.clone() }
-    }
-}
-
-impl fmt::Display for Holder {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}/{}", self.kind, self.name)
-    }
-}
 
 /// What one resource merged into a Secret.
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
@@ -86,26 +61,6 @@ pub(super) fn is_reserved_label(key: &str) -> bool {
 
 pub(super) fn is_reserved_annotation(key: &str) -> bool {
     RECORD_ANNOTATIONS.contains(&key) || key == LAST_APPLIED || key.starts_with(annotations::MERGED_PREFIX)
-}
-
-fn annotation<'a>(meta: &'a ObjectMeta, key: &str) -> Option<&'a str> {
-    meta.annotations.as_ref()?.get(key).map(String::as_str)
-}
-
-pub(super) fn controller(meta: &ObjectMeta) -> Option<&OwnerReference> {
-    meta.owner_references.iter().flatten().find(|reference| reference.controller == Some(true))
-}
-
-pub(super) fn is_ours(reference: &OwnerReference) -> bool {
-    reference.api_version.split_once('/').is_some_and(|(group, _)| group == names::GROUP)
-}
-
-/// The resource of ours that writes the whole Secret.
-pub(super) fn holder(meta: &ObjectMeta) -> Option<Holder> {
-    controller(meta).filter(|reference| is_ours(reference)).map(Holder::from).or_else(|| {
-        let (kind, name) = annotation(meta, annotations::OWNER)?.split_once('/')?;
-        Some(Holder { kind: kind.to_owned(), name: name.to_owned() })
-    })
 }
 
 /// Whether a resource of ours has written the whole Secret. The Go operator left no such mark.

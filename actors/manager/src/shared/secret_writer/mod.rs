@@ -18,12 +18,13 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::{Resource, ResourceExt};
 
 pub use self::adoption::lacks_record;
-pub use self::marks::{Holder, writers_of};
+pub use self::marks::writers_of;
 pub use self::origin::{Origin, Regression, last_origin};
 pub use self::plan::Withdrawal;
 pub use self::read::SecretContent;
 pub use self::validate::{check_type, is_label_value, is_name};
 pub use self::writer::{Site, Target, WriteError, Written};
+use super::ownership::Holder;
 
 /// The resource on whose behalf a Secret is written.
 #[derive(Clone, Debug)]

@@ -34,6 +34,11 @@ impl Origin {
         [(&self.path, &self.version)].into_iter().chain(&self.sources)
     }
 
+    /// The Go operator's versions do not tell writes apart.
+    pub fn has_go_version(&self) -> bool {
+        self.versions().any(|(_, version)| version.is_legacy())
+    }
+
     /// Whether versions of the two can be compared.
     pub fn shares_history_with(&self, other: &Self) -> bool {
         match (self.store, other.store) {
@@ -45,9 +50,7 @@ impl Origin {
     /// Whether this comes from another store than `earlier`, and is no copy of the same writes. A spec that
     /// `names_device` has left the earlier one's on purpose.
     pub fn leaves_store_of(&self, earlier: &Self, names_device: bool) -> bool {
-        // The Go operator's versions do not tell writes apart.
-        let is_copy =
-            self.versions().eq(earlier.versions()) && self.versions().all(|(_, it)| !it.is_legacy());
+        let is_copy = self.versions().eq(earlier.versions()) && !self.has_go_version();
         let was_moved = names_device && self.device != earlier.device;
         !(self.shares_history_with(earlier) || is_copy || was_moved)
     }

@@ -5,10 +5,11 @@ use k8s_openapi::api::core::v1::Secret;
 use kube::core::{ObjectMeta, PartialObjectMetaExt};
 use kube::{Api, Resource};
 
+use super::{Data, Origin, writers_of};
 use crate::kube::Key;
 use crate::kube::{ApiError, request};
 use crate::shared::Cluster;
-use crate::shared::secret_writer::{Data, Holder, writers_of};
+use crate::shared::{driver::Inputs, ownership::Holder};
 
 /// A Secret, with its values in types that are zeroed on drop.
 #[derive(Clone, Debug, PartialEq)]
@@ -59,25 +60,45 @@ impl Cluster {
         self.caches.secrets.get(key).and_then(|secret| secret.metadata.resource_version.clone())
     }
 
-    /// All that decides what a writer may do with a Secret. A conflict ends when the other resource goes, which
-    /// need not touch the Secret.
-    pub(crate) fn secret_state(&self, key: &Key) -> Option<(Option<String>, Vec<bool>)> {
-        let secret = self.caches.secrets.get(key)?;
-        let writers = writers_of(&secret.metadata).map(|(holder, _)| self.is_writing(&holder, key));
-        Some((secret.metadata.resource_version.clone(), writers.collect()))
+    /// Reads the Secret that `owner` writes. A conflict ends when the other resource goes, which need not touch the
+    /// Secret, so the other writers are inputs too.
+    pub(crate) fn observe_secret(&self, key: &Key, owner: &Holder, inputs: &mut Inputs) {
+        let Some(secret) = inputs.get(&self.caches.secrets, key) else { return };
+        for (rival, _) in writers_of(&secret.metadata).filter(|(writer, _)| writer != owner) {
+            inputs.watch(&self.caches.hsm_secrets, &Key::new(&key.namespace, &rival.name));
+            inputs.watch(&self.caches.replicas, &Key::new(&key.namespace, &rival.name));
+            inputs.note(self.is_writing(&rival, key));
+        }
     }
 
     /// Whether this resource exists and names the Secret as its target. In doubt it does.
     pub(crate) fn is_writing(&self, holder: &Holder, secret: &Key) -> bool {
-        let key = Key::new(&secret.namespace, &holder.name);
-        if holder.kind == HSMSecret::kind(&()) {
-            !self.caches.hsm_secrets.is_listed()
-                || self.caches.hsm_secrets.get(&key).is_some_and(|it| it.target_name() == &*secret.name)
-        } else if holder.kind == SecretReplica::kind(&()) {
-            !self.caches.replicas.is_listed()
-                || self.caches.replicas.get(&key).is_some_and(|it| it.target_name() == &*secret.name)
+        let is_listed = if holder.kind == SecretReplica::kind(&()) {
+            self.caches.replicas.is_listed() || !self.settings.capabilities.replicas
         } else {
-            true
+            holder.kind == HSMSecret::kind(&())
+        };
+        !is_listed || self.target_of(holder, &secret.namespace).is_some_and(|(name, _)| name == *secret.name)
+    }
+
+    /// The resources of this instance that write the Secret now, and where each one's data came from.
+    pub(crate) fn own_writers(&self, secret: &ObjectMeta) -> impl Iterator<Item = (Holder, Option<Origin>)> {
+        writers_of(secret).filter(|(holder, _)| {
+            let target = self.target_of(holder, secret.namespace.as_deref().unwrap_or_default());
+            target.is_some_and(|(name, is_served)| is_served && Some(name) == secret.name)
+        })
+    }
+
+    /// The name of the Secret that a resource writes, and whether this instance serves that resource.
+    fn target_of(&self, holder: &Holder, namespace: &str) -> Option<(String, bool)> {
+        let (key, settings) = (Key::new(namespace, &holder.name), &self.settings);
+        if holder.kind == HSMSecret::kind(&()) {
+            let resource = self.caches.hsm_secrets.get(&key)?;
+            Some((resource.target_name().into(), settings.serves(resource.spec.parent_ref.as_ref())))
+        } else {
+            let resource =
+                self.caches.replicas.get(&key).filter(|_| holder.kind == SecretReplica::kind(&()))?;
+            Some((resource.target_name().into(), settings.serves(resource.spec.parent_ref.as_ref())))
         }
     }
 }

@@ -1,12 +1,16 @@
 //! What a ClusterHSMSecret needs done in one namespace. Pure.
 
 use hsm_crds::conditions::{self, READY};
-use hsm_crds::{ClusterHSMSecret, ClusterHSMSecretSpec, HSMSecret, NamespaceFailure, reasons};
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
+use hsm_crds::{
+    ClusterHSMSecret, ClusterHSMSecretSpec, ClusterHSMSecretStatus, HSMSecret, NamespaceFailure, reasons,
+};
+use kube::ResourceExt;
 use kube::core::{ObjectMeta, Selector, SelectorExt};
-use kube::{Resource, ResourceExt};
 
-use crate::shared::problem::Problem;
+use crate::shared::ownership;
+use crate::shared::problem::{Problem, Verdict};
+
+const LISTED_FAILURES: usize = 100;
 
 pub struct Selection<'a> {
     names: &'a [String],
@@ -51,28 +55,19 @@ pub fn step(parent: &ClusterHSMSecret, namespace: &str, matches: bool, child: Op
         })
     };
     let mut wanted = child.cloned().unwrap_or_else(|| HSMSecret::new(&parent.name_any(), Default::default()));
-    // By name, so that a parent that was recreated takes its children back.
-    let is_parent = |owner: &&mut OwnerReference| {
-        (&*owner.api_version, &*owner.kind)
-            == (&*ClusterHSMSecret::api_version(&()), &*ClusterHSMSecret::kind(&()))
-            && owner.name == parent.name_any()
-    };
-    let owner = wanted.owner_references_mut().iter_mut().find(is_parent);
-    let leaving = child.is_some_and(|child| child.metadata.deletion_timestamp.is_some());
-    match (matches, owner) {
-        (false, Some(_)) if !leaving => return Step::Delete,
-        (false, _) => return Step::Ignore,
-        (true, _) if leaving => return Step::Pending,
-        (true, Some(owner)) => owner.uid = parent.uid().unwrap_or_default(),
-        (true, None) if child.is_none() => {
-            wanted.metadata.owner_references = parent.controller_owner_ref(&()).map(|owner| vec![owner])
-        }
-        (true, None) => {
+    let is_ours = child.is_some_and(|child| ownership::is_child(&child.metadata, parent));
+    let is_leaving = child.is_some_and(|child| child.metadata.deletion_timestamp.is_some());
+    match matches {
+        false if is_ours && !is_leaving => return Step::Delete,
+        false => return Step::Ignore,
+        true if is_leaving => return Step::Pending,
+        true if child.is_some() && !is_ours => {
             return failing(
                 reasons::NAME_TAKEN,
                 "an HSMSecret of this name exists and is not ours; remove it",
             );
         }
+        true => ownership::claim(&mut wanted.metadata, parent),
     }
     wanted.spec = parent.spec.hsm_secret_spec.clone();
     let Some(child) = child.filter(|child| **child == wanted) else {
@@ -84,6 +79,31 @@ pub fn step(parent: &ClusterHSMSecret, namespace: &str, matches: bool, child: Op
         None => Step::Pending,
         Some(ready) if ready.status == "True" => Step::Ready,
         Some(ready) => failing(&ready.reason, &ready.message),
+    }
+}
+
+pub fn summarize(
+    status: &mut ClusterHSMSecretStatus,
+    matched: i64,
+    ready: i64,
+    mut failures: Vec<NamespaceFailure>,
+) -> Verdict {
+    let failing = failures.len();
+    failures.sort_by(|a, b| a.namespace.cmp(&b.namespace));
+    failures.truncate(LISTED_FAILURES);
+    status.matched_namespaces = matched;
+    status.ready_namespaces = ready;
+    status.failures = failures;
+    if failing > 0 {
+        Problem::new(
+            reasons::NAMESPACES_FAILING,
+            format!("{failing} of {matched} namespaces fail; status.failures says why"),
+        )
+        .into()
+    } else if ready < matched {
+        Problem::new(reasons::PENDING, "some HSMSecrets have not synced yet").into()
+    } else {
+        Verdict::ready(reasons::IN_SYNC, if matched == 0 { "no namespace matches" } else { "" })
     }
 }
 
@@ -129,6 +149,13 @@ mod tests {
         assert_eq!(step(&parent, "a", false, Some(&ours)), Step::Delete);
         let edited = HSMSecret { spec: Default::default(), ..(*ours).clone() };
         assert_eq!(step(&parent, "a", true, Some(&edited)), Step::Write(ours));
+
+        let Step::Write(mut restored) = step(&parent, "a", true, None) else { panic!("no child is created") };
+        restored.metadata.owner_references = None;
+        let mut restored_parent = parent.clone();
+        restored_parent.metadata.uid = Some("2".into());
+        assert!(matches!(step(&restored_parent, "a", true, Some(&restored)), Step::Write(_)));
+        assert_eq!(step(&parent, "a", false, Some(&restored)), Step::Ignore, "an orphan is not ours");
 
         let foreign = HSMSecret::new("ca", Default::default());
         assert!(

@@ -6,7 +6,7 @@ use hsm_supervisor::{Inspector, Published};
 use kube::Client;
 
 use crate::{
-    shared::{Cluster, Settings, driver::Turns},
+    shared::{Cluster, Settings},
     tree::{
         lease::{Candidate, Leadership},
         pool::{Pool, Pools},
@@ -22,7 +22,6 @@ pub struct Manager {
     pub pools: Pools,
     /// Whether this process acts, and has listed all that it watches.
     pub active: Arc<Published<bool>>,
-    pub(crate) turns: Arc<Turns>,
     pub(crate) platform: Platform,
     pub(crate) leadership: Leadership,
     /// None holds no election.
@@ -45,13 +44,12 @@ impl Manager {
         leadership: Leadership,
         candidate: Option<Candidate>,
     ) -> Self {
-        let (inspector, pools, active, turns) = Default::default();
+        let (inspector, pools, active) = Default::default();
         Self {
             cluster: Cluster::new(settings, client),
             inspector,
             pools,
             active,
-            turns,
             platform,
             leadership,
             candidate,

@@ -16,10 +16,7 @@ use super::{
     state::{self, StateError, StateSecret, admission},
     status,
 };
-use crate::{
-    shared::{PoolObjects, driver::Turns},
-    tree::workloads::Platform,
-};
+use crate::{shared::PoolObjects, tree::workloads::Platform};
 
 /// How long a start waits for every token to open before it serves from those that did. Opening a
 /// full token under OpenSC takes about 16 s.
@@ -28,13 +25,12 @@ const OPENING_DEADLINE: Duration = Duration::from_secs(30);
 const LOOK_AGAIN_AFTER: Duration = Duration::from_millis(250);
 
 /// It lists itself in `pools` for as long as it serves.
-pub fn pool(objects: PoolObjects, platform: Platform, pools: Pools, turns: Arc<Turns>) -> Child<Infallible> {
+pub fn pool(objects: PoolObjects, platform: Platform, pools: Pools) -> Child<Infallible> {
     let name = format!("pool/{}", pool_name(&objects.name));
     let make = move || PoolActor {
         objects: objects.clone(),
         platform: platform.clone(),
         pools: pools.clone(),
-        turns: turns.clone(),
         running: None,
         retry: Retry::default(),
     };
@@ -45,7 +41,6 @@ struct PoolActor {
     objects: PoolObjects,
     platform: Platform,
     pools: Pools,
-    turns: Arc<Turns>,
     running: Option<Running>,
     retry: Retry,
 }
@@ -132,7 +127,7 @@ impl PoolActor {
             pools.insert(pool.name.clone(), pool.clone());
             true
         });
-        let resources = ResourceActors::new(pool.secrets.clone(), self.turns.clone(), cx);
+        let resources = ResourceActors::new(pool.secrets.clone(), cx);
         Running { resources, pool, pools: self.pools.clone(), handles, opening_ends, _inputs: inputs }
     }
 }

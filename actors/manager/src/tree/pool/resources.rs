@@ -1,32 +1,26 @@
 //! Keeps under a pool one actor for each HSMSecret and HSMPushSecret that it serves.
 
-use std::sync::Arc;
-
 use hsm_crds::{HSMPushSecret, HSMSecret, ParentRef};
 use hsm_supervisor::Context;
 
-use super::{push, secret};
-use crate::shared::{driver::Turns, secret_store::SecretStore};
-use crate::tree::watch::Follower;
+use super::{push::Push, secret::SecretSync};
+use crate::shared::{driver::Follower, secret_store::SecretStore};
 
 pub struct ResourceActors {
     store: SecretStore,
-    turns: Arc<Turns>,
-    secrets: Follower<HSMSecret>,
-    pushes: Follower<HSMPushSecret>,
+    secrets: Follower<SecretSync>,
+    pushes: Follower<Push>,
     /// Whether this pool serves the resources that name no device.
     is_default: bool,
 }
 
 impl ResourceActors {
-    pub fn new(store: SecretStore, turns: Arc<Turns>, cx: &Context) -> Self {
-        let caches = &store.cluster.caches;
+    pub fn new(store: SecretStore, cx: &Context) -> Self {
         Self {
-            secrets: Follower::new("secret", &caches.hsm_secrets, cx),
-            pushes: Follower::new("push", &caches.pushes, cx),
+            secrets: Follower::new("secret", &store.cluster, cx),
+            pushes: Follower::new("push", &store.cluster, cx),
             is_default: false,
             store,
-            turns,
         }
     }
 
@@ -41,14 +35,9 @@ impl ResourceActors {
         let serves = |parent: &Option<ParentRef>, named: Option<&str>| {
             cluster.settings.serves(parent.as_ref()) && named.map_or(is_default, |name| name == &**device)
         };
-        let (store, turns) = (&self.store, &self.turns);
         let wanted = |it: &HSMSecret| serves(&it.spec.parent_ref, it.spec.device());
-        self.secrets
-            .follow(cx, wanted, |name, key| secret::child(name, key, store.clone(), turns.clone()))
-            .await;
+        self.secrets.follow(cx, wanted, &self.store, SecretSync::new).await;
         let wanted = |it: &HSMPushSecret| serves(&it.spec.parent_ref, it.spec.device());
-        self.pushes
-            .follow(cx, wanted, |name, key| push::child(name, key, store.clone(), turns.clone()))
-            .await;
+        self.pushes.follow(cx, wanted, &self.store, Push::new).await;
     }
 }

@@ -3,9 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use hsm_crds::{HSMSecret, SecretReplica};
-use kube::Resource;
-use kube::core::ObjectMeta;
+use hsm_supervisor::{Backoff, Retry};
 use tokio::time::Instant;
 
 use super::ledger::{Ledger, LedgerError};
@@ -13,10 +11,12 @@ use super::plan::{self, Digests, Restart, Source};
 use super::workload::Workload;
 use crate::kube::Key;
 use crate::shared::Cluster;
-use crate::shared::secret_writer::{Holder, writers_of};
 
 /// A Secret that never stops changing puts a restart off by at most this many quiet periods.
 const LONGEST_WAIT: u32 = 10;
+
+/// Between tries to stamp a workload.
+const REFUSED: Backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(300));
 
 pub struct Tenant {
     pub ledger: Ledger,
@@ -31,8 +31,7 @@ pub struct Pending {
     pub restart: Restart,
     since: Instant,
     pub due: Instant,
-    /// How often the API server has refused the stamp.
-    pub refusals: usize,
+    pub retry: Retry,
 }
 
 impl Tenant {
@@ -74,8 +73,9 @@ impl Tenant {
                     Some(earlier) => (earlier.since, (now + quiet).min(earlier.since + quiet * LONGEST_WAIT)),
                     None => (now, now + quiet),
                 };
-                let refusals = self.pending.get(&uid).map_or(0, |earlier| earlier.refusals);
-                pending.insert(uid.clone(), Pending { restart, since, due, refusals });
+                let retry =
+                    self.pending.get(&uid).map_or(Retry::new(REFUSED), |earlier| earlier.retry.clone());
+                pending.insert(uid.clone(), Pending { restart, since, due, retry });
             }
             entries.insert(uid, assessment.entry);
         }
@@ -93,8 +93,12 @@ impl Tenant {
         self.digests.retain(|name, _| used.contains(&**name));
         for name in used {
             let key = Key::new(namespace, name);
-            let cached =
-                cluster.caches.secrets.get(&key).filter(|secret| is_managed(cluster, &key, &secret.metadata));
+            // Two instances must not both restart for one Secret.
+            let cached = cluster
+                .caches
+                .secrets
+                .get(&key)
+                .filter(|secret| cluster.own_writers(&secret.metadata).next().is_some());
             let known = self.digests.get(name).map(|(revision, _)| revision);
             let secret = match cached {
                 Some(cached) if known == Some(&cached.metadata.resource_version) => continue,
@@ -118,21 +122,4 @@ impl Tenant {
             .filter_map(|workload| Some(self.ledger.entries.get(workload.uid())?.counts_until))
             .filter(move |until| now < *until)
     }
-}
-
-/// Whether a resource that this instance serves writes the Secret. Two instances must not both restart for it.
-fn is_managed(cluster: &Cluster, secret: &Key, meta: &ObjectMeta) -> bool {
-    let is_served = |holder: &Holder| {
-        let (key, caches) = (Key::new(&secret.namespace, &holder.name), &cluster.caches);
-        if holder.kind == HSMSecret::kind(&()) {
-            caches
-                .hsm_secrets
-                .get(&key)
-                .is_some_and(|it| cluster.settings.serves(it.spec.parent_ref.as_ref()))
-        } else {
-            let replica = caches.replicas.get(&key).filter(|_| holder.kind == SecretReplica::kind(&()));
-            replica.is_some_and(|it| cluster.settings.serves(it.spec.parent_ref.as_ref()))
-        }
-    };
-    writers_of(meta).any(|(holder, _)| is_served(&holder))
 }

@@ -5,12 +5,14 @@ use std::sync::Arc;
 use hsm_crds::names::annotations;
 use hsm_crds::{KubeconfigRef, ReplicaSource, reasons};
 use hsm_supervisor::Context;
+use kube::Client;
 use kube::core::ObjectMeta;
-use kube::{Api, Client};
 
-use super::hub::{self, Hub, Source};
+use super::hub::{self, Hub};
 use super::kubeconfig::{self, KubeconfigError};
+use super::plan::Source;
 use crate::kube::Key;
+use crate::shared::driver::Inputs;
 use crate::shared::{Cluster, access};
 use crate::shared::{
     driver::fingerprint,
@@ -25,19 +27,8 @@ pub fn local_input(namespace: &str, source: &ReplicaSource) -> Key {
     }
 }
 
-/// The same whether or not the Secret exists.
-pub fn not_granted(namespace: &str, source: &ReplicaSource) -> Problem {
-    let message = format!(
-        "Secret {}/{} does not exist, or its {} annotation does not name {namespace}",
-        source.namespace,
-        source.name,
-        annotations::REPLICATE_TO,
-    );
-    Problem::new(reasons::ACCESS_DENIED, message)
-}
-
 #[derive(Default)]
-pub struct Follower {
+pub struct Reader {
     /// For this fingerprint of the spec's source and its local input.
     opened: Option<(u64, Result<Opened, Problem>)>,
 }
@@ -47,14 +38,24 @@ enum Opened {
     Local(Source),
 }
 
-impl Follower {
+impl Reader {
+    pub fn observe(&self, inputs: &mut Inputs) {
+        if let Some((_, Ok(Opened::Hub(hub)))) = &self.opened {
+            match hub.source() {
+                Source::Present(content) => inputs.note((&content.meta.uid, &content.meta.resource_version)),
+                Source::Failing(problem) => inputs.note(problem),
+                other => inputs.note(std::mem::discriminant(&other)),
+            }
+        }
+    }
+
     pub fn close(&mut self, cx: &mut Context) {
         self.opened = None;
         cx.remove(hub::CHILD);
     }
 
     /// Asks the API server only when the spec or the local input has changed.
-    pub async fn look(
+    pub async fn read(
         &mut self,
         cluster: &Cluster,
         namespace: &str,
@@ -115,7 +116,7 @@ async fn connect(
     )?;
     let client = Client::try_from(config)
         .map_err(|_| invalid(reasons::INVALID_KUBECONFIG, &"its token, certificate or key is malformed"))?;
-    Ok(Hub::watch(Api::namespaced(client, &source.namespace), &source.name, cx).await)
+    Ok(Hub::watch(&client, source, cx).await)
 }
 
 async fn read_local(cluster: &Cluster, namespace: &str, secret: &Key) -> Result<Source, Failure> {

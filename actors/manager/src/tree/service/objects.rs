@@ -8,8 +8,10 @@ use hsm_crds::names::{self, labels};
 use k8s_openapi::api::core::v1::{Service, ServicePort, ServiceSpec};
 use k8s_openapi::api::discovery::v1::{Endpoint, EndpointConditions, EndpointPort, EndpointSlice};
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
+use kube::ResourceExt;
 use kube::core::ObjectMeta;
-use kube::{Resource, ResourceExt};
+
+use crate::shared::ownership;
 
 const PORT_NAME: &str = "http";
 const SERVICE_NAME: &str = "kubernetes.io/service-name";
@@ -37,11 +39,7 @@ fn meta(
     });
     let ours = labels.iter().chain(&[(labels::APP_MANAGED_BY, names::OPERATOR)]);
     meta.labels.get_or_insert_default().extend(ours.map(|(key, value)| (key.to_string(), value.to_string())));
-    let owners = meta.owner_references.get_or_insert_default();
-    if !owners.iter().any(|reference| Some(&reference.uid) == owner.metadata.uid.as_ref()) {
-        owners.retain(|reference| reference.controller != Some(true));
-        owners.extend(owner.controller_owner_ref(&()));
-    }
+    ownership::claim(&mut meta, owner);
     meta
 }
 

@@ -1,7 +1,5 @@
 //! One watch per kind. A watch keeps a cache and wakes its subscribers; it does no work itself.
 
 mod actor;
-mod follower;
 
 pub use actor::{watch, watch_as};
-pub use follower::Follower;

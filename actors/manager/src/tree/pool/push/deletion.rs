@@ -5,15 +5,15 @@ use std::time::Duration;
 use hsm_crds::names::finalizers;
 use hsm_crds::{HSMPushSecret, reasons, time};
 use jiff::Timestamp;
-use kube::ResourceExt;
 
 use super::owner_name;
 use crate::kube::ApiError;
 use crate::shared::Cluster;
 use crate::{kube::set_finalizer, shared::problem::Problem};
 
-pub fn has_finalizer(resource: &HSMPushSecret) -> bool {
-    resource.finalizers().iter().any(|name| name == finalizers::PUSH)
+/// Its name, and whether the resource should have it.
+pub fn finalizer(resource: &HSMPushSecret) -> (&'static str, bool) {
+    (finalizers::PUSH, resource.spec.cleans_up())
 }
 
 /// Counted from the deletion itself, so a restart does not extend it.

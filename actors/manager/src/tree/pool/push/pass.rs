@@ -11,6 +11,7 @@ use super::{owner_name, verdict};
 use crate::kube::Key;
 use crate::kube::write_status;
 use crate::shared::access::{self, Verb};
+use crate::shared::driver::Pass;
 use crate::shared::generator::{Random, SEED_BYTES};
 use crate::shared::problem::{Failure, Problem, Verdict};
 use crate::shared::secret_store::{Author, SecretStore, WriteError};
@@ -19,18 +20,12 @@ use hsm_store::{Body, Expected, StoreError, Write};
 /// Pushes that share a path lose races to each other, which is no trouble worth a status.
 const MAX_RACES: usize = 8;
 
-pub struct Passed {
+pub struct Pushed {
     pub verdict: Verdict,
     /// In Unix milliseconds.
     pub next_rotation: Option<u64>,
     /// The Secrets, and the resources that write them, whose change can end a hold.
     pub awaited: Vec<Key>,
-}
-
-impl From<Verdict> for Passed {
-    fn from(verdict: Verdict) -> Self {
-        Self { verdict, next_rotation: None, awaited: Vec::new() }
-    }
 }
 
 struct WriteFailed {
@@ -39,13 +34,13 @@ struct WriteFailed {
     has_landed: bool,
 }
 
-pub struct Pass<'a> {
+pub struct Pusher<'a> {
     pub pool: &'a SecretStore,
     pub resource: &'a HSMPushSecret,
     pub device: &'a HSMDevice,
 }
 
-impl Pass<'_> {
+impl Pusher<'_> {
     fn namespace(&self) -> &str {
         self.resource.metadata.namespace.as_deref().unwrap_or_default()
     }
@@ -82,7 +77,11 @@ impl Pass<'_> {
         Ok(())
     }
 
-    pub async fn push(&self, status: &mut HSMPushSecretStatus) -> Result<Passed, Failure> {
+    pub async fn push(
+        &self,
+        status: &mut HSMPushSecretStatus,
+        pass: &mut Pass<'_>,
+    ) -> Result<Pushed, Failure> {
         let spec = &self.resource.spec;
         let source_namespace =
             spec.push.secret.as_ref().and_then(|source| source.secret_namespace.as_deref());
@@ -93,7 +92,7 @@ impl Pass<'_> {
         let path = self.destination()?;
         let blind = self.pool.may(self.device, self.namespace(), Verb::Read, &path).is_err();
         for _ in 0..MAX_RACES {
-            if let Some(passed) = self.attempt(&path, blind, status).await? {
+            if let Some(passed) = self.attempt(&path, blind, status, pass).await? {
                 return Ok(passed);
             }
         }
@@ -106,7 +105,8 @@ impl Pass<'_> {
         path: &SecretPath,
         blind: bool,
         status: &mut HSMPushSecretStatus,
-    ) -> Result<Option<Passed>, Failure> {
+        pass: &mut Pass<'_>,
+    ) -> Result<Option<Pushed>, Failure> {
         let Self { pool, resource, .. } = *self;
         // Before the record, so that no Secret seems ahead of it only by a write in between.
         let consumers = pool.consumers_of(path);
@@ -117,12 +117,12 @@ impl Pass<'_> {
             wanted::gather(&pool.cluster, resource, (&pool.name, path), &stored, blind, forced).await?;
         let (device, store, record) = (&*pool.name, pool.store.id(), record.as_ref());
         let observed = Observed { resource, device, store, path, record, consumers: &consumers };
-        let outcome = self.plan(&stored, &wanted, &observed.evidence(status, &wanted)).await?;
+        let outcome = self.plan(&stored, &wanted, &observed.evidence(status, &wanted), pass).await?;
         let mut version = record.map(Record::version);
         let is_source = wanted.source.is_some() && outcome.matches_source() && !stored.data.is_empty();
         if outcome.content != stored || (is_source && observed.needs_new_version(status)) {
             self.announce(status, &wanted, &stored, &outcome.content).await;
-            let written = self.replace(path, record, &outcome.content).await;
+            let written = pass.without_permit(self.replace(path, record, &outcome.content)).await;
             if written.as_ref().map_or_else(|failed| failed.has_landed, Option::is_some) {
                 for (reason, note) in verdict::events(&outcome, path) {
                     pool.cluster.events.normal(resource, reason, &note).await;
@@ -133,7 +133,7 @@ impl Pass<'_> {
         }
         // The earlier place may have the only copy of what is held.
         if !outcome.holds_everything() {
-            self.leave_earlier_destination(status).await?;
+            pass.without_permit(self.leave_earlier_destination(status)).await?;
         }
         observed.remember(status, &wanted, &outcome, version, has_source);
         let hold = outcome.hold.as_ref().map(|(hold, keys)| {
@@ -150,7 +150,7 @@ impl Pass<'_> {
             Problem::new(reason, message + &besides.unwrap_or_default())
         });
         let awaited = observed.differing_consumers().filter(|_| outcome.holds_everything());
-        Ok(Some(Passed {
+        Ok(Some(Pushed {
             verdict: hold.or(problem).map_or_else(|| verdict::of(&outcome), Verdict::from),
             next_rotation: outcome.next_rotation,
             awaited: awaited
@@ -181,7 +181,7 @@ impl Pass<'_> {
         }
     }
 
-    pub async fn clean_up(&self, status: &HSMPushSecretStatus) -> Result<Passed, Failure> {
+    pub async fn clean_up(&self, status: &HSMPushSecretStatus) -> Result<(), Failure> {
         self.leave_earlier_destination(status).await?;
         match self.destination() {
             Ok(path) => self.withdraw(&path).await?,
@@ -189,7 +189,7 @@ impl Pass<'_> {
             Err(_) if status.path != Some(self.resource.destination_path()) => {}
             Err(problem) => return Err(problem.into()),
         }
-        Ok(Verdict::ready(reasons::PUSHED, "").into())
+        Ok(())
     }
 
     async fn withdraw(&self, path: &SecretPath) -> Result<(), Failure> {
@@ -210,6 +210,7 @@ impl Pass<'_> {
         stored: &Content,
         wanted: &Wanted,
         evidence: &Evidence,
+        pass: &mut Pass<'_>,
     ) -> Result<Outcome, StoreError> {
         let path = self.resource.destination_path();
         let insists = |owner: &str| {
@@ -223,7 +224,9 @@ impl Pass<'_> {
             match plan::push(stored, wanted, evidence, &insists, now_millis(), random.as_mut()) {
                 Ok(outcome) => return Ok(outcome),
                 Err(NeedsRandom) => {
-                    random = Some(Random::mixed_with(&self.pool.store.random(SEED_BYTES).await?)?)
+                    random = Some(Random::mixed_with(
+                        &pass.without_permit(self.pool.store.random(SEED_BYTES)).await?,
+                    )?)
                 }
             }
         }

@@ -5,9 +5,9 @@ use hsm_proto::{SecretPath, Version};
 use jiff::Timestamp;
 use kube::ResourceExt;
 
-use super::plan::{self, Intent};
-use crate::shared::secret_writer;
+use super::plan;
 use crate::shared::secret_writer::{Origin, Written};
+use crate::shared::{driver::Status, secret_writer::last_origin};
 use crate::shared::{
     driver::force_sync,
     problem::{Problem, Verdict},
@@ -16,28 +16,22 @@ use hsm_store::{MemberVersion, PathState, Store, Unknown};
 
 /// How the Secret stands against the token.
 #[derive(Clone)]
-pub enum Standing {
+pub enum SyncState {
     /// As status already records.
     Unchanged,
     Synced(Box<Origin>, Box<Written>),
     /// Removed, following this tombstone.
     Withdrawn(Box<Origin>),
     /// Behind, because `autoSync` is off.
-    Held,
+    Behind,
     Failed(Problem),
 }
 
-impl From<Problem> for Standing {
-    fn from(problem: Problem) -> Self {
-        Self::Failed(problem)
-    }
-}
-
-impl Standing {
+impl SyncState {
     pub fn verdict(&self) -> Verdict {
         match self {
             Self::Unchanged | Self::Synced(..) => Verdict::ready(reasons::IN_SYNC, ""),
-            Self::Held => Verdict::ready(
+            Self::Behind => Verdict::ready(
                 reasons::AUTO_SYNC_OFF,
                 "the token has changed and autoSync is off; to sync once, change the hsm.j5t.io/force-sync annotation",
             ),
@@ -47,61 +41,44 @@ impl Standing {
     }
 }
 
-pub fn status(
+/// Notes in status how the Secret stands, and gives the verdict on that.
+pub fn record(
+    status: &mut HSMSecretStatus,
     resource: &HSMSecret,
     device: &HSMDevice,
-    store: &Store,
     path: Option<&SecretPath>,
-    intent: &Intent,
-    standing: &Standing,
-) -> HSMSecretStatus {
-    let mut status = resource.status.clone().unwrap_or_default();
-    let place = (Some(device.name_any()), path.map(ToString::to_string).or_else(|| status.path.clone()));
-    let verdict = standing.verdict();
-    let is_other_store = verdict.reason == reasons::OTHER_STORE;
-    if (&status.device, &status.path) != (&place.0, &place.1) && !is_other_store {
+    state: &SyncState,
+) -> Verdict {
+    let verdict = state.verdict();
+    let (device, path) =
+        (Some(device.name_any()), path.map(ToString::to_string).or_else(|| status.path.clone()));
+    if (&status.device, &status.path) != (&device, &path) && verdict.reason != reasons::OTHER_STORE {
         // The versions are those of another place.
-        (status.device, status.path) = place;
-        (status.store_id, status.version, status.source_versions) = Default::default();
+        *status = HSMSecretStatus { device, path, store_id: None, version: None, ..std::mem::take(status) };
+        status.source_versions.clear();
     }
-    match standing {
-        Standing::Synced(origin, written) => {
-            let answered =
-                plan::has_answered(resource) && secret_writer::last_origin(&status).as_ref() == Some(origin);
-            let is_new = written.changed && status.secret_ref.as_ref() != Some(&written.reference);
-            if is_new || !answered {
+    match state {
+        SyncState::Synced(origin, written) => {
+            let is_known =
+                plan::has_answered(resource, status) && last_origin(status).as_ref() == Some(origin);
+            if !is_known || (written.changed && status.secret_ref.as_ref() != Some(&written.reference)) {
                 status.last_sync_time = Some(time::to_api(Timestamp::now()));
             }
-            record(&mut status, resource, origin);
+            record_origin(status, resource, origin);
             status.secret_ref = Some(written.reference.clone());
             status.secret_checksum = status.version.clone();
         }
-        Standing::Withdrawn(tombstone) => {
-            record(&mut status, resource, tombstone);
-            (status.secret_ref, status.secret_checksum) = (None, None);
+        SyncState::Withdrawn(tombstone) => {
+            record_origin(status, resource, tombstone);
+            status.secret_ref = None;
+            status.secret_checksum = None;
         }
-        Standing::Unchanged | Standing::Held | Standing::Failed(_) => {}
+        SyncState::Unchanged | SyncState::Behind | SyncState::Failed(_) => {}
     }
-    // What the tokens hold is not for a namespace that may not read it.
-    let readable = !matches!(intent, Intent::Blocked(problem) if problem.reason != reasons::STALE_TOKEN);
-    describe_tokens(&mut status, store, path.filter(|_| readable));
-    status.sync_conflict = (verdict.reason == reasons::TOKENS_DISAGREE).then_some(true);
-    conclude(status, resource, &verdict)
+    verdict
 }
 
-/// For a resource that no pool serves.
-pub fn unbound_status(resource: &HSMSecret, problem: Problem) -> HSMSecretStatus {
-    let status = resource.status.clone().unwrap_or_default();
-    let status = HSMSecretStatus {
-        device_sync_status: Vec::new(),
-        primary_device: None,
-        hsm_checksum: None,
-        ..status
-    };
-    conclude(status, resource, &problem.into())
-}
-
-fn record(status: &mut HSMSecretStatus, resource: &HSMSecret, origin: &Origin) {
+fn record_origin(status: &mut HSMSecretStatus, resource: &HSMSecret, origin: &Origin) {
     status.store_id = origin.store.map(|id| id.to_string());
     status.version = Some(origin.version.to_string());
     status.source_versions =
@@ -112,28 +89,25 @@ fn record(status: &mut HSMSecretStatus, resource: &HSMSecret, origin: &Origin) {
     }
 }
 
-fn conclude(mut status: HSMSecretStatus, resource: &HSMSecret, verdict: &Verdict) -> HSMSecretStatus {
+/// Fills in the fields that follow from the Ready condition.
+pub fn summarize(status: &mut HSMSecretStatus, resource: &HSMSecret) {
     use reasons::*;
-    status.sync_status = Some(match verdict.reason {
+    let Some(ready) = status.ready().cloned() else { return };
+    status.sync_status = Some(match &*ready.reason {
         IN_SYNC => SyncStatus::InSync,
         // These pass when a token or a secret turns up; the others need the resource or its Secret put right.
         AUTO_SYNC_OFF | TOKEN_UNAVAILABLE | STALE_TOKEN | OTHER_STORE | PATH_NOT_FOUND | PATH_DELETED
         | DEVICE_NOT_FOUND => {
-            if status.secret_ref.is_some() {
-                SyncStatus::OutOfSync
-            } else {
-                SyncStatus::Pending
-            }
+            status.secret_ref.as_ref().map_or(SyncStatus::Pending, |_| SyncStatus::OutOfSync)
         }
         _ => SyncStatus::Error,
     });
+    status.sync_conflict = (ready.reason == TOKENS_DISAGREE).then_some(true);
+    status.last_error = (ready.status != "True").then_some(ready.message);
     force_sync::note(resource, &mut status.seen_force_syncs);
-    status.last_error = (!verdict.ready).then(|| verdict.message.clone());
-    verdict.set_in(&mut status.conditions, resource.metadata.generation);
-    status
 }
 
-fn describe_tokens(status: &mut HSMSecretStatus, store: &Store, path: Option<&SecretPath>) {
+pub fn describe_tokens(status: &mut HSMSecretStatus, store: &Store, path: Option<&SecretPath>) {
     let newest = match path.map(|path| store.lookup(path)) {
         Some(PathState::Present(version) | PathState::Deleted(version)) => Some(version),
         // The store has begun to close since the plan was made, and that is no news about the tokens.
@@ -178,8 +152,12 @@ fn describe_token(
     }
 }
 
-pub fn is_catching_up(token: &DeviceSyncStatus) -> bool {
-    token.online && token.last_error.is_none() && token.status != Some(SyncStatus::InSync)
+/// Whether a token is still copying what was just synced.
+pub fn awaits_mirrors(status: &HSMSecretStatus) -> bool {
+    let is_copying = |token: &DeviceSyncStatus| {
+        token.online && token.last_error.is_none() && token.status != Some(SyncStatus::InSync)
+    };
+    status.sync_status == Some(SyncStatus::InSync) && status.device_sync_status.iter().any(is_copying)
 }
 
 #[cfg(test)]

@@ -5,7 +5,7 @@ use hsm_proto::{Record, SecretPath};
 
 use super::plan::{self, Intent};
 use super::render::render;
-use super::status::Standing;
+use super::status::SyncState;
 use crate::kube::Key;
 use crate::shared::problem::{Failure, Problem};
 use crate::shared::secret_store::SecretStore;
@@ -19,7 +19,7 @@ pub struct Sync<'a> {
 }
 
 impl Sync<'_> {
-    pub async fn run(&self, intent: &Intent, target: &mut Target) -> Result<Standing, Failure> {
+    pub async fn run(&self, intent: &Intent, target: &mut Target) -> Result<SyncState, Failure> {
         let earlier = self.resource.status.as_ref().and_then(|status| status.secret_ref.as_ref());
         let owner = Owner::of(self.resource).having_written(earlier);
         let site = Site { cluster: &self.pool.cluster, secret: self.secret, owner: &owner };
@@ -30,15 +30,15 @@ impl Sync<'_> {
                 let desired = render(self.resource, origin.clone(), &main, &sources).await?;
                 let written = target.write(&site, &desired).await.map_err(failure)?;
                 site.leave(earlier).await?;
-                Ok(Standing::Synced(Box::new(origin), Box::new(written)))
+                Ok(SyncState::Synced(Box::new(origin), Box::new(written)))
             }
             Intent::Withdraw(tombstone) => {
                 // A read returns only what a crash cannot make the pool forget.
                 self.read_one(&tombstone.path, true).await?;
                 Box::pin(site.withdraw(Withdrawal::SourceDeleted(Some(tombstone)))).await.map_err(failure)?;
-                Ok(Standing::Withdrawn(Box::new(tombstone.clone())))
+                Ok(SyncState::Withdrawn(Box::new(tombstone.clone())))
             }
-            Intent::Wait => Ok(Standing::Held),
+            Intent::Wait => Ok(SyncState::Behind),
             Intent::Unavailable(problem) | Intent::Blocked(problem) => Err(problem.clone().into()),
         }
     }

@@ -5,7 +5,7 @@ use std::{convert::Infallible, sync::Arc, time::Duration};
 use hsm_supervisor::{Child, Context, Outcome, Subscription, Worker};
 
 use super::{StateError, StateSecret};
-use crate::shared::{Cluster, retry::Pace};
+use crate::shared::{Cluster, pace::Pace};
 
 pub fn saver(cluster: Cluster, state: Arc<StateSecret>) -> Child<Infallible> {
     let make = move || Saver {

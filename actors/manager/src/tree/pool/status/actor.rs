@@ -15,7 +15,7 @@ use hsm_store::Unknown;
 use super::{events, plan};
 use crate::{
     kube::{ApiError, request, write_status},
-    shared::{Cluster, retry::Pace},
+    shared::{Cluster, pace::Pace},
     tree::pool::{
         device::Handles,
         state::{PoolState, StoredPin},
@@ -39,7 +39,8 @@ pub async fn refuse(
         Timestamp::now(),
     );
     conditions::set(&mut status.conditions, ready);
-    write_status(&cluster.client, &cluster.caches.devices, device, &status).await
+    status.observed_generation = device.metadata.generation;
+    Ok(write_status(&cluster.client, &cluster.caches.devices, device, &status).await?.is_some())
 }
 
 pub fn writer(pool: Handles) -> Child<Infallible> {
@@ -112,7 +113,7 @@ impl Writer {
             pin_secret_outdated: pool.state.read(retired),
         };
         let status = plan::pool_status(&observed, Timestamp::now());
-        let wrote = write_status(&cluster.client, &cluster.caches.pools, &resource, &status).await?;
+        let wrote = write_status(&cluster.client, &cluster.caches.pools, &resource, &status).await?.is_some();
         for event in events::between(&resource.status.clone().unwrap_or_default(), &status)
             .into_iter()
             .filter(|_| wrote)
@@ -125,7 +126,8 @@ impl Writer {
             }
         }
         let device_status = plan::device_status(&device, &status);
-        Ok(write_status(&cluster.client, &cluster.caches.devices, &device, &device_status).await? || wrote)
+        Ok(write_status(&cluster.client, &cluster.caches.devices, &device, &device_status).await?.is_some()
+            || wrote)
     }
 
     /// The spec of a pool that exists is the user's.

@@ -56,6 +56,7 @@ pub fn pool_status(observed: &Observed, now: Timestamp) -> HSMPoolStatus {
         pool.spec.grace().err().map(|error| format!("spec.gracePeriod is ignored, and 5m used: {error}")),
     );
     let mut status = HSMPoolStatus {
+        observed_generation: pool.metadata.generation,
         phase: Some(phase(survey)),
         total_devices: count(aggregated_devices.len()),
         available_devices: count(aggregated_devices.iter().filter(|device| device.available).count()),
@@ -82,6 +83,7 @@ pub fn pool_status(observed: &Observed, now: Timestamp) -> HSMPoolStatus {
 pub fn device_status(device: &HSMDevice, pool: &HSMPoolStatus) -> HSMDeviceStatus {
     let pending = pool.tokens.iter().filter(|token| token.state == TokenState::PendingApproval.as_str());
     let mut status = HSMDeviceStatus {
+        observed_generation: device.metadata.generation,
         conditions: pool.conditions.clone(),
         pending_serials: pending.map(|token| token.serial.clone()).collect(),
     };

@@ -6,13 +6,13 @@ mod tests;
 use std::collections::BTreeMap;
 
 use hsm_crds::names::annotations;
-use hsm_crds::{DeletionPolicy, HSMDevice, HSMSecret, conditions, reasons};
+use hsm_crds::{DeletionPolicy, HSMDevice, HSMSecret, HSMSecretStatus, conditions, reasons};
 use hsm_proto::{SecretPath, StoreId, Version};
 use kube::ResourceExt;
 
 use crate::shared::access::{self, Subject, Verb};
 use crate::shared::problem::Reason;
-use crate::shared::secret_writer::{self as target, Origin, Refusal};
+use crate::shared::secret_writer::{self, Origin, Refusal};
 use crate::shared::{driver::force_sync, problem::Problem};
 use hsm_store::{PathState, Unknown};
 
@@ -40,6 +40,12 @@ pub enum Intent {
     Sync(Origin),
     /// The path has this tombstone, and the Secret is to follow.
     Withdraw(Origin),
+}
+
+impl Intent {
+    pub fn is_readable(&self) -> bool {
+        !matches!(self, Self::Blocked(problem) if problem.reason != reasons::STALE_TOKEN)
+    }
 }
 
 /// Every path whose change can change the plan.
@@ -115,9 +121,9 @@ fn choose_path(resource: &HSMSecret, world: &World) -> Result<SecretPath, Intent
 
 fn decide(resource: &HSMSecret, world: &World, path: &SecretPath) -> Result<Intent, Intent> {
     let spec = &resource.spec;
-    target::check_type(spec.target_type()).map_err(refused)?;
+    secret_writer::check_type(spec.target_type()).map_err(refused)?;
     let name = resource.target_name();
-    if !target::is_name(name) {
+    if !secret_writer::is_name(name) {
         let message =
             format!("secretName {name:?} is no valid name: use lower-case letters, digits, '-' and '.'");
         return Err(Intent::Blocked(Problem::new(reasons::INVALID_SPEC, message)));
@@ -154,7 +160,7 @@ fn decide(resource: &HSMSecret, world: &World, path: &SecretPath) -> Result<Inte
         sources.into_iter().filter(|_| !is_tombstone).map(|source| Ok((source.clone(), current(&source)?.0)));
     let mut origin =
         origin(world.device, world.store, path.clone(), version, sources.collect::<Result<_, _>>()?);
-    if let Some(last) = resource.status.as_ref().and_then(target::last_origin) {
+    if let Some(last) = resource.status.as_ref().and_then(secret_writer::last_origin) {
         origin.follows(&last).map_err(|regression| refused(regression.into()))?;
         // Release 1.0.0 recorded no store for what the Go operator wrote, and that is no change to report.
         if !spec.follows_changes() && last == (Origin { store: None, ..origin.clone() }) {
@@ -191,11 +197,9 @@ pub fn deleted(path: &SecretPath, followed: bool) -> Problem {
 }
 
 /// Whether the spec, and any request to force a sync, have been answered once.
-pub fn has_answered(resource: &HSMSecret) -> bool {
-    resource.status.as_ref().is_some_and(|status| {
-        status.synced_generation == resource.metadata.generation
-            && force_request(resource).is_none_or(|request| status.force_sync.as_ref() == Some(request))
-    })
+pub fn has_answered(resource: &HSMSecret, status: &HSMSecretStatus) -> bool {
+    status.synced_generation == resource.metadata.generation
+        && force_request(resource).is_none_or(|request| status.force_sync.as_ref() == Some(request))
 }
 
 /// Whether the user has changed the spec or forced a sync since status was last written. An earlier change was made

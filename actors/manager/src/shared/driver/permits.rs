@@ -1,6 +1,7 @@
-//! Bounds how many actors use the API server at once.
+//! Bounds how many actors use the API server at once. Each kind has permits of its own in each
+//! pool, so that a hung token or a flood of one kind holds up no other.
 //!
-//! An actor that has to wait returns from its handler and is woken for its turn. So a backlog of ten thousand
+//! An actor that has to wait returns from its handler and is woken when it has one. So a backlog of ten thousand
 //! holds no half-built request, and any of them can still notice that its work has become urgent.
 
 use std::{
@@ -14,8 +15,8 @@ use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 
 /// Enough to keep an API server busy, and well below its default limit of 200 writes in flight.
-const ROUTINE_TURNS: usize = 32;
-const URGENT_TURNS: usize = 16;
+const ROUTINE_PERMITS: usize = 32;
+const URGENT_PERMITS: usize = 16;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Lane {
@@ -25,7 +26,7 @@ pub enum Lane {
     Urgent,
 }
 
-pub struct Turns {
+pub struct Permits {
     routine: Arc<Semaphore>,
     urgent: Arc<Semaphore>,
     gates: Mutex<Gates>,
@@ -34,45 +35,55 @@ pub struct Turns {
 /// By namespace. Each lasts while someone is in it or waits at it.
 type Gates = HashMap<(Arc<str>, Lane), Weak<Semaphore>>;
 
-impl Default for Turns {
+impl Default for Permits {
     fn default() -> Self {
         Self {
-            routine: Arc::new(Semaphore::new(ROUTINE_TURNS)),
-            urgent: Arc::new(Semaphore::new(URGENT_TURNS)),
+            routine: Arc::new(Semaphore::new(ROUTINE_PERMITS)),
+            urgent: Arc::new(Semaphore::new(URGENT_PERMITS)),
             gates: Mutex::default(),
         }
     }
 }
 
 /// Ends when dropped.
-pub struct Turn {
-    _lane: OwnedSemaphorePermit,
+pub struct Permit {
+    lane: Option<OwnedSemaphorePermit>,
     _gate: Option<OwnedSemaphorePermit>,
 }
 
+impl Permit {
+    /// Gives its place in the lane up during `work`, and then waits for another.
+    pub async fn lend<T>(&mut self, work: impl Future<Output = T>) -> T {
+        let lane = self.lane.take().map(|place| place.semaphore().clone());
+        let done = work.await;
+        self.lane = OptionFuture::from(lane.map(Semaphore::acquire_owned)).await.and_then(Result::ok);
+        done
+    }
+}
+
 /// A place in a lane's queue. Dropping it gives the place up.
-pub struct Ticket {
+pub struct Waiter {
     lane: Lane,
-    turn: oneshot::Receiver<Turn>,
+    permit: oneshot::Receiver<Permit>,
     _waiting: Task,
 }
 
-impl Turns {
-    /// A turn now, or else a ticket and a wake-up later. `ticket` is the one from the last call, if any.
+impl Permits {
+    /// A permit now, or else a waiter and a wake-up later. `waiter` is the one from the last call, if any.
     ///
-    /// Work that its author can make slow names its namespace in `slow_in`. A namespace has one such turn in a
+    /// Work that its author can make slow names its namespace in `slow_in`. A namespace has one such permit in a
     /// lane at a time, so that it cannot take up all of them.
     pub fn take(
         &self,
-        ticket: Option<Ticket>,
+        waiter: Option<Waiter>,
         lane: Lane,
         slow_in: Option<&Arc<str>>,
         cx: &Context,
-    ) -> Result<Turn, Ticket> {
-        if let Some(mut ticket) = ticket {
-            match ticket.turn.try_recv() {
-                Ok(turn) => return Ok(turn),
-                Err(_) if ticket.lane == lane => return Err(ticket),
+    ) -> Result<Permit, Waiter> {
+        if let Some(mut waiter) = waiter {
+            match waiter.permit.try_recv() {
+                Ok(permit) => return Ok(permit),
+                Err(_) if waiter.lane == lane => return Err(waiter),
                 Err(_) => {}
             }
         }
@@ -82,20 +93,20 @@ impl Turns {
             let _gate = gate.clone().map(Semaphore::try_acquire_owned).transpose()?;
             let lane =
                 self.routine.clone().try_acquire_owned().or_else(|_| queue.clone().try_acquire_owned());
-            lane.map(|_lane| Turn { _lane, _gate })
+            lane.map(|lane| Permit { lane: Some(lane), _gate })
         };
-        if let Ok(turn) = at_once() {
-            return Ok(turn);
+        if let Ok(permit) = at_once() {
+            return Ok(permit);
         }
-        let ((grant, turn), waker) = (oneshot::channel(), cx.waker());
+        let ((grant, permit), waker) = (oneshot::channel(), cx.waker());
         let waiting = cx.task(async move {
             let _gate = OptionFuture::from(gate.map(Semaphore::acquire_owned)).await.transpose()?;
-            if grant.send(Turn { _lane: queue.acquire_owned().await?, _gate }).is_ok() {
+            if grant.send(Permit { lane: Some(queue.acquire_owned().await?), _gate }).is_ok() {
                 waker.wake();
             }
             Ok(())
         });
-        Err(Ticket { lane, turn, _waiting: waiting })
+        Err(Waiter { lane, permit, _waiting: waiting })
     }
 
     fn gate(&self, namespace: &Arc<str>, lane: Lane) -> Arc<Semaphore> {
@@ -117,11 +128,11 @@ mod tests {
 
     use super::*;
 
-    /// Fills the routine lane, queues behind it, and says when its turn has come.
+    /// Fills the routine lane, queues behind it, and says when its permit has come.
     struct Probe {
-        turns: Turns,
-        held: Vec<Turn>,
-        ticket: Option<Ticket>,
+        permits: Permits,
+        held: Vec<Permit>,
+        waiter: Option<Waiter>,
         done: Arc<tokio::sync::Notify>,
     }
 
@@ -129,33 +140,39 @@ mod tests {
         type Message = Infallible;
 
         async fn wake(&mut self, cx: &mut Context) -> Outcome {
-            if self.ticket.is_some() {
-                assert!(self.turns.take(self.ticket.take(), Lane::Routine, None, cx).is_ok());
+            if self.waiter.is_some() {
+                assert!(self.permits.take(self.waiter.take(), Lane::Routine, None, cx).is_ok());
                 self.done.notify_one();
                 return Ok(());
             }
-            let slow = |namespace: &str, lane| self.turns.take(None, lane, Some(&namespace.into()), cx).ok();
-            let turns =
+            let slow =
+                |namespace: &str, lane| self.permits.take(None, lane, Some(&namespace.into()), cx).ok();
+            let permits =
                 [("a", Lane::Routine), ("a", Lane::Routine), ("a", Lane::Urgent), ("b", Lane::Routine)]
                     .map(|(namespace, lane)| slow(namespace, lane));
-            assert_eq!(turns.map(|turn| turn.is_some()), [true, false, true, true]);
+            assert_eq!(permits.map(|permit| permit.is_some()), [true, false, true, true]);
 
-            self.held = std::iter::from_fn(|| self.turns.take(None, Lane::Routine, None, cx).ok()).collect();
-            assert_eq!(self.held.len(), ROUTINE_TURNS);
-            let queued = self.turns.take(None, Lane::Routine, None, cx).err();
-            assert!(self.turns.take(queued, Lane::Urgent, None, cx).is_ok());
-            self.ticket = self.turns.take(None, Lane::Routine, None, cx).err();
+            self.held =
+                std::iter::from_fn(|| self.permits.take(None, Lane::Routine, None, cx).ok()).collect();
+            assert_eq!(self.held.len(), ROUTINE_PERMITS);
+            let queued = self.permits.take(None, Lane::Routine, None, cx).err();
+            assert!(self.permits.take(queued, Lane::Urgent, None, cx).is_ok());
+            self.waiter = self.permits.take(None, Lane::Routine, None, cx).err();
             self.held.pop();
             Ok(())
         }
     }
 
     #[tokio::test]
-    async fn urgent_work_leaves_the_backlog_and_the_rest_is_woken_in_turn() {
+    async fn urgent_work_leaves_the_backlog_and_the_rest_is_woken_in_order() {
         let done = Arc::new(tokio::sync::Notify::new());
         let signal = done.clone();
-        let probe =
-            move || Probe { turns: Turns::default(), held: Vec::new(), ticket: None, done: signal.clone() };
+        let probe = move || Probe {
+            permits: Permits::default(),
+            held: Vec::new(),
+            waiter: None,
+            done: signal.clone(),
+        };
         let child = Child::new("probe", probe);
         let _tree = Tree::start(child, &Inspector::default()).await.unwrap();
         tokio::time::timeout(std::time::Duration::from_secs(60), done.notified()).await.unwrap();

@@ -1,0 +1,277 @@
+//! The life of one resource's actor.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+
+use hsm_crds::reasons;
+use hsm_supervisor::{Child, Context, Outcome, Retry, Worker};
+use kube::{Resource, ResourceExt, core::object::HasStatus};
+use tokio::time::Instant;
+
+use super::permits::{Lane, Permit, Permits, Waiter};
+use super::status::{self, Status};
+use super::{Inputs, Kind, StatusOf};
+use crate::kube::{ApiError, Key, set_finalizer};
+use crate::shared::problem::Verdict;
+use crate::shared::{Cluster, metrics};
+
+/// The actor of the resource at `key`. `make` gives its memory for each life.
+pub fn drive<K: Kind>(
+    name: &str,
+    key: Key,
+    cluster: &Cluster,
+    permits: &Arc<Permits>,
+    make: impl Fn() -> K + Send + Sync + 'static,
+) -> Child<Infallible> {
+    let (cluster, permits) = (cluster.clone(), permits.clone());
+    Child::new(name, move || Driver {
+        kind: make(),
+        key: key.clone(),
+        cluster: cluster.clone(),
+        permits: permits.clone(),
+        inputs: None,
+        is_due: false,
+        changes: 0,
+        unreported: None,
+        paused_until: None,
+        waiter: None,
+        work: Retry::default(),
+        reporting: Retry::default().named("status retry"),
+    })
+}
+
+struct Driver<K: Kind> {
+    kind: K,
+    key: Key,
+    cluster: Cluster,
+    permits: Arc<Permits>,
+    inputs: Option<Inputs>,
+    /// An input has changed since the last pass.
+    is_due: bool,
+    /// How often one has, up to 2. The first passes of all resources come together, and later ones go ahead of them.
+    changes: u8,
+    unreported: Option<Box<Unreported<K>>>,
+    paused_until: Option<Instant>,
+    waiter: Option<Waiter>,
+    /// The work and the status write fail, and back off, apart.
+    work: Retry,
+    reporting: Retry,
+}
+
+/// The result of a pass, until the resource's status has it.
+struct Unreported<K: Kind> {
+    uid: Option<String>,
+    status: StatusOf<K>,
+    ended: Instant,
+}
+
+/// What the driver lends to [`Kind::apply`].
+pub struct Pass<'a> {
+    pub cx: &'a mut Context,
+    pub inputs: &'a mut Inputs,
+    /// A retry is waiting, and this pass came early because an input changed.
+    pub is_early: bool,
+    /// Set it to have the pass repeated with backoff, although it gives a verdict.
+    pub wants_retry: bool,
+    /// Set it to leave the status as it is, whatever the pass gives.
+    pub keeps_status: bool,
+    permit: &'a mut Permit,
+}
+
+impl Pass<'_> {
+    /// Gives the permit to another resource while a token does `work`, which can take minutes.
+    pub async fn without_permit<T>(&mut self, work: impl Future<Output = T>) -> T {
+        self.permit.lend(work).await
+    }
+}
+
+impl<K: Kind> Worker for Driver<K> {
+    type Message = Infallible;
+
+    async fn wake(&mut self, cx: &mut Context) -> Outcome {
+        if let Some(left) = self.paused_until.and_then(|end| end.checked_duration_since(Instant::now())) {
+            cx.wake_after("pause", left);
+            return Ok(());
+        }
+        let mut inputs = self.inputs.take().unwrap_or_else(|| Inputs::new(cx.waker()));
+        // A permit that came while it was waited for is dropped with this, unless it is used.
+        let waiter = self.waiter.take();
+        if let Some(resource) = inputs.get(K::cache(&self.cluster), &self.key) {
+            #[cfg(feature = "test-hooks")]
+            assert!(
+                !resource.annotations().contains_key("hsm.j5t.io/debug-panic"),
+                "the debug-panic annotation asks for this"
+            );
+            match self.look(&resource, &mut inputs, cx) {
+                Ok(observed) => Box::pin(self.reconcile(&resource, &observed, &mut inputs, waiter, cx)).await,
+                Err(state) => cx.report().healthy(state),
+            }
+        }
+        self.inputs = Some(inputs);
+        Ok(())
+    }
+}
+
+impl<K: Kind> Driver<K> {
+    fn look(
+        &mut self,
+        resource: &K::Resource,
+        inputs: &mut Inputs,
+        cx: &mut Context,
+    ) -> Result<K::Observed, &'static str> {
+        let meta = resource.meta();
+        let is_deleting = meta.deletion_timestamp.is_some();
+        // The reply to a status write can bring these with it, so its revision alone does not tell.
+        inputs.note((&meta.uid, meta.generation, &meta.annotations, &meta.finalizers, is_deleting));
+        let has_finalizer = K::finalizer(resource).is_some_and(|(name, _)| has(resource, name));
+        let observed = if is_deleting && !has_finalizer {
+            Err("Deleting")
+        } else {
+            self.kind.observe(resource, inputs, cx)
+        };
+        if inputs.end_look() || observed.is_err() {
+            self.is_due = true;
+            if observed.as_ref().is_ok_and(|observed| !K::is_outage(observed)) {
+                self.changes = 2.min(self.changes + 1);
+            }
+        }
+        // That result is not this resource's if it was recreated, or went back in an etcd restore.
+        self.unreported
+            .take_if(|last| last.uid != meta.uid || last.status.observed_generation() > meta.generation);
+        observed
+    }
+
+    async fn reconcile(
+        &mut self,
+        resource: &K::Resource,
+        observed: &K::Observed,
+        inputs: &mut Inputs,
+        mut waiter: Option<Waiter>,
+        cx: &mut Context,
+    ) {
+        // The finalizer comes first, so that nothing is written that a deletion would miss.
+        if let Some((name, wanted)) =
+            K::finalizer(resource).filter(|(name, wanted)| has(resource, name) != *wanted)
+        {
+            if !self.reporting.is_waiting()
+                && let Some(_permit) = self.permit(waiter, Lane::Routine, false, cx)
+            {
+                let set =
+                    set_finalizer(&self.cluster.client, K::cache(&self.cluster), resource, name, wanted)
+                        .await;
+                self.note_request(set, cx);
+            }
+            return;
+        }
+        let last = self.unreported.as_ref().map(|last| &last.status).or(resource.status());
+        let (mut status, mut permit) = (last.cloned().unwrap_or_default(), None);
+        if self.is_due || self.work.is_due() {
+            let recalled =
+                if self.work.is_due() { None } else { self.kind.recall(resource, observed, &mut status) };
+            let verdict = if recalled.is_some() {
+                self.work.succeeded(cx);
+                recalled
+            } else {
+                let lane = if self.changes > 1 { Lane::Urgent } else { Lane::Routine };
+                let Some(granted) = self.permit(waiter.take(), lane, K::may_be_slow(resource), cx) else {
+                    return;
+                };
+                self.pass(resource, observed, &mut status, inputs, permit.insert(granted), cx).await
+            };
+            self.is_due = false;
+            let Some(verdict) = verdict else { return };
+            verdict.show(cx);
+            status.conclude(&verdict, resource.meta().generation);
+            let ended = self.unreported.as_ref().map_or_else(Instant::now, |last| last.ended);
+            self.unreported =
+                Some(Box::new(Unreported { uid: resource.uid(), status: status.clone(), ended }));
+        }
+        let patience = self.kind.describe(resource, observed, &mut status);
+        if resource.status() == Some(&status) || status.ready().is_none() {
+            self.unreported = None;
+            return;
+        }
+        if let Some(left) =
+            self.unreported.as_ref().and_then(|last| patience.checked_sub(last.ended.elapsed()))
+        {
+            return cx.wake_after("status", left);
+        }
+        if !self.reporting.is_waiting()
+            && let Some(_permit) = permit.or_else(|| self.permit(waiter, Lane::Routine, false, cx))
+        {
+            self.report(resource, &status, inputs, cx).await;
+        }
+    }
+
+    /// `None` if the actor has to wait. It is woken when it has one.
+    fn permit(&mut self, waiter: Option<Waiter>, lane: Lane, is_slow: bool, cx: &Context) -> Option<Permit> {
+        let slow_in = is_slow.then_some(&self.key.namespace);
+        match self.permits.take(waiter, lane, slow_in, cx) {
+            Ok(permit) => Some(permit),
+            Err(waiter) => {
+                self.waiter = Some(waiter);
+                cx.report().healthy("Queued");
+                None
+            }
+        }
+    }
+
+    async fn pass(
+        &mut self,
+        resource: &K::Resource,
+        observed: &K::Observed,
+        status: &mut StatusOf<K>,
+        inputs: &mut Inputs,
+        permit: &mut Permit,
+        cx: &mut Context,
+    ) -> Option<Verdict> {
+        let is_early = self.work.is_waiting();
+        let mut pass = Pass { cx, inputs, is_early, wants_retry: false, keeps_status: false, permit };
+        let result = Box::pin(self.kind.apply(resource, observed, status, &mut pass)).await;
+        let Pass { wants_retry, keeps_status, .. } = pass;
+        if !(wants_retry || result.as_ref().is_err_and(|failure| failure.passing)) {
+            self.work.succeeded(cx);
+        } else if !is_early {
+            self.work.failed(cx);
+        }
+        self.paused_until = (!K::PAUSE.is_zero()).then(|| Instant::now() + K::PAUSE);
+        // A pass can learn of inputs that `observe` has yet to subscribe to.
+        cx.waker().wake();
+        let verdict =
+            Some(result.unwrap_or_else(|failure| failure.problem.into())).filter(|_| !keeps_status)?;
+        metrics::record_sync(&K::Resource::kind(&()), verdict.reason, cx.busy_for());
+        Some(verdict)
+    }
+
+    async fn report(
+        &mut self,
+        resource: &K::Resource,
+        status: &StatusOf<K>,
+        inputs: &mut Inputs,
+        cx: &mut Context,
+    ) {
+        let cache = K::cache(&self.cluster);
+        let written = status::publish(&self.cluster, cache, resource, status).await;
+        if let Ok(revision) = &written {
+            inputs.accept(cache, &self.key, revision.as_deref());
+            status.show(cx);
+            self.unreported = None;
+        }
+        self.note_request(written.map(drop), cx);
+    }
+
+    /// For a request that has no status to fail into.
+    fn note_request(&mut self, result: Result<(), ApiError>, cx: &mut Context) {
+        match result {
+            Ok(()) => self.reporting.succeeded(cx),
+            Err(error) => {
+                cx.report().troubled(reasons::API_ERROR, error.to_string());
+                self.reporting.failed(cx);
+            }
+        }
+    }
+}
+
+fn has(resource: &impl ResourceExt, finalizer: &str) -> bool {
+    resource.finalizers().iter().any(|name| name == finalizer)
+}

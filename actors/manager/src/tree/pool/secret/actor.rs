@@ -1,0 +1,171 @@
+//! The actor of one HSMSecret. It plans from memory, and reads the token only if the plan, the spec or the Secret
+//! differs from what status records.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use hsm_crds::names::finalizers;
+use hsm_crds::{CreationPolicy, HSMDevice, HSMSecret, HSMSecretStatus};
+use hsm_proto::SecretPath;
+use hsm_supervisor::Context;
+
+use super::plan::{self, Intent, Plan, World};
+use super::status::{self, SyncState};
+use super::{render, sync::Sync};
+use crate::kube::{Cache, Key};
+use crate::shared::Cluster;
+use crate::shared::driver::{Inputs, Kind, Pass};
+use crate::shared::ownership::Holder;
+use crate::shared::problem::{Failure, Verdict};
+use crate::shared::secret_store::SecretStore;
+use crate::shared::secret_writer::{Origin, Owner, Target, lacks_record, last_origin};
+
+/// Status lists each token's copy, so it waits this long for the mirrors and is then written once.
+const MIRROR_PATIENCE: Duration = Duration::from_secs(2);
+
+pub struct SecretSync {
+    pool: SecretStore,
+    writer: Target,
+    /// The Go operator's versions do not tell values apart, so each opening of the token needs a comparison.
+    has_compared: bool,
+}
+
+pub struct Observed {
+    device: Arc<HSMDevice>,
+    secret: Key,
+    path: Option<SecretPath>,
+    intent: Intent,
+}
+
+impl SecretSync {
+    pub fn new(pool: &SecretStore) -> Self {
+        Self { pool: pool.clone(), writer: Target::default(), has_compared: false }
+    }
+
+    /// Whether status shows that there is nothing to do for this origin, and why.
+    fn recall_sync(
+        &mut self,
+        resource: &HSMSecret,
+        observed: &Observed,
+        origin: &Origin,
+        status: &HSMSecretStatus,
+    ) -> Option<SyncState> {
+        let (spec, cluster) = (&resource.spec, &self.pool.cluster);
+        let secret =
+            cluster.caches.secrets.get(&observed.secret).filter(|_| plan::has_answered(resource, status))?;
+        let is_synced =
+            matches!(observed.intent, Intent::Sync(_)) && last_origin(status).as_ref() == Some(origin);
+        if !is_synced && !spec.follows_changes() {
+            return Some(SyncState::Behind);
+        }
+        let is_untouched = status.secret_ref.as_ref()?.resource_version == secret.metadata.resource_version;
+        if is_untouched && spec.creation_policy != Some(CreationPolicy::Merge) {
+            let holder = || Holder::of(resource);
+            self.writer.resume(&secret.metadata, holder, spec.target_type(), spec.immutable == Some(true));
+        }
+        let needs_comparing = origin.has_go_version() && !self.has_compared && spec.follows_changes();
+        let needs_record = spec.creation_policy == Some(CreationPolicy::Adopt)
+            && lacks_record(cluster, &Owner::of(resource), &secret.metadata);
+        (is_synced && is_untouched && !needs_comparing && !needs_record).then_some(SyncState::Unchanged)
+    }
+}
+
+impl Kind for SecretSync {
+    type Resource = HSMSecret;
+    type Observed = Observed;
+
+    fn cache(cluster: &Cluster) -> &Cache<HSMSecret> {
+        &cluster.caches.hsm_secrets
+    }
+
+    fn observe(
+        &mut self,
+        resource: &HSMSecret,
+        inputs: &mut Inputs,
+        cx: &mut Context,
+    ) -> Result<Observed, &'static str> {
+        let (pool, store) = (&self.pool, &self.pool.store);
+        let secret =
+            Key::new(resource.metadata.namespace.as_deref().unwrap_or_default(), resource.target_name());
+        pool.observe_access(&secret.namespace, inputs);
+        pool.cluster.observe_secret(&secret, &Holder::of(resource), inputs);
+        for path in plan::watched_paths(resource) {
+            inputs.subscribe(&path, |waker| store.subscribe(path.clone(), waker));
+        }
+        cx.wake_after("check", resource.spec.check_interval());
+        let device = pool.device().ok_or("WaitingForTokens")?;
+        let Plan { path, intent } = pool.as_namespace(&secret.namespace, |subject| {
+            let world =
+                World { device: &device, subject, store: store.id(), lookup: &|path| store.lookup(path) };
+            plan::plan(resource, &world)
+        });
+        self.has_compared &= matches!(intent, Intent::Sync(_));
+        inputs.note((&path, &intent));
+        if intent == Intent::Wait {
+            Err("WaitingForTokens")
+        } else {
+            Ok(Observed { device, secret, path, intent })
+        }
+    }
+
+    fn recall(
+        &mut self,
+        resource: &HSMSecret,
+        observed: &Observed,
+        status: &mut HSMSecretStatus,
+    ) -> Option<Verdict> {
+        let state = match &observed.intent {
+            Intent::Sync(origin) | Intent::Withdraw(origin) => {
+                self.recall_sync(resource, observed, origin, status)?
+            }
+            Intent::Unavailable(problem) | Intent::Blocked(problem) => SyncState::Failed(problem.clone()),
+            Intent::Wait => return None,
+        };
+        Some(status::record(status, resource, &observed.device, observed.path.as_ref(), &state))
+    }
+
+    async fn apply(
+        &mut self,
+        resource: &HSMSecret,
+        observed: &Observed,
+        status: &mut HSMSecretStatus,
+        pass: &mut Pass<'_>,
+    ) -> Result<Verdict, Failure> {
+        let Observed { device, secret, path, intent } = observed;
+        let result = Sync { pool: &self.pool, resource, device, secret }.run(intent, &mut self.writer).await;
+        self.has_compared = true;
+        let state = result.unwrap_or_else(|failure| {
+            pass.wants_retry = failure.passing;
+            SyncState::Failed(failure.problem)
+        });
+        if let SyncState::Synced(_, written) = &state {
+            pass.inputs.accept(
+                &self.pool.cluster.caches.secrets,
+                secret,
+                written.reference.resource_version.as_deref(),
+            );
+        }
+        Ok(status::record(status, resource, device, path.as_ref(), &state))
+    }
+
+    fn describe(&self, resource: &HSMSecret, observed: &Observed, status: &mut HSMSecretStatus) -> Duration {
+        // What the tokens hold is not for a namespace that may not read it.
+        let path = observed.path.as_ref().filter(|_| observed.intent.is_readable());
+        status::describe_tokens(status, &self.pool.store, path);
+        status::summarize(status, resource);
+        let is_copying = observed.device.spec.mirrors() && status::awaits_mirrors(status);
+        if is_copying { MIRROR_PATIENCE } else { Duration::ZERO }
+    }
+
+    fn finalizer(_: &HSMSecret) -> Option<(&'static str, bool)> {
+        Some((finalizers::GO_HSM_SECRET, false))
+    }
+
+    fn may_be_slow(resource: &HSMSecret) -> bool {
+        render::may_be_slow(resource)
+    }
+
+    fn is_outage(observed: &Observed) -> bool {
+        matches!(observed.intent, Intent::Unavailable(_))
+    }
+}

@@ -165,3 +165,27 @@ pub async fn await_metric(port: u16, sample: &str) -> String {
 pub async fn event_reasons(cluster: &Cluster, namespace: &str, name: &str) -> BTreeSet<String> {
     cluster.events(namespace, name).await.into_iter().filter_map(|event| event.reason).collect()
 }
+
+/// Puts a resource and its children back as a cluster restore does: with new UIDs, and without owner references or
+/// status. The operator must be stopped.
+pub async fn restore_from_backup(cluster: &Cluster, owner: &Value, children: &[Value]) {
+    let mut saved = Vec::new();
+    for object in [owner].into_iter().chain(children) {
+        saved.push(cluster.get(object).await.unwrap());
+    }
+    for object in &saved {
+        cluster
+            .kubectl_with_input(&["delete", "--ignore-not-found", "-f", "-"], &object.to_string())
+            .await
+            .unwrap();
+    }
+    for mut object in saved {
+        let metadata = object["metadata"].as_object_mut().unwrap();
+        metadata.retain(|field, _| ["name", "namespace", "labels", "annotations"].contains(&&**field));
+        object.as_object_mut().unwrap().remove("status");
+        if object["kind"] == "Service" {
+            object["spec"].as_object_mut().unwrap().retain(|field, _| !field.starts_with("clusterIP"));
+        }
+        cluster.kubectl_with_input(&["create", "-f", "-"], &object.to_string()).await.unwrap();
+    }
+}

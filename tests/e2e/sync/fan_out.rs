@@ -56,3 +56,19 @@ pub async fn hsm_secrets_follow_the_namespaces(f: &Fixture) {
     await_gone(f, &secret("early", "company-ca")).await;
     assert_eq!(f.get(&theirs).await, Some(theirs));
 }
+
+pub async fn a_restored_resource_knows_its_hsm_secrets(f: &mut Fixture) {
+    let tenant = f.tenant().to_owned();
+    let spec = json!({"namespaces": [tenant], "hsmSecretSpec": {"path": "shared/before"}});
+    let parent = json!({"apiVersion": "hsm.j5t.io/v1alpha1", "kind": "ClusterHSMSecret", "metadata": {"name": "restored"}, "spec": spec});
+    let (parent, child) = (f.apply(parent).await, resource("HSMSecret", &tenant, "restored"));
+    await_field(f, &child, "/spec/path", json!("shared/before")).await;
+
+    f.operator.kill();
+    restore_from_backup(f, &parent, std::slice::from_ref(&child)).await;
+    let parent = f.patch(&parent, json!({"spec": {"hsmSecretSpec": {"path": "shared/after"}}})).await;
+    f.restart().await;
+    await_field(f, &child, "/spec/path", json!("shared/after")).await;
+    f.delete(&parent).await;
+    await_gone(f, &child).await;
+}

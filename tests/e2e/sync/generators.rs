@@ -17,6 +17,8 @@ async fn an_operator_of_the_whole_cluster_generates_and_fans_out() {
         a_key_rotates_on_request_and_on_schedule(&f),
         super::fan_out::hsm_secrets_follow_the_namespaces(&f),
     );
+    super::folders::every_actor_has_its_folder(&f).await;
+    super::fan_out::a_restored_resource_knows_its_hsm_secrets(&mut f).await;
     a_key_is_generated_once(&mut f).await;
 }
 

@@ -4,7 +4,9 @@
 //! than most cases do.
 
 mod adoption;
+mod driver;
 mod fan_out;
+mod folders;
 mod following;
 mod generators;
 mod hub_proxy;

@@ -25,7 +25,7 @@ pub async fn observe(f: &Fixture, name: &str) -> Value {
     .await
 }
 
-async fn await_stored(f: &Fixture, name: &str, data: &[(&str, impl AsRef<[u8]>)]) {
+pub async fn await_stored(f: &Fixture, name: &str, data: &[(&str, impl AsRef<[u8]>)]) {
     observe(f, name).await;
     f.await_secret(f.tenant(), &format!("{name}-seen"), data).await;
 }

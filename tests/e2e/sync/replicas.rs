@@ -91,6 +91,7 @@ async fn replicas_and_services_need_no_token() {
     for kind in ["SecretReplica", "SecretService"] {
         await_metric(metrics, &format!(r#"hsm_syncs_total{{kind="{kind}",result="InSync"}}"#)).await;
     }
+    super::services::a_restored_resource_knows_its_services(&mut f).await;
     it_catches_up_after_downtime_and_stands_down_for_an_uninstall(&mut f, &hub).await;
 }
 

@@ -106,3 +106,27 @@ pub async fn services_follow_the_secret(f: &Fixture) {
     f.patch(&service("new"), json!({"metadata": {"ownerReferences": null}})).await;
     await_gone(f, &slice("new")).await;
 }
+
+pub async fn a_restored_resource_knows_its_services(f: &mut Fixture) {
+    let tenant = f.tenant().to_owned();
+    let source = f
+        .apply(secret_with(&tenant, "restored", &[("moved", "192.0.2.1:80"), ("dropped", "192.0.2.2:80")]))
+        .await;
+    let object = f.await_ready(&f.apply(secret_service(&tenant, "restored")).await, None).await;
+    let named = |version, kind, name| json!({"apiVersion": version, "kind": kind, "metadata": {"namespace": tenant, "name": name}});
+    let children = ["moved", "dropped"]
+        .map(|name| [named("v1", "Service", name), named("discovery.k8s.io/v1", "EndpointSlice", name)]);
+
+    f.operator.kill();
+    restore_from_backup(f, &object, children.as_flattened()).await;
+    f.patch(&source, json!({"data": with(encoded(&[("moved", "192.0.2.9:80")]), "dropped", Value::Null)}))
+        .await;
+    f.restart().await;
+    let [[service, slice], dropped] = &children;
+    await_field(f, slice, "/endpoints/0/addresses", json!(["192.0.2.9"])).await;
+    let uid = f.await_ready(&object, None).await["metadata"]["uid"].take();
+    await_field(f, service, "/metadata/ownerReferences/0/uid", uid).await;
+    for child in dropped {
+        await_gone(f, child).await;
+    }
+}

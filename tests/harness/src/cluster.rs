@@ -145,7 +145,9 @@ impl Cluster {
             let stored = self.get(object).await.unwrap_or_default();
             let ready = condition(&stored, "Ready");
             let wanted = reason.map_or(ready["status"] == "True", |reason| ready["reason"] == reason);
-            let current = ready["observedGeneration"] == stored["metadata"]["generation"];
+            // Helm's --wait, Flux and Argo CD go by the second.
+            let observed = [&ready["observedGeneration"], &stored["status"]["observedGeneration"]];
+            let current = observed == [&stored["metadata"]["generation"]; 2];
             if wanted && current { Ok(stored) } else { Err(stored["status"].to_string()) }
         })
         .await

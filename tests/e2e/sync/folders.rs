@@ -1,0 +1,56 @@
+//! The names of the live tree lead to the source. It runs under the operator of [`super::generators`].
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+
+use hsm_harness::{Fixture, repo_path};
+
+use super::{pushes::push, services::secret_service};
+use crate::support::*;
+
+pub async fn every_actor_has_its_folder(f: &Fixture) {
+    let (tenant, name) = (f.tenant(), "named");
+    let source = json!({"source": {"namespace": tenant, "name": "absent"}});
+    let no_pool = json!({"deviceRef": {"name": "absent"}});
+    let fan_out =
+        json!({"apiVersion": "hsm.j5t.io/v1alpha1", "kind": "ClusterHSMSecret", "metadata": {"name": name}});
+    let mut applied = Vec::new();
+    for object in [
+        secret_service(tenant, name),
+        with(resource("SecretReplica", tenant, name), "spec", source),
+        with(resource("HSMSecret", tenant, name), "spec", no_pool.clone()),
+        push(tenant, name, with(no_pool, "push.secret.secretName", json!("absent"))),
+        with(fan_out, "spec", json!({"namespaces": ["absent"], "hsmSecretSpec": {}})),
+    ] {
+        applied.push(f.apply(object).await);
+    }
+
+    let tree = repo_path("actors/manager/src/tree");
+    let expected = "fan_out generators pool/catalog/mirror pool/device/agent pool/push pool/secret replica service \
+        unbound/push unbound/secret";
+    let found = eventually("an actor of each kind runs", async || {
+        let mut found = BTreeSet::new();
+        collect(&f.admin.get("debug/actors").await.data(200)["root"], &tree, &mut found);
+        if expected.split(' ').all(|path| found.contains(&tree.join(path))) { Ok(found) } else { Err(found) }
+    })
+    .await;
+    for path in found {
+        assert!(
+            path.join("actor.rs").exists() || path.with_extension("rs").exists(),
+            "{path:?} has no source"
+        );
+    }
+    for object in &applied {
+        f.delete(object).await;
+    }
+}
+
+/// A child called `fan-out/<name>` lives in `fan_out` below its parent's folder.
+fn collect(actor: &Value, folder: &Path, found: &mut BTreeSet<PathBuf>) {
+    for child in actor["children"].as_array().into_iter().flatten() {
+        let folder =
+            folder.join(child["name"].as_str().unwrap().split('/').next().unwrap().replace('-', "_"));
+        collect(child, &folder, found);
+        found.insert(folder);
+    }
+}

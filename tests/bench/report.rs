@@ -47,7 +47,15 @@ pub struct Report(Vec<String>);
 
 impl Report {
     pub fn row(&mut self, measure: &str, result: String, target: &str, met: bool) {
-        let row = format!("| {measure} | {result} | {target} | {} |", if met { "met" } else { "**missed**" });
+        self.add(format!("| {measure} | {result} | {target} | {} |", if met { "met" } else { "**missed**" }));
+    }
+
+    /// A row that has no target.
+    pub fn figure(&mut self, measure: &str, result: String) {
+        self.add(format!("| {measure} | {result} | | |"));
+    }
+
+    fn add(&mut self, row: String) {
         eprintln!("{row}");
         self.0.push(row);
     }

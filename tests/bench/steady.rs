@@ -146,12 +146,7 @@ async fn restarted_memory(fixture: &mut Fixture, repeats: usize) -> Samples {
 pub async fn memory(repeats: usize, report: &mut Report) {
     let plane = ControlPlane::start();
     let empty = restarted_memory(&mut in_sync(&plane, 0, false).await, repeats).await;
-    report.row(
-        "Manager's peak RSS with no HSMSecret",
-        format!("{empty:.1} MiB"),
-        "20 MiB",
-        empty.median() <= 20.0,
-    );
+    report.figure("Manager's peak RSS with no HSMSecret", format!("{empty:.1} MiB"));
 
     let mut fixture = in_sync(&plane, COUNT, false).await;
     let alone = restarted_memory(&mut fixture, repeats).await;

@@ -9,6 +9,7 @@ use crate::HSMSecretSpec;
 use crate::conditions::Condition;
 
 /// The namespaces, and the HSMSecret that each gets.
+#[serde_with::skip_serializing_none]
 #[derive(CustomResource, Serialize, Deserialize, JsonSchema, Clone, Debug, Default, PartialEq)]
 #[kube(
     group = "hsm.j5t.io",
@@ -40,18 +41,17 @@ pub struct ClusterHSMSecretSpec {
     #[schemars(inner(regex(pattern = crate::NAMESPACE_PATTERN)))]
     pub namespaces: Vec<String>,
     /// Further namespaces, by label. An empty selector matches all.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub namespace_selector: Option<LabelSelector>,
     /// The spec of each HSMSecret.
     pub hsm_secret_spec: HSMSecretSpec,
 }
 
 /// What the operator last observed. It is written only when it changes.
+#[serde_with::skip_serializing_none]
 #[derive(Serialize, Deserialize, JsonSchema, Clone, Debug, Default, PartialEq)]
 #[serde(rename_all = "camelCase")]
 pub struct ClusterHSMSecretStatus {
     /// The generation of the spec that this status is about.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub observed_generation: Option<i64>,
     /// Ready is true while every HSMSecret is.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]

@@ -13,6 +13,7 @@ pub const DEFAULT_SYMBOLS: &str = "!#%()*+,-./:;<=>?@[]^_{}";
 pub const DEFAULT_BYTES_LENGTH: u32 = 32;
 
 /// What to generate.
+#[serde_with::skip_serializing_none]
 #[derive(CustomResource, Serialize, Deserialize, JsonSchema, Clone, Debug, PartialEq)]
 #[kube(
     group = "hsm.j5t.io",
@@ -42,10 +43,8 @@ pub struct ClusterGeneratorSpec {
     /// Password, UUID or Bytes.
     pub kind: GeneratorKind,
     /// The settings of that kind. A change applies from the next value on, and rotates nothing.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub generator: Option<GeneratorSettings>,
     /// Generate a new value this long after the last, such as 30d. Default: never.
-    #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(regex(pattern = duration::PATTERN))]
     pub rotate_every: Option<String>,
 }
@@ -59,21 +58,20 @@ pub enum GeneratorKind {
 }
 
 /// The settings of one kind.
+#[serde_with::skip_serializing_none]
 #[derive(Serialize, Deserialize, JsonSchema, Clone, Debug, Default, PartialEq, Eq)]
 #[serde(rename_all = "camelCase")]
 pub struct GeneratorSettings {
     /// For the kind Password.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub password_spec: Option<PasswordSpec>,
     /// For the kind UUID, which has no settings: it is always version 4.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub uuid_spec: Option<UuidSpec>,
     /// For the kind Bytes.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub bytes_spec: Option<BytesSpec>,
 }
 
 /// A password of digits, symbols and letters.
+#[serde_with::skip_serializing_none]
 #[derive(Serialize, Deserialize, JsonSchema, Clone, Debug, Default, PartialEq, Eq)]
 #[serde(rename_all = "camelCase")]
 #[schemars(extend("x-kubernetes-validations" = [
@@ -98,15 +96,12 @@ pub struct GeneratorSettings {
 ]))]
 pub struct PasswordSpec {
     /// The number of characters.
-    #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<i32>", range(min = 1, max = 4096), extend("default" = DEFAULT_PASSWORD_LENGTH, "nullable" = false))]
     pub length: Option<u32>,
     /// How many are digits. Default: a quarter.
-    #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<i32>", range(min = 0, max = 4096))]
     pub digits: Option<u32>,
     /// How many are symbols. Default: a quarter.
-    #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<i32>", range(min = 0, max = 4096))]
     pub symbols: Option<u32>,
     /// The symbols to draw from: ASCII punctuation, each once. Default: !#%()*+,-./:;<=>?@[]^_{}
@@ -129,14 +124,13 @@ pub struct PasswordSpec {
 pub struct UuidSpec {}
 
 /// Random bytes, as text.
+#[serde_with::skip_serializing_none]
 #[derive(Serialize, Deserialize, JsonSchema, Clone, Debug, Default, PartialEq, Eq)]
 pub struct BytesSpec {
     /// The number of bytes, before encoding. Default: 32.
-    #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<i32>", range(min = 1, max = 4096))]
     pub length: Option<u32>,
     /// hex (the default) or base64.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub encoding: Option<Encoding>,
 }
 
@@ -149,10 +143,10 @@ pub enum Encoding {
 }
 
 /// What the operator last observed.
+#[serde_with::skip_serializing_none]
 #[derive(Serialize, Deserialize, JsonSchema, Clone, Debug, Default, PartialEq)]
 pub struct ClusterGeneratorStatus {
     /// The generation of the spec that this status is about.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub observed_generation: Option<i64>,
     /// Ready is true if the settings can be met.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]

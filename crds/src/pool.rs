@@ -15,6 +15,7 @@ use crate::{Mirroring, non_empty};
 pub const DEFAULT_GRACE_PERIOD: Duration = Duration::from_secs(300);
 
 /// The pool's own settings. The operator creates the pool, and keeps your edits.
+#[serde_with::skip_serializing_none]
 #[derive(CustomResource, Serialize, Deserialize, JsonSchema, Clone, Debug, Default, PartialEq)]
 #[kube(
     group = "hsm.j5t.io",
@@ -43,11 +44,9 @@ pub const DEFAULT_GRACE_PERIOD: Duration = Duration::from_secs(300);
 #[serde(rename_all = "camelCase")]
 pub struct HSMPoolSpec {
     /// How long a lost token keeps its agent, such as 90s or 1h30m.
-    #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(regex(pattern = duration::PATTERN), extend("default" = "5m"))]
     pub grace_period: Option<String>,
     /// Accepted for compatibility and ignored: set mirroring on the HSMDevice.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub mirroring: Option<Mirroring>,
     /// Accepted for compatibility and ignored: the owner reference names the HSMDevice.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -61,14 +60,13 @@ impl HSMPoolSpec {
 }
 
 /// What the operator last observed. It is written only when it changes.
+#[serde_with::skip_serializing_none]
 #[derive(Serialize, Deserialize, JsonSchema, Clone, Debug, Default, PartialEq)]
 #[serde(rename_all = "camelCase")]
 pub struct HSMPoolStatus {
     /// The generation of the spec that this status is about.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub observed_generation: Option<i64>,
     /// How far discovery has come: Pending, Aggregating, Partial, Ready or Error.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub phase: Option<PoolPhase>,
     /// Tokens known, lost ones included.
     #[serde(default)]
@@ -80,7 +78,6 @@ pub struct HSMPoolStatus {
     #[serde(default)]
     pub expected_pods: i32,
     /// When discovery last reported a change.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub last_aggregation_time: Option<Time>,
     /// The devices that discovery found.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -93,16 +90,12 @@ pub struct HSMPoolStatus {
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,
     /// How the tokens copy one another.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub mirroring: Option<MirroringStatus>,
     /// The id that the pool's tokens share.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub store_id: Option<String>,
     /// Secrets in the store.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub secrets: Option<i64>,
     /// Secrets that only one token holds.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub single_copy_secrets: Option<i64>,
     /// Paths that keep the losing side of two writes that did not see each other.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -125,52 +118,42 @@ pub enum PoolPhase {
 }
 
 /// One token of the pool.
+#[serde_with::skip_serializing_none]
 #[derive(Serialize, Deserialize, JsonSchema, Clone, Debug, Default, PartialEq)]
 #[serde(rename_all = "camelCase")]
 pub struct TokenStatus {
     /// The serial under which discovery found it.
     pub serial: String,
     /// The node on which it was last seen.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub node_name: Option<String>,
     /// One word for its state, such as Ready, Starting, PendingApproval, PinRejected or Lost.
     pub state: String,
     /// What is wrong and what to do, unless it is Ready.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub message: Option<String>,
     /// When it went missing.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub lost_since: Option<Time>,
     /// When its agent is removed, unless it returns.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub grace_deadline: Option<Time>,
     /// Bytes in use.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub used_bytes: Option<i64>,
     /// Bytes left for new secrets.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub free_bytes: Option<i64>,
     /// Objects in use.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub used_objects: Option<i64>,
     /// Objects left for new secrets.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub free_objects: Option<i64>,
     /// Secrets that it holds.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub secrets: Option<i64>,
     /// Secrets still in the Go operator's layout, which is not encrypted.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub old_layout_secrets: Option<i64>,
     /// Pages that are missing or unreadable.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub damaged_pages: Option<i64>,
     /// Whether it holds the newest version of every secret.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub in_sync: Option<bool>,
 }
 
 /// A device that discovery found.
+#[serde_with::skip_serializing_none]
 #[derive(Serialize, Deserialize, JsonSchema, Clone, Debug, Default, PartialEq)]
 #[serde(rename_all = "camelCase")]
 pub struct DiscoveredDevice {
@@ -179,34 +162,28 @@ pub struct DiscoveredDevice {
     /// The node that it is attached to.
     pub node_name: String,
     /// When it was found or, if it is lost, when it went missing.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub last_seen: Option<Time>,
     /// Whether it is attached now.
     pub available: bool,
     /// Its serial.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub serial_number: Option<String>,
     /// What the node says about it, such as vendor-id and product-id.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub device_info: BTreeMap<String, String>,
     /// The extended resource that gives a pod this device.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub resource_name: Option<String>,
     /// Primary for a token that serves the store, else Standby.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub role: Option<String>,
     /// The token that it last copied from.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub mirrored_from: Option<String>,
     /// When it last caught up.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub last_sync_time: Option<Time>,
     /// Its state, as in tokens.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub health: Option<String>,
 }
 
 /// The report of one discovery pod.
+#[serde_with::skip_serializing_none]
 #[derive(Serialize, Deserialize, JsonSchema, Clone, Debug, Default, PartialEq)]
 #[serde(rename_all = "camelCase")]
 pub struct PodReport {
@@ -217,18 +194,17 @@ pub struct PodReport {
     /// Devices that it found.
     pub devices_found: i32,
     /// When its report last changed.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub last_report_time: Option<Time>,
     /// completed, pending, failed or unknown.
     pub discovery_status: String,
     /// Whether the pod is reporting now.
     pub fresh: bool,
     /// Why its scan failed.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub error: Option<String>,
 }
 
 /// How the tokens copy one another.
+#[serde_with::skip_serializing_none]
 #[derive(Serialize, Deserialize, JsonSchema, Clone, Debug, Default, PartialEq)]
 #[serde(rename_all = "camelCase")]
 pub struct MirroringStatus {
@@ -238,13 +214,11 @@ pub struct MirroringStatus {
     #[serde(default)]
     pub failover_count: i32,
     /// The node of the token that is read first.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub primary_node: Option<String>,
     /// The nodes whose tokens hold every secret.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub mirrored_nodes: Vec<String>,
     /// When a token last caught up.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub last_sync_time: Option<Time>,
     /// Why copies are failing.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]

@@ -17,6 +17,7 @@ const DEFAULT_DELETION_TIMEOUT: Duration = Duration::from_secs(60);
 const MAX_DELETION_TIMEOUT: Duration = Duration::from_secs(3600);
 
 /// What to store, and where.
+#[serde_with::skip_serializing_none]
 #[derive(CustomResource, Serialize, Deserialize, JsonSchema, Clone, Debug, Default, PartialEq)]
 #[kube(
     group = "hsm.j5t.io",
@@ -46,44 +47,38 @@ const MAX_DELETION_TIMEOUT: Duration = Duration::from_secs(3600);
 #[serde(rename_all = "camelCase")]
 pub struct HSMPushSecretSpec {
     /// Where to store the keys.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub destination: Option<Destination>,
     /// The keys. Generators win over templates, and templates over the Secret's own keys.
     pub push: Push,
     /// None (the default) leaves alone the keys that this resource does not own, and its own while the source is
     /// not known to be newer. Replace overwrites both. IfNotExists copies only the keys that the token lacks.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub update_policy: Option<UpdatePolicy>,
     /// None (the default) leaves the keys on the token when this resource goes. Delete removes those it owns.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub deletion_policy: Option<PushDeletionPolicy>,
     /// How long a deletion waits for the token before it leaves the keys behind. Default: 1m. At most 1h counts.
-    #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(regex(pattern = duration::PATTERN))]
     pub deletion_timeout: Option<String>,
     /// How often to check for a missed change, such as 1h30m. Changes and drift are acted on at once anyway.
-    #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(regex(pattern = duration::PATTERN))]
     pub resync_interval: Option<String>,
     /// The operator instance that serves this resource. Default: the default instance.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub parent_ref: Option<ParentRef>,
 }
 
 /// A place on a token.
+#[serde_with::skip_serializing_none]
 #[derive(Serialize, Deserialize, JsonSchema, Clone, Debug, Default, PartialEq, Eq)]
 #[serde(rename_all = "camelCase")]
 pub struct Destination {
     /// The path, which this namespace must be allowed to write. Default: ns/<namespace>/<name>.
-    #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 512), regex(pattern = PATH_PATTERN))]
     pub path: Option<String>,
     /// The HSMDevice. Default: the only one, else the one annotated hsm.j5t.io/default: "true".
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub device_ref: Option<String>,
 }
 
 /// The keys to store.
+#[serde_with::skip_serializing_none]
 #[derive(Serialize, Deserialize, JsonSchema, Clone, Debug, Default, PartialEq, Eq)]
 #[schemars(extend("x-kubernetes-validations" = [{
     "rule": "has(self.secret) || (has(self.generators) && size(self.generators) > 0)",
@@ -91,7 +86,6 @@ pub struct Destination {
 }]))]
 pub struct Push {
     /// A Secret in this namespace.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub secret: Option<PushSource>,
     /// Keys to generate. Each is generated once, and changes only by rotation.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -103,6 +97,7 @@ pub struct Push {
 }
 
 /// The Secret to store.
+#[serde_with::skip_serializing_none]
 #[derive(Serialize, Deserialize, JsonSchema, Clone, Debug, Default, PartialEq, Eq)]
 #[serde(rename_all = "camelCase")]
 pub struct PushSource {
@@ -110,14 +105,13 @@ pub struct PushSource {
     #[schemars(length(min = 1, max = 253), regex(pattern = crate::NAME_PATTERN))]
     pub secret_name: String,
     /// If given, it must be this resource's own namespace.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub secret_namespace: Option<String>,
     /// Builds the keys from those of the Secret.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub template: Option<PushTemplate>,
 }
 
 /// Templates, in Jinja syntax.
+#[serde_with::skip_serializing_none]
 #[derive(Serialize, Deserialize, JsonSchema, Clone, Debug, Default, PartialEq, Eq)]
 #[serde(rename_all = "camelCase")]
 pub struct PushTemplate {
@@ -125,11 +119,11 @@ pub struct PushTemplate {
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub data: BTreeMap<String, String>,
     /// Store the Secret's own keys beside those of data.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub include_all_secrets: Option<bool>,
 }
 
 /// A key to generate.
+#[serde_with::skip_serializing_none]
 #[derive(Serialize, Deserialize, JsonSchema, Clone, Debug, PartialEq, Eq)]
 #[serde(rename_all = "camelCase")]
 pub struct GeneratedKey {
@@ -139,16 +133,15 @@ pub struct GeneratedKey {
     /// The ClusterGenerator to use.
     pub generator_ref: GeneratorRef,
     /// Generate a new value this long after the last, such as 30d. Default: the ClusterGenerator's.
-    #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(regex(pattern = duration::PATTERN))]
     pub rotate_every: Option<String>,
 }
 
 /// Names a ClusterGenerator.
+#[serde_with::skip_serializing_none]
 #[derive(Serialize, Deserialize, JsonSchema, Clone, Debug, PartialEq, Eq)]
 pub struct GeneratorRef {
     /// If given, the ClusterGenerator's spec.kind must be this.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub kind: Option<GeneratorKind>,
     /// The ClusterGenerator's name.
     pub name: String,
@@ -208,21 +201,19 @@ impl HSMPushSecretSpec {
 }
 
 /// What the operator last observed. It is written only when it changes.
+#[serde_with::skip_serializing_none]
 #[derive(Serialize, Deserialize, JsonSchema, Clone, Debug, Default, PartialEq)]
 #[serde(rename_all = "camelCase")]
 pub struct HSMPushSecretStatus {
     /// The generation of the spec that this status is about.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub observed_generation: Option<i64>,
     /// Ready is true while the token holds every key as the spec asks. Otherwise it says why, and what to do.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,
     /// The HSMDevice last pushed to.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub device: Option<String>,
     /// The path last pushed to.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub path: Option<String>,
     /// The keys there that this resource owns. This is a report: the token's own record decides.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -231,10 +222,8 @@ pub struct HSMPushSecretStatus {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub foreign_keys: Vec<String>,
     /// When it last wrote to the token.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub last_push_time: Option<Time>,
     /// When a generated key next rotates.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub next_rotation_time: Option<Time>,
     /// The keys that it does not write until a person decides. The Ready condition says how.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -243,16 +232,13 @@ pub struct HSMPushSecretStatus {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub generated_keys: Vec<GeneratedKeyStatus>,
     /// The store last pushed to.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub store_id: Option<String>,
     /// The version of the path then. Opaque: it says nothing about the data.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub version: Option<String>,
     /// That version held the source's keys and no other, so the source alone can bring it back.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub source_only: bool,
     /// When the source was found to be what the token holds. A later state of it is newer than the token's.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub source_matched: Option<SourceMatch>,
     /// Digests of the values that the hsm.j5t.io/force-sync annotation has had. Only a new one ends a hold.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -260,13 +246,13 @@ pub struct HSMPushSecretStatus {
 }
 
 /// What is remembered of a generated key.
+#[serde_with::skip_serializing_none]
 #[derive(Serialize, Deserialize, JsonSchema, Clone, Debug, Default, PartialEq)]
 #[serde(rename_all = "camelCase")]
 pub struct GeneratedKeyStatus {
     /// The key's name.
     pub key: String,
     /// When it was last generated, or was found to be missing.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub generated_at: Option<Time>,
     /// Digests of the hsm.j5t.io/rotate annotations that need no further answer, oldest first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]

@@ -10,6 +10,7 @@ use crate::time::Time;
 use crate::{CreationPolicy, DeletionPolicy, NAME_PATTERN, NAMESPACE_PATTERN, ParentRef, non_empty};
 
 /// The Secret to copy, and the copy.
+#[serde_with::skip_serializing_none]
 #[derive(CustomResource, Serialize, Deserialize, JsonSchema, Clone, Debug, Default, PartialEq)]
 #[kube(
     group = "hsm.j5t.io",
@@ -42,21 +43,18 @@ pub struct SecretReplicaSpec {
     /// The Secret to copy. Its data and type are copied, and never its labels or annotations.
     pub source: ReplicaSource,
     /// The copy, in this namespace.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub target: Option<ReplicaTarget>,
     /// Owner (the default), Orphan, Adopt or Merge, as on an HSMSecret.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub creation_policy: Option<CreationPolicy>,
     /// What the deletion of the source does to the copy: Delete (the default) or Retain. An unreachable hub
     /// deletes nothing.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub deletion_policy: Option<DeletionPolicy>,
     /// The operator instance that serves this resource. Default: the default instance.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub parent_ref: Option<ParentRef>,
 }
 
 /// The Secret to copy.
+#[serde_with::skip_serializing_none]
 #[derive(Serialize, Deserialize, JsonSchema, Clone, Debug, Default, PartialEq, Eq)]
 #[serde(rename_all = "camelCase")]
 pub struct ReplicaSource {
@@ -68,21 +66,19 @@ pub struct ReplicaSource {
     pub name: String,
     /// The hub's kubeconfig. Without it the source is in this cluster, and must name this namespace in its
     /// hsm.j5t.io/replicate-to annotation.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub kubeconfig_secret_ref: Option<KubeconfigRef>,
 }
 
 /// A kubeconfig in a Secret.
+#[serde_with::skip_serializing_none]
 #[derive(Serialize, Deserialize, JsonSchema, Clone, Debug, Default, PartialEq, Eq)]
 pub struct KubeconfigRef {
     /// The Secret's name.
     #[schemars(length(max = 253), regex(pattern = NAME_PATTERN))]
     pub name: String,
     /// The key that holds the kubeconfig. Default: kubeconfig.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub key: Option<String>,
     /// If given, it must be this resource's own namespace.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub namespace: Option<String>,
 }
 
@@ -93,10 +89,10 @@ impl KubeconfigRef {
 }
 
 /// The copy.
+#[serde_with::skip_serializing_none]
 #[derive(Serialize, Deserialize, JsonSchema, Clone, Debug, Default, PartialEq, Eq)]
 pub struct ReplicaTarget {
     /// Its name. Default: the source's.
-    #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 253), regex(pattern = NAME_PATTERN))]
     pub name: Option<String>,
 }
@@ -108,20 +104,18 @@ impl SecretReplica {
 }
 
 /// What the operator last observed. It is written only when it changes.
+#[serde_with::skip_serializing_none]
 #[derive(Serialize, Deserialize, JsonSchema, Clone, Debug, Default, PartialEq)]
 #[serde(rename_all = "camelCase")]
 pub struct SecretReplicaStatus {
     /// The generation of the spec that this status is about.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub observed_generation: Option<i64>,
     /// Ready is true while the copy follows its source. Otherwise it says why, and what to do.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,
     /// The copy.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub secret_ref: Option<ObjectReference>,
     /// When the copy was last written.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub last_sync_time: Option<Time>,
 }

@@ -23,6 +23,7 @@ pub(crate) const NAMESPACE_PATTERN: &str = r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?$";
 pub(crate) const KEY_PATTERN: &str = r"^[A-Za-z0-9._-]+$";
 
 /// Where the data comes from, and the Secret that it goes to.
+#[serde_with::skip_serializing_none]
 #[derive(CustomResource, Serialize, Deserialize, JsonSchema, Clone, Debug, Default, PartialEq)]
 #[kube(
     group = "hsm.j5t.io",
@@ -53,29 +54,22 @@ pub(crate) const KEY_PATTERN: &str = r"^[A-Za-z0-9._-]+$";
 }]))]
 pub struct HSMSecretSpec {
     /// The secret's path on the token. Default: ns/<namespace>/<name> if the store has or had it, else <name>.
-    #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 512), regex(pattern = PATH_PATTERN))]
     pub path: Option<String>,
     /// The HSMDevice to read from. Default: the only one, else the one annotated hsm.j5t.io/default: "true".
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub device_ref: Option<String>,
     /// The operator instance that serves this resource. Default: the default instance.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub parent_ref: Option<ParentRef>,
     /// The Secret to write, in this namespace. Default: this resource's name.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub secret_name: Option<String>,
     /// The Secret's type. The data must suit it. Service-account and bootstrap token types are refused.
-    #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(extend("default" = DEFAULT_SECRET_TYPE))]
     pub secret_type: Option<String>,
     /// Follow changes on the token. If false, sync once for each change of the spec or of the
     /// hsm.j5t.io/force-sync annotation.
-    #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(extend("default" = true))]
     pub auto_sync: Option<bool>,
     /// Seconds between checks for a missed change. Changes arrive at once anyway, and a check costs no request.
-    #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(extend("default" = DEFAULT_SYNC_SECONDS))]
     pub sync_interval: Option<i32>,
     /// Take only these keys of path, and rename them. Default: all keys.
@@ -86,24 +80,18 @@ pub struct HSMSecretSpec {
     #[schemars(length(max = 32))]
     pub sources: Vec<Source>,
     /// Builds the Secret's data, labels and annotations.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub template: Option<SecretTemplate>,
     /// Owner (the default) creates the Secret, which goes when this resource does. Orphan creates it, and it
     /// stays. Adopt is Owner, and takes over an existing Secret. Merge writes only its own keys into an existing one.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub creation_policy: Option<CreationPolicy>,
     /// What a deletion on the token does to the Secret: Retain (the default) or Delete. An absent token deletes
     /// nothing.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub deletion_policy: Option<DeletionPolicy>,
     /// Make the Secret immutable. A later change is then reported, unless replaceImmutable is set.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub immutable: Option<bool>,
     /// Delete and recreate an immutable Secret to change it.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub replace_immutable: Option<bool>,
     /// Deprecated: use path, which wins.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub hsm_path: Option<String>,
 }
 
@@ -139,13 +127,14 @@ impl HSMSecret {
 }
 
 /// Selects one key.
+#[serde_with::skip_serializing_none]
 #[derive(Serialize, Deserialize, JsonSchema, Clone, Debug, Default, PartialEq, Eq)]
 pub struct KeySelector {
     /// The key on the token. It must exist.
     #[schemars(length(max = 253), regex(pattern = KEY_PATTERN))]
     pub key: String,
     /// Its new name. Default: the same.
-    #[serde(rename = "as", skip_serializing_if = "Option::is_none")]
+    #[serde(rename = "as")]
     #[schemars(length(max = 253), regex(pattern = KEY_PATTERN))]
     pub rename: Option<String>,
 }
@@ -162,6 +151,7 @@ pub struct Source {
 }
 
 /// Templates, in Jinja syntax.
+#[serde_with::skip_serializing_none]
 #[derive(Serialize, Deserialize, JsonSchema, Clone, Debug, Default, PartialEq, Eq)]
 #[serde(rename_all = "camelCase")]
 pub struct SecretTemplate {
@@ -169,7 +159,6 @@ pub struct SecretTemplate {
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub data: BTreeMap<String, String>,
     /// Keep the stored keys beside those of data.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub include_all_secrets: Option<bool>,
     /// The Secret's labels. A template sees name, namespace and path, and no value.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
@@ -195,19 +184,17 @@ pub enum DeletionPolicy {
 }
 
 /// Names an operator instance.
+#[serde_with::skip_serializing_none]
 #[derive(Serialize, Deserialize, JsonSchema, Clone, Debug, Default, PartialEq, Eq)]
 #[serde(rename_all = "camelCase")]
 pub struct ParentRef {
     /// The instance's name: that of its manager Deployment.
     pub name: String,
     /// The instance's namespace. Default: any.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub namespace: Option<String>,
     /// Accepted for compatibility and ignored.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub group: Option<String>,
     /// Accepted for compatibility and ignored.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub kind: Option<String>,
 }
 
@@ -219,63 +206,49 @@ impl ParentRef {
 }
 
 /// What the operator last observed. It is written only when it changes.
+#[serde_with::skip_serializing_none]
 #[derive(Serialize, Deserialize, JsonSchema, Clone, Debug, Default, PartialEq)]
 #[serde(rename_all = "camelCase")]
 pub struct HSMSecretStatus {
     /// The generation of the spec that this status is about.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub observed_generation: Option<i64>,
     /// InSync, OutOfSync (the Secret stands, but cannot be brought up to date), Pending or Error.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub sync_status: Option<SyncStatus>,
     /// When the Secret was last brought up to date.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub last_sync_time: Option<Time>,
     /// The version on the token. Opaque: it says nothing about the data.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub hsm_checksum: Option<String>,
     /// The version in the Secret. Opaque: it says nothing about the data.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub secret_checksum: Option<String>,
     /// The Secret that was written.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub secret_ref: Option<ObjectReference>,
     /// Ready is true while the Secret is as the spec asks. Otherwise it says why, and what to do.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,
     /// What is wrong, if anything.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub last_error: Option<String>,
     /// The serial of a token that holds the synced version.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub primary_device: Option<String>,
     /// Whether the tokens disagree about this path in a way that needs a person.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub sync_conflict: Option<bool>,
     /// What each token holds at this path.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub device_sync_status: Vec<DeviceSyncStatus>,
     /// The HSMDevice in use.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub device: Option<String>,
     /// The store that the Secret's data came from.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub store_id: Option<String>,
     /// The path in use.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub path: Option<String>,
     /// The version that the Secret's data came from. An older one never replaces it.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub version: Option<String>,
     /// The version of each further source, by path.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub source_versions: BTreeMap<String, String>,
     /// The generation of the spec that was last synced.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub synced_generation: Option<i64>,
     /// The hsm.j5t.io/force-sync annotation that was last answered.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub force_sync: Option<String>,
     /// Digests of the values that the hsm.j5t.io/force-sync annotation has had. Only a new one chooses another store.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -291,26 +264,22 @@ pub enum SyncStatus {
 }
 
 /// What one token holds at a path.
+#[serde_with::skip_serializing_none]
 #[derive(Serialize, Deserialize, JsonSchema, Clone, Debug, Default, PartialEq)]
 #[serde(rename_all = "camelCase")]
 pub struct DeviceSyncStatus {
     /// The token's serial.
     pub device_name: String,
     /// When it was first seen to hold this version.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub last_sync_time: Option<Time>,
     /// The version that it holds. Opaque: it says nothing about the data.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub checksum: Option<String>,
     /// InSync if that is the newest version, else OutOfSync.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub status: Option<SyncStatus>,
     /// Why it is not in sync.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub last_error: Option<String>,
     /// Whether it answers.
     pub online: bool,
     /// The clock of the version that it holds.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub version: Option<i64>,
 }

@@ -8,6 +8,7 @@ use crate::ParentRef;
 use crate::conditions::Condition;
 
 /// The Secret that holds the addresses.
+#[serde_with::skip_serializing_none]
 #[derive(CustomResource, Serialize, Deserialize, JsonSchema, Clone, Debug, Default, PartialEq)]
 #[kube(
     group = "apps.j5t.io",
@@ -38,15 +39,14 @@ pub struct SecretServiceSpec {
     #[schemars(length(max = 253), regex(pattern = crate::NAME_PATTERN))]
     pub secret_name: String,
     /// The operator instance that serves this resource. Default: the default instance.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub parent_ref: Option<ParentRef>,
 }
 
 /// What the operator last observed. It is written only when it changes.
+#[serde_with::skip_serializing_none]
 #[derive(Serialize, Deserialize, JsonSchema, Clone, Debug, Default, PartialEq)]
 pub struct SecretServiceStatus {
     /// The generation of the spec that this status is about.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub observed_generation: Option<i64>,
     /// Ready is true while every key that is not skipped has its Service.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]

@@ -6,19 +6,16 @@ use zeroize::Zeroize;
 pub const MAX_MESSAGE_BYTES: usize = 16 << 20;
 
 pub use agent::v1 as agent_v1;
-pub use discovery::v1 as discovery_v1;
-pub use tree::v1 as tree_v1;
 
+// Nested as its package is, since the generated code reaches `record::v1` by a relative path.
 pub mod agent {
     pub mod v1 {
         tonic::include_proto!("hsm.agent.v1");
     }
 }
 
-pub mod discovery {
-    pub mod v1 {
-        tonic::include_proto!("hsm.discovery.v1");
-    }
+pub mod discovery_v1 {
+    tonic::include_proto!("hsm.discovery.v1");
 }
 
 pub mod record {
@@ -27,10 +24,8 @@ pub mod record {
     }
 }
 
-pub mod tree {
-    pub mod v1 {
-        tonic::include_proto!("hsm.tree.v1");
-    }
+pub mod tree_v1 {
+    tonic::include_proto!("hsm.tree.v1");
 }
 
 /// Take such a field out with `std::mem::take`.

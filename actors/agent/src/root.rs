@@ -1,7 +1,6 @@
 //! The root of the agent's tree.
 
 use std::{
-    convert::Infallible,
     fs, io,
     net::{SocketAddr, TcpListener},
     os::unix::{
@@ -13,7 +12,7 @@ use std::{
 };
 
 use hsm_proto::tls::TlsFiles;
-use hsm_supervisor::{Child, Context, Inspector, Outcome, Tree, Worker};
+use hsm_supervisor::{Child, Inspector, Outcome, Tree};
 
 use crate::{
     config::TokenConfig,
@@ -61,8 +60,7 @@ pub async fn run(config: AgentConfig, shutdown: impl Future<Output = ()>) -> Out
             children.push(health::child(bind_port("health probes", *health)?, token.clone()));
         }
     }
-    let root = Child::new("agent", move || Root(children.clone()))
-        .stop_within(token::STOP_WITHIN + Duration::from_secs(3));
+    let root = Child::group("agent", children).stop_within(token::STOP_WITHIN + Duration::from_secs(3));
     let tree = Tree::start(root, &inspector).await?;
     tokio::select! {
         ended = tree.run_until(shutdown) => Ok(ended?),
@@ -78,19 +76,6 @@ async fn hang(token: &Handle) -> &'static str {
         if let Some(function) = token.hung_call() {
             return function;
         }
-    }
-}
-
-struct Root(Vec<Child<Infallible>>);
-
-impl Worker for Root {
-    type Message = Infallible;
-
-    async fn start(&mut self, cx: &mut Context) -> Outcome {
-        for child in self.0.drain(..) {
-            cx.spawn(child).await;
-        }
-        Ok(())
     }
 }
 

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use hsm_proto::discovery::Selectors;
 use hsm_proto::tls::TlsFiles;
-use hsm_supervisor::{Child, Context, Inspector, Outcome, Worker};
+use hsm_supervisor::{Child, Inspector, Outcome, Worker};
 
 use crate::findings::Findings;
 use crate::{Host, device_plugin, grpc, health, scanner, uevents};
@@ -40,39 +40,29 @@ pub(crate) struct Shared {
 /// The root, to be started with the same `inspector`.
 pub fn tree(settings: Settings, inspector: Inspector) -> Child<Infallible> {
     let shared = Arc::new(Shared { settings, findings: Findings::default(), inspector });
-    Child::new("discovery", move || Root(shared.clone()))
-}
-
-struct Root(Arc<Shared>);
-
-impl Root {
-    fn child<W: Worker>(&self, name: &str, make: fn(Arc<Shared>) -> W) -> Child<W::Message> {
-        let shared = self.0.clone();
-        Child::new(name, move || make(shared.clone()))
-    }
-
-    fn server<F>(&self, name: &str, serve: fn(Arc<Shared>) -> F) -> Child<Infallible>
-    where
-        F: Future<Output = Outcome> + Send + 'static,
-    {
-        let shared = self.0.clone();
-        Child::from_fn(name, move |cx| {
-            cx.run(serve(shared.clone()));
-            Ok(())
-        })
-    }
-}
-
-impl Worker for Root {
-    type Message = Infallible;
-
-    async fn start(&mut self, cx: &mut Context) -> Outcome {
-        cx.spawn(self.child("scanner", scanner::ScannerActor::new).at(&self.0.findings.scanner)).await;
+    let children = vec![
+        actor("scanner", &shared, scanner::ScannerActor::new).at(&shared.findings.scanner),
         // It only makes scans prompter, so its failures never end the process.
-        cx.spawn(uevents::child(self.0.findings.scanner.waker()).budget(None)).await;
-        cx.spawn(self.child("device-plugin", device_plugin::DevicePlugin::new)).await;
-        cx.spawn(self.server("grpc", grpc::serve)).await;
-        cx.spawn(self.server("health", health::serve)).await;
+        uevents::child(shared.findings.scanner.waker()).budget(None),
+        actor("device-plugin", &shared, device_plugin::DevicePlugin::new),
+        server("grpc", &shared, grpc::serve),
+        server("health", &shared, health::serve),
+    ];
+    Child::group("discovery", children)
+}
+
+fn actor<W: Worker>(name: &str, shared: &Arc<Shared>, make: fn(Arc<Shared>) -> W) -> Child<W::Message> {
+    let shared = shared.clone();
+    Child::new(name, move || make(shared.clone()))
+}
+
+fn server<F>(name: &str, shared: &Arc<Shared>, serve: fn(Arc<Shared>) -> F) -> Child<Infallible>
+where
+    F: Future<Output = Outcome> + Send + 'static,
+{
+    let shared = shared.clone();
+    Child::from_fn(name, move |cx| {
+        cx.run(serve(shared.clone()));
         Ok(())
-    }
+    })
 }

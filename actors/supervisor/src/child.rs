@@ -79,6 +79,24 @@ impl Child<Infallible> {
         let start = Arc::new(start);
         Self::new(name, move || StartOnly(start.clone()))
     }
+
+    /// An actor that only supervises `children`, which it starts in this order.
+    pub fn group(name: &str, children: Vec<Self>) -> Self {
+        Self::new(name, move || Group(children.clone()))
+    }
+}
+
+struct Group(Vec<Child<Infallible>>);
+
+impl Worker for Group {
+    type Message = Infallible;
+
+    async fn start(&mut self, cx: &mut Context) -> Outcome {
+        for child in self.0.drain(..) {
+            cx.spawn(child).await;
+        }
+        Ok(())
+    }
 }
 
 struct StartOnly<F>(Arc<F>);

@@ -29,6 +29,7 @@ pub(crate) struct Node {
     pub restarts_by_kind: Arc<Mutex<BTreeMap<String, u64>>>,
 }
 
+#[derive(Default)]
 pub(crate) struct Status {
     pub lifecycle: Lifecycle,
     pub troubled: bool,
@@ -69,23 +70,13 @@ impl Node {
             Some(parent) if parent.path.is_empty() => spec.name.to_string(),
             Some(parent) => format!("{}/{}", parent.path, spec.name),
         };
-        let status = Status {
-            lifecycle: Lifecycle::Starting,
-            troubled: false,
-            restarts: 0,
-            last_error: None,
-            failure: None,
-            timers: Vec::new(),
-            busy_since: None,
-            transitions: Vec::new(),
-        };
         Arc::new(Self {
             name: spec.name.clone(),
             path: path.into(),
             waker: spec.waker.clone(),
             stop_within: spec.stop_within,
             restart_requested: AtomicBool::new(false),
-            status: Mutex::new(status),
+            status: Mutex::default(),
             children: Mutex::default(),
             restarts_by_kind: parent.map(|parent| parent.restarts_by_kind.clone()).unwrap_or_default(),
         })

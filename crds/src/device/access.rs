@@ -14,6 +14,7 @@ const DEFAULT_SHARE_OF_CAPACITY: u64 = 4;
 const MAX_DEFAULT_QUOTA_BYTES: u64 = 16 << 20;
 
 /// Lets some namespaces use some paths.
+#[serde_with::skip_serializing_none]
 #[derive(Serialize, Deserialize, JsonSchema, Clone, Debug, Default, PartialEq)]
 #[serde(rename_all = "camelCase")]
 #[schemars(extend("x-kubernetes-validations" = [{
@@ -26,7 +27,6 @@ pub struct AccessRule {
     #[schemars(inner(regex(pattern = r"^(\*|[a-z0-9]([-a-z0-9]*[a-z0-9])?)$")))]
     pub namespaces: Vec<String>,
     /// Further namespaces, by label. Whoever can label a namespace can then grant it access.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub namespace_selector: Option<LabelSelector>,
     /// Path patterns. * matches within a segment, and ** matches one or more whole segments.
     #[schemars(
@@ -76,16 +76,15 @@ impl NamespaceAccess {
 }
 
 /// Limits on what each namespace writes.
+#[serde_with::skip_serializing_none]
 #[derive(Serialize, Deserialize, JsonSchema, Clone, Debug, Default, PartialEq, Eq)]
 #[serde(rename_all = "camelCase")]
 pub struct NamespaceQuota {
     /// The most bytes that one namespace may keep under ns/<namespace>/. 0 means no limit. Default: a quarter
     /// of the smallest token, and at most 16 MiB.
-    #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 0))]
     pub bytes: Option<i64>,
     /// The most writes that one namespace may make in a minute. 0 means no limit. Default: 600.
-    #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 0))]
     pub writes_per_minute: Option<i32>,
 }

@@ -8,17 +8,15 @@ use serde::{Deserialize, Serialize};
 use super::{HSMDeviceSpec, Profile, non_empty};
 
 /// How to find the tokens. A token that matches any selector is a candidate.
+#[serde_with::skip_serializing_none]
 #[derive(Serialize, Deserialize, JsonSchema, Clone, Debug, Default, PartialEq, Eq)]
 #[serde(rename_all = "camelCase")]
 pub struct Discovery {
     /// USB devices to use: a list of {vendorId, productId, serialNumber}, or one such object.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub usb: Option<UsbSelectors>,
     /// Also consider every device that libccid can drive. These wait for approval.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub auto_discovery: Option<bool>,
     /// Device nodes or, for SoftHSM, token directories.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub device_path: Option<DevicePath>,
     /// Tokens that cannot be discovered, such as network HSMs.
     #[serde(default, rename = "static", skip_serializing_if = "Vec::is_empty")]
@@ -52,6 +50,7 @@ impl JsonSchema for UsbSelectors {
 }
 
 /// Matches USB devices. An empty field matches anything.
+#[serde_with::skip_serializing_none]
 #[derive(Serialize, Deserialize, JsonSchema, Clone, Debug, Default, PartialEq, Eq)]
 #[serde(rename_all = "camelCase")]
 pub struct UsbSelector {
@@ -62,7 +61,6 @@ pub struct UsbSelector {
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub product_id: String,
     /// Match only this serial, and admit that token.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub serial_number: Option<String>,
 }
 
@@ -73,13 +71,13 @@ impl UsbSelector {
 }
 
 /// Finds tokens by their path on the node.
+#[serde_with::skip_serializing_none]
 #[derive(Serialize, Deserialize, JsonSchema, Clone, Debug, Default, PartialEq, Eq)]
 #[serde(rename_all = "camelCase")]
 pub struct DevicePath {
     /// A glob, such as /var/lib/hsm-tokens/*. The last segment of each match is that token's serial.
     pub path: String,
     /// The agent's access to a device node: some of r, w and m. Default: rw.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub permissions: Option<String>,
 }
 

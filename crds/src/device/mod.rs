@@ -20,6 +20,7 @@ use crate::names::annotations;
 const DEFAULT_MAX_DEVICES: i32 = 10;
 
 /// Which tokens to use, how to open them, and who may reach their secrets.
+#[serde_with::skip_serializing_none]
 #[derive(CustomResource, Serialize, Deserialize, JsonSchema, Clone, Debug, Default, PartialEq)]
 #[kube(
     group = "hsm.j5t.io",
@@ -53,7 +54,6 @@ pub struct HSMDeviceSpec {
     /// value acts as Generic.
     pub device_type: String,
     /// How to find the tokens. Without it, every CCID device is a candidate.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub discovery: Option<Discovery>,
     /// Look for tokens only on nodes with these labels.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
@@ -62,14 +62,11 @@ pub struct HSMDeviceSpec {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub tolerations: Vec<Toleration>,
     /// How to open a token.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub pkcs11: Option<Pkcs11>,
     /// The most tokens to use on one node. Zero or less means no limit.
-    #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(extend("default" = DEFAULT_MAX_DEVICES))]
     pub max_devices: Option<i32>,
     /// How the tokens copy one another.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub mirroring: Option<Mirroring>,
     /// The serials of the tokens that may receive the PIN and the secrets. "*" admits any token.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -80,54 +77,45 @@ pub struct HSMDeviceSpec {
     #[schemars(length(max = 1024))]
     pub access: Vec<AccessRule>,
     /// What each namespace may do under its own ns/<namespace>/. Default: ReadWrite.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub namespace_access: Option<NamespaceAccess>,
     /// Limits on what each namespace writes. The operator's namespace has none.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub namespace_quota: Option<NamespaceQuota>,
     /// Deprecated: use pkcs11.libraryPath, which wins.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub pkcs11_library_path: Option<String>,
     /// Deprecated: use discovery.usb, which wins.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub usb: Option<UsbSelectors>,
     /// Deprecated: use discovery.devicePath, which wins.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub device_path: Option<DevicePath>,
 }
 
 /// How the tokens copy one another.
+#[serde_with::skip_serializing_none]
 #[derive(Serialize, Deserialize, JsonSchema, Clone, Debug, Default, PartialEq, Eq)]
 #[serde(rename_all = "camelCase")]
 pub struct Mirroring {
     /// Disabled turns mirroring off. Absent or Active, every admitted token holds every secret. None and
     /// ReadOnly mirror too, as they did under the Go operator.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub policy: Option<String>,
     /// A write is acknowledged only once this many tokens hold it. Default: 1.
-    #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 1))]
     pub min_copies: Option<i32>,
     /// Accepted for compatibility and ignored: changes are copied at once.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub sync_interval: Option<i32>,
     /// Accepted for compatibility and ignored: every admitted token is a mirror.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub target_nodes: Vec<String>,
     /// Accepted for compatibility and ignored: no token is primary.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub primary_node: Option<String>,
     /// Accepted for compatibility and ignored: reads always fail over.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub auto_failover: Option<bool>,
 }
 
 /// What the operator last observed.
+#[serde_with::skip_serializing_none]
 #[derive(Serialize, Deserialize, JsonSchema, Clone, Debug, Default, PartialEq)]
 #[serde(rename_all = "camelCase")]
 pub struct HSMDeviceStatus {
     /// The generation of the spec that this status is about.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub observed_generation: Option<i64>,
     /// Ready is true while a token serves the store.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]

@@ -7,46 +7,38 @@ use serde::{Deserialize, Serialize};
 use super::{HSMDeviceSpec, non_empty};
 
 /// How to open a token.
+#[serde_with::skip_serializing_none]
 #[derive(Serialize, Deserialize, JsonSchema, Clone, Debug, Default, PartialEq, Eq)]
 #[serde(rename_all = "camelCase")]
 pub struct Pkcs11 {
     /// The PKCS#11 module, as the agent sees it. The default follows from deviceType.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub library_path: Option<String>,
     /// Use the token in this slot. 0 means unset. Slots move on replug, so prefer tokenLabel.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub slot_id: Option<i64>,
     /// Use the token with this label.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub token_label: Option<String>,
     /// The Secret that holds the user PIN. A trailing newline is dropped.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub pin_secret: Option<PinSecretRef>,
     /// Give its PINs to an admitted token that is proven blank, under a serial that never had a PIN. The SO PIN is saved in a Secret first.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub auto_provision: Option<bool>,
     /// Required (the default) encrypts secrets under a key that the token derives. None is for tokens that
     /// cannot derive one. It is fixed when a token is first written.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub encryption: Option<Encryption>,
     /// The token's limits and quirks: OpenSC, Pico, YubiHSM, SoftHSM or Generic. Default: detected.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub profile: Option<Profile>,
     /// Overrides the profile's limit on the number of objects.
-    #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 10))]
     pub max_objects: Option<i32>,
     /// Overrides the profile's limit on the bytes of all objects together.
-    #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 4096))]
     pub max_bytes: Option<i64>,
     /// Overrides the profile's limit on the bytes of one object.
-    #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 1024, max = 1_048_576))]
     pub page_bytes: Option<i32>,
 }
 
 /// A key of a Secret.
+#[serde_with::skip_serializing_none]
 #[derive(Serialize, Deserialize, JsonSchema, Clone, Debug, Default, PartialEq, Eq)]
 #[serde(rename_all = "camelCase")]
 pub struct PinSecretRef {
@@ -55,7 +47,6 @@ pub struct PinSecretRef {
     /// The key that holds the PIN.
     pub key: String,
     /// The Secret's namespace. Default: the HSMDevice's.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub namespace: Option<String>,
 }
 

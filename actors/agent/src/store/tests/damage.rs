@@ -11,33 +11,33 @@ const HARMS: [Harm; 4] = [
 ];
 
 /// Pages of many commits, ending with one of the given shape.
-fn used(last: &[usize]) -> Bench {
-    let mut bench = Bench::new(settings(Profile::Pico, None));
-    bench.fill(20, 300);
-    bench.put("large", 4000).and(bench.put("s3", None)).and(bench.put("s11", 310)).unwrap();
-    let records: Vec<_> = last.iter().map(|size| bench.record(&format!("last{size}"), Some(*size))).collect();
-    bench.write(&records).unwrap();
-    bench
+fn used(last: &[usize]) -> TokenInMemory {
+    let mut token = TokenInMemory::new(settings(Profile::Pico, None));
+    token.fill(20, 300);
+    token.put("large", 4000).and(token.put("s3", None)).and(token.put("s11", 310)).unwrap();
+    let records: Vec<_> = last.iter().map(|size| token.record(&format!("last{size}"), Some(*size))).collect();
+    token.write(&records).unwrap();
+    token
 }
 
 #[test]
 fn any_damaged_page_costs_only_its_own_records_and_heals_from_a_copy() {
-    let mut only_page = Bench::new(settings(Profile::Pico, None));
+    let mut only_page = TokenInMemory::new(settings(Profile::Pico, None));
     only_page.put("a", 1).unwrap();
     for sound in [used(&[]), used(&[5]), used(&[1500, 1501, 5000]), only_page] {
         for ((number, page), harm) in
             sound.store.layout.pages.iter().flat_map(|page| HARMS.map(|harm| (page, harm)))
         {
-            let mut bench = sound.copy();
-            harm(&mut bench.card, &label::of_page(*number));
-            bench.reopen();
-            assert_eq!(bench.card.writes(), sound.card.writes());
+            let mut token = sound.copy();
+            harm(&mut token.card, &label::of_page(*number));
+            token.reopen();
+            assert_eq!(token.card.writes(), sound.card.writes());
             // The loss must stay known through later commits.
-            bench.put("later", 10).unwrap();
-            bench.reopen();
-            assert!(bench.store.usage().damaged_pages > 0 && bench.problems().contains("damaged"));
+            token.put("later", 10).unwrap();
+            token.reopen();
+            assert!(token.store.usage().damaged_pages > 0 && token.problems().contains("damaged"));
             assert_eq!(
-                (bench.store.token_id(), bench.store.store_id()),
+                (token.store.token_id(), token.store.store_id()),
                 (sound.store.token_id(), Some(STORE))
             );
             let mut lost = Vec::new();
@@ -47,25 +47,25 @@ fn any_damaged_page_costs_only_its_own_records_and_heals_from_a_copy() {
                 } else {
                     Ok(Some(&entry.record))
                 };
-                assert_eq!(bench.store.get(path), expected);
+                assert_eq!(token.store.get(path), expected);
                 lost.extend(page.holds(path).then(|| entry.record.clone()));
             }
-            let create = bench.request(&lost, Precondition::Absent);
-            assert!(matches!(bench.store.write(&mut bench.card, &create), Err(StoreError::Unknown(_))));
+            let create = token.request(&lost, Precondition::Absent);
+            assert!(matches!(token.store.write(&mut token.card, &create), Err(StoreError::Unknown(_))));
 
-            bench.write(&lost).unwrap();
-            bench.store.accept_damage(&mut bench.card, bench.store.token_id().unwrap()).unwrap();
-            bench.reopen();
-            assert_eq!(bench.problems(), "");
-            assert!(sound.store.catalog().iter().all(|(path, entry)| bench.store.catalog()[path] == *entry));
+            token.write(&lost).unwrap();
+            token.store.accept_damage(&mut token.card, token.store.token_id().unwrap()).unwrap();
+            token.reopen();
+            assert_eq!(token.problems(), "");
+            assert!(sound.store.catalog().iter().all(|(path, entry)| token.store.catalog()[path] == *entry));
         }
     }
 }
 
 #[test]
 fn a_page_that_reads_again_is_served_again_and_never_above_a_newer_write() {
-    let mut bench = used(&[]);
-    let (number, page) = bench
+    let mut token = used(&[]);
+    let (number, page) = token
         .store
         .layout
         .pages
@@ -73,54 +73,54 @@ fn a_page_that_reads_again_is_served_again_and_never_above_a_newer_write() {
         .find(|(_, page)| page.items.len() > 2)
         .map(|(n, p)| (*n, p.clone()))
         .unwrap();
-    let (label, before) = (label::of_page(number), bench.store.catalog().clone());
-    let value = bench.card.value_mut(&label).take();
-    bench.reopen();
-    let token_id = bench.store.token_id().unwrap();
+    let (label, before) = (label::of_page(number), token.store.catalog().clone());
+    let value = token.card.value_mut(&label).take();
+    token.reopen();
+    let token_id = token.store.token_id().unwrap();
     assert_eq!(
-        bench.store.purge(&mut bench.card, token_id, &VersionVector::default()),
+        token.store.purge(&mut token.card, token_id, &VersionVector::default()),
         Err(StoreError::Damaged)
     );
-    let newer = bench.record(page.items[0].path().as_str(), None);
-    bench.write(std::slice::from_ref(&newer)).unwrap();
-    *bench.card.value_mut(&label) = value;
-    bench.reopen();
-    assert!(!bench.store.is_damaged());
+    let newer = token.record(page.items[0].path().as_str(), None);
+    token.write(std::slice::from_ref(&newer)).unwrap();
+    *token.card.value_mut(&label) = value;
+    token.reopen();
+    assert!(!token.store.is_damaged());
     for (path, entry) in before.iter() {
         assert_eq!(
-            bench.store.catalog()[path].record,
+            token.store.catalog()[path].record,
             *if path == newer.path() { &newer } else { &entry.record }
         );
     }
     // Purging its tombstone must take the hidden older copy too.
-    bench.store.purge(&mut bench.card, token_id, newer.seen()).unwrap();
-    bench.reopen();
-    assert_eq!(bench.store.get(newer.path()), Ok(None));
+    token.store.purge(&mut token.card, token_id, newer.seen()).unwrap();
+    token.reopen();
+    assert_eq!(token.store.get(newer.path()), Ok(None));
 }
 
 #[test]
 fn an_accepted_loss_turns_unknown_into_absent_and_frees_the_pieces() {
-    let mut bench = Bench::new(settings(Profile::Pico, None));
-    bench.put("large", 9000).unwrap();
-    let first = bench.card.labels("hsmop:page").remove(0);
-    HARMS[0](&mut bench.card, &first);
-    bench.reopen();
-    assert_eq!(bench.store.usage().doubtful_paths, ["large"]);
-    bench.store.accept_damage(&mut bench.card, bench.store.token_id().unwrap()).unwrap();
-    bench.reopen();
-    assert_eq!((bench.get("large"), bench.card.labels("hsmop:page").len()), (Ok(None), 1));
+    let mut token = TokenInMemory::new(settings(Profile::Pico, None));
+    token.put("large", 9000).unwrap();
+    let first = token.card.labels("hsmop:page").remove(0);
+    HARMS[0](&mut token.card, &first);
+    token.reopen();
+    assert_eq!(token.store.usage().doubtful_paths, ["large"]);
+    token.store.accept_damage(&mut token.card, token.store.token_id().unwrap()).unwrap();
+    token.reopen();
+    assert_eq!((token.get("large"), token.card.labels("hsmop:page").len()), (Ok(None), 1));
 }
 
 #[test]
 fn one_header_mends_the_other() {
     for (label, harm) in label::HEADERS.into_iter().flat_map(|label| HARMS.map(|harm| (label, harm))) {
-        let mut bench = used(&[]);
-        harm(&mut bench.card, label);
-        bench.reopen();
-        assert!(bench.get("large").unwrap().is_some() && bench.problems().contains(label));
-        bench.put("a", 1).unwrap();
-        bench.reopen();
-        assert_eq!(bench.problems(), "");
+        let mut token = used(&[]);
+        harm(&mut token.card, label);
+        token.reopen();
+        assert!(token.get("large").unwrap().is_some() && token.problems().contains(label));
+        token.put("a", 1).unwrap();
+        token.reopen();
+        assert_eq!(token.problems(), "");
     }
 }
 
@@ -139,8 +139,10 @@ fn pages_without_their_key_or_header_are_an_error_and_stay_untouched() {
         ),
     ];
     for (harm, expected) in cases {
-        let (Bench { mut card, store, .. }, mut blank) =
-            (used(&[]), Bench::on(Card::new(&settings(Profile::Pico, None)), settings(Profile::Pico, None)));
+        let (TokenInMemory { mut card, store, .. }, mut blank) = (
+            used(&[]),
+            TokenInMemory::on(Card::new(&settings(Profile::Pico, None)), settings(Profile::Pico, None)),
+        );
         harm(&mut card);
         let writes = card.writes();
         assert_eq!(Store::load(&mut card, store.settings).err(), Some(expected.clone().into()));
@@ -152,14 +154,14 @@ fn pages_without_their_key_or_header_are_an_error_and_stay_untouched() {
 
 #[test]
 fn a_lost_tombstone_does_not_bring_back_the_old_objects_that_it_hid() {
-    let mut bench = Bench::new(settings(Profile::Pico, None));
-    bench.card.plant("by-hand/k", b"1", false);
-    bench.card.plant("go/k", b"1", true);
-    bench.reopen();
-    bench.put("by-hand", None).unwrap();
-    let page = bench.card.labels("hsmop:page").remove(0);
-    HARMS[0](&mut bench.card, &page);
-    bench.reopen();
-    assert!(matches!(bench.get("by-hand"), Err(StoreError::Unknown(_))));
-    assert!(bench.get("go").unwrap().is_some());
+    let mut token = TokenInMemory::new(settings(Profile::Pico, None));
+    token.card.plant("by-hand/k", b"1", false);
+    token.card.plant("go/k", b"1", true);
+    token.reopen();
+    token.put("by-hand", None).unwrap();
+    let page = token.card.labels("hsmop:page").remove(0);
+    HARMS[0](&mut token.card, &page);
+    token.reopen();
+    assert!(matches!(token.get("by-hand"), Err(StoreError::Unknown(_))));
+    assert!(token.get("go").unwrap().is_some());
 }

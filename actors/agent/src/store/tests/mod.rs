@@ -32,21 +32,22 @@ fn value(clock: u64, size: usize) -> Vec<u8> {
     clock.to_le_bytes().into_iter().cycle().take(size).collect()
 }
 
-struct Bench {
+/// A card, the store loaded from it, and a clock for the versions of its writes.
+struct TokenInMemory {
     card: Card,
     store: Store,
     clock: u64,
 }
 
-impl Bench {
+impl TokenInMemory {
     fn on(mut card: Card, settings: Settings) -> Self {
         Self { store: Store::load(&mut card, settings).unwrap(), card, clock: 1_800_000_000_000 }
     }
 
     fn new(settings: Settings) -> Self {
-        let mut bench = Self::on(Card::new(&settings), settings);
-        bench.store.set_up(&mut bench.card, STORE).unwrap();
-        bench
+        let mut token = Self::on(Card::new(&settings), settings);
+        token.store.set_up(&mut token.card, STORE).unwrap();
+        token
     }
 
     /// As a new process would find the card.
@@ -111,11 +112,11 @@ impl Bench {
 
 #[test]
 fn preconditions_and_versions_are_checked_before_anything_is_written() {
-    let mut bench = Bench::new(settings(Profile::Pico, None));
-    let [older, held, newer] = [1, 2, 3].map(|size| bench.record("a", Some(size)));
-    let other = bench.record("b", Some(1));
-    bench.write(std::slice::from_ref(&held)).unwrap();
-    let (path, writes) = (held.path().clone(), bench.card.writes());
+    let mut token = TokenInMemory::new(settings(Profile::Pico, None));
+    let [older, held, newer] = [1, 2, 3].map(|size| token.record("a", Some(size)));
+    let other = token.record("b", Some(1));
+    token.write(std::slice::from_ref(&held)).unwrap();
+    let (path, writes) = (held.path().clone(), token.card.writes());
     for (records, precondition, expected) in [
         (
             vec![other.clone(), older],
@@ -132,23 +133,23 @@ fn preconditions_and_versions_are_checked_before_anything_is_written() {
         (vec![newer.clone(), newer.clone()], Precondition::None, Err(StoreError::Repeated(path))),
         (vec![held.clone()], Precondition::Absent, Ok(())),
     ] {
-        let write = bench.request(&records, precondition);
-        assert_eq!(bench.store.write(&mut bench.card, &write), expected);
+        let write = token.request(&records, precondition);
+        assert_eq!(token.store.write(&mut token.card, &write), expected);
     }
-    let write = bench.request(std::slice::from_ref(&newer), Precondition::Holds(held.version()));
+    let write = token.request(std::slice::from_ref(&newer), Precondition::Holds(held.version()));
     let misdirected = Write { token_id: hsm_proto::TokenId([0; 16]), ..write.clone() };
-    assert_eq!(bench.store.write(&mut bench.card, &misdirected), Err(StoreError::OtherToken));
-    assert_eq!(bench.card.writes(), writes);
-    bench.store.write(&mut bench.card, &write).unwrap();
-    assert_eq!(bench.get("a"), Ok(Some(newer)));
+    assert_eq!(token.store.write(&mut token.card, &misdirected), Err(StoreError::OtherToken));
+    assert_eq!(token.card.writes(), writes);
+    token.store.write(&mut token.card, &write).unwrap();
+    assert_eq!(token.get("a"), Ok(Some(newer)));
 }
 
 #[test]
 fn waiting_writes_share_a_commit_and_fail_alone() {
-    let mut bench = Bench::new(settings(Profile::Pico, None));
+    let mut token = TokenInMemory::new(settings(Profile::Pico, None));
     let mut request = |path, size, precondition| {
-        let record = bench.record(path, Some(size));
-        bench.request(&[record], precondition)
+        let record = token.record(path, Some(size));
+        token.request(&[record], precondition)
     };
     let together = ["a", "b", "c"].map(|path| request(path, 10, Precondition::Absent));
     let mixed = [
@@ -158,10 +159,10 @@ fn waiting_writes_share_a_commit_and_fail_alone() {
         request("e", 10, Precondition::Absent),
         request("e", 10, Precondition::Absent),
     ];
-    let creates = bench.card.creates;
-    assert_eq!(bench.store.write_each(&mut bench.card, &together), [Ok(()), Ok(()), Ok(())]);
-    assert_eq!(bench.card.creates - creates, 1);
-    let outcomes = bench.store.write_each(&mut bench.card, &mixed);
+    let creates = token.card.creates;
+    assert_eq!(token.store.write_each(&mut token.card, &together), [Ok(()), Ok(()), Ok(())]);
+    assert_eq!(token.card.creates - creates, 1);
+    let outcomes = token.store.write_each(&mut token.card, &mixed);
     use StoreError::{Conflict, Full};
     assert!(
         matches!(outcomes[..], [Ok(()), Err(Conflict(_)), Err(Full(_)), Ok(()), Err(Conflict(_))]),
@@ -171,38 +172,41 @@ fn waiting_writes_share_a_commit_and_fail_alone() {
 
 #[test]
 fn a_purge_drops_only_the_tombstones_below_its_horizon() {
-    let mut bench = Bench::new(settings(Profile::Pico, None));
-    bench.put("kept", 1).and(bench.put("early", None)).unwrap();
-    let horizon = bench.store.lineage().unwrap().seen.clone();
-    bench.put("late", None).unwrap();
-    bench.store.purge(&mut bench.card, bench.store.token_id().unwrap(), &horizon).unwrap();
-    bench.reopen();
-    assert_eq!(Vec::from_iter(bench.store.catalog().keys().map(|path| path.as_str())), ["kept", "late"]);
-    assert_eq!(bench.store.lineage().unwrap().purge_horizon, horizon);
+    let mut token = TokenInMemory::new(settings(Profile::Pico, None));
+    token.put("kept", 1).and(token.put("early", None)).unwrap();
+    let horizon = token.store.lineage().unwrap().seen.clone();
+    token.put("late", None).unwrap();
+    token.store.purge(&mut token.card, token.store.token_id().unwrap(), &horizon).unwrap();
+    token.reopen();
+    assert_eq!(Vec::from_iter(token.store.catalog().keys().map(|path| path.as_str())), ["kept", "late"]);
+    assert_eq!(token.store.lineage().unwrap().purge_horizon, horizon);
 }
 
 #[test]
 fn fields_of_a_later_release_survive_repacking() {
-    let mut bench = Bench::new(settings(Profile::Pico, None));
+    let mut token = TokenInMemory::new(settings(Profile::Pico, None));
     let later =
         |record: Record| Record::decode(&[record.encoded().expose(), b"\x9a\x06\x03new"].concat()).unwrap();
-    let records = [later(bench.record("small", Some(5))), later(bench.record("large", Some(5000)))];
-    bench.write(&records).unwrap();
-    (0..40).for_each(|number| bench.put(&format!("s{}", number % 9), 100).unwrap());
-    bench.reopen();
-    assert_eq!([bench.get("small"), bench.get("large")], records.map(|record| Ok(Some(record))));
+    let records = [later(token.record("small", Some(5))), later(token.record("large", Some(5000)))];
+    token.write(&records).unwrap();
+    (0..40).for_each(|number| token.put(&format!("s{}", number % 9), 100).unwrap());
+    token.reopen();
+    assert_eq!([token.get("small"), token.get("large")], records.map(|record| Ok(Some(record))));
 }
 
 #[test]
 fn pages_written_under_a_larger_page_size_can_still_be_changed() {
-    let mut bench = Bench::new(settings(Profile::SoftHsm, None));
-    bench.fill(4, 3000);
-    bench.put("large", 20_000).unwrap();
-    let before = bench.store.catalog().clone();
-    let mut bench = Bench { clock: bench.clock, ..Bench::on(bench.card, settings(Profile::Generic, None)) };
-    bench.put("s0", 10).and(bench.put("new", 10)).unwrap();
-    bench.reopen();
+    let mut token = TokenInMemory::new(settings(Profile::SoftHsm, None));
+    token.fill(4, 3000);
+    token.put("large", 20_000).unwrap();
+    let before = token.store.catalog().clone();
+    let mut token = TokenInMemory {
+        clock: token.clock,
+        ..TokenInMemory::on(token.card, settings(Profile::Generic, None))
+    };
+    token.put("s0", 10).and(token.put("new", 10)).unwrap();
+    token.reopen();
     assert!(
-        before.iter().all(|(path, entry)| path.as_str() == "s0" || bench.store.catalog()[path] == *entry)
+        before.iter().all(|(path, entry)| path.as_str() == "s0" || token.store.catalog()[path] == *entry)
     );
 }

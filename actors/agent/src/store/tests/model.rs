@@ -31,34 +31,34 @@ fn faults() -> impl Strategy<Value = Vec<(usize, Fault)>> {
     prop_oneof![Just(Vec::new()), vec((1..7usize, fault), 1..3)]
 }
 
-fn held(bench: &Bench) -> Model {
-    bench.store.catalog().iter().map(|(path, entry)| (path.to_string(), entry.record.clone())).collect()
+fn held(token: &TokenInMemory) -> Model {
+    token.store.catalog().iter().map(|(path, entry)| (path.to_string(), entry.record.clone())).collect()
 }
 
 fn run(objects: u64, history: Vec<(Action, Vec<(usize, Fault)>)>) {
     let settings = settings(Profile::Pico, Some(objects));
-    let (mut bench, mut model) = (Bench::on(Card::new(&settings), settings), Model::new());
+    let (mut token, mut model) = (TokenInMemory::on(Card::new(&settings), settings), Model::new());
     for (action, faults) in history {
-        let (mut wanted, before) = (model.clone(), bench.card.creates);
-        let was_set_up = bench.store.token_id().is_some() && bench.card.labels("hsmop:header").len() == 2;
-        bench.card.faults = faults.iter().map(|(at, fault)| (bench.card.writes() + at, *fault)).collect();
-        let outcome = match (action, bench.store.token_id()) {
+        let (mut wanted, before) = (model.clone(), token.card.creates);
+        let was_set_up = token.store.token_id().is_some() && token.card.labels("hsmop:header").len() == 2;
+        token.card.faults = faults.iter().map(|(at, fault)| (token.card.writes() + at, *fault)).collect();
+        let outcome = match (action, token.store.token_id()) {
             (Action::Write(sizes), _) => {
                 let records: Vec<_> =
-                    sizes.into_iter().map(|(path, size)| bench.record(&format!("p{path}"), size)).collect();
+                    sizes.into_iter().map(|(path, size)| token.record(&format!("p{path}"), size)).collect();
                 wanted.extend(records.iter().map(|record| (record.path().to_string(), record.clone())));
-                bench.write(&records)
+                token.write(&records)
             }
             (Action::Purge, Some(token_id)) => {
                 wanted.retain(|_, record| !record.is_tombstone());
-                bench.store.purge(&mut bench.card, token_id, &vec![(Origin(1), bench.clock)].into())
+                token.store.purge(&mut token.card, token_id, &vec![(Origin(1), token.clock)].into())
             }
-            _ => bench.store.recover(&mut bench.card),
+            _ => token.store.recover(&mut token.card),
         };
-        let in_memory = held(&bench);
+        let in_memory = held(&token);
         let needs_reset = outcome.as_ref().is_err_and(StoreError::needs_reset);
-        bench.card.revive();
-        let fresh = bench.copy();
+        token.card.revive();
+        let fresh = token.copy();
         let stored = held(&fresh);
         assert!(
             !fresh.store.is_damaged() && fresh.store.usage().doubtful_paths.is_empty(),
@@ -68,7 +68,7 @@ fn run(objects: u64, history: Vec<(Action, Vec<(usize, Fault)>)>) {
         match outcome {
             Ok(()) => assert_eq!(stored, wanted),
             Err(StoreError::Full(_)) => assert!(
-                stored == model && (!was_set_up || !faults.is_empty() || bench.card.creates - before <= 1)
+                stored == model && (!was_set_up || !faults.is_empty() || token.card.creates - before <= 1)
             ),
             Err(_) => {
                 assert!(!faults.is_empty());
@@ -79,7 +79,7 @@ fn run(objects: u64, history: Vec<(Action, Vec<(usize, Fault)>)>) {
             }
         }
         if needs_reset {
-            bench.reopen();
+            token.reopen();
         } else {
             assert_eq!(in_memory, stored);
         }

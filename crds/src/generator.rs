@@ -105,17 +105,14 @@ pub struct PasswordSpec {
     #[schemars(with = "Option<i32>", range(min = 0, max = 4096))]
     pub symbols: Option<u32>,
     /// The symbols to draw from: ASCII punctuation, each once. Default: !#%()*+,-./:;<=>?@[]^_{}
-    #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = 32), regex(pattern = r"^[!-/:-@\[-`{-~]+$"), extend("x-kubernetes-validations" = [{
         "rule": "self.split('').all(c, self.indexOf(c) == self.lastIndexOf(c))",
         "message": "list each symbol once",
     }]))]
     pub symbol_characters: Option<String>,
     /// Use no capital letters.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub no_upper: Option<bool>,
     /// Whether a character may occur twice. Default: only where a default count leaves no other way.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub allow_repeat: Option<bool>,
 }
 

@@ -5,8 +5,8 @@ use hsm_proto::{
     wire::agent_v1::{self as wire, change::Precondition},
 };
 
-use super::{Serial, Store, StoreError};
-use crate::agent::{self, AgentError};
+use super::{Serial, Store, StoreError, store::State};
+use crate::agent;
 
 /// A record, and the version that the token was seen to hold at its path.
 pub(super) type Change = (Record, Option<Version>);
@@ -17,8 +17,7 @@ impl Store {
         let id = || self.0.state.read().view.catalogs.get(serial).and_then(|catalog| catalog.token_id);
         if id().is_none() {
             let request = wire::SetUpRequest { store_id: self.id().to_vec() };
-            let reply = agent::within(agent::SLOW, self.agent(serial)?.client().set_up(request)).await;
-            self.see(serial, reply.map(|committed| committed.revision)).await?;
+            self.apply(serial, self.agent(serial)?.client().set_up(request)).await?;
         }
         id().ok_or_else(|| StoreError::Token {
             serial: serial.clone(),
@@ -56,8 +55,7 @@ impl Store {
             changes: changes.iter().map(change).collect(),
             seen: seen.to_wire(),
         };
-        let reply = agent::within(agent::SLOW, self.agent(serial)?.client().write(request)).await;
-        self.see(serial, reply.map(|committed| committed.revision)).await
+        self.apply(serial, self.agent(serial)?.client().write(request)).await
     }
 
     pub(super) async fn purge_token(
@@ -67,25 +65,29 @@ impl Store {
     ) -> Result<(), StoreError> {
         let request =
             wire::PurgeRequest { token_id: self.set_up(serial).await?.to_vec(), horizon: horizon.to_wire() };
-        let reply = agent::within(agent::SLOW, self.agent(serial)?.client().purge(request)).await;
-        self.see(serial, reply.map(|committed| committed.revision)).await
+        self.apply(serial, self.agent(serial)?.client().purge(request)).await
     }
 
     /// Gives up on the token's damaged pages.
     pub async fn drop_damage(&self, serial: &Serial) -> Result<(), StoreError> {
         let request = wire::AcceptDamageRequest { token_id: self.set_up(serial).await?.to_vec() };
-        let reply = agent::within(agent::SLOW, self.agent(serial)?.client().accept_damage(request)).await;
-        self.see(serial, reply.map(|committed| committed.revision)).await
+        self.apply(serial, self.agent(serial)?.client().accept_damage(request)).await
+    }
+
+    async fn apply(
+        &self,
+        serial: &Serial,
+        call: impl Future<Output = tonic::Result<tonic::Response<wire::Committed>>>,
+    ) -> Result<(), StoreError> {
+        let committed =
+            agent::within(agent::SLOW, call).await.map_err(|error| StoreError::at(serial, error))?;
+        self.see(serial, committed.revision).await;
+        Ok(())
     }
 
     /// The reply and the catalog travel apart, and the next plan must not be made without this change.
-    pub(super) async fn see(
-        &self,
-        serial: &Serial,
-        revision: Result<u64, AgentError>,
-    ) -> Result<(), StoreError> {
-        let revision = revision.map_err(|error| StoreError::at(serial, error))?;
-        let shown = |state: &super::store::State| {
+    pub(super) async fn see(&self, serial: &Serial, revision: u64) {
+        let shown = |state: &State| {
             state
                 .connections
                 .get(serial)
@@ -93,6 +95,5 @@ impl Store {
                 .then_some(())
         };
         self.wait_for(agent::QUICK, shown).await;
-        Ok(())
     }
 }

@@ -25,10 +25,7 @@ impl State {
     }
 
     fn members_without(&self, path: &SecretPath, version: Version) -> impl Iterator<Item = &Serial> {
-        self.members().into_iter().filter(move |serial| {
-            let held = self.view.catalogs.get(*serial).and_then(|catalog| catalog.entries.get(path));
-            held.is_none_or(|held| held.version < version)
-        })
+        self.members().into_iter().filter(move |serial| !self.view.holds(serial, path, version))
     }
 }
 
@@ -69,9 +66,7 @@ impl Store {
                 || state.members_without(path, version).next().is_none()
         };
         let copies_are_decided = |state: &State| {
-            let is_copying = |serial| {
-                state.view.mirrors && state.connections.get(serial).is_some_and(|connection| !connection.slow)
-            };
+            let is_copying = |serial: &Serial| state.view.mirrors && !state.is_slow(serial);
             let secure = is_secure(state);
             (secure || !state.members_without(path, version).all(is_copying)).then_some(secure)
         };

@@ -31,7 +31,7 @@ mod write_plan;
 
 pub use error::StoreError;
 pub use lineage::Lineage;
-pub use migrate::SettledDispute;
+pub use migrate::{Migration, SettledDispute};
 pub use mirror_plan::Plan as MirrorPlan;
 pub use queue::{Queued, WriteQueue};
 pub use read::Listed;

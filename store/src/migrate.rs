@@ -10,6 +10,12 @@ use super::{
     resolve::Resolver,
 };
 
+#[derive(Debug, Clone, PartialEq)]
+pub struct Migration {
+    pub settled: Vec<SettledDispute>,
+    pub report: MigrateReport,
+}
+
 /// What became of a path on which Go-written tokens differed.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct SettledDispute {
@@ -54,9 +60,7 @@ impl Store {
             Resolver::new(&self.0.state.read().view).votes(path).map(|(serial, _)| serial.clone()).collect();
         let mut copies = Vec::new();
         for serial in holders {
-            let read = self.agent(&serial)?.read(std::slice::from_ref(path)).await;
-            let record =
-                read.map_err(|error| StoreError::at(&serial, error))?.pop().ok_or(StoreError::Changed)?;
+            let record = self.read_from(&serial, path).await?.ok_or(StoreError::Changed)?;
             copies.push((serial, record));
         }
         Ok(copies)
@@ -68,7 +72,7 @@ impl Store {
         serial: &Serial,
         dry_run: bool,
         adopt: bool,
-    ) -> Result<(Vec<SettledDispute>, MigrateReport), StoreError> {
+    ) -> Result<Migration, StoreError> {
         let mut client = self.agent(serial)?.client();
         let mut settled = Vec::new();
         for listed in self.list().await? {
@@ -81,8 +85,8 @@ impl Store {
         let report = agent::within(agent::SLOW * 15, client.migrate(request))
             .await
             .map_err(|error| StoreError::at(serial, error))?;
-        self.see(serial, Ok(report.revision)).await?;
-        Ok((settled, report))
+        self.see(serial, report.revision).await;
+        Ok(Migration { settled, report })
     }
 
     /// The Go operator's own rule picks the winner: the highest version, then the lowest serial.

@@ -20,12 +20,7 @@ impl Store {
 
     /// No failure is on record for the token: there was none, or [`mirror_now`](Self::mirror_now) has cleared it.
     pub fn may_mirror_at_once(&self, serial: &Serial) -> bool {
-        self.0
-            .state
-            .read()
-            .connections
-            .get(serial)
-            .is_some_and(|connection| connection.mirror_error.is_none())
+        self.0.state.read().is_mirroring(serial)
     }
 
     /// Takes the plan's one step. [`StoreError::Changed`] only means that a write has landed since the plan was made.
@@ -72,14 +67,10 @@ impl Store {
                 break;
             }
         }
-        if let Some(source) = copies.first().and_then(|copy| copy.sources.first()) {
-            let last_copy = Some((source.clone(), Timestamp::now()));
-            self.0
-                .state
-                .write()
-                .connections
-                .entry(serial.clone())
-                .and_modify(|connection| connection.last_copy = last_copy);
+        if let Some(source) = copies.first().and_then(|copy| copy.sources.first())
+            && let Some(connection) = self.0.state.write().connections.get_mut(serial)
+        {
+            connection.last_copy = Some((source.clone(), Timestamp::now()));
         }
         failure.map_or(Ok(()), Err)
     }
@@ -118,10 +109,7 @@ impl Store {
         let winners = self.fetch(&wanted).await?;
         let mut losers = BTreeMap::new();
         for copy in copies.iter().filter(|copy| copy.keep_at.is_some()) {
-            let read = self.agent(serial)?.read(std::slice::from_ref(&copy.path)).await;
-            losers.extend(
-                read.map_err(|error| StoreError::at(serial, error))?.pop().map(|loser| (&copy.path, loser)),
-            );
+            losers.extend(self.read_from(serial, &copy.path).await?.map(|loser| (&copy.path, loser)));
         }
         let changes = |(copy, winner): (&Copy, Record)| {
             // Whether the loser must be kept was decided for the planned winner, not for a later one.

@@ -1,6 +1,6 @@
 //! Giving a batch of writes its version, and its first copy.
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
 use hsm_proto::{Version, VersionVector, now_millis};
 use hsm_secrets::edit::mint;
@@ -18,12 +18,11 @@ impl Store {
         let version = mint(highest, batch.iter().map(|(queued, _)| &queued.write.body), now_millis())?;
         let origins = batch.first().map_or(&[][..], |(_, route)| &route.origins);
         let held = |serial: &Serial| -> Vec<_> {
-            let state = self.0.state.read();
-            let entries = state.view.catalogs.get(serial).map(|catalog| &catalog.entries);
-            batch.iter().map(|(queued, _)| Some(entries?.get(&queued.write.path)?.version)).collect()
+            let view = &self.0.state.read().view;
+            batch.iter().map(|(queued, _)| Some(view.entry(serial, &queued.write.path)?.version)).collect()
         };
         // As the routes saw it: a later attempt must fail if its token has changed since.
-        let held: Vec<_> = origins.iter().map(|serial| (serial, held(serial))).collect();
+        let held: BTreeMap<_, _> = origins.iter().map(|serial| (serial, held(serial))).collect();
         {
             let marks = &mut self.0.state.write().view.marks;
             marks.clock = marks.clock.max(version.clock);
@@ -31,24 +30,15 @@ impl Store {
         // An earlier attempt may yet land, so a later one counts as having seen it.
         let attempts = &Mutex::new(VersionVector::default());
         let attempt = |serial: Serial| {
-            let held = held
-                .iter()
-                .find(|(origin, _)| **origin == serial)
-                .map(|(_, held)| held.clone())
-                .unwrap_or_default();
+            let held = held.get(&serial).cloned().unwrap_or_default();
             async move {
                 let token_id = self.set_up(&serial).await?;
                 let origin =
                     self.0.state.read().view.catalogs.get(&serial).and_then(|catalog| catalog.origin);
                 let own = VersionVector::from(vec![(origin.ok_or(StoreError::Interrupted)?, version.clock)]);
                 attempts.lock().join(&own);
-                let records = batch.iter().map(|(queued, route)| {
-                    queued.write.body.to_record(
-                        &queued.write.path,
-                        version,
-                        &route.replaces,
-                        &attempts.lock(),
-                    )
+                let records = batch.iter().map(|(Queued { write, .. }, route)| {
+                    write.body.to_record(&write.path, version, &route.replaces, &attempts.lock())
                 });
                 let changes: Vec<_> = records.zip(held).collect();
                 self.commit(&serial, token_id, &changes, &own, None).await?;

@@ -72,9 +72,7 @@ impl WriteQueue {
             match write_plan::route(&resolver, &queued.write, state.min_copies) {
                 Err(error) => queued.answer(Err(error)),
                 Ok(mut route) => {
-                    route.origins.sort_by_key(|serial| {
-                        state.connections.get(serial).is_none_or(|connection| connection.slow)
-                    });
+                    route.origins.sort_by_key(|serial| state.is_slow(serial));
                     if !state.view.mirrors {
                         route.origins.truncate(1);
                     }

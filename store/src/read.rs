@@ -120,18 +120,9 @@ impl Store {
         {
             let state = self.0.state.read();
             for (path, version) in wanted {
-                let holds = |serial: &&Serial| {
-                    state
-                        .view
-                        .catalogs
-                        .get(*serial)
-                        .and_then(|catalog| catalog.entries.get(path))
-                        .is_some_and(|held| held.version >= *version)
-                };
+                let holds = |serial: &&Serial| state.view.holds(serial, path, *version);
                 let mut holders: Vec<_> = state.connections.keys().filter(holds).cloned().collect();
-                holders.sort_by_key(|serial| {
-                    state.connections.get(serial).is_some_and(|connection| connection.slow)
-                });
+                holders.sort_by_key(|serial| state.is_slow(serial));
                 by_holders.entry(holders).or_default().push((path.clone(), *version));
             }
         }
@@ -161,6 +152,16 @@ impl Store {
         Ok(wanted.iter().filter_map(|(path, _)| found.get(path).cloned()).collect())
     }
 
+    /// That token's own record of the path, whether or not it counts.
+    pub(super) async fn read_from(
+        &self,
+        serial: &Serial,
+        path: &SecretPath,
+    ) -> Result<Option<Record>, StoreError> {
+        let read = self.agent(serial)?.read(std::slice::from_ref(path)).await;
+        Ok(read.map_err(|error| StoreError::at(serial, error))?.pop())
+    }
+
     /// At most 1,024 bytes from a token's random generator.
     pub async fn random(&self, length: u32) -> Result<Value, StoreError> {
         let serials: Vec<_> = self.serving().into_iter().collect();
@@ -174,15 +175,13 @@ impl Store {
     }
 
     pub(super) fn agent(&self, serial: &Serial) -> Result<Agent, StoreError> {
-        let gone =
-            || StoreError::Token { serial: serial.clone(), message: "it is not serving the store".into() };
-        self.0
-            .state
-            .read()
-            .connections
-            .get(serial)
-            .map(|connection| connection.agent.clone())
-            .ok_or_else(gone)
+        match self.0.state.read().connections.get(serial) {
+            Some(connection) => Ok(connection.agent.clone()),
+            None => Err(StoreError::Token {
+                serial: serial.clone(),
+                message: "it is not serving the store".into(),
+            }),
+        }
     }
 }
 

@@ -269,6 +269,20 @@ impl Store {
 }
 
 impl State {
+    /// A token that is out of reach counts as slow.
+    pub fn is_slow(&self, serial: &str) -> bool {
+        self.connections.get(serial).is_none_or(|connection| connection.slow)
+    }
+
+    /// The token is serving, and no failure of its mirror is on record.
+    pub fn is_mirroring(&self, serial: &str) -> bool {
+        self.connections.get(serial).is_some_and(|connection| connection.mirror_error.is_none())
+    }
+
+    pub fn mirror_error(&self, serial: &str) -> Option<String> {
+        self.connections.get(serial)?.mirror_error.clone()
+    }
+
     fn note_connection(&mut self, serial: &Serial, agent: &Agent, revision: u64, status: &TokenStatus) {
         let capacity = status.usage.as_ref().and_then(|usage| Some(usage.used_bytes + usage.free_bytes?));
         let fresh = || Connection {

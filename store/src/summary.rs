@@ -51,12 +51,8 @@ impl Store {
         let member = |serial: &Serial| MemberVersion {
             serial: serial.clone(),
             online: state.connections.contains_key(serial),
-            version: state
-                .view
-                .catalogs
-                .get(serial)
-                .and_then(|catalog| Some(catalog.entries.get(path)?.version)),
-            error: state.connections.get(serial).and_then(|connection| connection.mirror_error.clone()),
+            version: state.view.entry(serial, path).map(|held| held.version),
+            error: state.mirror_error(serial),
         };
         serials.into_iter().map(member).collect()
     }
@@ -116,7 +112,7 @@ impl Store {
                     && !catalog.damaged
                     && catalog.seen.covers(&resolver.sound),
                 unsettled: plan.unsettled,
-                mirror_error: connection.and_then(|connection| connection.mirror_error.clone()),
+                mirror_error: state.mirror_error(serial),
                 last_copy: connection.and_then(|connection| connection.last_copy.clone()),
             };
             summary.tokens.insert(serial.clone(), token);

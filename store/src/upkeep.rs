@@ -12,10 +12,7 @@ impl Store {
         self.announce();
         let done = |state: &State| {
             let idle = |serial| mirror_plan::plan(&state.view, serial).is_idle();
-            let at_rest = state
-                .connections
-                .iter()
-                .all(|(serial, connection)| connection.mirror_error.is_some() || idle(serial));
+            let at_rest = state.connections.keys().all(|serial| !state.is_mirroring(serial) || idle(serial));
             (state.view.started && at_rest).then_some(())
         };
         self.wait_for(limit, done).await;

@@ -5,7 +5,7 @@ use std::{
     sync::Arc,
 };
 
-use hsm_proto::{Origin, SecretPath, StoreId, Summary, TokenId, VersionVector};
+use hsm_proto::{Origin, SecretPath, StoreId, Summary, TokenId, Version, VersionVector};
 use serde::{Deserialize, Serialize};
 
 use super::{
@@ -89,6 +89,16 @@ impl View {
             started: false,
             comparisons: Comparisons::default(),
         }
+    }
+
+    /// What that token holds at the path.
+    pub fn entry(&self, serial: &str, path: &SecretPath) -> Option<&Summary> {
+        self.catalogs.get(serial)?.entries.get(path)
+    }
+
+    /// Whether that token holds this version of the path, or a later one.
+    pub fn holds(&self, serial: &str, path: &SecretPath, version: Version) -> bool {
+        self.entry(serial, path).is_some_and(|held| held.version >= version)
     }
 
     /// Every path that some catalog has an entry for, in order.

@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use futures::future::join_all;
 use hsm_proto::{SecretPath, Version};
 use tokio::time::Instant;
 
@@ -36,10 +35,7 @@ impl Store {
 
         let progress = |state: &State| state.progress(&path, version, &origin);
         let all_there = |state: &State| {
-            let hopeless = |(serial, _): &(Serial, String)| {
-                state.connections.get(serial).is_none_or(|connection| connection.slow)
-            };
-            progress(state).missing.iter().all(hopeless).then_some(())
+            progress(state).missing.iter().all(|(serial, _)| state.is_slow(serial)).then_some(())
         };
         if self.wait_for(COPY_DEADLINE.max(began.elapsed() * 2), all_there).await.is_none() {
             let mut state = self.0.state.write();
@@ -50,10 +46,8 @@ impl Store {
         let needed = self.0.state.read().min_copies;
         let decided = |state: &State| {
             let receipt = progress(state);
-            let trying = |(serial, _): &&(Serial, String)| {
-                state.connections.get(serial).is_some_and(|connection| connection.mirror_error.is_none())
-            };
-            let possible = receipt.holders.len() + receipt.missing.iter().filter(trying).count();
+            let trying = receipt.missing.iter().filter(|(serial, _)| state.is_mirroring(serial));
+            let possible = receipt.holders.len() + trying.count();
             (receipt.holders.len() >= needed || possible < needed).then_some(())
         };
         self.wait_for(COPY_DEADLINE.max(began.elapsed() * 4), decided).await;
@@ -63,11 +57,6 @@ impl Store {
             copies if copies < needed => Err(StoreError::TooFewCopies { copies, needed }),
             _ => Ok(receipt),
         }
-    }
-
-    /// Many writes in as few commits as the tokens allow. Each succeeds or fails by itself.
-    pub async fn write_all(&self, writes: Vec<Write>) -> Vec<Result<Receipt, StoreError>> {
-        join_all(writes.into_iter().map(|write| self.write(write))).await
     }
 }
 
@@ -80,17 +69,12 @@ impl State {
             absent: self.absent_members(),
         };
         receipt.absent.retain(|serial| serial != origin);
-        for (serial, catalog) in
-            self.view.catalogs.iter().filter(|(serial, _)| *serial != origin && self.view.mirrors)
-        {
-            if catalog.entries.get(path).is_some_and(|held| held.version >= version) {
+        for serial in self.view.catalogs.keys().filter(|serial| *serial != origin && self.view.mirrors) {
+            if self.view.holds(serial, path, version) {
                 receipt.holders.push(serial.clone());
             } else {
-                let error =
-                    self.connections.get(serial).and_then(|connection| connection.mirror_error.clone());
-                receipt
-                    .missing
-                    .push((serial.clone(), error.unwrap_or_else(|| "it has not caught up yet".into())));
+                let why = self.mirror_error(serial).unwrap_or_else(|| "it has not caught up yet".into());
+                receipt.missing.push((serial.clone(), why));
             }
         }
         receipt.holders.sort();

@@ -1,8 +1,8 @@
 //! The two objects that describe a pool.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
-use hsm_crds::{HSMDevice, HSMPool, names::pool_name};
+use hsm_crds::{DEFAULT_GRACE_PERIOD, HSMDevice, HSMPool, names::pool_name};
 use hsm_supervisor::{Subscription, Waker};
 
 use super::Cluster;
@@ -29,6 +29,11 @@ impl PoolObjects {
     /// None until it has been created.
     pub fn resource(&self) -> Option<Arc<HSMPool>> {
         self.cluster.caches.pools.get(&self.cluster.home_key(&pool_name(&self.name)))
+    }
+
+    /// The default while the HSMPool is missing, or its own does not parse.
+    pub fn grace(&self) -> Duration {
+        self.resource().and_then(|pool| pool.spec.grace().ok()).unwrap_or(DEFAULT_GRACE_PERIOD)
     }
 
     pub fn subscribe_device(&self, waker: Waker) -> Subscription {

@@ -51,21 +51,20 @@ impl Worker for Root {
     type Message = Infallible;
 
     async fn start(&mut self, cx: &mut Context) -> Outcome {
-        let Manager { cluster, leadership, pools, active, .. } = self.manager.clone();
+        let Manager { cluster, leadership, active, .. } = self.manager.clone();
         self._inputs =
             vec![cluster.caches.devices.subscribe_all(cx.waker()), leadership.subscribe(cx.waker())];
         for server in std::mem::take(&mut self.servers) {
             cx.spawn(server).await;
         }
-        let namespace = &cluster.settings.namespace;
         if let Some(candidate) = self.manager.candidate.clone() {
-            cx.spawn(lease(namespace, candidate, leadership.clone())).await;
+            cx.spawn(lease(&cluster.settings.namespace, candidate, leadership.clone())).await;
         }
         if let Platform::Pods(pods) = self.manager.platform.clone() {
-            cx.spawn(pods.certificates.clone().child(&cluster.client, namespace, leadership.clone())).await;
+            cx.spawn(pods.certificates.clone().child(cluster.clone(), leadership.clone())).await;
+            let manager = self.manager.clone();
             let is_unused = Arc::new(move |device: &str, serial: &str| {
-                let pool = pools.read(|pools| pools.get(device).cloned());
-                pool.is_some_and(|pool| pool.surely_lacks(serial))
+                manager.pool(device).is_some_and(|pool| pool.surely_lacks(serial))
             });
             cx.spawn(workloads(pods, cluster, leadership, active, cx.waker(), is_unused)).await;
         }

@@ -115,7 +115,7 @@ fn device(pool: &Pool) -> Device {
         .map(|(serial, report)| token(&serial, report, store.tokens.get(&serial)));
     Device {
         name: pool.name.to_string(),
-        default: pool.manager.bind(None).is_ok_and(|default| default == pool.name),
+        default: pool.cluster.bind(None).is_ok_and(|default| default == pool.name),
         ready: store.outage.is_none(),
         reason,
         message,

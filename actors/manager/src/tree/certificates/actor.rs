@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, convert::Infallible, sync::Arc, time::Duration}
 use hsm_proto::tls::{Dialer, Identity};
 use hsm_supervisor::{Child, Context, Outcome, Retry, Subscription, Worker};
 use k8s_openapi::api::core::v1::Secret;
-use kube::{Api, Client, ResourceExt, api::PostParams};
+use kube::ResourceExt;
 use rustls::ClientConfig;
 use time::OffsetDateTime;
 use tokio::sync::watch;
@@ -16,7 +16,8 @@ use super::{
     plan::{self, CertificateError, Leaf, Step, TlsSettings, field},
 };
 use crate::{
-    kube::{ApiError, Cache, Key, Scope, request},
+    kube::{ApiError, Cache, put},
+    shared::Cluster,
     tree::{lease::Leadership, watch::watch_as},
 };
 
@@ -58,17 +59,10 @@ impl Certificates {
     }
 
     /// The child `certificates`. It runs on every manager, and writes only on the leader.
-    pub fn child(
-        self: Arc<Self>,
-        client: &Client,
-        namespace: &str,
-        leadership: Leadership,
-    ) -> Child<Infallible> {
-        let (client, namespace) = (client.clone(), namespace.to_owned());
+    pub fn child(self: Arc<Self>, cluster: Cluster, leadership: Leadership) -> Child<Infallible> {
         Child::new("certificates", move || Keeper {
             certificates: self.clone(),
-            client: client.clone(),
-            namespace: namespace.clone(),
+            cluster: cluster.clone(),
             leadership: leadership.clone(),
             secrets: BTreeMap::new(),
             subscriptions: Vec::new(),
@@ -79,8 +73,7 @@ impl Certificates {
 
 struct Keeper {
     certificates: Arc<Certificates>,
-    client: Client,
-    namespace: String,
+    cluster: Cluster,
     leadership: Leadership,
     secrets: BTreeMap<String, Cache<Secret>>,
     subscriptions: Vec<Subscription>,
@@ -107,18 +100,17 @@ impl Keeper {
     }
 
     fn read(&self, name: &str) -> Option<Secret> {
-        self.secrets.get(name)?.get(&Key::new(&self.namespace, name)).map(Arc::unwrap_or_clone)
+        self.secrets.get(name)?.get(&self.cluster.home_key(name)).map(Arc::unwrap_or_clone)
     }
 
     async fn perform(&self, step: &Step) -> Result<(), ApiError> {
-        if step.write {
-            let (name, parameters) = (step.secret.name_any(), PostParams::default());
-            let api = Api::namespaced(self.client.clone(), &self.namespace);
-            let written = match step.secret.resource_version() {
-                Some(_) => request(api.replace(&name, &parameters, &step.secret)).await?,
-                None => request(api.create(&parameters, &step.secret)).await?,
-            };
-            self.secrets.get(&name).into_iter().for_each(|cache| cache.record(written.clone()));
+        let name = step.secret.name_any();
+        if step.write
+            && let Some(cache) = self.secrets.get(&name)
+        {
+            let mut secret = step.secret.clone();
+            secret.metadata.namespace = Some(self.cluster.settings.namespace.clone());
+            put(&self.cluster.client, cache, &secret).await?;
             tracing::info!("issued a certificate into the Secret {name}");
         }
         Ok(())
@@ -153,8 +145,7 @@ impl Worker for Keeper {
         self.subscriptions.push(self.leadership.subscribe(cx.waker()));
         for name in leaves.iter().map(|leaf| &leaf.secret).chain([ca_secret]) {
             let cache = Cache::default();
-            let scope = Scope::namespaces(&self.client, std::slice::from_ref(&self.namespace)).named(name);
-            cx.spawn(watch_as(name, &cache, scope)).await;
+            cx.spawn(watch_as(name, &cache, self.cluster.at_home().named(name))).await;
             self.subscriptions.push(cache.subscribe_all(cx.waker()));
             self.secrets.insert(name.clone(), cache);
         }

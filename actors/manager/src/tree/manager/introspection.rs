@@ -46,12 +46,10 @@ impl Manager {
         for (device, pool) in self.pools.get() {
             let place = format!("pool/{}", pool_name(&device));
             for serial in pool.tokens.get().into_keys() {
-                let mount = format!("{place}/device/{serial}/agent");
-                remotes.extend(pool.agent_channel(&serial).map(|channel| Remote {
-                    mount,
-                    name: None,
-                    channel,
-                }));
+                if let Ok(agent) = pool.agent(&serial) {
+                    let mount = format!("{place}/device/{serial}/agent");
+                    remotes.push(Remote { mount, name: None, channel: (*agent.channel).clone() });
+                }
             }
             for survey in pool.survey.get().nodes {
                 if let Reach::At(channel) = survey.reach {

@@ -48,7 +48,6 @@ struct PoolActor {
 struct Running {
     pool: Pool,
     pools: Pools,
-    handles: Handles,
     resources: ResourceActors,
     opening_ends: Instant,
     _inputs: Vec<Subscription>,
@@ -98,15 +97,14 @@ impl PoolActor {
     async fn open(&self, state: Arc<StateSecret>, device: &HSMDevice, cx: &mut Context) -> Running {
         let (objects, store) = (&self.objects, &state.store);
         store.configure(device.spec.mirrors(), device.spec.min_copies());
-        let handles = Handles {
+        let pool = Pool::new(Handles {
             objects: objects.clone(),
             store: store.clone(),
             state: state.clone(),
             survey: Arc::default(),
             secret_pin: Arc::default(),
             tokens: Arc::default(),
-        };
-        let pool = Pool::new(handles.clone());
+        });
         let inputs = vec![
             objects.cluster.caches.devices.subscribe_all(cx.waker()),
             pool.survey.subscribe(cx.waker()),
@@ -115,12 +113,12 @@ impl PoolActor {
             state.superseded.subscribe(cx.waker()),
         ];
         cx.spawn(state::saver(objects.cluster.clone(), state.clone())).await;
-        cx.spawn(pin::reader(objects.clone(), handles.secret_pin.clone())).await;
+        cx.spawn(pin::reader(objects.clone(), pool.secret_pin.clone())).await;
         let saved_members = state.saved_members.clone();
         cx.spawn(discovery::discovery(&self.platform, objects.clone(), pool.survey.clone(), saved_members))
             .await;
         cx.spawn(catalog::catalog(store)).await;
-        cx.spawn(status::writer(handles.clone())).await;
+        cx.spawn(status::writer(&pool)).await;
         let opening_ends = Instant::now() + OPENING_DEADLINE;
         cx.wake_after("opening", OPENING_DEADLINE);
         self.pools.update(|pools| {
@@ -128,7 +126,7 @@ impl PoolActor {
             true
         });
         let resources = ResourceActors::new(pool.secrets.clone(), cx);
-        Running { resources, pool, pools: self.pools.clone(), handles, opening_ends, _inputs: inputs }
+        Running { resources, pool, pools: self.pools.clone(), opening_ends, _inputs: inputs }
     }
 }
 
@@ -137,7 +135,7 @@ impl Running {
         let (pool, survey) = (&self.pool, self.pool.survey.get());
         let mut serials: BTreeSet<Serial> =
             survey.tokens().map(|(_, token)| token.serial.as_str().into()).collect();
-        serials.extend(pool.state.change(|state| {
+        serials.extend(pool.state.modify(|state| {
             admission::admit(&device.spec, &survey, state);
             state.members.keys().cloned().collect::<Vec<_>>()
         }));
@@ -147,7 +145,7 @@ impl Running {
         pool.tokens.update(|tokens| tokens.extract_if(.., |serial, _| !serials.contains(serial)).count() > 0);
         for serial in &serials {
             let address = pool.devices.lock().entry(serial.clone()).or_default().clone();
-            cx.spawn(device::device(&self.handles, platform, serial).at(&address)).await;
+            cx.spawn(device::device(pool, platform, serial).at(&address)).await;
         }
 
         let has_opened = |serial| {
@@ -166,7 +164,7 @@ impl Drop for Running {
         let pool = &self.pool;
         // An actor that is killed has no `ending`.
         pool.store.close();
-        let is_this = |listed: &Pool| Arc::ptr_eq(&listed.0, &pool.0);
+        let is_this = |listed: &Pool| Arc::ptr_eq(&listed.state, &pool.state);
         self.pools
             .update(|pools| pools.get(&pool.name).is_some_and(is_this) && pools.remove(&pool.name).is_some());
     }

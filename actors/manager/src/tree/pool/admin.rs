@@ -1,9 +1,9 @@
 //! What an administrator can ask of a pool's tokens.
 
-use hsm_proto::wire::agent_v1::{CheckReport, Empty, Info, MigrateReport};
+use hsm_proto::wire::agent_v1::{CheckReport, Empty, Info};
 
 use hsm_store::{
-    Serial, SettledDispute, StoreError,
+    Migration, Serial, StoreError,
     agent::{self, Agent},
 };
 
@@ -20,12 +20,6 @@ pub struct Approval {
     pub token: TokenReport,
     /// What `spec.serials` should be, to record the approval in Git.
     pub serials: Vec<String>,
-}
-
-#[derive(Debug, Clone, PartialEq)]
-pub struct Migration {
-    pub settled: Vec<SettledDispute>,
-    pub report: MigrateReport,
 }
 
 pub(super) fn refused(why: impl ToString) -> StoreError {
@@ -45,13 +39,15 @@ impl Pool {
         })
     }
 
-    async fn ask<T>(
+    /// Passes a request to the token's device actor.
+    async fn ask<T, E: ToString>(
         &self,
         serial: &str,
-        request: impl FnOnce(hsm_supervisor::Reply<T>) -> Request,
+        request: impl FnOnce(hsm_supervisor::Reply<Result<T, E>>) -> Request,
     ) -> Result<T, StoreError> {
-        let device = self.devices.lock().get(serial).cloned().ok_or(StoreError::Interrupted)?;
-        device.call(agent::SLOW * 2, request).await.map_err(|_| StoreError::Interrupted)
+        let serial = self.known(serial)?;
+        let device = self.devices.lock().get(&serial).cloned().ok_or(StoreError::Interrupted)?;
+        device.call(agent::SLOW * 2, request).await.map_err(|_| StoreError::Interrupted)?.map_err(refused)
     }
 
     /// The token's agent, whether or not the token is open.
@@ -62,11 +58,6 @@ impl Pool {
             serial,
             message: token.message.unwrap_or_else(|| "its agent is starting".into()),
         })
-    }
-
-    /// A channel to the token's agent, for introspection.
-    pub fn agent_channel(&self, serial: &str) -> Option<tonic::transport::Channel> {
-        self.agent(serial).ok().map(|agent| (*agent.channel).clone())
     }
 
     /// The token's own description, usage and call counts.
@@ -80,24 +71,18 @@ impl Pool {
     /// Admits the token that is under this serial now. Another store's secrets are merged in only
     /// with `merge`; the later of two differing values then counts, and the other is kept.
     pub async fn approve(&self, serial: &str, merge: bool) -> Result<Approval, StoreError> {
-        let serial = self.known(serial)?;
-        self.ask(&serial, |reply| Request::Approve { merge, reply }).await?.map_err(refused)?;
+        self.ask(serial, |reply| Request::Approve { merge, reply }).await?;
         let opened = |token: &TokenReport| token.state != TokenState::Starting;
         let token = self
             .tokens
-            .wait_for(agent::QUICK * 3, |tokens| tokens.get(&serial).filter(|token| opened(token)).cloned())
+            .wait_for(agent::QUICK * 3, |tokens| tokens.get(serial).filter(|token| opened(token)).cloned())
             .await;
         let token =
-            token.or_else(|| self.tokens.read(|tokens| tokens.get(&serial).cloned())).unwrap_or_default();
+            token.or_else(|| self.tokens.read(|tokens| tokens.get(serial).cloned())).unwrap_or_default();
         let mut serials = self.device().map(|device| device.spec.serials.clone()).unwrap_or_default();
         self.state.read(|state| {
-            serials.extend(
-                state
-                    .members
-                    .iter()
-                    .filter(|(_, member)| member.approved)
-                    .map(|(serial, _)| serial.to_string()),
-            )
+            let approved = state.members.iter().filter(|(_, member)| member.approved);
+            serials.extend(approved.map(|(serial, _)| serial.to_string()));
         });
         serials.sort();
         serials.dedup();
@@ -107,8 +92,7 @@ impl Pool {
     /// Retires a member, and accepts the loss of what only it held. A token that is attached and
     /// that the spec names then joins again as a new one.
     pub async fn forget(&self, serial: &str) -> Result<(), StoreError> {
-        let serial = self.known(serial)?;
-        self.ask(&serial, Request::Forget).await?.map_err(refused)
+        self.ask(serial, Request::Forget).await
     }
 
     /// Frees every tombstone, and returns how many there were. Every member must be present and in sync.
@@ -120,7 +104,7 @@ impl Pool {
 
     /// Gives a blank token the pool's PIN and a new SO PIN, and returns where the SO PIN is kept.
     pub async fn initialize(&self, serial: &str) -> Result<String, StoreError> {
-        self.ask(&self.known(serial)?, Request::Initialize).await?.map_err(refused)
+        self.ask(serial, Request::Initialize).await
     }
 
     /// Tries a PIN because a person asked: `pin`, or else the pool's, even if it was rejected before.
@@ -130,9 +114,7 @@ impl Pool {
         pin: Option<hsm_proto::Pin>,
         final_try: bool,
     ) -> Result<(), StoreError> {
-        self.ask(&self.known(serial)?, |reply| Request::Unlock { pin, final_try, reply })
-            .await?
-            .map_err(refused)
+        self.ask(serial, |reply| Request::Unlock { pin, final_try, reply }).await
     }
 
     /// Reads the whole token again. With `accept_loss` it then gives up on damaged pages.
@@ -152,7 +134,6 @@ impl Pool {
     }
 
     pub async fn migrate(&self, serial: &str, dry_run: bool, adopt: bool) -> Result<Migration, StoreError> {
-        let (settled, report) = self.store.migrate(&self.known(serial)?, dry_run, adopt).await?;
-        Ok(Migration { settled, report })
+        self.store.migrate(&self.known(serial)?, dry_run, adopt).await
     }
 }

@@ -15,6 +15,6 @@ mod state;
 pub(crate) mod status;
 
 pub(crate) use actor::pool;
-pub use admin::{Approval, Migration};
+pub use admin::Approval;
 pub use handle::{Pool, Pools};
 pub use rotation::PinChange;

@@ -72,11 +72,8 @@ impl Pool {
         let _one_at_a_time = self.rotating.lock().await;
         let (old, new) = (StoredPin(old), StoredPin(new));
         let open: Vec<Serial> = self.tokens.read(|tokens| {
-            tokens
-                .iter()
-                .filter(|(_, token)| token.state.is_serving())
-                .map(|(serial, _)| serial.clone())
-                .collect()
+            let serving = tokens.iter().filter(|(_, token)| token.state.is_serving());
+            serving.map(|(serial, _)| serial.clone()).collect()
         });
         if open.is_empty() {
             return Err(hsm_store::Unknown::NoToken.into());
@@ -90,7 +87,7 @@ impl Pool {
             return Ok(trial.members.keys().map(|serial| (serial.clone(), outcome(serial))).collect());
         }
         // A device actor saves the state again before it touches its token.
-        self.state.change(|state| state.begin_rotation(old, new.clone()))?;
+        self.state.modify(|state| state.begin_rotation(old, new.clone()))?;
         let outcome = |state: &PoolState, serial: &Serial| match state.pins.get(serial) {
             Some(history) if history.working.as_ref() == Some(&new) => PinChange::Changed,
             Some(history) if history.refused_change.as_ref() == Some(&new) => PinChange::Failed(
@@ -106,7 +103,7 @@ impl Pool {
             state.members.keys().map(|serial| (serial.clone(), outcome(state, serial))).collect()
         });
         if open.iter().all(|serial| matches!(outcomes.get(serial), Some(PinChange::Failed(_)))) {
-            self.state.change(|state| state.rotation = previous);
+            self.state.modify(|state| state.rotation = previous);
         }
         self.state.save().await.map_err(refused)?;
         Ok(outcomes)

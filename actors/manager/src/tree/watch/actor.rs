@@ -5,9 +5,9 @@ use std::{
     sync::{Arc, atomic::AtomicUsize},
 };
 
-use hsm_supervisor::{Child, Context, Outcome, Worker};
+use hsm_supervisor::Child;
 
-use crate::kube::{Cache, Scope, Source, Watchable, stream};
+use crate::kube::{Cache, Scope, Watchable, stream};
 
 /// The child `watch/<plural>`.
 pub fn watch<K: Watchable, V: Send + Sync + 'static>(
@@ -24,26 +24,12 @@ pub fn watch_as<K: Watchable, V: Send + Sync + 'static>(
     scope: Scope<K>,
 ) -> Child<Infallible> {
     let cache = cache.clone();
-    Child::new(format!("watch/{name}"), move || Watch {
-        cache: cache.clone(),
-        sources: scope.sources.clone(),
-    })
-}
-
-struct Watch<K, V> {
-    cache: Cache<K, V>,
-    sources: Vec<Source>,
-}
-
-impl<K: Watchable, V: Send + Sync + 'static> Worker for Watch<K, V> {
-    type Message = Infallible;
-
-    async fn start(&mut self, cx: &mut Context) -> Outcome {
+    Child::from_fn(&format!("watch/{name}"), move |cx| {
         cx.report().healthy("Listing");
-        let unlisted = Arc::new(AtomicUsize::new(self.sources.len()));
-        for source in self.sources.drain(..) {
-            stream::start(self.cache.clone(), source, unlisted.clone(), cx);
+        let unlisted = Arc::new(AtomicUsize::new(scope.sources.len()));
+        for source in &scope.sources {
+            stream::start(cache.clone(), source.clone(), unlisted.clone(), cx);
         }
         Ok(())
-    }
+    })
 }

@@ -93,27 +93,22 @@ impl Sweeper {
     fn timeout(&self, agent: &Deployment) -> Option<Duration> {
         let at = observed::placement(agent);
         let device = at.as_ref().map(|at| &at.device).or(agent.labels().get(labels::DEVICE));
-        let mut grace = None;
+        let mut grace = DEFAULT_GRACE_PERIOD;
         if let Some(device) = device.filter(|device| self.cluster.device(device).is_some()) {
             // A pool retires the Go operator's agents itself.
             if !(self.is_unused)(device, &at.as_ref()?.serial) {
                 return None;
             }
-            let pool = PoolObjects { name: device.as_str().into(), cluster: self.cluster.clone() };
-            grace = pool.resource().and_then(|pool| pool.spec.grace().ok());
+            grace = PoolObjects { name: device.as_str().into(), cluster: self.cluster.clone() }.grace();
         }
-        Some(
-            self.workloads.absence_timeout.unwrap_or(grace.unwrap_or(DEFAULT_GRACE_PERIOD).saturating_mul(2)),
-        )
+        Some(self.workloads.absence_timeout.unwrap_or(grace.saturating_mul(2)))
     }
 
     /// Says when to look again.
     async fn sweep(&mut self, cx: &Context) -> Duration {
         let (before, mut pause, mut problem) = (std::mem::take(&mut self.stray_since), LOOK_INTERVAL, None);
-        for (key, agent) in self.workloads.deployments.list() {
-            let Some(timeout) = observed::is_agent(&agent).then(|| self.timeout(&agent)).flatten() else {
-                continue;
-            };
+        for (key, agent) in self.workloads.deployments.matching(observed::is_agent) {
+            let Some(timeout) = self.timeout(&agent) else { continue };
             let since = before.get(&agent.uid()).copied().unwrap_or_else(Instant::now);
             self.stray_since.insert(agent.uid(), since);
             if let Some(left) = timeout.checked_sub(since.elapsed()) {

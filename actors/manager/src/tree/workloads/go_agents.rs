@@ -1,6 +1,6 @@
 //! The Go operator's agents. The token of each is admitted for having had one, and the agent is then removed.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::collections::BTreeSet;
 
 use hsm_crds::names::labels;
 use hsm_store::Serial;
@@ -17,21 +17,14 @@ pub fn is_go_agent(deployment: &Deployment, device: &str) -> bool {
         && deployment.labels().get(labels::DEVICE) == Some(&label_value(device))
 }
 
-fn agents(workloads: &Workloads, device: &str) -> Vec<Arc<Deployment>> {
-    let all = workloads.deployments.list().into_iter().map(|(_, deployment)| deployment);
-    all.filter(|deployment| is_go_agent(deployment, device)).collect()
-}
-
 fn serial(agent: &Deployment) -> Option<Serial> {
-    agent
-        .labels()
-        .get(labels::SERIAL_NUMBER)
-        .filter(|serial| !serial.is_empty())
-        .map(|serial| serial.as_str().into())
+    let label = agent.labels().get(labels::SERIAL_NUMBER)?;
+    (!label.is_empty()).then(|| label.as_str().into())
 }
 
 pub fn serials(workloads: &Workloads, device: &str) -> BTreeSet<Serial> {
-    agents(workloads, device).iter().filter_map(|agent| serial(agent)).collect()
+    let agents = workloads.deployments.matching(|deployment| is_go_agent(deployment, device));
+    agents.iter().filter_map(|(_, agent)| serial(agent)).collect()
 }
 
 /// An agent stays until its token's admission is saved: until then it is the only proof that the token was trusted.
@@ -41,7 +34,7 @@ pub async fn retire(
     device: &str,
     saved_members: &BTreeSet<Serial>,
 ) -> Result<(), ApiError> {
-    for agent in agents(workloads, device) {
+    for (_, agent) in workloads.deployments.matching(|deployment| is_go_agent(deployment, device)) {
         if serial(&agent).is_none_or(|serial| saved_members.contains(&serial)) {
             write::delete::<Deployment>(cluster, &agent.name_any(), agent.uid()).await?;
         }

@@ -48,23 +48,10 @@ impl PodView {
         let placement = Placement::read(pod.annotations());
         // A DaemonSet pins its pods in the same way as we do.
         let pinned = || {
-            let required = spec
-                .affinity
-                .as_ref()?
-                .node_affinity
-                .as_ref()?
-                .required_during_scheduling_ignored_during_execution
-                .as_ref()?;
-            required
-                .node_selector_terms
-                .first()?
-                .match_fields
-                .as_ref()?
-                .first()?
-                .values
-                .as_ref()?
-                .first()
-                .cloned()
+            let affinity = spec.affinity.as_ref()?.node_affinity.as_ref()?;
+            let required = affinity.required_during_scheduling_ignored_during_execution.as_ref()?;
+            let by_name = required.node_selector_terms.first()?.match_fields.as_ref()?.first()?;
+            by_name.values.as_ref()?.first().cloned()
         };
         let container = status.container_statuses.iter().flatten().find(|container| {
             spec.containers

@@ -4,6 +4,8 @@
 //! write is stamped with a digest of what was sent, and the generation that it produced. Any edit of the spec
 //! raises the generation.
 
+use std::collections::BTreeMap;
+
 use hsm_proto::naming::short_hash;
 use k8s_openapi::api::{
     apps::v1::{DaemonSet, Deployment},
@@ -42,6 +44,10 @@ impl Workload for Deployment {
     }
 }
 
+fn template_annotations(workload: &mut impl Workload) -> &mut BTreeMap<String, String> {
+    workload.template_mut().metadata.get_or_insert_default().annotations.get_or_insert_default()
+}
+
 fn stamp(desired: &impl Workload, generation: i64) -> String {
     format!("{}@{generation}", short_hash(&json!(desired).to_string(), 16))
 }
@@ -65,15 +71,8 @@ pub fn stamped<K: Workload>(existing: Option<&K>, desired: &K) -> K {
         *next.meta_mut() = existing.meta().clone();
         next.labels_mut().extend(desired.labels().clone());
         *next.owner_references_mut() = desired.owner_references().to_vec();
-        let before =
-            existing.clone().template_mut().metadata.take().and_then(|metadata| metadata.annotations);
-        let restart = before.and_then(|mut annotations| annotations.remove_entry(RESTARTED_AT));
-        next.template_mut()
-            .metadata
-            .get_or_insert_default()
-            .annotations
-            .get_or_insert_default()
-            .extend(restart);
+        let restart = template_annotations(&mut existing.clone()).remove_entry(RESTARTED_AT);
+        template_annotations(&mut next).extend(restart);
     }
     let generation = existing.and_then(|existing| existing.meta().generation).unwrap_or(0) + 1;
     next.annotations_mut().insert(STAMP.into(), stamp(desired, generation));

@@ -33,7 +33,7 @@ impl AllowedPath {
                 && status.device.as_deref() == Some(&self.pool.name)
         };
         let pushes =
-            self.pool.manager.caches.pushes.matching(|push| push.status.as_ref().is_some_and(writes_here));
+            self.pool.cluster.caches.pushes.matching(|push| push.status.as_ref().is_some_and(writes_here));
         let copied = |push: &HSMPushSecret, key: &str| {
             let Some(status) = &push.status else { return false };
             let spec = &push.spec.push;

@@ -73,7 +73,7 @@ impl FromRequestParts<Arc<Api>> for AllowedPath {
 impl AllowedPath {
     /// The namespaces that may read the path, or just `*`.
     fn readers(&self) -> Vec<String> {
-        let manager = &self.pool.manager;
+        let manager = &self.pool.cluster;
         let reads = |namespace: &String| {
             self.pool.secrets.may(&self.device, namespace, Verb::Read, &self.path).is_ok()
         };
@@ -109,7 +109,7 @@ struct Users(HashMap<String, Vec<String>>);
 impl Users {
     fn of(pool: &Pool) -> Self {
         let mut users = HashMap::<_, Vec<_>>::new();
-        for (key, secret) in pool.manager.caches.hsm_secrets.list() {
+        for (key, secret) in pool.cluster.caches.hsm_secrets.list() {
             let Some(status) =
                 secret.status.as_ref().filter(|status| status.device.as_deref() == Some(&pool.name))
             else {

@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use hsm_crds::{DEFAULT_GRACE_PERIOD, HSMDevice};
+use hsm_crds::HSMDevice;
 use hsm_proto::{Pin, TokenId, wire::agent_v1 as wire};
 use hsm_supervisor::{Backoff, Child, Context, Outcome, Reply, Retry, Subscription, Worker};
 use jiff::Timestamp;
@@ -43,11 +43,7 @@ pub fn device(pool: &Handles, platform: &Platform, serial: &Serial) -> Child<Req
     let make = move || Device {
         pool: pool.clone(),
         platform: platform.clone(),
-        control: Arc::new(Control {
-            serial: serial.clone(),
-            wanted: Default::default(),
-            reach: Default::default(),
-        }),
+        control: Arc::new(Control { serial: serial.clone(), ..Control::default() }),
         reach: Reach::NotYet,
         stream: None,
         failure: None,
@@ -79,8 +75,8 @@ impl Worker for Device {
     async fn start(&mut self, cx: &mut Context) -> Outcome {
         let pool = &self.pool;
         self._inputs = vec![
-            pool.objects.subscribe_device(cx.waker()),
-            pool.objects.subscribe_resource(cx.waker()),
+            pool.subscribe_device(cx.waker()),
+            pool.subscribe_resource(cx.waker()),
             pool.survey.subscribe(cx.waker()),
             pool.secret_pin.subscribe(cx.waker()),
             pool.state.subscribe(cx.waker()),
@@ -91,10 +87,10 @@ impl Worker for Device {
     }
 
     async fn wake(&mut self, cx: &mut Context) -> Outcome {
-        let Some(device) = self.pool.objects.device() else { return Ok(()) };
+        let Some(device) = self.pool.device() else { return Ok(()) };
         let (presence, admitted) = self.place(&device, cx);
         self.connect(&device, admitted, cx);
-        let block = match self.stream.as_ref().and_then(CatalogStream::latest) {
+        let block = match self.latest() {
             Some(latest) => self.act(&device, &latest, cx).await,
             None => None,
         };
@@ -120,6 +116,10 @@ impl Worker for Device {
 }
 
 impl Device {
+    fn latest(&self) -> Option<AgentStatus> {
+        self.stream.as_ref()?.latest()
+    }
+
     fn requests(&self) -> Result<PinRequests<'_>, PinError> {
         let stream =
             self.stream.as_ref().filter(|stream| stream.latest().is_some()).ok_or(PinError::NoAgent)?;
@@ -129,14 +129,9 @@ impl Device {
     /// Tells the `agent` child where it belongs, and remembers that for the next manager.
     fn place(&self, device: &HSMDevice, cx: &mut Context) -> (Presence, bool) {
         let (serial, now) = (&self.control.serial, Timestamp::now());
-        let grace = self
-            .pool
-            .objects
-            .resource()
-            .and_then(|pool| pool.spec.grace().ok())
-            .unwrap_or(DEFAULT_GRACE_PERIOD);
+        let grace = self.pool.grace();
         let survey = self.pool.survey.get();
-        let (presence, admitted) = self.pool.state.change(|state| {
+        let (presence, admitted) = self.pool.state.modify(|state| {
             admission::admit(&device.spec, &survey, state);
             let member = state.members.get_mut(serial);
             let last = member
@@ -179,9 +174,7 @@ impl Device {
             matches!(latest.acceptance, Acceptance::Replaced | Acceptance::Foreign(_))
                 && latest.admission != admission
         };
-        if reach != self.reach
-            || self.stream.as_ref().and_then(CatalogStream::latest).is_some_and(refused_under_old_admission)
-        {
+        if reach != self.reach || self.latest().is_some_and(refused_under_old_admission) {
             self.disconnect();
             if let Reach::At(channel) = &reach {
                 self.stream =
@@ -206,7 +199,7 @@ impl Device {
             self.bind(latest.status.token_id.as_slice().try_into().ok());
         }
         if !matches!(latest.status.state(), wire::TokenState::Absent | wire::TokenState::Uninitialized) {
-            self.pool.state.change(|state| admission::note_use(state, &self.control.serial));
+            self.pool.state.modify(|state| admission::note_use(state, &self.control.serial));
         }
         if self.retry.is_waiting() {
             return None;
@@ -217,7 +210,7 @@ impl Device {
             wire::TokenState::NeedsPin => {
                 let flags = plan::Flags::from(&latest.status);
                 // Planned and recorded in one step, so that two tokens cannot both go first.
-                let (login, recorded) = self.pool.state.change(|state| {
+                let (login, recorded) = self.pool.state.modify(|state| {
                     if latest.status.kept_pin_rejected {
                         state.pins.entry(serial.clone()).or_default().kept_pin_rejected(flags);
                     }
@@ -240,13 +233,11 @@ impl Device {
                 })
             }
             wire::TokenState::Open => {
-                match self.pool.state.read(|state| plan::upkeep(state, &serial, secret.pin())) {
+                let upkeep = || self.pool.state.read(|state| plan::upkeep(state, &serial, secret.pin()));
+                match upkeep() {
                     Some(Upkeep::Confirm(pins)) if pins != self.unconfirmed => {
                         let confirmed = requests.confirm(&pins).await;
-                        let unknown = matches!(
-                            self.pool.state.read(|state| plan::upkeep(state, &serial, secret.pin())),
-                            Some(Upkeep::Confirm(_))
-                        );
+                        let unknown = matches!(upkeep(), Some(Upkeep::Confirm(_)));
                         self.unconfirmed = if confirmed.is_ok() && unknown { pins } else { Vec::new() };
                         confirmed
                     }
@@ -285,7 +276,7 @@ impl Device {
         let previous = self
             .pool
             .state
-            .change(|state| std::mem::replace(&mut state.members.get_mut(serial)?.token_id, token_id));
+            .modify(|state| std::mem::replace(&mut state.members.get_mut(serial)?.token_id, token_id));
         if previous.is_some_and(|previous| Some(previous) != token_id) {
             self.pool.store.note_replacement(serial);
         }
@@ -314,11 +305,9 @@ impl Device {
             auto_provision: self.may_provision(device),
             was_used: self.was_used(),
         });
-        report.agent = self
-            .stream
-            .as_ref()
-            .filter(|_| matches!(stream_state, StreamState::Receiving(_)))
-            .map(|stream| stream.agent.clone());
+        if let (Some(stream), StreamState::Receiving(_)) = (&self.stream, &stream_state) {
+            report.agent = Some(stream.agent.clone());
+        }
         match &report.message {
             Some(message) => cx.report().troubled(report.state.as_str(), message),
             None => cx.report().healthy(report.state.as_str()),
@@ -339,14 +328,14 @@ impl Device {
 
     async fn approve(&mut self, merge: bool) -> Result<(), StateError> {
         let serial = self.control.serial.clone();
-        let latest = self.stream.as_ref().and_then(CatalogStream::latest);
+        let latest = self.latest();
         let is_new = latest
             .as_ref()
             .is_some_and(|latest| latest.acceptance == Acceptance::Replaced || latest.status.proven_blank);
         if is_new {
             self.bind(None);
         }
-        self.pool.state.change(|state| {
+        self.pool.state.modify(|state| {
             let member = state.members.entry(serial).or_default();
             member.approved = true;
             member.may_merge = merge;
@@ -360,19 +349,16 @@ impl Device {
     async fn forget(&mut self) -> Result<(), StateError> {
         self.start_over();
         self.pool.store.forget(&self.control.serial);
-        self.pool.state.change(|state| state.members.remove(&self.control.serial));
+        self.pool.state.modify(|state| state.members.remove(&self.control.serial));
         self.pool.state.save().await.map(drop)
     }
 
     async fn unlock(&self, pin: Option<Pin>, final_try: bool) -> Result<(), PinError> {
-        let (requests, secret) = (self.requests()?, self.pool.secret_pin.get());
+        let requests = self.requests()?;
         if requests.stream.latest().is_some_and(|latest| latest.status.state() == wire::TokenState::Open) {
             return Ok(());
         }
-        let offered = || {
-            self.pool.state.read(|state| state.offered_pins(secret.pin())).into_iter().next().map(|pin| pin.0)
-        };
-        let pin = pin.or_else(offered).ok_or(PinError::NoPin)?;
+        let pin = pin.or_else(|| self.pool.likeliest_pin()).ok_or(PinError::NoPin)?;
         let recorded = requests.history(|history| history.begin_attempt(&pin));
         requests.log_in(&pin, Some(recorded), Asker::Person { final_try }).await
     }

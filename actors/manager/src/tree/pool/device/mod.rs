@@ -10,5 +10,5 @@ mod stream;
 mod unlock;
 
 pub(crate) use actor::{PREFIX, Request, device};
-pub(crate) use handles::Handles;
+pub use handles::Handles;
 pub use report::{TokenReport, TokenState};

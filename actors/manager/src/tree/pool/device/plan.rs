@@ -53,6 +53,12 @@ pub enum Upkeep {
     Change(Pin),
 }
 
+impl AttemptResult {
+    fn is_unanswered(self) -> bool {
+        matches!(self, Self::Unanswered | Self::UnansweredTwice)
+    }
+}
+
 impl PinHistory {
     fn attempt(&self, pin: &StoredPin) -> Option<AttemptResult> {
         self.attempts.iter().find(|attempt| attempt.pin == *pin).map(|attempt| attempt.result)
@@ -81,11 +87,9 @@ impl PinHistory {
     /// Returns what was recorded before, for [`not_tried`](Self::not_tried).
     pub fn begin_attempt(&mut self, pin: &Pin) -> Option<AttemptResult> {
         let before = self.attempt(&StoredPin(pin.clone()));
-        let again = matches!(before, Some(AttemptResult::Unanswered | AttemptResult::UnansweredTwice));
-        self.record(
-            pin,
-            Some(if again { AttemptResult::UnansweredTwice } else { AttemptResult::Unanswered }),
-        );
+        let again = before.is_some_and(AttemptResult::is_unanswered);
+        let result = if again { AttemptResult::UnansweredTwice } else { AttemptResult::Unanswered };
+        self.record(pin, Some(result));
         before
     }
 
@@ -119,13 +123,9 @@ impl PinHistory {
 
     /// The open token was opened with none of the PINs whose answers were lost.
     pub fn settle_unanswered(&mut self) {
-        let unanswered = |attempt: &&mut Attempt| {
-            matches!(attempt.result, AttemptResult::Unanswered | AttemptResult::UnansweredTwice)
-        };
-        self.attempts
-            .iter_mut()
-            .filter(unanswered)
-            .for_each(|attempt| attempt.result = AttemptResult::Rejected);
+        for attempt in self.attempts.iter_mut().filter(|attempt| attempt.result.is_unanswered()) {
+            attempt.result = AttemptResult::Rejected;
+        }
     }
 }
 
@@ -176,9 +176,7 @@ pub fn login(state: &PoolState, serial: &str, flags: Flags, secret: Option<&Pin>
 /// For a token that is open.
 pub fn upkeep(state: &PoolState, serial: &str, secret: Option<&Pin>) -> Option<Upkeep> {
     let history = state.pins.get(serial).cloned().unwrap_or_default();
-    let unanswered = history.attempts.iter().filter(|attempt| {
-        matches!(attempt.result, AttemptResult::Unanswered | AttemptResult::UnansweredTwice)
-    });
+    let unanswered = history.attempts.iter().filter(|attempt| attempt.result.is_unanswered());
     let mut unsure: Vec<_> =
         unanswered.map(|attempt| attempt.pin.clone()).chain(history.changing_to.clone()).collect();
     if !unsure.is_empty() || history.working.as_ref().is_none_or(|working| history.attempt(working).is_some())

@@ -104,12 +104,10 @@ impl Follower {
         loop {
             let ended = self.follow(&mut retry).await;
             self.withdraw(true);
-            self.state.set(
-                ended.map_or_else(
-                    |error| StreamState::Broken(error.to_string()),
-                    |()| StreamState::Connecting,
-                ),
-            );
+            self.state.set(match ended {
+                Ok(()) => StreamState::Connecting,
+                Err(error) => StreamState::Broken(error.to_string()),
+            });
             tokio::time::sleep(retry.next_delay()).await;
         }
     }
@@ -120,7 +118,7 @@ impl Follower {
         while let Some(mut event) = stream.message().await? {
             retry.reset();
             let wanted = self.wanted.lock();
-            let Some(device) = self.pool.objects.device().filter(|_| *wanted) else { return Ok(()) };
+            let Some(device) = self.pool.device().filter(|_| *wanted) else { return Ok(()) };
             let admission = self.pool.state.read(|state| admission::of(&device.spec, state, &self.serial));
             let observed = self.pool.store.observe(&self.serial, &self.agent, &event, admission);
             let Some(acceptance) = observed.map_err(|error| AgentError::Refused(error.to_string()))? else {

@@ -55,7 +55,7 @@ impl From<&TokenStatus> for Flags {
 
 impl PinRequests<'_> {
     pub fn history<R>(&self, change: impl FnOnce(&mut PinHistory) -> R) -> R {
-        self.pool.state.change(|state| change(state.pins.entry(self.serial.clone()).or_default()))
+        self.pool.state.modify(|state| change(state.pins.entry(self.serial.clone()).or_default()))
     }
 
     async fn offer(&self, pin: &Pin, asker: Asker) -> Result<PinReply, AgentError> {
@@ -157,24 +157,19 @@ impl PinRequests<'_> {
                 _ => "it has a user PIN already, and initialising it would wipe it".into(),
             }));
         }
-        let (secret, state) = (self.pool.secret_pin.get(), &self.pool.state);
-        let StoredPin(pin) =
-            state.read(|state| state.offered_pins(secret.pin())).into_iter().next().ok_or(PinError::NoPin)?;
+        let state = &self.pool.state;
+        let pin = self.pool.likeliest_pin().ok_or(PinError::NoPin)?;
         let fresh = StoredPin(Pin::new(hex::encode(random_bytes::<8>().map_err(StateError::from)?)));
         // An earlier attempt may have got as far as setting the one that is saved.
         let StoredPin(so_pin) =
-            state.change(|state| state.so_pins.entry(self.serial.clone()).or_insert(fresh).clone());
+            state.modify(|state| state.so_pins.entry(self.serial.clone()).or_insert(fresh).clone());
         self.pool.state.save().await?;
         let request =
             ProvisionRequest { pin: pin.expose().to_vec(), so_pin: so_pin.expose().to_vec(), by_person };
         let done = agent::within(agent::SLOW, self.stream.agent.client().provision(request)).await?;
         self.history(|history| history.accepted(&pin));
         self.stream.wait_for_revision(done.revision).await;
-        Ok(format!(
-            "Secret {}/{}, key {}",
-            self.pool.objects.cluster.settings.namespace,
-            state.secret_name,
-            so_pin_key(self.serial)
-        ))
+        let namespace = &self.pool.cluster.settings.namespace;
+        Ok(format!("Secret {namespace}/{}, key {}", state.secret_name, so_pin_key(self.serial)))
     }
 }

@@ -39,6 +39,11 @@ pub struct Location {
 }
 
 impl Survey {
+    /// How many nodes do report.
+    pub fn reporting(&self) -> usize {
+        self.nodes.iter().filter(|node| node.report.is_some()).count()
+    }
+
     pub fn tokens(&self) -> impl Iterator<Item = (&str, &FoundToken)> {
         self.nodes.iter().flat_map(|node| {
             node.report.iter().flat_map(|report| &report.tokens).map(|token| (&*node.node, token))

@@ -76,20 +76,18 @@ impl Worker for Reader {
         } else if self.read.as_ref() == Some(&source) {
             return Ok(());
         }
-        match self.fetch(&secret, &reference.key).await {
+        let pin = match self.fetch(&secret, &reference.key).await {
             Ok(pin) => {
                 self.read = Some(source);
                 self.retry.succeeded(cx);
-                self.publish(pin, cx);
+                pin
             }
             Err(error) => {
                 self.retry.failed(cx);
-                self.publish(
-                    SecretPin::Unavailable(format!("cannot read the PIN Secret {secret}: {error}")),
-                    cx,
-                );
+                SecretPin::Unavailable(format!("cannot read the PIN Secret {secret}: {error}"))
             }
-        }
+        };
+        self.publish(pin, cx);
         Ok(())
     }
 }

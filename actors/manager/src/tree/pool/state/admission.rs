@@ -53,8 +53,7 @@ pub fn admit(spec: &HSMDeviceSpec, survey: &Survey, state: &mut PoolState) {
     for (_, token) in survey.tokens().filter(|(_, token)| spec.names_serial(&token.serial)) {
         state.members.entry(token.serial.as_str().into()).or_default();
     }
-    let all_reported = survey.complete
-        && survey.nodes.iter().filter(|node| node.report.is_some()).count() >= survey.expected;
+    let all_reported = survey.complete && survey.reporting() >= survey.expected;
     let is_new = !state.founded && state.members.is_empty() && spec.serials.is_empty();
     if let [(_, only)] = survey.tokens().collect::<Vec<_>>()[..]
         && is_new

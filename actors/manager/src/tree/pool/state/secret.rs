@@ -2,12 +2,13 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    ops::Deref,
     sync::Arc,
 };
 
 use hsm_crds::names::{self, labels};
 use hsm_proto::{StoreId, Value, naming};
-use hsm_supervisor::{Published, Subscription, Waker};
+use hsm_supervisor::Published;
 use k8s_openapi::{ByteString, api::core::v1::Secret};
 use kube::{Api, api::PostParams, core::ObjectMeta};
 
@@ -79,15 +80,22 @@ pub struct StateSecret {
     pub superseded: Published<bool>,
 }
 
+/// A change is saved in the background; call `save` where it must be saved first.
+impl Deref for StateSecret {
+    type Target = Published<PoolState>;
+
+    fn deref(&self) -> &Self::Target {
+        &self.state
+    }
+}
+
+async fn fetch(api: &Api<Secret>, name: &str) -> Result<Option<Secret>, StateError> {
+    request(api.get_opt(name)).await.map_err(|error| StateError::Api(name.into(), error))
+}
+
 fn document_of(secret: &Secret) -> Value {
-    Value::new(
-        secret
-            .data
-            .as_ref()
-            .and_then(|data| data.get(STATE_KEY))
-            .map(|bytes| bytes.0.clone())
-            .unwrap_or_default(),
-    )
+    let bytes = secret.data.as_ref().and_then(|data| data.get(STATE_KEY));
+    Value::new(bytes.map(|bytes| bytes.0.clone()).unwrap_or_default())
 }
 
 impl Document {
@@ -100,10 +108,7 @@ impl Document {
 impl StateSecret {
     pub async fn load(api: Api<Secret>, device: &str) -> Result<Self, StateError> {
         let secret_name = Self::secret_name(device);
-        let found = request(api.get_opt(&secret_name))
-            .await
-            .map_err(|error| StateError::Api(secret_name.clone(), error))?;
-        let (stored, pool, marks) = match found {
+        let (stored, pool, marks) = match fetch(&api, &secret_name).await? {
             None => (Stored::default(), PoolState::default(), HighWaterMarks::new(StoreId::random()?)),
             Some(secret) => {
                 let document = document_of(&secret);
@@ -135,27 +140,6 @@ impl StateSecret {
         }
     }
 
-    pub fn read<R>(&self, look: impl FnOnce(&PoolState) -> R) -> R {
-        self.state.read(look)
-    }
-
-    /// The change is saved in the background; call `save` where it must be saved first.
-    pub fn change<R>(&self, change: impl FnOnce(&mut PoolState) -> R) -> R {
-        self.state.modify(change)
-    }
-
-    pub async fn wait_for<R>(
-        &self,
-        limit: std::time::Duration,
-        look: impl FnMut(&PoolState) -> Option<R>,
-    ) -> Option<R> {
-        self.state.wait_for(limit, look).await
-    }
-
-    pub fn subscribe(&self, waker: Waker) -> Subscription {
-        self.state.subscribe(waker)
-    }
-
     /// The watch shows the Secret at this resourceVersion, or gone. Unless that is our last write, someone deleted
     /// it or put an older one back, and the next `save` writes even if nothing has changed.
     pub(super) async fn note_watched(&self, version: Option<&String>) -> Result<(), StateError> {
@@ -164,9 +148,7 @@ impl StateSecret {
             return Ok(());
         }
         // The watch may only be late.
-        let current = request(self.api.get_opt(&self.secret_name))
-            .await
-            .map_err(|error| StateError::Api(self.secret_name.clone(), error))?;
+        let current = fetch(&self.api, &self.secret_name).await?;
         let held = current.as_ref().map(document_of).unwrap_or_default();
         if held.is_empty() || stored.is_ahead_of(&held) {
             let version = current.and_then(|secret| secret.metadata.resource_version);
@@ -198,10 +180,9 @@ impl StateSecret {
         let bytes = Value::new(
             serde_json::to_vec(&document).map_err(|_| StateError::Unreadable(self.secret_name.clone()))?,
         );
-        let failed = |error| StateError::Api(self.secret_name.clone(), error);
         let mut written = self.write(&document.pool, &bytes, stored.version.clone()).await;
         if written.as_ref().is_err_and(|error| error.is_conflict() || error.is_not_found()) {
-            let current = request(self.api.get_opt(&self.secret_name)).await.map_err(failed)?;
+            let current = fetch(&self.api, &self.secret_name).await?;
             let ours = |held: Value| {
                 !held.is_empty()
                     && ([&stored.document, &bytes].contains(&&held)
@@ -212,19 +193,14 @@ impl StateSecret {
                 self.superseded.set(true);
                 return Err(StateError::Superseded(self.secret_name.clone()));
             }
-            written = self
-                .write(&document.pool, &bytes, current.and_then(|secret| secret.metadata.resource_version))
-                .await;
+            let version = current.and_then(|secret| secret.metadata.resource_version);
+            written = self.write(&document.pool, &bytes, version).await;
         }
         if !stored.unconfirmed.contains(&bytes) {
             stored.unconfirmed.push(bytes.clone());
         }
-        *stored = Stored {
-            version: written.map_err(failed)?,
-            document: bytes,
-            sequence: document.sequence,
-            unconfirmed: Vec::new(),
-        };
+        let version = written.map_err(|error| StateError::Api(self.secret_name.clone(), error))?;
+        *stored = Stored { version, document: bytes, sequence: document.sequence, unconfirmed: Vec::new() };
         self.saved_members.set(document.pool.members.into_keys().collect());
         Ok((document.marks, true))
     }

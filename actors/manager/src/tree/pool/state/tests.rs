@@ -31,7 +31,7 @@ fn lossy(client: Client, loses: Arc<Mutex<Loses>>) -> Client {
 }
 
 async fn admit(state: &StateSecret, serial: &str) -> Result<bool, StateError> {
-    state.change(|state| state.members.insert(serial.into(), Member::default()));
+    state.modify(|state| state.members.insert(serial.into(), Member::default()));
     state.save().await
 }
 

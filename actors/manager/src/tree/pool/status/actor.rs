@@ -8,13 +8,13 @@ use hsm_crds::{
 };
 use hsm_supervisor::{Child, Context, Outcome, Subscription, Worker};
 use jiff::Timestamp;
-use kube::{Api, Resource, ResourceExt, api::PostParams};
+use kube::{Resource, ResourceExt};
 
 use hsm_store::Unknown;
 
 use super::{events, plan};
 use crate::{
-    kube::{ApiError, request, write_status},
+    kube::{ApiError, owner_stands, put, write_status},
     shared::{Cluster, pace::Pace},
     tree::pool::{
         device::Handles,
@@ -30,20 +30,15 @@ pub async fn refuse(
     message: &str,
 ) -> Result<bool, ApiError> {
     let mut status = device.status.clone().unwrap_or_default();
-    let ready = conditions::new(
-        conditions::READY,
-        false,
-        reason,
-        message,
-        device.metadata.generation,
-        Timestamp::now(),
-    );
+    let generation = device.metadata.generation;
+    let ready = conditions::new(conditions::READY, false, reason, message, generation, Timestamp::now());
     conditions::set(&mut status.conditions, ready);
-    status.observed_generation = device.metadata.generation;
+    status.observed_generation = generation;
     Ok(write_status(&cluster.client, &cluster.caches.devices, device, &status).await?.is_some())
 }
 
-pub fn writer(pool: Handles) -> Child<Infallible> {
+pub fn writer(pool: &Handles) -> Child<Infallible> {
+    let pool = pool.clone();
     let make = move || Writer { pool: pool.clone(), pace: Pace::default(), _inputs: Vec::new() };
     Child::new("status", make).stop_within(Duration::from_secs(1))
 }
@@ -60,8 +55,8 @@ impl Worker for Writer {
     async fn start(&mut self, cx: &mut Context) -> Outcome {
         let pool = &self.pool;
         self._inputs = vec![
-            pool.objects.subscribe_device(cx.waker()),
-            pool.objects.subscribe_resource(cx.waker()),
+            pool.subscribe_device(cx.waker()),
+            pool.subscribe_resource(cx.waker()),
             pool.survey.subscribe(cx.waker()),
             pool.tokens.subscribe(cx.waker()),
             pool.secret_pin.subscribe(cx.waker()),
@@ -82,12 +77,12 @@ impl Worker for Writer {
 
 impl Writer {
     async fn write(&self) -> Result<bool, ApiError> {
-        let (pool, cluster) = (&self.pool, &self.pool.objects.cluster);
-        let Some(device) = pool.objects.live_device() else {
+        let (pool, cluster) = (&self.pool, &self.pool.cluster);
+        let Some(device) = pool.live_device() else {
             return Ok(false);
         };
         self.ensure_resource(&device).await?;
-        let Some(resource) = pool.objects.resource() else { return Ok(false) };
+        let Some(resource) = pool.resource() else { return Ok(false) };
         // The states that a restart goes through are not written. The store is read last, since it closes first.
         let (survey, tokens, store) = (pool.survey.get(), pool.tokens.get(), pool.store.summary());
         if store.outage == Some(Unknown::Starting)
@@ -99,9 +94,9 @@ impl Writer {
         let retired = |state: &PoolState| {
             state
                 .rotation
-                .iter()
-                .flat_map(|rotation| &rotation.retired)
-                .any(|pin| Some(pin) == secret_pin.as_ref())
+                .as_ref()
+                .zip(secret_pin)
+                .is_some_and(|(rotation, pin)| rotation.retired.contains(&pin))
         };
         let observed = plan::Observed {
             device: &device,
@@ -132,8 +127,8 @@ impl Writer {
 
     /// The spec of a pool that exists is the user's.
     async fn ensure_resource(&self, device: &HSMDevice) -> Result<(), ApiError> {
-        let cluster = &self.pool.objects.cluster;
-        let (existing, name) = (self.pool.objects.resource(), pool_name(&self.pool.objects.name));
+        let cluster = &self.pool.cluster;
+        let (existing, name) = (self.pool.resource(), pool_name(&self.pool.name));
         let is_owned = |pool: &HSMPool| {
             pool.owner_references().iter().any(|owner| Some(&owner.uid) == device.metadata.uid.as_ref())
         };
@@ -141,7 +136,7 @@ impl Writer {
             return Ok(());
         }
         if let Some(owner) = device.controller_owner_ref(&()).filter(|_| existing.is_some())
-            && !crate::kube::owner_stands(&cluster.client, &cluster.settings.namespace, &owner).await?
+            && !owner_stands(&cluster.client, &cluster.settings.namespace, &owner).await?
         {
             return Ok(());
         }
@@ -149,16 +144,11 @@ impl Writer {
             existing.as_deref().cloned().unwrap_or_else(|| HSMPool::new(&name, Default::default()));
         pool.metadata.owner_references = Some(device.controller_owner_ref(&()).into_iter().collect());
         let own = [(labels::APP_NAME, names::OPERATOR), (labels::APP_COMPONENT, "pool")];
-        let device_label = Some((labels::DEVICE, &*self.pool.objects.name))
+        let device_label = Some((labels::DEVICE, &*self.pool.name))
             .filter(|(_, name)| name.len() <= hsm_proto::naming::MAX_NAME_LENGTH);
         pool.labels_mut()
             .extend(own.into_iter().chain(device_label).map(|(label, value)| (label.into(), value.into())));
-        let api = Api::<HSMPool>::namespaced(cluster.client.clone(), &cluster.settings.namespace);
-        let written = match existing {
-            Some(_) => request(api.replace(&name, &PostParams::default(), &pool)).await?,
-            None => request(api.create(&PostParams::default(), &pool)).await?,
-        };
-        cluster.caches.pools.record(written);
-        Ok(())
+        pool.metadata.namespace = Some(cluster.settings.namespace.clone());
+        put(&cluster.client, &cluster.caches.pools, &pool).await
     }
 }

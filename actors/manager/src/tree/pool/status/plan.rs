@@ -96,11 +96,10 @@ pub fn device_status(device: &HSMDevice, pool: &HSMPoolStatus) -> HSMDeviceStatu
 }
 
 fn phase(survey: &Survey) -> PoolPhase {
-    let reporting = survey.nodes.iter().filter(|node| node.report.is_some()).count();
     match survey.problem {
         Some(_) => PoolPhase::Error,
         None if survey.nodes.is_empty() => PoolPhase::Pending,
-        None if reporting >= survey.expected => PoolPhase::Ready,
+        None if survey.reporting() >= survey.expected => PoolPhase::Ready,
         None if survey.complete => PoolPhase::Partial,
         None => PoolPhase::Aggregating,
     }
@@ -294,32 +293,23 @@ fn set_conditions(observed: &Observed, status: &mut HSMPoolStatus, now: Timestam
     });
 
     let generation = observed.pool.metadata.generation;
-    let mut set = |kind, holds, reason: &str, message: String| {
-        conditions::set(
-            &mut status.conditions,
-            conditions::new(kind, holds, reason, message, generation, now),
-        );
+    let condition = |kind, holds, (reason, message): (String, String)| {
+        conditions::new(kind, holds, &reason, message, generation, now)
     };
-    let (reason, message) =
-        not_ready.clone().unwrap_or((reasons::READY.into(), "a token serves the store".into()));
-    set(conditions::READY, not_ready.is_none(), &reason, message);
+    let is_ready = not_ready.is_none();
+    let readiness = not_ready.unwrap_or((reasons::READY.into(), "a token serves the store".into()));
+    conditions::set(&mut status.conditions, condition(conditions::READY, is_ready, readiness));
     let phase = phase(survey);
-    set(
-        conditions::DEVICE_AGGREGATION,
-        phase != PoolPhase::Error,
-        &format!("{phase:?}"),
-        survey.problem.clone().unwrap_or_default(),
-    );
+    let progress = (format!("{phase:?}"), survey.problem.clone().unwrap_or_default());
+    let aggregation = condition(conditions::DEVICE_AGGREGATION, phase != PoolPhase::Error, progress);
+    conditions::set(&mut status.conditions, aggregation);
     for (kind, finding) in [
         (conditions::DEGRADED, trouble),
         (conditions::CONFLICTS, conflict),
         (conditions::PIN_SECRET_OUTDATED, outdated),
     ] {
         match finding {
-            Some((reason, message)) => conditions::set(
-                &mut status.conditions,
-                conditions::new(kind, true, &reason, message, generation, now),
-            ),
+            Some(finding) => conditions::set(&mut status.conditions, condition(kind, true, finding)),
             None => conditions::remove(&mut status.conditions, kind),
         }
     }

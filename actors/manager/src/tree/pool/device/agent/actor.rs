@@ -137,21 +137,17 @@ impl DeployedAgent {
                     write::delete::<Pod>(cluster, &pod.name, Some(pod.uid.clone())).await?
                 }
                 Action::Bind(pod) => {
-                    let (metadata, target) = (
-                        json!({"name": pod.name, "uid": pod.uid}),
-                        json!({"kind": "Node", "name": pod.node}),
-                    );
-                    let binding = json!({"apiVersion": "v1", "kind": "Binding", "metadata": metadata, "target": target});
+                    let binding = json!({
+                        "apiVersion": "v1",
+                        "kind": "Binding",
+                        "metadata": {"name": pod.name, "uid": pod.uid},
+                        "target": {"kind": "Node", "name": pod.node},
+                    });
                     let parameters = PostParams::default();
+                    let bind =
+                        pods.create_subresource::<_, IgnoredAny>("binding", &pod.name, &parameters, &binding);
                     // If this fails, the scheduler gets there in its own time.
-                    if let Err(error) = request(pods.create_subresource::<_, IgnoredAny>(
-                        "binding",
-                        &pod.name,
-                        &parameters,
-                        &binding,
-                    ))
-                    .await
-                    {
+                    if let Err(error) = request(bind).await {
                         tracing::debug!("did not bind the pod {}: {error}", pod.name);
                     }
                 }

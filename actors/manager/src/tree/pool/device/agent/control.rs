@@ -15,6 +15,7 @@ pub enum Wanted {
 }
 
 /// Between one device actor and its `agent` child.
+#[derive(Default)]
 pub struct Control {
     pub serial: Serial,
     pub wanted: Published<Wanted>,

@@ -196,26 +196,21 @@ fn follow_pod(
         }
         return outlook(observed, pod);
     }
-    match observed.pods.iter().find(|other| could_hold(other, at)) {
-        Some(other) if other.node != at.node => Outlook::Failing(format!(
-            "its previous agent, the pod {}, may still be running on {}; if that node is off, delete the Node or force-delete the pod",
-            other.name, other.node
-        )),
-        Some(other) => failing_if_overdue(
-            observed,
-            pod,
-            format!("its previous agent, the pod {}, has not ended", other.name),
-        ),
+    let problem = match observed.pods.iter().find(|other| could_hold(other, at)) {
+        Some(other) if other.node != at.node => {
+            return Outlook::Failing(format!(
+                "its previous agent, the pod {}, may still be running on {}; if that node is off, delete the Node or force-delete the pod",
+                other.name, other.node
+            ));
+        }
+        Some(other) => format!("its previous agent, the pod {}, has not ended", other.name),
         None if is_offered(observed, at) && matches!(observed.wanted, Wanted::At(_)) => {
             actions.push(Action::LiftGate(pod.clone()));
-            Outlook::Starting
+            return Outlook::Starting;
         }
-        None => failing_if_overdue(
-            observed,
-            pod,
-            format!("discovery on {} does not offer it to the kubelet; see its log", at.node),
-        ),
-    }
+        None => format!("discovery on {} does not offer it to the kubelet; see its log", at.node),
+    };
+    failing_if_overdue(observed, pod, problem)
 }
 
 /// The scheduler learns of a token only with the node's next status, up to ten seconds after the kubelet has.
@@ -244,21 +239,12 @@ fn could_hold(pod: &PodView, at: &Placement) -> bool {
 }
 
 fn outlook(observed: &Observed, pod: &PodView) -> Outlook {
+    let agent = format!("its agent, the pod {},", pod.name);
     match (pod.address, &pod.failure, &pod.unschedulable) {
         (Some(address), ..) => Outlook::At { uid: pod.uid.clone(), address },
-        (_, Some(why), _) => {
-            Outlook::Failing(format!("its agent, the pod {}, does not run: {why}", pod.name))
-        }
-        (_, _, Some(why)) => failing_if_overdue(
-            observed,
-            pod,
-            format!("its agent, the pod {}, is not scheduled: {why}", pod.name),
-        ),
-        _ => failing_if_overdue(
-            observed,
-            pod,
-            format!("its agent, the pod {}, has not started; see its Events", pod.name),
-        ),
+        (_, Some(why), _) => Outlook::Failing(format!("{agent} does not run: {why}")),
+        (_, _, Some(why)) => failing_if_overdue(observed, pod, format!("{agent} is not scheduled: {why}")),
+        _ => failing_if_overdue(observed, pod, format!("{agent} has not started; see its Events")),
     }
 }
 

@@ -2,16 +2,16 @@
 
 mod actors;
 mod admin;
-mod bytes;
 mod devices;
 mod object;
 mod secrets;
 
+pub use hsm_secrets::bytes::{Base64, Text};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-pub use self::{actors::*, admin::*, bytes::*, devices::*, object::Object, secrets::*};
+pub use self::{actors::*, admin::*, devices::*, object::Object, secrets::*};
 
 /// The plain HTTP port on the manager's loopback, which a port-forward reaches.
 pub const PORT: u16 = 8090;

@@ -7,7 +7,7 @@ use hsm_agent::{AgentConfig, Listen, Timing, pkcs11::Library};
 use hsm_supervisor::{Failure, Outcome};
 use tokio::io::{copy, sink, stdin};
 
-use super::{process, tls_flags, token_flags};
+use super::{grpc_flags, process, token_flags};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -17,14 +17,8 @@ pub struct Args {
     /// The address for both ports
     #[arg(long, value_name = "IP", default_value = "0.0.0.0")]
     bind_address: IpAddr,
-    /// The gRPC port
-    #[arg(long, default_value_t = 9090)]
-    port: u16,
-    /// The port of /healthz and /readyz
-    #[arg(long, default_value_t = 8093)]
-    health_port: u16,
     #[command(flatten)]
-    tls: tls_flags::Flags,
+    grpc: grpc_flags::Flags,
     /// Serve on this Unix socket, in a private directory, instead of the ports
     #[arg(long, value_name = "PATH", conflicts_with_all = ["port", "health_port", "bind_address", "tls_cert_file"])]
     socket: Option<PathBuf>,
@@ -62,10 +56,10 @@ impl Args {
         if let Some(path) = &self.socket {
             return Ok(Listen::Socket(path.clone()));
         }
-        let tls = self.tls.files(self.bind_address)?;
+        let tls = self.grpc.tls(self.bind_address)?;
         Ok(Listen::Tcp {
-            grpc: (self.bind_address, self.port).into(),
-            health: (self.bind_address, self.health_port).into(),
+            grpc: (self.bind_address, self.grpc.port).into(),
+            health: (self.bind_address, self.grpc.health_port).into(),
             tls,
         })
     }

@@ -6,7 +6,7 @@ use hsm_discovery::{Host, Scanner, Settings};
 use hsm_proto::discovery::Selectors;
 use hsm_supervisor::{Inspector, Outcome, Tree};
 
-use super::{process, tls_flags};
+use super::{grpc_flags, parse_json, process};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -15,7 +15,7 @@ pub struct Args {
     once: bool,
     /// What to look for, as JSON: usb [{vendorId, productId, serial}], autoDiscovery, devicePath,
     /// staticNodes {serial: node} and maxDevices
-    #[arg(long, default_value = r#"{"autoDiscovery":true}"#, value_parser = parse_selectors)]
+    #[arg(long, default_value = r#"{"autoDiscovery":true}"#, value_parser = parse_json::<Selectors>)]
     selectors: Selectors,
     /// The node's name in Kubernetes
     #[arg(long, env = "NODE_NAME", required_unless_present = "once")]
@@ -47,14 +47,8 @@ pub struct Args {
     /// The address of both ports
     #[arg(long, default_value = "127.0.0.1")]
     bind_address: IpAddr,
-    /// The gRPC port
-    #[arg(long, default_value_t = 9090)]
-    port: u16,
-    /// The port of /healthz and /readyz
-    #[arg(long, default_value_t = 8093)]
-    health_port: u16,
     #[command(flatten)]
-    tls: tls_flags::Flags,
+    grpc: grpc_flags::Flags,
 }
 
 pub fn run(args: Args) -> Outcome {
@@ -70,7 +64,7 @@ pub fn run(args: Args) -> Outcome {
             &Scanner::new(args.selectors, host).scan(),
         )?);
     }
-    let tls = args.tls.files(args.bind_address)?;
+    let tls = args.grpc.tls(args.bind_address)?;
     let settings = Settings {
         namespace: args.namespace.unwrap_or_default(),
         device: args.device_name.unwrap_or_default(),
@@ -79,8 +73,8 @@ pub fn run(args: Args) -> Outcome {
         scan_interval: args.sync_interval,
         plugin_directory: args.device_plugin_dir,
         device_permissions: args.device_permissions,
-        grpc_address: (args.bind_address, args.port).into(),
-        health_address: (args.bind_address, args.health_port).into(),
+        grpc_address: (args.bind_address, args.grpc.port).into(),
+        health_address: (args.bind_address, args.grpc.health_port).into(),
         tls,
     };
     process::serve(|shutdown| async {
@@ -88,10 +82,6 @@ pub fn run(args: Args) -> Outcome {
         let tree = Tree::start(hsm_discovery::tree(settings, inspector.clone()), &inspector).await?;
         Ok(tree.run_until(shutdown).await?)
     })
-}
-
-fn parse_selectors(json: &str) -> serde_json::Result<Selectors> {
-    serde_json::from_str(json)
 }
 
 pub fn parse_interval(text: &str) -> Result<Duration, String> {

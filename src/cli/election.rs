@@ -1,7 +1,12 @@
 //! `--leader-elect`, for `manager` and `standalone`: act only while holding the Lease, and end on losing it.
 
 use futures::FutureExt;
-use hsm_manager::tree::{Manager, lease::Leadership};
+use hsm_manager::shared::Settings;
+use hsm_manager::tree::{
+    Manager,
+    lease::{Candidate, Leadership},
+    workloads::Platform,
+};
 use hsm_supervisor::Outcome;
 use kube::{
     Client, Config,
@@ -13,8 +18,20 @@ use super::{operator, process::Shutdown, serving::Servers};
 
 const DEPOSED: &str = "this manager no longer holds the Lease, and stops so that another can act";
 
+/// A manager that writes only while it leads. Without a candidate there is no election, and it always leads.
+pub fn manager(
+    settings: Settings,
+    config: Config,
+    platform: Platform,
+    candidate: Option<Candidate>,
+) -> kube::Result<(Manager, Leadership)> {
+    let leadership = if candidate.is_some() { Leadership::default() } else { Leadership::alone() };
+    let client = fenced_client(config, leadership.clone())?;
+    Ok((Manager::new(settings, client, platform, leadership.clone(), candidate), leadership))
+}
+
 /// A process that was frozen until its Lease expired runs on as if nothing had happened. This stops it at its first write.
-pub fn fenced_client(config: Config, leadership: Leadership) -> kube::Result<Client> {
+fn fenced_client(config: Config, leadership: Leadership) -> kube::Result<Client> {
     client_with_fence(config, move || {
         if leadership.is_deposed() {
             tracing::error!("{DEPOSED}");

@@ -3,6 +3,7 @@
 use std::io::{IsTerminal, stderr};
 
 use clap::ValueEnum;
+use clap::builder::{PossibleValuesParser, TypedValueParser};
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::{filter::Targets, fmt, layer::SubscriberExt, util::SubscriberInitExt};
 
@@ -10,20 +11,15 @@ use tracing_subscriber::{filter::Targets, fmt, layer::SubscriberExt, util::Subsc
 #[group(id = "logging")]
 pub struct Args {
     /// The least severe level to log
-    #[arg(long, global = true, value_enum, ignore_case = true, default_value = "info")]
-    log_level: Level,
+    #[arg(long, global = true, value_parser = level_parser(), ignore_case = true, default_value = "info")]
+    log_level: LevelFilter,
     /// Lines for people, or one JSON object a line
     #[arg(long, global = true, value_enum, ignore_case = true, default_value = "text")]
     log_format: Format,
 }
 
-#[derive(Clone, Copy, ValueEnum)]
-enum Level {
-    Error,
-    Warn,
-    Info,
-    Debug,
-    Trace,
+fn level_parser() -> impl TypedValueParser<Value = LevelFilter> {
+    PossibleValuesParser::new(["error", "warn", "info", "debug", "trace"]).try_map(|name| name.parse())
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -35,24 +31,16 @@ enum Format {
 impl Args {
     /// The same settings, for a process that this one starts.
     pub fn to_flags(&self) -> Vec<String> {
-        [
-            ("log-level", self.log_level.to_possible_value()),
-            ("log-format", self.log_format.to_possible_value()),
-        ]
-        .into_iter()
-        .filter_map(|(flag, value)| Some(format!("--{flag}={}", value?.get_name())))
-        .collect()
+        let format = match self.log_format {
+            Format::Text => "text",
+            Format::Json => "json",
+        };
+        vec![format!("--log-level={}", self.log_level), format!("--log-format={format}")]
     }
 }
 
 pub fn init(args: &Args) {
-    let level = match args.log_level {
-        Level::Error => LevelFilter::ERROR,
-        Level::Warn => LevelFilter::WARN,
-        Level::Info => LevelFilter::INFO,
-        Level::Debug => LevelFilter::DEBUG,
-        Level::Trace => LevelFilter::TRACE,
-    };
+    let level = args.log_level;
     // Libraries stay off at every level: kube logs the body of a reply that it cannot parse, and
     // that can be a Secret. Their errors reach us as values and are logged from there.
     let ours = Targets::new().with_target("hsm_", level).with_target("audit", level.max(LevelFilter::INFO));

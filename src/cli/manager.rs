@@ -9,15 +9,14 @@ use std::{
 use clap::ArgAction;
 use hsm_crds::duration::parse as parse_duration;
 use hsm_manager::tree::{
-    Manager,
     certificates::{Certificates, Leaf, Side, TlsSettings},
-    lease::{Candidate, Leadership},
+    lease::Candidate,
     workloads::{Manifests, Platform, PodOptions, Workloads},
 };
 use hsm_supervisor::{Failure, Outcome};
 use kube::Client;
 
-use super::{discovery::parse_interval, election, logging, operator, process, serving};
+use super::{discovery::parse_interval, election, logging, operator, parse_json, process, serving};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -61,10 +60,10 @@ struct PodArgs {
     #[arg(long, value_name = "IMAGE", required_unless_present = "agent_image")]
     discovery_image: Option<String>,
     /// Additions to agents' pods, as JSON in the shape of the chart's `agent` values
-    #[arg(long, value_name = "JSON", default_value = "{}", value_parser = parse_pod_options)]
+    #[arg(long, value_name = "JSON", default_value = "{}", value_parser = parse_json::<PodOptions>)]
     agent_pod: PodOptions,
     /// The same for discovery's pods
-    #[arg(long, value_name = "JSON", default_value = "{}", value_parser = parse_pod_options)]
+    #[arg(long, value_name = "JSON", default_value = "{}", value_parser = parse_json::<PodOptions>)]
     discovery_pod: PodOptions,
     /// The time between a node's scans
     #[arg(long, value_name = "DURATION", default_value = "5s", value_parser = parse_interval)]
@@ -124,10 +123,6 @@ struct IgnoredArgs {
     mirror_debounce_window: Option<String>,
 }
 
-fn parse_pod_options(json: &str) -> serde_json::Result<PodOptions> {
-    serde_json::from_str(json)
-}
-
 impl TlsArgs {
     fn certificates(self) -> Result<Arc<Certificates>, Failure> {
         let leaf_validity = self.agent_tls_leaf_validity;
@@ -179,7 +174,6 @@ impl PodArgs {
 pub fn run(args: Args, logging: &logging::Args) -> Outcome {
     let certificates = args.tls.certificates()?;
     let manifests = args.pods.manifests(&certificates, logging);
-    let leadership = if args.leader_elect { Leadership::default() } else { Leadership::alone() };
 
     process::serve(|shutdown| async move {
         let config = operator::cluster_config().await?;
@@ -190,13 +184,9 @@ pub fn run(args: Args, logging: &logging::Args) -> Outcome {
             None
         };
         let workloads = Workloads::new(manifests, certificates.clone(), args.device_absence_timeout);
-        let manager = Manager::new(
-            args.scope.settings(namespace),
-            election::fenced_client(config, leadership.clone())?,
-            Platform::Pods(workloads.into()),
-            leadership.clone(),
-            candidate,
-        );
+        let platform = Platform::Pods(workloads.into());
+        let (manager, leadership) =
+            election::manager(args.scope.settings(namespace), config, platform, candidate)?;
         let probes = args.health_probe_bind_address;
         let servers = args.api.bind(&manager, args.pod_ip, leadership.clone(), &certificates, probes).await?;
         election::run(manager, servers, leadership, shutdown).await

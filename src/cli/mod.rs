@@ -6,13 +6,13 @@ mod crds;
 mod discovery;
 mod election;
 mod go_flags;
+mod grpc_flags;
 mod logging;
 mod manager;
 mod operator;
 mod process;
 mod serving;
 mod standalone;
-mod tls_flags;
 mod token;
 mod token_flags;
 
@@ -51,7 +51,8 @@ enum Command {
 pub fn main() -> ExitCode {
     let cli = Cli::parse_from(go_flags::modernise(std::env::args_os()));
     logging::init(&cli.logging);
-    process::install_crypto_provider();
+    // It fails only if a provider is installed already.
+    let _ = hsm_proto::tls::provider().install_default();
     match run(cli) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
@@ -59,6 +60,11 @@ pub fn main() -> ExitCode {
             ExitCode::FAILURE
         }
     }
+}
+
+/// For a flag whose value is JSON.
+fn parse_json<T: serde::de::DeserializeOwned>(json: &str) -> serde_json::Result<T> {
+    serde_json::from_str(json)
 }
 
 fn run(cli: Cli) -> Outcome {

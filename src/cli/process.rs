@@ -5,11 +5,6 @@ use std::time::Duration;
 use hsm_supervisor::Outcome;
 use tokio::signal::unix::{SignalKind, signal};
 
-pub fn install_crypto_provider() {
-    // It fails only if a provider is installed already.
-    let _ = hsm_proto::tls::provider().install_default();
-}
-
 /// Runs `main`, giving it a future that completes on SIGTERM or SIGINT.
 pub fn serve<F: Future<Output = Outcome> + Send + 'static>(main: impl FnOnce(Shutdown) -> F) -> Outcome {
     // Without a bound, a large node would cost a thread and an allocator arena for each of its cores.

@@ -4,8 +4,7 @@ use std::net::SocketAddr;
 
 use hsm_discovery::{Host, Scanner};
 use hsm_manager::tree::{
-    Manager,
-    lease::{Candidate, Leadership},
+    lease::Candidate,
     workloads::{Local, Platform},
 };
 use hsm_supervisor::Outcome;
@@ -40,8 +39,6 @@ pub struct Args {
 }
 
 pub fn run(args: Args, logging: &logging::Args) -> Outcome {
-    let leadership = if args.leader_elect { Leadership::default() } else { Leadership::alone() };
-
     let flags = logging.to_flags();
     process::serve(|shutdown| async move {
         let config = operator::cluster_config().await?;
@@ -59,14 +56,9 @@ pub fn run(args: Args, logging: &logging::Args) -> Outcome {
             program: std::env::current_exe()?,
             flags,
         };
-        let client = election::fenced_client(config, leadership.clone())?;
-        let manager = Manager::new(
-            args.scope.settings(args.namespace),
-            client,
-            Platform::Processes(local.into()),
-            leadership.clone(),
-            candidate,
-        );
+        let platform = Platform::Processes(local.into());
+        let (manager, leadership) =
+            election::manager(args.scope.settings(args.namespace), config, platform, candidate)?;
         let ports = serving::Ports::new(args.api_port, args.health_probe_bind_address);
         let servers = args.serving.bind(&manager, ports, None).await?;
         election::run(manager, servers, leadership, shutdown).await

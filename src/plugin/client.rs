@@ -91,6 +91,10 @@ impl<'a> Client<'a> {
         self.send(self.request(Method::GET, route)).await
     }
 
+    pub async fn query<T: DeserializeOwned>(&self, route: &[&str], query: &impl Serialize) -> Result<T> {
+        self.send(self.request(Method::GET, route).query(query)).await
+    }
+
     pub async fn post<T: DeserializeOwned>(&self, route: &[&str], body: &impl Serialize) -> Result<T> {
         self.send(self.request(Method::POST, route).json(body)).await
     }

@@ -5,9 +5,10 @@ use std::{net::SocketAddr, sync::Arc};
 use hsm_supervisor::describe;
 use k8s_openapi::api::core::v1::{Pod, Service};
 use kube::{
-    Api, Config, ResourceExt,
+    Api, Config, Resource, ResourceExt,
     api::ListParams,
     config::{KubeConfigOptions, Kubeconfig},
+    core::NamespaceResourceScope,
 };
 use parking_lot::Mutex;
 use secrecy::ExposeSecret;
@@ -72,20 +73,24 @@ impl Cluster {
             .unwrap_or((options.tenant.as_ref().unwrap_or(&self.config.default_namespace), name))
     }
 
-    async fn api_services(&self, namespace: Option<&str>) -> Result<Vec<Service>> {
-        let client = self.client.clone();
-        let services: Api<Service> = match namespace {
-            Some(namespace) => Api::namespaced(client, namespace),
-            None => Api::all(client),
-        };
-        let ours = ListParams::default().labels(SERVICE_LABEL);
-        let found = services.list(&ours).await;
-        Ok(found
-            .map_err(Error::kubernetes("look for the operator's Service (-n names its namespace)"))?
-            .items)
+    /// The objects of a kind in one namespace, or with `None` in all.
+    pub fn api<K>(&self, namespace: Option<&str>) -> Api<K>
+    where
+        K: Resource<Scope = NamespaceResourceScope, DynamicType = ()>,
+    {
+        match namespace {
+            Some(namespace) => Api::namespaced(self.client.clone(), namespace),
+            None => Api::all(self.client.clone()),
+        }
     }
 
-    /// Never a look-alike: what this finds is sent tokens, PINs and values.
+    async fn api_services(&self, namespace: Option<&str>) -> Result<Vec<Service>> {
+        let found = self.api(namespace).list(&ListParams::default().labels(SERVICE_LABEL)).await;
+        let action = "look for the operator's Service (-n names its namespace)";
+        Ok(found.map_err(Error::kubernetes(action))?.items)
+    }
+
+    /// Finds only a Service that `trust` accepts, since tokens, PINs and values are sent to it.
     pub async fn find_service(&self, options: &Options) -> Result<Service> {
         let found = match self.api_services(options.namespace.as_deref()).await {
             Err(error) if error.is_forbidden() && options.namespace.is_none() => {

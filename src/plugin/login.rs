@@ -34,7 +34,7 @@ pub fn bearer(token: &str) -> Result<HeaderValue> {
 pub async fn authorization(cluster: &Cluster, install: &Install, options: &Options) -> Result<HeaderValue> {
     let chosen = options.service_account.clone().or_else(|| Saved::load().0.remove(&Saved::key(cluster)));
     if chosen.is_none() {
-        // The API would see the kubeconfig's own identity, which may have more rights than the one it plays.
+        // With impersonation, the API would see the kubeconfig's own identity, which may have more rights.
         if cluster.config.auth_info.impersonate.is_none()
             && let Some(header) = kubeconfig_bearer(cluster).await?
         {

@@ -2,14 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use base64::prelude::{BASE64_STANDARD, Engine};
 use hsm_proto::{
     Content, KeyName, Metadata, Owner, Record, SecretPath, StoreId, Value, Version, VersionVector,
 };
-use serde::{Deserialize, Deserializer, Serialize, Serializer};
-use zeroize::Zeroizing;
+use serde::{Deserialize, Serialize};
 
 use super::{Backup, BackupError};
+use crate::bytes::Base64;
 
 const FORMAT: &str = "hsm-secrets-operator-backup";
 pub const FORMAT_VERSION: u64 = 1;
@@ -81,21 +80,6 @@ struct KeyOwner {
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
-}
-
-struct Base64(Value);
-
-impl Serialize for Base64 {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.serialize_str(&Zeroizing::new(BASE64_STANDARD.encode(self.0.expose())))
-    }
-}
-
-impl<'de> Deserialize<'de> for Base64 {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let bytes = BASE64_STANDARD.decode(&*Zeroizing::new(String::deserialize(deserializer)?));
-        bytes.map(|bytes| Self(Value::new(bytes))).map_err(|_| serde::de::Error::custom("not base64"))
-    }
 }
 
 /// Without what the JSON has no field for. That travels in `encoded`, which every release restores whole.

@@ -13,7 +13,7 @@ pub use self::{
     restore::{Action, Destination, undecided},
 };
 
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, Default, PartialEq)]
 pub struct Backup {
     pub created_at: jiff::Timestamp,
     /// `None` if it was taken from a token that held only the old layout.

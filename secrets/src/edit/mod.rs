@@ -1,7 +1,8 @@
 //! The one way to change a secret. The REST API, pushes, restores, the offline tool and dry runs all come here.
 //!
 //! [`Edit::plan`] turns what is [`Stored`] into the [`Body`] of the next record, or finds nothing to write. A dry run
-//! stops there. A real one has [`mint`] give the version, and stores [`Body::to_record`].
+//! stops there. A real one has [`mint`] give the version, and stores [`Body::to_record`]. A push or a restore
+//! has compared already and brings its own [`Body`], which must pass the same [`Body::check`].
 
 mod body;
 mod keys;
@@ -40,13 +41,12 @@ impl<'a> From<Option<&'a Record>> for Stored<'a> {
 }
 
 #[derive(Debug, Clone)]
+#[expect(clippy::large_enum_variant, reason = "one is made for each write, and none is kept")]
 pub enum Edit {
     Keys(KeyEdit),
     /// With its last key, the secret is deleted.
     DeleteKey(KeyName),
     Delete,
-    /// A push or a restore has compared already, so this is written whatever is stored.
-    Exactly(Body),
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -72,7 +72,7 @@ pub struct Plan {
 impl Edit {
     /// Such an edit is how a person settles a path that cannot be read.
     pub fn replaces_everything(&self) -> bool {
-        matches!(self, Self::Delete | Self::Exactly(_) | Self::Keys(KeyEdit { replace: true, .. }))
+        matches!(self, Self::Delete | Self::Keys(KeyEdit { replace: true, .. }))
     }
 
     /// With `renew`, a record that would stay as it is gets a new version all the same.
@@ -90,11 +90,9 @@ impl Edit {
                 Body::remainder(content)
             }
             Self::Delete => Body::Tombstone,
-            Self::Exactly(body) => body.clone(),
         };
         body.check()?;
         let writes = match stored {
-            _ if matches!(self, Self::Exactly(_)) => true,
             // A tombstone where nothing was would turn HSMSecrets away from their fallback path.
             Stored::Nothing => body.content().is_some(),
             Stored::Unreadable => true,

@@ -23,6 +23,7 @@ use hsm_proto::{Content, KeyName, SecretPath};
 
 use self::document::Node;
 pub use self::sources::{ValueSources, Values, read_file};
+use crate::edit::KeyEdit;
 
 /// What is wrong with an input, and where.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -123,6 +124,18 @@ pub struct Import {
     pub nulls: BTreeMap<SecretPath, BTreeSet<KeyName>>,
     /// What was skipped or renamed, for the user to read.
     pub notes: Vec<String>,
+}
+
+impl Import {
+    /// An edit for each secret. With `replace`, it also removes the stored keys that the file lacks.
+    pub fn into_edits(mut self, replace: bool) -> Vec<(SecretPath, KeyEdit)> {
+        let mut edits = Vec::new();
+        for (path, content) in self.secrets {
+            let nulls = self.nulls.remove(&path).unwrap_or_default();
+            edits.push((path, KeyEdit::given(content, nulls, replace)));
+        }
+        edits
+    }
 }
 
 /// Reads a whole file, or refuses it whole. `file` names it in errors, and hints at its format and path.

@@ -9,8 +9,7 @@ use minijinja::value::{Value as Variable, ValueKind};
 use minijinja::{AutoEscape, Environment, ErrorKind, UndefinedBehavior};
 use zeroize::Zeroizing;
 
-use super::{Data, Strings};
-use super::{Purpose, TemplateError, bytes, helpers, nesting};
+use super::{Data, Purpose, Strings, TemplateError, bytes, helpers, nesting};
 
 /// One unit buys an instruction or 64 bytes. This lets a largest value through a few filters.
 const FUEL: u64 = 400_000;

@@ -8,15 +8,13 @@ use std::{
     time::Duration,
 };
 
-use base64::prelude::{BASE64_STANDARD, Engine};
-use hsm_proto::Value;
 use rustix::process::{Resource, Rlimit, setrlimit};
 use serde::{Deserialize, Serialize};
 use tokio::{io::AsyncWriteExt, process::Command, sync::Semaphore};
 use zeroize::Zeroizing;
 
-use super::{Data, Strings};
-use super::{Purpose, TemplateError, engine};
+use super::{Data, Purpose, Strings, TemplateError, engine};
+use crate::bytes::Base64;
 
 /// The subcommand under which this program must call [`serve_sandbox`].
 pub const SANDBOX_COMMAND: &str = "render-templates";
@@ -27,8 +25,8 @@ static ONE_AT_A_TIME: Semaphore = Semaphore::const_new(1);
 const PROCESSOR_SECONDS: u64 = if cfg!(debug_assertions) { 5 } else { 1 };
 const DEADLINE: Duration = Duration::from_secs(60);
 
-/// Values in base64. They travel through pipes.
-type Encoded = BTreeMap<String, Zeroizing<String>>;
+/// Values as they travel through the pipes.
+type Encoded = BTreeMap<String, Base64>;
 
 #[derive(Serialize, Deserialize)]
 struct Job {
@@ -38,13 +36,11 @@ struct Job {
 }
 
 fn encode(data: &Data) -> Encoded {
-    data.iter().map(|(key, value)| (key.clone(), BASE64_STANDARD.encode(value.expose()).into())).collect()
+    data.iter().map(|(key, value)| (key.clone(), Base64(value.clone()))).collect()
 }
 
-fn decode(encoded: Encoded) -> io::Result<Data> {
-    let value =
-        |text: &str| BASE64_STANDARD.decode(text).map(Value::new).map_err(|_| io::ErrorKind::InvalidData);
-    encoded.into_iter().map(|(key, text)| Ok((key, value(&text)?))).collect()
+fn decode(encoded: Encoded) -> Data {
+    encoded.into_iter().map(|(key, Base64(value))| (key, value)).collect()
 }
 
 pub(super) async fn render(
@@ -76,10 +72,11 @@ async fn run(job: Job) -> io::Result<Result<Data, TemplateError>> {
     let output = child.wait_with_output().await?;
     let reply = Zeroizing::new(output.stdout);
     match output.status.code() {
-        Some(0) => match serde_json::from_slice(&reply).map_err(|_| io::ErrorKind::InvalidData)? {
-            Ok(rendered) => decode(rendered).map(Ok),
-            Err(error) => Ok(Err(error)),
-        },
+        Some(0) => {
+            let rendered: Result<Encoded, TemplateError> =
+                serde_json::from_slice(&reply).map_err(|_| io::ErrorKind::InvalidData)?;
+            Ok(rendered.map(decode))
+        }
         Some(1) => Err(io::Error::other("it could not limit itself, or read its task")),
         _ => Ok(Err(TemplateError::Runaway)),
     }
@@ -97,6 +94,6 @@ pub fn serve_sandbox() -> io::Result<()> {
     let mut input = Vec::new();
     io::stdin().read_to_end(&mut input)?;
     let Job { templates, variables, purpose } = serde_json::from_slice(&std::mem::take(&mut input))?;
-    let rendered = engine::render(&templates, &decode(variables)?, purpose);
+    let rendered = engine::render(&templates, &decode(variables), purpose);
     Ok(serde_json::to_writer(io::stdout().lock(), &rendered.map(|data| encode(&data)))?)
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use hsm_proto::{Content, KeyName, SecretPath};
+use hsm_proto::{Content, KeyName, Record, SecretPath};
 use hsm_supervisor::{Failure, Outcome};
 use zeroize::Zeroizing;
 
@@ -74,7 +74,8 @@ enum Shown<'a> {
 impl Get {
     pub fn run(self, access: &Access) -> Outcome {
         let session = access.open()?;
-        let data = &session.content(&self.path)?.ok_or_else(|| no_secret(&self.path))?.data;
+        let content = session.store.get(&self.path)?.and_then(Record::content);
+        let data = &content.ok_or_else(|| no_secret(&self.path))?.data;
         if let Some(key) = self.key {
             let missing = || format!("{} has no key {key:?}; its keys are {}", self.path, names(data.keys()));
             return Ok(print(data.get(key.as_str()).ok_or_else(missing)?.expose())?);

@@ -10,7 +10,7 @@ use hsm_agent::{
     pkcs11::{FinalTry, Library, Rejections, Token, Writer},
     store::{Change, Precondition, Store, Write},
 };
-use hsm_proto::{Content, Origin, Record, SecretPath, StoreId, VersionVector, now_millis};
+use hsm_proto::{Origin, SecretPath, StoreId, VersionVector, now_millis};
 use hsm_secrets::edit::{Body, Edit, Stored, mint};
 use hsm_supervisor::Failure;
 
@@ -61,11 +61,6 @@ impl Access {
 }
 
 impl Session {
-    /// What a path holds; `None` also for a tombstone.
-    pub fn content(&self, path: &SecretPath) -> Result<Option<&Content>, StoreError> {
-        Ok(self.store.get(path)?.and_then(Record::content))
-    }
-
     /// What `edit` starts from. Only one that replaces everything goes ahead on a path that cannot be read.
     pub fn stored(&self, path: &SecretPath, edit: &Edit) -> Result<Stored<'_>, StoreError> {
         match self.store.get(path) {

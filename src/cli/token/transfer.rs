@@ -6,7 +6,7 @@ use std::{
 };
 
 use hsm_agent::{StoreError, store::Write};
-use hsm_proto::{SecretPath, VersionVector, now_millis};
+use hsm_proto::{SecretPath, now_millis};
 use hsm_rest::WriteResult;
 use hsm_supervisor::Outcome;
 
@@ -16,7 +16,7 @@ use super::{
 };
 use hsm_secrets::{
     backup::{self, Backup, Destination, Identities, Recipients},
-    edit::{Edit, KeyEdit, Stored},
+    edit::{Edit, Stored},
     import,
 };
 
@@ -67,14 +67,13 @@ impl Import {
         self.store(parsed, access)
     }
 
-    fn store(&self, mut parsed: import::Import, access: &Access) -> Outcome {
+    fn store(&self, parsed: import::Import, access: &Access) -> Outcome {
         let mut session = access.open()?;
         let mut updates = Vec::new();
         let mut lines = Vec::new();
         let would = if self.dry_run { "would be " } else { "" };
-        for (path, content) in parsed.secrets {
-            let nulls = parsed.nulls.remove(&path).unwrap_or_default();
-            let edit = Edit::Keys(KeyEdit::given(content, nulls, self.replace));
+        for (path, keys) in parsed.into_edits(self.replace) {
+            let edit = Edit::Keys(keys);
             let stored = session
                 .stored(&path, &edit)
                 .map_err(|error| format!("{error}. Nothing was imported; --replace writes it regardless"))?;
@@ -119,9 +118,8 @@ impl Import {
             let path = record.path();
             lines.extend(action.describe(record, stored(path), self.dry_run));
             if let Some(body) = action.body(record) {
-                let plan = Edit::Exactly(body).plan(stored(path), true);
-                let body = plan.map_err(|error| format!("{path}: {error}. Nothing was restored"))?.body;
-                updates.extend(body.map(|body| (path.clone(), body)));
+                body.check().map_err(|error| format!("{path}: {error}. Nothing was restored"))?;
+                updates.push((path.clone(), body));
             }
         }
         if self.dry_run {
@@ -187,11 +185,8 @@ impl Export {
         let backup = Backup {
             created_at: jiff::Timestamp::now(),
             store_id: session.store.store_id(),
-            seen: lineage
-                .filter(|_| !is_incomplete)
-                .map_or_else(VersionVector::default, |lineage| lineage.seen.clone()),
-            purge_horizon: lineage
-                .map_or_else(VersionVector::default, |lineage| lineage.purge_horizon.clone()),
+            seen: lineage.filter(|_| !is_incomplete).map(|lineage| lineage.seen.clone()).unwrap_or_default(),
+            purge_horizon: lineage.map(|lineage| lineage.purge_horizon.clone()).unwrap_or_default(),
             records: session.store.catalog().values().map(|entry| entry.record.clone()).collect(),
         };
         let sealed = backup.seal(&self.recipients)?;

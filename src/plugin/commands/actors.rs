@@ -6,7 +6,6 @@ use std::{
 };
 
 use hsm_supervisor::Lifecycle;
-use http::Method;
 use jiff::Timestamp;
 
 use crate::plugin::{
@@ -53,9 +52,7 @@ impl Actors {
         }
         let limit = self.limit.or((format == Format::Text).then_some(DRAWN_CHILDREN));
         let query = ActorQuery { path: self.path, unhealthy: Some(self.unhealthy), depth: self.depth, limit };
-        let fetch = async || {
-            client.send::<ActorTree>(client.request(Method::GET, &["debug", "actors"]).query(&query)).await
-        };
+        let fetch = async || client.query::<ActorTree>(&["debug", "actors"], &query).await;
         let redraw = self.watch && format == Format::Text && stdout().is_terminal();
         let mut tree = fetch().await?;
         let mut shown = None;

@@ -6,7 +6,6 @@ use std::{
 };
 
 use hsm_proto::{Record, now_millis};
-use http::Method;
 use serde_json::json;
 
 use crate::plugin::{
@@ -38,10 +37,10 @@ pub struct Backup {
 }
 
 fn whole_store(options: &Options) -> Result {
-    options
-        .tenant
-        .as_ref()
-        .map_or(Ok(()), |_| Err(Error::stopped("a backup is of the whole store; leave out --for")))
+    match options.tenant {
+        Some(_) => Err(Error::stopped("a backup is of the whole store; leave out --for")),
+        None => Ok(()),
+    }
 }
 
 impl Backup {
@@ -54,7 +53,7 @@ impl Backup {
         }
         let client = Client::connect(options).await?;
         let query = DumpQuery { allow_incomplete: Some(self.allow_incomplete) };
-        let dump: Dump = client.send(client.request(Method::GET, &["hsm", "backup"]).query(&query)).await?;
+        let dump: Dump = client.query(&["hsm", "backup"], &query).await?;
         output::warn(&dump.warnings);
         let records =
             dump.records.iter().map(|record| Record::decode(record.0.expose()).map_err(Error::stopped));

@@ -4,12 +4,11 @@
 use std::time::Duration;
 
 use clap::{CommandFactory, FromArgMatches};
-use http::Method;
 
 use crate::plugin::{Cli, client::Client, error::Result, options::Options, output};
 use hsm_rest::{ListQuery, SecretList};
 
-/// Longer than this, and the user has typed the name.
+/// How long to wait for the names of secrets. After that, typing the name is faster.
 const PATIENCE: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -98,7 +97,6 @@ async fn secret_names(options: &Options, typed: &str) -> Result<Vec<String>> {
     let prefix = options.prefix();
     let query =
         ListQuery { prefix: Some(format!("{prefix}{typed}")), page_size: Some(500), ..ListQuery::default() };
-    let list: SecretList =
-        client.send(client.request(Method::GET, &["hsm", "secrets"]).query(&query)).await?;
+    let list: SecretList = client.query(&["hsm", "secrets"], &query).await?;
     Ok(list.secrets.iter().filter_map(|path| path.strip_prefix(&prefix)).map(str::to_owned).collect())
 }

@@ -60,11 +60,10 @@ impl Import {
         if options.tenant.is_some() {
             self.reading.prefix = Some(options.prefix() + self.reading.prefix.as_deref().unwrap_or_default());
         }
-        let mut found = match (&self.from_secret, &self.file) {
+        let found = match (&self.from_secret, &self.file) {
             (Some(name), _) => {
-                import::parse(Path::new(name), live_secret(options, name).await?.expose(), &{
-                    import::Options { format: Some(import::Format::Json), ..self.reading.clone() }
-                })?
+                let as_json = import::Options { format: Some(import::Format::Json), ..self.reading.clone() };
+                import::parse(Path::new(name), live_secret(options, name).await?.expose(), &as_json)?
             }
             (None, file) => {
                 let file = file.as_deref().unwrap_or(Path::new("-"));
@@ -78,11 +77,7 @@ impl Import {
         output::warn(&found.notes);
         let client = Client::connect(options).await?;
         client.authorization().await?;
-        let mut edits = Vec::new();
-        for (path, content) in found.secrets {
-            let nulls = found.nulls.remove(&path).unwrap_or_default();
-            edits.push((path, KeyEdit::given(content, nulls, self.replace)));
-        }
+        let edits = found.into_edits(self.replace);
         let progress = output::progress(edits.len());
         if self.dry_run {
             self.preview(&client, &edits, &progress).await
@@ -122,8 +117,8 @@ impl Import {
         progress: &ProgressBar,
     ) -> Result {
         let mut tally = Tally::default();
-        let hopeless = Cell::new(false);
-        let pending = secrets.iter().take_while(|_| !hopeless.get());
+        let gave_up = Cell::new(false);
+        let pending = secrets.iter().take_while(|_| !gave_up.get());
         let writes =
             pending.map(async |(path, edit)| (path.to_string(), self.write(client, path, edit).await));
         let mut results = std::pin::pin!(stream::iter(writes).buffered(CONCURRENT_WRITES));
@@ -135,7 +130,7 @@ impl Import {
                 Ok(WriteResult::Updated) => tally.updated.push(path),
                 Ok(WriteResult::Unchanged) => tally.unchanged.push(path),
                 Err(error) => {
-                    hopeless.set(hopeless.get() || !concerns_one_secret(&error));
+                    gave_up.set(gave_up.get() || !concerns_one_secret(&error));
                     if std::mem::replace(&mut last_error, error.to_string()) != last_error {
                         progress.suspend(|| output::note(format!("{path}: {error}")));
                     }

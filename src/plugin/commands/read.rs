@@ -5,7 +5,6 @@ use std::{
     io::{IsTerminal, stdout},
 };
 
-use http::Method;
 use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::json;
@@ -131,8 +130,7 @@ impl List {
     pub async fn run(self, client: &Client<'_>) -> Result {
         let prefix = client.options.prefix() + self.prefix.as_deref().unwrap_or_default();
         let query = ListQuery { prefix: Some(prefix), details: Some(true), ..ListQuery::default() };
-        let list: SecretList =
-            client.send(client.request(Method::GET, &["hsm", "secrets"]).query(&query)).await?;
+        let list: SecretList = client.query(&["hsm", "secrets"], &query).await?;
         output::warn(&list.warnings);
         let mut data = json!({"count": list.count, "secrets": list.secrets, "items": list.items});
         if self.show_devices && client.options.output != Format::Text {

@@ -68,10 +68,9 @@ impl Write {
             let text = || preview.describe(self.show_values.then_some((stored.as_ref(), &edit.set)));
             if self.dry_run {
                 return options.output.print(&preview, || text() + "Dry run: nothing was written.");
-            } else if self.diff {
-                output::note(text().trim_end());
             }
-            // What was shown is what is changed, or nothing is.
+            output::note(text().trim_end());
+            // The write fails if the secret is no longer the one that the diff was made from.
             precondition = Some(match stored {
                 Some(stored) => (header::IF_MATCH, format!("\"{}\"", stored.version())),
                 None => (header::IF_NONE_MATCH, "*".to_owned()),

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use hsm_crds::{AccessRule, HSMDevice, HSMSecret, Verb, conditions};
-use kube::{Api, ResourceExt};
+use kube::ResourceExt;
 use serde_json::{Value, json};
 
 use super::hsm_secrets;
@@ -15,10 +15,7 @@ use crate::plugin::{
 
 /// A merge patch for the HSMDevice.
 pub async fn patch(options: &Options, cluster: &Cluster) -> Result<Value> {
-    let api: Api<HSMDevice> = match &options.namespace {
-        Some(namespace) => Api::namespaced(cluster.client.clone(), namespace),
-        None => Api::all(cluster.client.clone()),
-    };
+    let api = cluster.api::<HSMDevice>(options.namespace.as_deref());
     let mut devices =
         api.list(&Default::default()).await.map_err(Error::kubernetes("list HSMDevices"))?.items;
     devices.retain(|device| options.device.as_ref().is_none_or(|wanted| *wanted == device.name_any()));
@@ -39,14 +36,14 @@ fn rules(device: &HSMDevice, secrets: &[HSMSecret]) -> Vec<AccessRule> {
         let listed = |rule: &AccessRule| {
             rule.grants(Verb::Read) && rule.namespaces.contains(&namespace) && rule.paths.contains(&path)
         };
-        // Only this operator says which path it reads, so then it is allowed to.
+        // The Go operator sets no `status.path`, so one that is ready and has it is allowed already.
         let served = secret.status.as_ref().is_some_and(|status| {
             status.path.is_some() && conditions::is_true(&status.conditions, conditions::READY)
         });
         let own =
             device.namespace().as_ref() == Some(&namespace) || path.starts_with(&format!("ns/{namespace}/"));
         let elsewhere = secret.spec.device().is_some_and(|name| name != device.name_any());
-        // In a rule, what is no path could be a pattern.
+        // Left out, since a rule could take a malformed path for a pattern and grant too much.
         let malformed = path.parse::<hsm_proto::SecretPath>().is_err();
         if !(served || own || elsewhere || malformed || device.spec.access.iter().any(listed)) {
             needed.entry(namespace).or_default().insert(path);

@@ -1,4 +1,4 @@
-//! From what the resources say to a verdict on each link. Pure.
+//! Checks each link of the chain from a token to a Secret, given the resources' statuses. Pure.
 
 use std::fmt;
 
@@ -25,7 +25,7 @@ pub enum Link {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Verdict {
+pub enum Severity {
     Ok,
     /// One token or node fails here, and another carries on.
     Warning,
@@ -45,7 +45,7 @@ impl fmt::Display for Link {
     }
 }
 
-impl fmt::Display for Verdict {
+impl fmt::Display for Severity {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let word = format!("{self:?}");
         f.write_str(&if *self == Self::Broken { word.to_uppercase() } else { word.to_lowercase() })
@@ -55,26 +55,27 @@ impl fmt::Display for Verdict {
 #[derive(Debug, Serialize)]
 pub struct Check {
     pub link: Link,
-    pub verdict: Verdict,
+    #[serde(rename = "verdict")]
+    pub severity: Severity,
     /// What was found and, if that is bad, the fix.
     pub finding: String,
 }
 
 impl Check {
-    fn new(link: Link, verdict: Verdict, finding: impl ToString) -> Self {
-        Self { link, verdict, finding: finding.to_string() }
+    fn new(link: Link, severity: Severity, finding: impl ToString) -> Self {
+        Self { link, severity, finding: finding.to_string() }
     }
 
     pub fn ok(link: Link, finding: impl ToString) -> Self {
-        Self::new(link, Verdict::Ok, finding)
+        Self::new(link, Severity::Ok, finding)
     }
 
     pub fn skipped(link: Link, finding: impl ToString) -> Self {
-        Self::new(link, Verdict::Skipped, finding)
+        Self::new(link, Severity::Skipped, finding)
     }
 
     pub fn broken(link: Link, finding: impl ToString) -> Self {
-        Self::new(link, Verdict::Broken, finding)
+        Self::new(link, Severity::Broken, finding)
     }
 }
 
@@ -117,8 +118,9 @@ pub fn of_pool(device: &str, status: Option<&HSMPoolStatus>) -> Vec<Check> {
         return vec![Check::broken(Link::Discovery, finding)];
     };
     let mut checks = vec![of_discovery(device, status, ready)];
-    let mut passing: Vec<_> = status.tokens.iter().collect();
-    if passing.is_empty() {
+    // The tokens that have passed every link so far.
+    let mut remaining: Vec<_> = status.tokens.iter().collect();
+    if remaining.is_empty() {
         checks.push(Check::broken(Link::Token, format!("{device}: {}", ready.message)));
     }
     for (link, passed) in [
@@ -128,11 +130,12 @@ pub fn of_pool(device: &str, status: Option<&HSMPoolStatus>) -> Vec<Check> {
         (Link::Agent, "serving"),
     ] {
         let (stuck, rest): (Vec<_>, Vec<_>) =
-            passing.into_iter().partition(|token| stuck_at(token) == Some(link));
-        passing = rest;
-        let serials = passing.iter().map(|token| token.serial.as_str()).collect::<Vec<_>>().join(", ");
-        checks
-            .extend((!passing.is_empty()).then(|| Check::ok(link, format!("{device}: {serials} {passed}"))));
+            remaining.into_iter().partition(|token| stuck_at(token) == Some(link));
+        remaining = rest;
+        let serials = remaining.iter().map(|token| token.serial.as_str()).collect::<Vec<_>>().join(", ");
+        if !remaining.is_empty() {
+            checks.push(Check::ok(link, format!("{device}: {serials} {passed}")));
+        }
         checks.extend(stuck.iter().map(|token| {
             let finding = format!(
                 "{device}: {} is {}: {}",
@@ -141,14 +144,11 @@ pub fn of_pool(device: &str, status: Option<&HSMPoolStatus>) -> Vec<Check> {
                 token.message.as_deref().unwrap_or_default()
             );
             // A stale or damaged token still serves, and then so does the pool.
-            Check::new(
-                link,
-                if passing.is_empty() && ready.status != "True" { Verdict::Broken } else { Verdict::Warning },
-                finding,
-            )
+            let is_broken = remaining.is_empty() && ready.status != "True";
+            Check::new(link, if is_broken { Severity::Broken } else { Severity::Warning }, finding)
         }));
     }
-    if ready.status != "True" && !passing.is_empty() {
+    if ready.status != "True" && !remaining.is_empty() {
         checks.push(Check::broken(Link::Agent, format!("{device}: {}", ready.message)));
     }
     checks
@@ -160,15 +160,12 @@ fn of_discovery(device: &str, status: &HSMPoolStatus, ready: &conditions::Condit
     }
     let reporting = status.reporting_pods.iter().filter(|pod| pod.fresh).count();
     let failing = status.reporting_pods.iter().find(|pod| !pod.fresh || pod.error.is_some());
-    let verdict = if status.tokens.is_empty() { Verdict::Broken } else { Verdict::Warning };
+    let severity = if status.tokens.is_empty() { Severity::Broken } else { Severity::Warning };
     match failing {
         Some(pod) => {
             let cause = pod.error.as_deref().unwrap_or("it does not report; see `kubectl describe pod`");
-            Check::new(
-                Link::Discovery,
-                verdict,
-                format!("{device}: {} on node {}: {cause}", pod.pod_name, pod.node_name),
-            )
+            let finding = format!("{device}: {} on node {}: {cause}", pod.pod_name, pod.node_name);
+            Check::new(Link::Discovery, severity, finding)
         }
         None if reporting == 0 && status.tokens.is_empty() => Check::broken(
             Link::Discovery,
@@ -209,7 +206,8 @@ pub fn of_hsm_secret(secret: &HSMSecret, target_exists: Option<bool>) -> Vec<Che
 pub fn of_hsm_secrets(all: &[HSMSecret]) -> Vec<Check> {
     let checks: Vec<_> = all.iter().flat_map(|secret| of_hsm_secret(secret, None)).collect();
     let summarise = |(link, passed): (Link, &str)| {
-        let mut broken = checks.iter().filter(|check| check.link == link && check.verdict == Verdict::Broken);
+        let mut broken =
+            checks.iter().filter(|check| check.link == link && check.severity == Severity::Broken);
         match (broken.next(), broken.count()) {
             (None, _) => Check::ok(link, format!("{} {passed}", counted(all.len(), "HSMSecret"))),
             (Some(first), 0) => Check::broken(link, &first.finding),
@@ -251,9 +249,9 @@ mod tests {
             )
             .unwrap();
             let checks = of_pool("lab", Some(&status));
-            let with = |verdict| checks.iter().filter(move |check| check.verdict == verdict);
+            let with = |severity| checks.iter().filter(move |check| check.severity == severity);
             assert_eq!(
-                (with(Verdict::Broken).next().map(|check| check.link), with(Verdict::Warning).count()),
+                (with(Severity::Broken).next().map(|check| check.link), with(Severity::Warning).count()),
                 (broken, warnings),
                 "{states:?}"
             );

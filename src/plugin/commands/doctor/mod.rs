@@ -8,7 +8,7 @@ use k8s_openapi::api::core::v1::Secret;
 use kube::{Api, ResourceExt};
 use serde_json::json;
 
-use self::chain::{Check, Link, Verdict};
+use self::chain::{Check, Link, Severity};
 use crate::plugin::{
     client::Client,
     cluster::Cluster,
@@ -37,10 +37,10 @@ impl Doctor {
         }
         let mut checks = Vec::new();
         self.walk(options, &cluster, &mut checks).await?;
-        let broken = checks.iter().position(|check| check.verdict == Verdict::Broken);
+        let broken = checks.iter().position(|check| check.severity == Severity::Broken);
         checks.truncate(broken.map_or(checks.len(), |first| first + 1));
         let broken = broken.map(|first| checks[first].link);
-        let rows = checks.iter().map(|check| row![check.verdict, check.link, check.finding]);
+        let rows = checks.iter().map(|check| row![check.severity, check.link, check.finding]);
         // With HSMDevices but without our CRDs, this is the Go operator's cluster.
         let upgrade =
             if broken == Some(Link::Crds) { access_rules::patch(options, &cluster).await.ok() } else { None };
@@ -57,7 +57,7 @@ impl Doctor {
     }
 
     async fn walk(&self, options: &Options, cluster: &Cluster, checks: &mut Vec<Check>) -> Result {
-        let sound = |checks: &[Check]| checks.iter().all(|check| check.verdict != Verdict::Broken);
+        let sound = |checks: &[Check]| checks.iter().all(|check| check.severity != Severity::Broken);
         checks.push(crds(cluster).await?);
         if !sound(checks) {
             return Ok(());
@@ -126,8 +126,7 @@ async fn manager(options: &Options, cluster: &Cluster) -> (Check, Option<String>
 }
 
 async fn devices(cluster: &Cluster, namespace: &str, wanted: Option<&str>) -> Result<Vec<Check>> {
-    let devices =
-        Api::<HSMDevice>::namespaced(cluster.client.clone(), namespace).list(&Default::default()).await;
+    let devices = cluster.api::<HSMDevice>(Some(namespace)).list(&Default::default()).await;
     let mut names: Vec<_> =
         devices.map_err(Error::kubernetes("list HSMDevices"))?.iter().map(HSMDevice::name_any).collect();
     names.retain(|name| wanted.is_none_or(|wanted| wanted == name));
@@ -140,8 +139,7 @@ async fn devices(cluster: &Cluster, namespace: &str, wanted: Option<&str>) -> Re
     }
     let mut checks = Vec::new();
     for name in names {
-        let pool =
-            Api::<HSMPool>::namespaced(cluster.client.clone(), namespace).get_opt(&pool_name(&name)).await;
+        let pool = cluster.api::<HSMPool>(Some(namespace)).get_opt(&pool_name(&name)).await;
         let status = pool.map_err(Error::kubernetes("read HSMPools"))?.and_then(|pool| pool.status);
         checks.extend(chain::of_pool(&name, status.as_ref()));
     }
@@ -150,10 +148,7 @@ async fn devices(cluster: &Cluster, namespace: &str, wanted: Option<&str>) -> Re
 }
 
 async fn hsm_secrets(options: &Options, cluster: &Cluster) -> Result<Vec<HSMSecret>> {
-    let api = match &options.tenant {
-        Some(namespace) => Api::namespaced(cluster.client.clone(), namespace),
-        None => Api::all(cluster.client.clone()),
-    };
+    let api = cluster.api(options.tenant.as_deref());
     Ok(api.list(&Default::default()).await.map_err(Error::kubernetes("list HSMSecrets"))?.items)
 }
 

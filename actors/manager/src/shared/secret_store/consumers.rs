@@ -28,7 +28,7 @@ pub struct Consumer {
 }
 
 impl Consumer {
-    /// Whether it may hold something that is lacking from this version, or with `None` from an absent path.
+    /// Whether the Secret may hold a value that the store lacks. `held` is the store's version; `None` if it has none.
     pub fn is_ahead_of(&self, held: Option<Version>) -> bool {
         held.is_none_or(|held| if self.same_store { self.version > held } else { self.version != held })
     }
@@ -96,9 +96,9 @@ impl SecretStore {
         });
         for (key, secret) in secrets {
             for (holder, origin) in writers_of(&secret.metadata) {
-                origin
-                    .into_iter()
-                    .for_each(|origin| note(&key, Key::new(&key.namespace, &holder.name), origin));
+                if let Some(origin) = origin {
+                    note(&key, Key::new(&key.namespace, &holder.name), origin);
+                }
             }
         }
         // Pods keep the values of a Secret that was deleted, and its HSMSecret remembers their version.

@@ -5,7 +5,6 @@ mod write;
 
 use std::{
     collections::HashMap,
-    ops::Deref,
     sync::{Arc, Weak},
 };
 
@@ -20,37 +19,21 @@ use super::access::{self, Denied, Subject, Verb, WriteLimiter};
 use super::{Cluster, driver::Inputs};
 use crate::kube::Key;
 
-pub struct Parts {
-    /// The HSMDevice's.
+/// It gives no access to a PIN or to a single token. Cloning is cheap.
+#[derive(Clone)]
+pub struct SecretStore {
+    /// The HSMDevice's name.
     pub name: Arc<str>,
     pub cluster: Cluster,
     pub store: Store,
     limiter: WriteLimiter,
-    /// Of the paths that are being edited.
-    locks: Mutex<HashMap<SecretPath, Weak<tokio::sync::Mutex<()>>>>,
-}
-
-/// It reaches no PIN and no token. Cloning is cheap.
-#[derive(Clone)]
-pub struct SecretStore(Arc<Parts>);
-
-impl Deref for SecretStore {
-    type Target = Parts;
-
-    fn deref(&self) -> &Parts {
-        &self.0
-    }
+    /// One for each path that is being edited.
+    locks: Arc<Mutex<HashMap<SecretPath, Weak<tokio::sync::Mutex<()>>>>>,
 }
 
 impl SecretStore {
     pub fn new(name: Arc<str>, cluster: Cluster, store: Store) -> Self {
-        Self(Arc::new(Parts {
-            name,
-            cluster,
-            store,
-            limiter: WriteLimiter::default(),
-            locks: Mutex::default(),
-        }))
+        Self { name, cluster, store, limiter: WriteLimiter::default(), locks: Arc::default() }
     }
 
     /// None once it has been deleted.

@@ -8,7 +8,7 @@ use std::{
 use hsm_crds::{HSMDevice, reasons};
 use hsm_proto::{Content, Record, SecretPath, Version};
 use hsm_secrets::edit::{Body, Edit, EditError, Plan, Stored};
-use hsm_store::{Expected, Receipt, StoreError, Write};
+use hsm_store::{Expected, Receipt, Serial, StoreError, Write};
 
 use super::SecretStore;
 use crate::shared::{
@@ -16,7 +16,7 @@ use crate::shared::{
     problem::{Failure, Problem},
 };
 
-/// Edits of one path wait for each other, so only a push can get in between, and not this often.
+/// How often an edit is tried while the secret keeps changing. Edits wait for each other, so only a push causes that.
 const ATTEMPTS: usize = 8;
 
 /// On whose behalf a secret is written.
@@ -25,7 +25,7 @@ pub struct Author<'a> {
     pub name: String,
     /// Whose access, quota and rate apply.
     pub namespace: &'a str,
-    /// Which sets those.
+    /// The HSMDevice whose spec sets that access, quota and rate.
     pub device: &'a HSMDevice,
 }
 
@@ -122,16 +122,11 @@ impl SecretStore {
         Err(StoreError::Changed.into())
     }
 
-    /// Writes what a push or a restore has made of `stored`, once. A lost race is [`StoreError::Changed`].
-    pub async fn write(
-        &self,
-        author: &Author<'_>,
-        stored: Stored<'_>,
-        Write { path, expected, body }: Write,
-    ) -> Result<Version, WriteError> {
-        self.may(author.device, author.namespace, Verb::Write, &path)?;
-        let body = Edit::Exactly(body).plan(stored, true)?.body.ok_or(StoreError::Changed)?;
-        Ok(self.commit(author, Write { path, expected, body }).await?.version)
+    /// Writes what a push or a restore has planned, without retrying. A lost race is [`StoreError::Changed`].
+    pub async fn write(&self, author: &Author<'_>, write: Write) -> Result<Version, WriteError> {
+        self.may(author.device, author.namespace, Verb::Write, &write.path)?;
+        write.body.check().map_err(EditError::Content)?;
+        Ok(self.commit(author, write).await?.version)
     }
 
     async fn commit(&self, author: &Author<'_>, write: Write) -> Result<Receipt, WriteError> {
@@ -160,12 +155,16 @@ impl SecretStore {
         self.limiter.admit(device, namespace, growth, Instant::now())
     }
 
-    /// The copies of a version that gains nothing from being written again. One does if it is in the old layout, short
-    /// of copies, or older than a Secret's.
+    /// The tokens that hold this version of the path.
+    pub fn holders(&self, path: &SecretPath, version: Version) -> Vec<Serial> {
+        let members = self.store.member_versions(path).into_iter();
+        members.filter(|member| member.version == Some(version)).map(|member| member.serial).collect()
+    }
+
+    /// The copies of a version, or `None` if even an unchanged secret must be written again: it is in the old layout,
+    /// has too few copies, or is older than the version that a Secret holds.
     fn settled(&self, device: &HSMDevice, path: &SecretPath, version: Version) -> Option<Receipt> {
-        let holders =
-            self.store.member_versions(path).into_iter().filter(|holder| holder.version == Some(version));
-        let holders: Vec<_> = holders.map(|holder| holder.serial).collect();
+        let holders = self.holders(path, version);
         if version.is_legacy() || holders.len() < device.spec.min_copies() || self.is_outdated(path, version)
         {
             return None;

@@ -97,12 +97,7 @@ pub async fn mirror(State(api): State<Arc<Api>>, uri: Uri, body: Body) -> Result
     if let Some(outage) = store.outage {
         return Err(unavailable(outage.to_string()));
     }
-    let tokens = pool
-        .tokens
-        .get()
-        .into_iter()
-        .map(|(serial, report)| devices::token(&serial, report, store.tokens.get(&serial)));
-    let tokens: Vec<_> = tokens.collect();
+    let tokens = devices::tokens(&pool, &store);
     let in_sync = tokens.iter().filter(|token| token.in_sync == Some(true)).count();
     let message = format!("{in_sync} of {} tokens hold every secret.", tokens.len());
     let reason = if force { "manual_api_force" } else { "manual_api" }.into();

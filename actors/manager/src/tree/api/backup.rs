@@ -6,7 +6,6 @@ use axum::{Extension, body::Body, extract::State, http::Uri};
 use futures::future::join_all;
 use hsm_proto::{Record, SecretPath, VersionVector, now_millis};
 use hsm_store::{Expected, Store, StoreError, Unknown, Write};
-use jiff::Timestamp;
 
 use super::{
     Api, DeviceQuery,
@@ -18,7 +17,7 @@ use super::{
 use hsm_rest::{Base64, Dump, DumpQuery, RestoreRequest, Restored, RestoredPath, Success};
 use hsm_secrets::{
     backup::{Action, Backup, Destination},
-    edit::{Edit, Stored},
+    edit::Stored,
 };
 
 /// Every record, unencrypted, for `kubectl hsm backup`
@@ -77,13 +76,7 @@ pub async fn restore(
         .map(|record| Record::decode(record.0.expose()))
         .collect::<std::result::Result<Vec<_>, _>>();
     let records = records.map_err(|error| ApiError::bad_request(shape.code, error))?;
-    let backup = Backup {
-        created_at: Timestamp::now(),
-        store_id,
-        seen: VersionVector::default(),
-        purge_horizon: VersionVector::default(),
-        records,
-    };
+    let backup = Backup { store_id, records, ..Backup::default() };
     let now = now_millis();
     backup.check_clocks(now, force).map_err(|error| ApiError::bad_request(shape.code, error))?;
     let (pool, device) = api.pool(&uri).await?;
@@ -120,11 +113,11 @@ pub async fn restore(
         };
         let Some(body) = action.body(record) else { return outcome };
         let error = if dry_run {
-            Edit::Exactly(body).plan(stored, true).err().map(|error| error.to_string())
+            body.check().err().map(|error| error.to_string())
         } else {
-            // A stale pool can vouch for no version, and a restore is what mends it.
+            // No compare-and-set: a stale pool cannot tell the current version, and a restore is what repairs it.
             let write = Write { path: path.clone(), expected: Expected::Anything, body };
-            pool.secrets.write(&author, stored, write).await.err().map(|error| error.to_string())
+            pool.secrets.write(&author, write).await.err().map(|error| error.to_string())
         };
         if error.is_some() {
             outcome = RestoredPath { written: false, summary: None, error, ..outcome };

@@ -6,7 +6,7 @@ use crate::shared::problem::Reason;
 use crate::tree::pool::{Pool, device::TokenReport};
 use axum::{Extension, extract::State, http::Uri};
 use hsm_crds::{conditions, reasons};
-use hsm_store::TokenSummary;
+use hsm_store::{StoreSummary, TokenSummary};
 use jiff::Timestamp;
 
 use super::{
@@ -108,11 +108,6 @@ fn device(pool: &Pool) -> Device {
         (Some(outage), None) => (outage.reason().into(), outage.to_string()),
     };
     let known = |count: usize| store.outage.is_none().then_some(count as i64);
-    let tokens = pool
-        .tokens
-        .get()
-        .into_iter()
-        .map(|(serial, report)| token(&serial, report, store.tokens.get(&serial)));
     Device {
         name: pool.name.to_string(),
         default: pool.cluster.bind(None).is_ok_and(|default| default == pool.name),
@@ -121,8 +116,13 @@ fn device(pool: &Pool) -> Device {
         message,
         secrets: known(store.secrets),
         single_copy_secrets: known(store.single_copy),
-        tokens: tokens.collect(),
+        tokens: tokens(pool, &store),
     }
+}
+
+pub fn tokens(pool: &Pool, store: &StoreSummary) -> Vec<Token> {
+    let reports = pool.tokens.get().into_iter();
+    reports.map(|(serial, report)| token(&serial, report, store.tokens.get(&serial))).collect()
 }
 
 pub fn token(serial: &str, report: TokenReport, summary: Option<&TokenSummary>) -> Token {

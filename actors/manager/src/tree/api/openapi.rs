@@ -17,13 +17,9 @@ use hsm_rest::Failure;
     security(("bearer" = [])),
     components(schemas(Failure))
 )]
-struct Frame;
+pub struct Frame;
 
-pub fn frame() -> openapi::OpenApi {
-    Frame::openapi()
-}
-
-/// As text, which takes a twentieth of the memory.
+/// Adds what all routes share. The result is text, which takes a twentieth of the memory of the parsed document.
 pub fn finish(mut document: openapi::OpenApi) -> Bytes {
     let bearer = SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer));
     document.components.get_or_insert_default().add_security_scheme("bearer", bearer);

@@ -12,6 +12,7 @@ use axum::{
     routing::{any, get},
 };
 use hsm_crds::names::OPERATOR;
+use utoipa::OpenApi;
 use utoipa_axum::{router::OpenApiRouter, routes};
 
 use super::{
@@ -67,7 +68,7 @@ impl Api {
                 (StatusCode::NOT_FOUND, "no such route; write the slashes of a secret's path as %2F\n")
             })
             .layer(from_fn_with_state(self.clone(), gate::authenticate));
-        let open = OpenApiRouter::with_openapi(openapi::frame())
+        let open = OpenApiRouter::with_openapi(openapi::Frame::openapi())
             .routes(routes!(devices::health))
             .routes(routes!(exchange));
         let (router, document) = open.merge(guarded).split_for_parts();

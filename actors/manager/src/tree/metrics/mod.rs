@@ -9,7 +9,11 @@ use std::sync::atomic::AtomicU64;
 
 use prometheus_client::{
     encoding::text::encode,
-    metrics::{counter::Counter, family::Family, gauge::Gauge},
+    metrics::{
+        counter::Counter,
+        family::Family,
+        gauge::{ConstGauge, Gauge},
+    },
     registry::{Metric, Registry},
 };
 
@@ -41,12 +45,10 @@ async fn render(manager: &Manager) -> Result<String, std::fmt::Error> {
     let mut scrape = Scrape(Registry::with_prefix("hsm"));
     let version = labels(&[("version", env!("CARGO_PKG_VERSION"))]);
     scrape.gauge("build_info", "The operator's version", [(version, 1.0)]);
-    let leader = Gauge::<i64>::default();
-    leader.set(manager.active.get().into());
+    let leader = ConstGauge::new(i64::from(manager.active.get()));
     scrape.add("leader", "Whether this manager pod is the leader", leader);
-    let tasks = Gauge::<i64>::default();
-    tasks.set(tokio::runtime::Handle::current().metrics().num_alive_tasks().try_into().unwrap_or(i64::MAX));
-    scrape.add("tasks", "Asynchronous tasks in this process", tasks);
+    let tasks = tokio::runtime::Handle::current().metrics().num_alive_tasks();
+    scrape.add("tasks", "Asynchronous tasks in this process", ConstGauge::new(tasks as i64));
     scrape.add("syncs", "Passes over resources", SYNCS.count.clone());
     scrape.add("sync_duration_seconds", "How long a pass takes", SYNCS.seconds.clone());
     scrape.add("api_requests", "Requests to the REST API", REQUESTS.count.clone());

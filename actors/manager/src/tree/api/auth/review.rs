@@ -127,8 +127,8 @@ impl Reviewer {
         if self.decisions.get(&key) == Some(true) { Ok(true) } else { self.review(key).await }
     }
 
-    /// Remembers a refusal too: for the many questions of a list.
-    pub async fn lately_allows(&self, caller: &Arc<Caller>, right: Right) -> Result<bool> {
+    /// Like `allows`, but a recent refusal is reused too, since a listing asks about many paths.
+    pub async fn allows_cached(&self, caller: &Arc<Caller>, right: Right) -> Result<bool> {
         let key = (caller.clone(), right);
         match self.decisions.get(&key) {
             Some(allowed) => Ok(allowed),

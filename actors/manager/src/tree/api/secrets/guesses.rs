@@ -23,7 +23,7 @@ impl AllowedPath {
     /// Only then may the outcome of a write depend on the values that are stored.
     pub(super) async fn caller_may_read(&self, api: &Api) -> Result<bool> {
         let granted = self.pool.secrets.may(&self.device, &self.namespace, Verb::Read, &self.path).is_ok();
-        Ok(granted && api.guard.reviewer.lately_allows(&self.caller, self.reading()).await?)
+        Ok(granted && api.guard.reviewer.allows_cached(&self.caller, self.reading()).await?)
     }
 
     /// A push undoes a wrong guess at a key that it copies, and leaves a right one. The version would tell which.

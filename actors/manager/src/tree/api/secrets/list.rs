@@ -116,7 +116,7 @@ async fn keep_visible(
     let paths =
         if too_many { BTreeSet::new() } else { granted(api, caller, others.into_iter().collect()).await? };
     if namespaces.is_empty() && paths.is_empty() {
-        // Always with the hint, or it would tell a stranger how many paths there are.
+        // Always with the hint, or it would tell a caller without rights how many paths there are.
         let denied = right(of_prefix.unwrap_or(api.namespace()), "").denied_to(caller);
         return Err(ApiError::new(denied.status, denied.code, format!("{denied}; {BY_NAME}")));
     }
@@ -134,9 +134,9 @@ async fn granted(
 ) -> Result<BTreeSet<String>> {
     let reviews: Vec<_> = (rights.into_iter())
         .map(|(name, right)| async move {
-            Ok::<_, ApiError>(api.guard.reviewer.lately_allows(caller, right).await?.then_some(name))
+            Ok::<_, ApiError>(api.guard.reviewer.allows_cached(caller, right).await?.then_some(name))
         })
         .collect();
-    let verdicts: Vec<_> = stream::iter(reviews).buffer_unordered(REVIEWS_AT_ONCE).try_collect().await?;
-    Ok(verdicts.into_iter().flatten().collect())
+    let answers: Vec<_> = stream::iter(reviews).buffer_unordered(REVIEWS_AT_ONCE).try_collect().await?;
+    Ok(answers.into_iter().flatten().collect())
 }

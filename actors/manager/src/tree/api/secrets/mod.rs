@@ -90,12 +90,7 @@ impl AllowedPath {
     }
 
     fn copies(&self, version: Version) -> usize {
-        self.pool
-            .store
-            .member_versions(&self.path)
-            .iter()
-            .filter(|holder| holder.version == Some(version))
-            .count()
+        self.pool.secrets.holders(&self.path, version).len()
     }
 }
 

@@ -57,7 +57,7 @@ fn refusal(error: WriteError, edit: &Edit) -> ApiError {
     let code = match edit {
         Edit::Delete => "delete_failed",
         Edit::DeleteKey(_) => "delete_key_failed",
-        Edit::Keys(_) | Edit::Exactly(_) => "write_failed",
+        Edit::Keys(_) => "write_failed",
     };
     match error {
         WriteError::Denied(denied) => denied.into(),

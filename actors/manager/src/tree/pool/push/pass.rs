@@ -243,7 +243,7 @@ impl Pusher<'_> {
         let name = format!("HSMPushSecret {}", owner_name(self.resource));
         let author = Author { name, namespace: self.namespace(), device: self.device };
         let write = Write { path: path.clone(), expected, body: Body::remainder(content.clone()) };
-        match self.pool.write(&author, standing.into(), write).await {
+        match self.pool.write(&author, write).await {
             Ok(version) => Ok(Some(version)),
             Err(WriteError::Store(StoreError::Changed)) => Ok(None),
             Err(error) => Err(WriteFailed { has_landed: error.has_landed(), failure: error.into() }),

@@ -1,4 +1,4 @@
-//! The flags of mutual TLS, which `agent` and `discovery` share.
+//! The flags of the ports and of mutual TLS, which `agent` and `discovery` share.
 
 use std::{net::IpAddr, path::PathBuf};
 
@@ -6,8 +6,14 @@ use hsm_proto::tls::TlsFiles;
 use hsm_supervisor::Outcome;
 
 #[derive(clap::Args)]
-#[group(id = "tls")]
+#[group(id = "grpc")]
 pub struct Flags {
+    /// The gRPC port
+    #[arg(long, default_value_t = 9090)]
+    pub port: u16,
+    /// The port of /healthz and /readyz
+    #[arg(long, default_value_t = 8093)]
+    pub health_port: u16,
     /// The server's certificate, read anew for each connection
     #[arg(long, value_name = "FILE", requires_all = ["tls_key_file", "tls_client_ca_file"])]
     tls_cert_file: Option<PathBuf>,
@@ -24,7 +30,7 @@ pub struct Flags {
 
 impl Flags {
     /// `None` for plaintext.
-    pub fn files(&self, address: IpAddr) -> Outcome<Option<TlsFiles>> {
+    pub fn tls(&self, address: IpAddr) -> Outcome<Option<TlsFiles>> {
         let files =
             self.tls_cert_file.clone().zip(self.tls_key_file.clone()).zip(self.tls_client_ca_file.clone());
         if files.is_none() && !address.is_loopback() && !self.allow_plaintext {

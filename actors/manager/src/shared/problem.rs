@@ -39,36 +39,36 @@ impl Problem {
 pub struct Failure {
     pub problem: Problem,
     /// It may succeed later with nothing changed, so it is retried.
-    pub passing: bool,
+    pub transient: bool,
 }
 
 impl Failure {
-    pub fn passing(problem: Problem) -> Self {
-        Self { problem, passing: true }
+    pub fn transient(problem: Problem) -> Self {
+        Self { problem, transient: true }
     }
 }
 
 impl From<Problem> for Failure {
     fn from(problem: Problem) -> Self {
-        Self { problem, passing: false }
+        Self { problem, transient: false }
     }
 }
 
 impl From<ApiError> for Failure {
     fn from(error: ApiError) -> Self {
-        Self::passing(error.into())
+        Self::transient(error.into())
     }
 }
 
 impl From<TemplateError> for Failure {
     fn from(error: TemplateError) -> Self {
-        Self { passing: matches!(error, TemplateError::NoSandbox(_)), problem: error.into() }
+        Self { transient: matches!(error, TemplateError::NoSandbox(_)), problem: error.into() }
     }
 }
 
 impl From<StoreError> for Failure {
     fn from(error: StoreError) -> Self {
-        Self { passing: !matches!(error, StoreError::Content(_)), problem: error.into() }
+        Self { transient: !matches!(error, StoreError::Content(_)), problem: error.into() }
     }
 }
 

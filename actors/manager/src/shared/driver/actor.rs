@@ -229,7 +229,7 @@ impl<K: Kind> Driver<K> {
         let mut pass = Pass { cx, inputs, is_early, wants_retry: false, keeps_status: false, permit };
         let result = Box::pin(self.kind.apply(resource, observed, status, &mut pass)).await;
         let Pass { wants_retry, keeps_status, .. } = pass;
-        if !(wants_retry || result.as_ref().is_err_and(|failure| failure.passing)) {
+        if !(wants_retry || result.as_ref().is_err_and(|failure| failure.transient)) {
             self.work.succeeded(cx);
         } else if !is_early {
             self.work.failed(cx);

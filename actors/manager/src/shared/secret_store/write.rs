@@ -54,7 +54,7 @@ impl From<WriteError> for Failure {
     fn from(error: WriteError) -> Self {
         match error {
             WriteError::Denied(denied) => Problem::from(denied).into(),
-            WriteError::Limit(limit) => Self::passing(limit.into()),
+            WriteError::Limit(limit) => Self::transient(limit.into()),
             WriteError::Store(error) => error.into(),
             WriteError::Edit(_) | WriteError::Precondition(_) => {
                 Problem::new(reasons::INVALID_SECRET_DATA, error).into()

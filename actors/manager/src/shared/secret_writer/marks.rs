@@ -151,8 +151,8 @@ pub(super) fn merge_annotations(owner: &Owner, desired: &Desired) -> Strings {
     all
 }
 
-/// Whether `standing` needs no write to be `wanted`.
-pub(super) fn agree(standing: &ObjectMeta, wanted: &ObjectMeta) -> bool {
+/// Whether `existing` needs no write to be `wanted`.
+pub(super) fn agree(existing: &ObjectMeta, wanted: &ObjectMeta) -> bool {
     fn annotations(meta: &ObjectMeta) -> impl Iterator<Item = (&String, &String)> {
         meta.annotations.iter().flatten().filter(|(key, _)| *key != LAST_APPLIED)
     }
@@ -163,9 +163,9 @@ pub(super) fn agree(standing: &ObjectMeta, wanted: &ObjectMeta) -> bool {
             .map(|reference| (&reference.uid, reference.controller))
             .collect()
     }
-    standing.labels == wanted.labels
-        && annotations(standing).eq(annotations(wanted))
-        && owners(standing) == owners(wanted)
+    existing.labels == wanted.labels
+        && annotations(existing).eq(annotations(wanted))
+        && owners(existing) == owners(wanted)
 }
 
 /// A label cannot hold `/`, more than 63 characters, or punctuation at its ends.

@@ -1,6 +1,6 @@
 //! The one writer of Secrets, for every kind that writes one.
 //!
-//! A caller says what is [`Desired`]. [`plan`] decides from that and the Secret as it stands, and [`Target`]
+//! A caller says what is [`Desired`]. [`plan`] decides from that and the Secret as it stands, and [`SecretWriter`]
 //! carries the step out. Who wrote a Secret, and from which version, is recorded on the Secret itself.
 
 mod adoption;
@@ -23,7 +23,7 @@ pub use self::origin::{Origin, Regression, last_origin};
 pub use self::plan::Withdrawal;
 pub use self::read::SecretContent;
 pub use self::validate::{check_type, is_label_value, is_name};
-pub use self::writer::{Site, Target, WriteError, Written};
+pub use self::writer::{SecretWriter, TargetSecret, WriteError, WrittenSecret};
 use super::ownership::Holder;
 
 /// The resource on whose behalf a Secret is written.

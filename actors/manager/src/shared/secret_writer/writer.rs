@@ -53,7 +53,7 @@ impl WriteError {
     }
 
     /// Whether the same attempt may succeed later.
-    pub fn is_passing(&self) -> bool {
+    pub fn is_transient(&self) -> bool {
         !matches!(self, Self::Refused(_))
     }
 }
@@ -62,20 +62,20 @@ impl Failure {
     pub fn with_secret(name: &str, error: &WriteError) -> Self {
         Self {
             problem: Problem::new(error.reason(), format!("Secret {name}: {error}")),
-            passing: error.is_passing(),
+            transient: error.is_transient(),
         }
     }
 }
 
 /// One Secret, and the resource that wants it.
-pub struct Site<'a> {
+pub struct TargetSecret<'a> {
     pub cluster: &'a Cluster,
     pub secret: &'a Key,
     pub owner: &'a Owner,
 }
 
 #[derive(Clone)]
-pub struct Written {
+pub struct WrittenSecret {
     pub reference: ObjectReference,
     /// False if the Secret was as desired already.
     pub changed: bool,
@@ -83,7 +83,7 @@ pub struct Written {
 
 /// What an actor remembers of its Secret, so that it need not read it back.
 #[derive(Default)]
-pub struct Target {
+pub struct SecretWriter {
     known: Option<Known>,
     repairs: Limiter,
     /// The copy that an Event has named, so that retries make no more Events.
@@ -97,7 +97,7 @@ struct Known {
     shape: Option<Shape>,
 }
 
-impl Target {
+impl SecretWriter {
     /// Starts from what an earlier life of the actor left: this Secret, as it wrote it whole.
     pub fn resume(
         &mut self,
@@ -113,28 +113,32 @@ impl Target {
         }
     }
 
-    pub async fn write(&mut self, site: &Site<'_>, desired: &Desired) -> Result<Written, WriteError> {
-        let cached = site.cluster.caches.secrets.get(site.secret);
+    pub async fn write(
+        &mut self,
+        target: &TargetSecret<'_>,
+        desired: &Desired,
+    ) -> Result<WrittenSecret, WriteError> {
+        let cached = target.cluster.caches.secrets.get(target.secret);
         let revision = cached.as_ref().and_then(|secret| secret.metadata.resource_version.as_ref());
         let untouched = self.known.as_ref().filter(|known| known.resource_version.as_ref() == revision);
         let is_repair = self.known.is_some() && untouched.is_none();
         let shape = untouched.and_then(|known| known.shape.clone());
         let mut existing = cached.map(|secret| self.existing(secret.metadata.clone(), shape, None));
-        let is_active = |holder: &Holder| site.cluster.is_writing(holder, site.secret);
+        let is_active = |holder: &Holder| target.cluster.is_writing(holder, target.secret);
         for _ in 0..MAX_STEPS {
-            let step = plan::write(site.owner, desired, existing.as_ref(), &is_active)?;
+            let step = plan::write(target.owner, desired, existing.as_ref(), &is_active)?;
             if is_repair && ![Step::Nothing, Step::Fetch].contains(&step) && !self.repairs.allows_repair() {
                 return Err(WriteError::Contested);
             }
-            let (step, frozen) = Box::pin(self.prepare(site, desired, step, existing.as_ref())).await?;
+            let (step, frozen) = Box::pin(self.prepare(target, desired, step, existing.as_ref())).await?;
             let meta = existing.map(|existing| existing.meta).unwrap_or_default();
             if step == Step::Nothing {
-                return self.settle(site, desired, meta, frozen, false).await;
+                return self.settle(target, desired, meta, frozen, false).await;
             }
-            match Box::pin(site.send(step, desired, &meta, frozen)).await {
+            match Box::pin(target.send(step, desired, &meta, frozen)).await {
                 Ok(Some(secret)) => {
-                    let SecretContent { meta, immutable, .. } = site.cluster.note_secret(secret);
-                    return self.settle(site, desired, meta, immutable, true).await;
+                    let SecretContent { meta, immutable, .. } = target.cluster.note_secret(secret);
+                    return self.settle(target, desired, meta, immutable, true).await;
                 }
                 Err(error) if !error.is_conflict() && !error.is_not_found() => {
                     self.known.iter_mut().for_each(|known| known.resource_version = None);
@@ -142,7 +146,7 @@ impl Target {
                 }
                 Ok(None) | Err(_) => {}
             }
-            existing = site.cluster.read_secret(site.secret).await?.map(
+            existing = target.cluster.read_secret(target.secret).await?.map(
                 |SecretContent { meta, type_, immutable, data }| {
                     self.existing(meta, Some(Shape { type_, immutable }), Some(data))
                 },
@@ -155,17 +159,17 @@ impl Target {
     /// Secret is to be immutable whatever the spec says.
     async fn prepare(
         &mut self,
-        site: &Site<'_>,
+        target: &TargetSecret<'_>,
         desired: &Desired,
         step: Step,
         existing: Option<&Existing>,
     ) -> Result<(Step, bool), WriteError> {
         let Some(existing) = existing else {
-            let (meta, frozen) = site.recall(desired).await?;
+            let (meta, frozen) = target.recall(desired).await?;
             return Ok((Step::Create(meta), frozen));
         };
         let frozen = existing.shape.as_ref().is_some_and(|shape| shape.immutable);
-        let is_owned = |meta: &ObjectMeta| marks::controller(meta) == Some(&site.owner.reference);
+        let is_owned = |meta: &ObjectMeta| marks::controller(meta) == Some(&target.owner.reference);
         let (whole, recreates) = match &step {
             Step::Update(meta) => (Some(meta), false),
             Step::Recreate(meta) => (Some(meta), true),
@@ -173,19 +177,19 @@ impl Target {
             _ => return Ok((step, frozen)),
         };
         if recreates || (whole.is_some_and(is_owned) && !is_owned(&existing.meta)) {
-            site.confirm_owner().await?;
+            target.confirm_owner().await?;
         }
-        if let Some(data) = adoption::displaced(site.owner, desired, existing) {
-            let copy = site.keep_copy(&data).await?;
+        if let Some(data) = adoption::displaced(target.owner, desired, existing) {
+            let copy = target.keep_copy(&data).await?;
             if self.announced.as_ref() != Some(&copy) {
-                site.announce_copy(&copy).await;
+                target.announce_copy(&copy).await;
                 self.announced = Some(copy);
             }
         }
-        if let Some(meta) = whole.filter(|_| adoption::is_adopting(site.owner, existing)) {
-            site.begin_record(meta, frozen && !desired.immutable).await?;
+        if let Some(meta) = whole.filter(|_| adoption::is_adopting(target.owner, existing)) {
+            target.begin_record(meta, frozen && !desired.immutable).await?;
         }
-        let frozen = if recreates { site.recall(desired).await?.1 } else { frozen };
+        let frozen = if recreates { target.recall(desired).await?.1 } else { frozen };
         Ok((step, frozen))
     }
 
@@ -197,12 +201,12 @@ impl Target {
 
     async fn settle(
         &mut self,
-        site: &Site<'_>,
+        target: &TargetSecret<'_>,
         desired: &Desired,
         meta: ObjectMeta,
         immutable: bool,
         changed: bool,
-    ) -> Result<Written, WriteError> {
+    ) -> Result<WrittenSecret, WriteError> {
         self.announced = None;
         self.known = Some(Known {
             uid: meta.uid.clone(),
@@ -210,21 +214,21 @@ impl Target {
             shape: (desired.policy != CreationPolicy::Merge)
                 .then(|| Shape { type_: desired.type_.clone(), immutable }),
         });
-        Box::pin(site.update_record(desired, &meta)).await?;
+        Box::pin(target.update_record(desired, &meta)).await?;
         let reference = ObjectReference {
             api_version: Some("v1".to_owned()),
             kind: Some("Secret".to_owned()),
-            namespace: Some(site.secret.namespace.to_string()),
-            name: Some(site.secret.name.to_string()),
+            namespace: Some(target.secret.namespace.to_string()),
+            name: Some(target.secret.name.to_string()),
             uid: meta.uid,
             resource_version: meta.resource_version,
             field_path: None,
         };
-        Ok(Written { reference, changed })
+        Ok(WrittenSecret { reference, changed })
     }
 }
 
-impl Site<'_> {
+impl TargetSecret<'_> {
     /// Deletes the Secret, or takes the owner's keys out of it, if the plan allows. Says whether it did.
     pub async fn withdraw(&self, why: Withdrawal<'_>) -> Result<bool, WriteError> {
         let Some(cached) = self.cluster.caches.secrets.get(self.secret) else { return Ok(false) };
@@ -253,8 +257,8 @@ impl Site<'_> {
             .and_then(|reference| reference.name.as_deref())
             .filter(|name| *name != &*self.secret.name);
         let Some(name) = earlier else { return Ok(()) };
-        let site = Site { secret: &Key::new(&self.secret.namespace, name), ..*self };
-        Box::pin(site.withdraw(Withdrawal::Renamed))
+        let target = TargetSecret { secret: &Key::new(&self.secret.namespace, name), ..*self };
+        Box::pin(target.withdraw(Withdrawal::Renamed))
             .await
             .map(drop)
             .map_err(|error| Failure::with_secret(name, &error))
@@ -271,7 +275,7 @@ impl Site<'_> {
         &self,
         step: Step,
         desired: &Desired,
-        standing: &ObjectMeta,
+        existing: &ObjectMeta,
         frozen: bool,
     ) -> Result<Option<Secret>, ApiError> {
         let (api, name) = (self.api(), &*self.secret.name);
@@ -287,7 +291,7 @@ impl Site<'_> {
             Step::Update(meta) => request(api.replace(name, &post(), &whole(meta).0)).await,
             Step::Recreate(ObjectMeta { labels, annotations, owner_references, .. }) => {
                 let meta = ObjectMeta { labels, annotations, owner_references, ..ObjectMeta::default() };
-                Box::pin(self.recreate(standing, whole(meta))).await
+                Box::pin(self.recreate(existing, whole(meta))).await
             }
             Step::Release(meta) => {
                 let mut secret = Outgoing(request(api.get(name)).await?);
@@ -298,7 +302,7 @@ impl Site<'_> {
             Step::Merge => {
                 let annotations = Some(marks::merge_annotations(self.owner, desired));
                 let meta =
-                    ObjectMeta { labels: Some(desired.labels.clone()), annotations, ..identity(standing) };
+                    ObjectMeta { labels: Some(desired.labels.clone()), annotations, ..identity(existing) };
                 self.apply(self.outgoing(meta, &desired.data)).await
             }
         };

@@ -11,7 +11,7 @@ use jiff::Timestamp;
 use kube::runtime::events::EventType;
 use tokio::time::Instant;
 
-use super::ledger::{self, Ledger, LedgerError};
+use super::state::{self, ReloadState, StateError};
 use super::tenant::Tenant;
 use super::workloads::Workloads;
 use crate::kube::Key;
@@ -60,8 +60,8 @@ impl Worker for Reload {
         let (cluster, caches) = (&self.cluster, &self.cluster.caches);
         let (secrets, replicas) = (caches.secrets.feed(cx.waker()), caches.replicas.feed(cx.waker()));
         self.inputs = Some(Inputs { workloads: Workloads::watch(cluster, cx).await, secrets, replicas });
-        // A ledger may have outlived its last workload.
-        let prefix = ledger::prefix(cluster);
+        // The saved state may have outlived its last workload.
+        let prefix = state::prefix(cluster);
         let ledgers = caches.secrets.list_in(&cluster.settings.namespace);
         for namespace in ledgers.iter().filter_map(|(key, _)| key.name.strip_prefix(&prefix)) {
             self.stale.insert(namespace.into());
@@ -123,10 +123,10 @@ impl Reload {
         }
     }
 
-    async fn assess(&mut self, namespace: &Arc<str>, workloads: &Workloads) -> Result<(), LedgerError> {
+    async fn assess(&mut self, namespace: &Arc<str>, workloads: &Workloads) -> Result<(), StateError> {
         let mut tenant = match self.tenants.remove(namespace) {
             Some(tenant) => tenant,
-            None => Tenant::new(Ledger::load(&self.cluster, namespace).await?),
+            None => Tenant::new(ReloadState::load(&self.cluster, namespace).await?),
         };
         let opted_in = workloads.opted_in(namespace, self.settings.reloader_annotation);
         let assessed = tenant.assess(&self.cluster, namespace, opted_in, self.settings.debounce).await;
@@ -155,7 +155,7 @@ impl Reload {
             };
             // One that is rolling on our account already has its place.
             let has_place = workload.rolling
-                && tenant.ledger.entries.get(&uid).is_some_and(|entry| second < entry.counts_until);
+                && tenant.state.entries.get(&uid).is_some_and(|entry| second < entry.counts_until);
             let needs_place = workload.disruptable && !has_place;
             if now < due {
                 next.push(due - now);
@@ -207,14 +207,14 @@ impl Reload {
             entry.counts_until = if workload.disruptable { until } else { 0 };
             room -= usize::from(needs_place);
             tenant.pending.remove(&uid);
-            tenant.ledger.entries.insert(uid, entry);
+            tenant.state.entries.insert(uid, entry);
             touched.insert(namespace);
         }
         match next.into_iter().min() {
             Some(delay) => cx.wake_after("restart", delay),
             None => cx.cancel_timer("restart"),
         }
-        // Assessing again saves the ledger, and shows the new rollouts as in progress.
+        // Assessing again saves the state, and shows the new rollouts as in progress.
         let mut failed = false;
         for namespace in touched {
             if let Err(error) = self.assess(&namespace, workloads).await {

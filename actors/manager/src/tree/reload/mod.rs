@@ -1,8 +1,8 @@
 //! Restarts workloads whose Secrets have changed.
 
 mod actor;
-mod ledger;
 mod plan;
+mod state;
 mod tenant;
 mod workload;
 mod workloads;

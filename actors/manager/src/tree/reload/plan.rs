@@ -70,19 +70,19 @@ pub fn assess<'a>(
     for (used, optional) in &workload.uses {
         let name =
             used.key.as_ref().map_or_else(|| used.secret.clone(), |key| format!("{}/{key}", used.secret));
-        let standing = earlier.digests.get(&name).cloned();
+        let existing = earlier.digests.get(&name).cloned();
         let current = match source(&used.secret) {
             Source::Managed(digests) => Some(digest_of_use(key, used, digests)),
-            Source::Missing if *optional && standing.is_none() => Some(ABSENT.to_owned()),
+            Source::Missing if *optional && existing.is_none() => Some(ABSENT.to_owned()),
             Source::Missing | Source::Other => None,
         };
         if let Some(current) =
-            current.as_ref().filter(|current| standing.as_ref().is_some_and(|old| old != *current))
+            current.as_ref().filter(|current| existing.as_ref().is_some_and(|old| old != *current))
         {
             changed.insert(name.clone(), current.clone());
             secrets.insert(used.secret.clone());
         }
-        entry.digests.extend(standing.or(current).map(|digest| (name, digest)));
+        entry.digests.extend(existing.or(current).map(|digest| (name, digest)));
     }
     let restart = (!changed.is_empty()).then(|| {
         let stamp = sign(key, &(workload.uid(), entry.restarts, &changed));

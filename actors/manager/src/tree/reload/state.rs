@@ -19,14 +19,14 @@ const KEY: &str = "key";
 const ENTRIES: &str = "workloads";
 
 #[derive(Debug, thiserror::Error)]
-pub enum LedgerError {
+pub enum StateError {
     #[error(transparent)]
     Api(#[from] ApiError),
     #[error(transparent)]
     Random(#[from] RandomError),
 }
 
-pub struct Ledger {
+pub struct ReloadState {
     name: String,
     key: Value,
     /// By the workload's UID.
@@ -34,7 +34,7 @@ pub struct Ledger {
     saved: BTreeMap<String, Entry>,
 }
 
-/// What the names of this instance's ledgers start with. The namespace follows.
+/// What the names of this instance's state Secrets start with. The namespace follows.
 pub fn prefix(cluster: &Cluster) -> String {
     let settings = &cluster.settings;
     // The default instance's name can be a pod's, which changes.
@@ -42,8 +42,8 @@ pub fn prefix(cluster: &Cluster) -> String {
     format!("hsm-reload-{}-", hsm_proto::naming::short_hash(instance, 6))
 }
 
-impl Ledger {
-    pub async fn load(cluster: &Cluster, namespace: &str) -> Result<Self, LedgerError> {
+impl ReloadState {
+    pub async fn load(cluster: &Cluster, namespace: &str) -> Result<Self, StateError> {
         let name = format!("{}{namespace}", prefix(cluster));
         let stored = cluster.read_secret(&cluster.home_key(&name)).await?.and_then(|mut secret| {
             let entries: BTreeMap<_, _> = serde_json::from_slice(secret.data.get(ENTRIES)?.expose()).ok()?;
@@ -60,7 +60,7 @@ impl Ledger {
         hmac::Key::new(hmac::HMAC_SHA256, self.key.expose())
     }
 
-    /// Writes only on change. An empty ledger is removed.
+    /// Writes only on change. Without entries, the Secret is removed.
     pub async fn save(&mut self, cluster: &Cluster) -> Result<(), ApiError> {
         if self.entries == self.saved {
             return Ok(());

@@ -6,8 +6,8 @@ use std::time::Duration;
 use hsm_supervisor::{Backoff, Retry};
 use tokio::time::Instant;
 
-use super::ledger::{Ledger, LedgerError};
 use super::plan::{self, Digests, Restart, Source};
+use super::state::{ReloadState, StateError};
 use super::workload::Workload;
 use crate::kube::Key;
 use crate::shared::Cluster;
@@ -19,7 +19,7 @@ const LONGEST_WAIT: u32 = 10;
 const REFUSED: Backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(300));
 
 pub struct Tenant {
-    pub ledger: Ledger,
+    pub state: ReloadState,
     pub workloads: Vec<Workload>,
     /// By the workload's UID.
     pub pending: BTreeMap<String, Pending>,
@@ -35,8 +35,8 @@ pub struct Pending {
 }
 
 impl Tenant {
-    pub fn new(ledger: Ledger) -> Self {
-        Self { ledger, workloads: Vec::new(), pending: BTreeMap::new(), digests: BTreeMap::new() }
+    pub fn new(state: ReloadState) -> Self {
+        Self { state, workloads: Vec::new(), pending: BTreeMap::new(), digests: BTreeMap::new() }
     }
 
     pub fn uses(&self, secret: &str) -> bool {
@@ -49,10 +49,10 @@ impl Tenant {
         namespace: &str,
         workloads: Vec<Workload>,
         quiet: Duration,
-    ) -> Result<(), LedgerError> {
+    ) -> Result<(), StateError> {
         self.workloads = workloads;
         self.read_secrets(cluster, namespace).await?;
-        let (key, now) = (self.ledger.key(), Instant::now());
+        let (key, now) = (self.state.key(), Instant::now());
         let source = |name: &str| match self.digests.get(name) {
             Some((_, digests)) => Source::Managed(digests),
             None if cluster.caches.secrets.get(&Key::new(namespace, name)).is_none() => Source::Missing,
@@ -64,7 +64,7 @@ impl Tenant {
             let assessment = plan::assess(
                 &key,
                 workload,
-                &self.ledger.entries.get(&uid).cloned().unwrap_or_default(),
+                &self.state.entries.get(&uid).cloned().unwrap_or_default(),
                 source,
             );
             if let Some(restart) = assessment.restart {
@@ -79,11 +79,11 @@ impl Tenant {
             }
             entries.insert(uid, assessment.entry);
         }
-        (self.ledger.entries, self.pending) = (entries, pending);
-        Ok(self.ledger.save(cluster).await?)
+        (self.state.entries, self.pending) = (entries, pending);
+        Ok(self.state.save(cluster).await?)
     }
 
-    async fn read_secrets(&mut self, cluster: &Cluster, namespace: &str) -> Result<(), LedgerError> {
+    async fn read_secrets(&mut self, cluster: &Cluster, namespace: &str) -> Result<(), StateError> {
         let used: BTreeSet<_> = self
             .workloads
             .iter()
@@ -119,7 +119,7 @@ impl Tenant {
     pub fn rollouts(&self, now: i64) -> impl Iterator<Item = i64> {
         let rolling = self.workloads.iter().filter(|workload| workload.rolling);
         rolling
-            .filter_map(|workload| Some(self.ledger.entries.get(workload.uid())?.counts_until))
+            .filter_map(|workload| Some(self.state.entries.get(workload.uid())?.counts_until))
             .filter(move |until| now < *until)
     }
 }

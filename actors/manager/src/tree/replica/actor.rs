@@ -13,17 +13,17 @@ use crate::shared::Cluster;
 use crate::shared::driver::{Inputs, Kind, Pass};
 use crate::shared::ownership::Holder;
 use crate::shared::problem::{Failure, Problem, Verdict};
-use crate::shared::secret_writer::{Owner, Site, Target, Withdrawal};
+use crate::shared::secret_writer::{Owner, SecretWriter, TargetSecret, Withdrawal};
 
 pub struct Replica {
     cluster: Cluster,
     source: Reader,
-    writer: Target,
+    writer: SecretWriter,
 }
 
 impl Replica {
     pub fn new(cluster: &Cluster) -> Self {
-        Self { cluster: cluster.clone(), source: Reader::default(), writer: Target::default() }
+        Self { cluster: cluster.clone(), source: Reader::default(), writer: SecretWriter::default() }
     }
 
     /// The default instance may not know its Deployment's name, so any in its namespace can stand it down.
@@ -94,8 +94,8 @@ impl Kind for Replica {
         let (cluster, copy) = (&self.cluster, copy.as_ref().map_err(Problem::clone)?);
         let source = self.source.read(cluster, &copy.namespace, &resource.spec.source, pass.cx).await?;
         let owner = Owner::of(resource).having_written(status.secret_ref.as_ref());
-        let (site, existing) =
-            (Site { cluster, secret: copy, owner: &owner }, cluster.caches.secrets.get(copy));
+        let (target, existing) =
+            (TargetSecret { cluster, secret: copy, owner: &owner }, cluster.caches.secrets.get(copy));
         let failure = |error| Failure::with_secret(&copy.name, &error);
         match plan::step(resource, &source, existing.as_ref().map(|copy| &copy.metadata)) {
             // So that a restart writes no status.
@@ -104,20 +104,20 @@ impl Kind for Replica {
                 pass.cx.report().healthy("Connecting");
             }
             Step::Write(desired) => {
-                let written = self.writer.write(&site, &desired).await.map_err(failure)?;
+                let written = self.writer.write(&target, &desired).await.map_err(failure)?;
                 pass.inputs.accept(
                     &cluster.caches.secrets,
                     copy,
                     written.reference.resource_version.as_deref(),
                 );
-                site.leave(status.secret_ref.as_ref()).await?;
+                target.leave(status.secret_ref.as_ref()).await?;
                 if written.changed || status.last_sync_time.is_none() {
                     status.last_sync_time = Some(time::to_api(Timestamp::now()));
                 }
                 status.secret_ref = Some(written.reference);
             }
             Step::Withdraw(problem) => {
-                if site.withdraw(Withdrawal::SourceDeleted(None)).await.map_err(failure)? {
+                if target.withdraw(Withdrawal::SourceDeleted(None)).await.map_err(failure)? {
                     status.secret_ref = None;
                 }
                 return Err(problem.into());

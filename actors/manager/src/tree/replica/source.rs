@@ -73,7 +73,7 @@ impl Reader {
                     None => read_local(cluster, namespace, &input).await.map(Opened::Local),
                 };
                 match opened {
-                    Err(failure) if failure.passing => return Err(failure),
+                    Err(failure) if failure.transient => return Err(failure),
                     other => other.map_err(|failure| failure.problem),
                 }
             }

@@ -172,7 +172,7 @@ impl Kind for Services {
             // The watch is about to say what won the race.
             pass.keeps_status = error.is_conflict();
             let message = format!("for {key}: {}", self.without_addresses(error));
-            return Err(Failure::passing(Problem::new(reasons::API_ERROR, message)));
+            return Err(Failure::transient(Problem::new(reasons::API_ERROR, message)));
         }
         Ok(match skipped.len() {
             0 => Verdict::ready(reasons::IN_SYNC, ""),

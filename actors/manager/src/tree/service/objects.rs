@@ -29,10 +29,10 @@ pub fn key_of(name: &str) -> &str {
 fn meta(
     owner: &SecretService,
     name: String,
-    standing: Option<&ObjectMeta>,
+    existing: Option<&ObjectMeta>,
     labels: &[(&str, &str)],
 ) -> ObjectMeta {
-    let mut meta = standing.cloned().unwrap_or_else(|| ObjectMeta {
+    let mut meta = existing.cloned().unwrap_or_else(|| ObjectMeta {
         name: Some(name),
         namespace: owner.namespace(),
         ..Default::default()
@@ -43,12 +43,12 @@ fn meta(
     meta
 }
 
-/// The Service to write, unless `standing` will do.
+/// The Service to write, unless `existing` will do.
 pub fn service(
     owner: &SecretService,
     key: &str,
     addresses: &[SocketAddr],
-    standing: Option<&Service>,
+    existing: Option<&Service>,
 ) -> Option<Service> {
     let port = i32::from(addresses.first()?.port());
     let (name, protocol) = (Some(PORT_NAME.to_owned()), Some("TCP".to_owned()));
@@ -60,7 +60,7 @@ pub fn service(
         ..ServicePort::default()
     }];
     // What the API server has filled in stays.
-    let before = standing.and_then(|service| service.spec.clone()).unwrap_or_default();
+    let before = existing.and_then(|service| service.spec.clone()).unwrap_or_default();
     let two_families = addresses.iter().any(SocketAddr::is_ipv6).then(|| "PreferDualStack".to_owned());
     let spec = ServiceSpec {
         type_: Some("ClusterIP".to_owned()),
@@ -69,14 +69,14 @@ pub fn service(
         cluster_ip: before.cluster_ip,
         cluster_ips: before.cluster_ips,
         ip_families: before.ip_families,
-        internal_traffic_policy: standing.map(|_| "Cluster".to_owned()),
-        session_affinity: standing.map(|_| "None".to_owned()),
+        internal_traffic_policy: existing.map(|_| "Cluster".to_owned()),
+        session_affinity: existing.map(|_| "None".to_owned()),
         ..ServiceSpec::default()
     };
-    let metadata = meta(owner, key.to_owned(), standing.map(|service| &service.metadata), &[]);
+    let metadata = meta(owner, key.to_owned(), existing.map(|service| &service.metadata), &[]);
     let wanted =
-        Service { metadata, spec: Some(spec), status: standing.and_then(|service| service.status.clone()) };
-    (standing != Some(&wanted)).then_some(wanted)
+        Service { metadata, spec: Some(spec), status: existing.and_then(|service| service.status.clone()) };
+    (existing != Some(&wanted)).then_some(wanted)
 }
 
 /// A slice has one address family and one port, so a mixed list takes several: `<key>`, `<key>.2` and so on.
@@ -97,12 +97,12 @@ pub fn groups(key: &str, addresses: &[SocketAddr]) -> BTreeMap<String, Vec<Socke
         .collect()
 }
 
-/// The slice to write, unless `standing` will do.
+/// The slice to write, unless `existing` will do.
 pub fn slice(
     owner: &SecretService,
     name: &str,
     group: &[SocketAddr],
-    standing: Option<&EndpointSlice>,
+    existing: Option<&EndpointSlice>,
 ) -> Option<EndpointSlice> {
     let first = group.first()?;
     let endpoint = |address: &SocketAddr| Endpoint {
@@ -113,7 +113,7 @@ pub fn slice(
     let labels = [(SERVICE_NAME, key_of(name)), (SLICE_MANAGER, names::OPERATOR)];
     let (port_name, protocol) = (Some(PORT_NAME.to_owned()), Some("TCP".to_owned()));
     let wanted = EndpointSlice {
-        metadata: meta(owner, name.to_owned(), standing.map(|slice| &slice.metadata), &labels),
+        metadata: meta(owner, name.to_owned(), existing.map(|slice| &slice.metadata), &labels),
         address_type: if first.is_ipv6() { "IPv6" } else { "IPv4" }.to_owned(),
         endpoints: group.iter().map(endpoint).collect(),
         ports: Some(vec![EndpointPort {
@@ -123,7 +123,7 @@ pub fn slice(
             app_protocol: None,
         }]),
     };
-    (standing != Some(&wanted)).then_some(wanted)
+    (existing != Some(&wanted)).then_some(wanted)
 }
 
 #[cfg(test)]

@@ -10,12 +10,12 @@ use super::named_after;
 use crate::kube::{ApiError, post, request};
 use crate::shared::secret_writer::SecretContent;
 use crate::shared::secret_writer::writer::without_values;
-use crate::shared::secret_writer::{Data, Site, WriteError};
+use crate::shared::secret_writer::{Data, TargetSecret, WriteError};
 
 /// A tool that keeps making the Secret anew, with new values, must not fill the namespace with copies.
 const MAX_COPIES: usize = 20;
 
-impl Site<'_> {
+impl TargetSecret<'_> {
     /// Gives the name of a copy that holds `data`. Copies are numbered, so one from an earlier try is found again.
     pub(in crate::shared::secret_writer) async fn keep_copy(
         &self,
@@ -24,7 +24,7 @@ impl Site<'_> {
         for number in 1..=MAX_COPIES {
             let key = named_after(&self.secret.namespace, &self.secret.name, &format!("replaced-{number}"));
             let name = key.name.to_string();
-            match (Site { secret: &key, ..*self }).hold(&self.secret.name, data).await {
+            match (TargetSecret { secret: &key, ..*self }).hold(&self.secret.name, data).await {
                 Ok(true) => return Ok(name),
                 Ok(false) => {}
                 Err(error) => return Err(WriteError::NotCopied { name, cause: without_values(error, data) }),

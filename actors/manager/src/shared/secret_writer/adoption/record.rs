@@ -11,7 +11,7 @@ use super::plan::Traits;
 use crate::kube::Key;
 use crate::kube::{post, request};
 use crate::shared::Cluster;
-use crate::shared::secret_writer::{Data, Desired, Owner, Site, WriteError, marks};
+use crate::shared::secret_writer::{Data, Desired, Owner, TargetSecret, WriteError, marks};
 
 const KEY: &str = "metadata.json";
 
@@ -32,7 +32,7 @@ struct Record {
     traits: Traits,
 }
 
-impl Site<'_> {
+impl TargetSecret<'_> {
     /// What to create the Secret with, and whether it is immutable, if it was adopted.
     pub(in crate::shared::secret_writer) async fn recall(
         &self,
@@ -87,13 +87,13 @@ impl Site<'_> {
         Ok(Record { meta: Some(found.meta), traits })
     }
 
-    async fn write_record(&self, standing: Record, traits: Traits) -> Result<(), WriteError> {
+    async fn write_record(&self, existing: Record, traits: Traits) -> Result<(), WriteError> {
         // It goes with its owner. It has no controller, or it would pass for the Secret that the owner writes.
         let reference =
             OwnerReference { controller: None, block_owner_deletion: None, ..self.owner.reference.clone() };
         let owners = Some(vec![reference]);
-        let is_current = match &standing.meta {
-            Some(meta) => meta.owner_references == owners && standing.traits == traits,
+        let is_current = match &existing.meta {
+            Some(meta) => meta.owner_references == owners && existing.traits == traits,
             None => traits.is_empty(),
         };
         if is_current {
@@ -103,11 +103,11 @@ impl Site<'_> {
         let meta = ObjectMeta {
             labels: Some([(labels::ADOPTION_RECORD.to_owned(), "true".to_owned())].into()),
             owner_references: owners,
-            ..standing.meta.clone().unwrap_or_default()
+            ..existing.meta.clone().unwrap_or_default()
         };
         let data = Data::from([(KEY.to_owned(), Value::new(serde_json::json!(traits).to_string()))]);
-        let record = Site { secret: &key, ..*self }.outgoing(meta, &data);
-        let written = match standing.meta {
+        let record = TargetSecret { secret: &key, ..*self }.outgoing(meta, &data);
+        let written = match existing.meta {
             Some(_) => request(self.api().replace(&key.name, &post(), &record.0)).await,
             None => request(self.api().create(&post(), &record.0)).await,
         };

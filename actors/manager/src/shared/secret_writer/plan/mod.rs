@@ -184,10 +184,10 @@ fn merge(
     let own = marks::merged(meta).find(|record| record.holder == owner.holder);
     merged.retain(|key, _| own.as_ref().is_none_or(|record| !record.keys.contains(key)));
     merged.extend(desired.data.clone());
-    let has_all = |standing: &Option<super::Strings>, wanted: &super::Strings| {
+    let has_all = |existing: &Option<super::Strings>, wanted: &super::Strings| {
         wanted
             .iter()
-            .all(|(key, value)| standing.as_ref().and_then(|standing| standing.get(key)) == Some(value))
+            .all(|(key, value)| existing.as_ref().and_then(|existing| existing.get(key)) == Some(value))
     };
     if merged == *data
         && has_all(&meta.labels, &desired.labels)

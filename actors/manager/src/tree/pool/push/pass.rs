@@ -174,8 +174,8 @@ impl Pusher<'_> {
         let pushed = wanted.source_version.filter(|_| next.owners.iter().any(is_pushed));
         let Some((matched, source)) = status.source_matched.as_mut().zip(pushed) else { return };
         matched.resource_version = source.resource_version.to_string();
-        if let Some(standing) = self.resource.status.clone().filter(|_| !self.resource.spec.replaces()) {
-            let announced = HSMPushSecretStatus { source_matched: Some(matched.clone()), ..standing };
+        if let Some(existing) = self.resource.status.clone().filter(|_| !self.resource.spec.replaces()) {
+            let announced = HSMPushSecretStatus { source_matched: Some(matched.clone()), ..existing };
             let cluster = &self.pool.cluster;
             let _ = write_status(&cluster.client, &cluster.caches.pushes, self.resource, &announced).await;
         }
@@ -232,14 +232,14 @@ impl Pusher<'_> {
         }
     }
 
-    /// The new version; `None` if the path has changed since `standing` was read.
+    /// The new version; `None` if the path has changed since `existing` was read.
     async fn replace(
         &self,
         path: &SecretPath,
-        standing: Option<&Record>,
+        existing: Option<&Record>,
         content: &Content,
     ) -> Result<Option<Version>, WriteFailed> {
-        let expected = standing.map_or(Expected::Absent, |record| Expected::Version(record.version()));
+        let expected = existing.map_or(Expected::Absent, |record| Expected::Version(record.version()));
         let name = format!("HSMPushSecret {}", owner_name(self.resource));
         let author = Author { name, namespace: self.namespace(), device: self.device };
         let write = Write { path: path.clone(), expected, body: Body::remainder(content.clone()) };

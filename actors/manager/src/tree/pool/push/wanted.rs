@@ -59,7 +59,7 @@ pub async fn gather(
         }
     };
     let source = match source {
-        Err(failure) if failure.passing => return Err(failure),
+        Err(failure) if failure.transient => return Err(failure),
         other => other.map_err(|failure| failure.problem),
     };
     let mut problem = source.as_ref().err().cloned();

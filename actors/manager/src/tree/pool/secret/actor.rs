@@ -18,14 +18,14 @@ use crate::shared::driver::{Inputs, Kind, Pass};
 use crate::shared::ownership::Holder;
 use crate::shared::problem::{Failure, Verdict};
 use crate::shared::secret_store::SecretStore;
-use crate::shared::secret_writer::{Origin, Owner, Target, lacks_record, last_origin};
+use crate::shared::secret_writer::{Origin, Owner, SecretWriter, lacks_record, last_origin};
 
 /// Status lists each token's copy, so it waits this long for the mirrors and is then written once.
 const MIRROR_PATIENCE: Duration = Duration::from_secs(2);
 
 pub struct SecretSync {
     pool: SecretStore,
-    writer: Target,
+    writer: SecretWriter,
     /// The Go operator's versions do not tell values apart, so each opening of the token needs a comparison.
     has_compared: bool,
 }
@@ -39,7 +39,7 @@ pub struct Observed {
 
 impl SecretSync {
     pub fn new(pool: &SecretStore) -> Self {
-        Self { pool: pool.clone(), writer: Target::default(), has_compared: false }
+        Self { pool: pool.clone(), writer: SecretWriter::default(), has_compared: false }
     }
 
     /// Whether status shows that there is nothing to do for this origin, and why.
@@ -135,7 +135,7 @@ impl Kind for SecretSync {
         let result = Sync { pool: &self.pool, resource, device, secret }.run(intent, &mut self.writer).await;
         self.has_compared = true;
         let state = result.unwrap_or_else(|failure| {
-            pass.wants_retry = failure.passing;
+            pass.wants_retry = failure.transient;
             SyncState::Failed(failure.problem)
         });
         if let SyncState::Synced(_, written) = &state {

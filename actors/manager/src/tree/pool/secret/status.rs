@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use kube::ResourceExt;
 
 use super::plan;
-use crate::shared::secret_writer::{Origin, Written};
+use crate::shared::secret_writer::{Origin, WrittenSecret};
 use crate::shared::{driver::Status, secret_writer::last_origin};
 use crate::shared::{
     driver::force_sync,
@@ -19,7 +19,7 @@ use hsm_store::{MemberVersion, PathState, Store, Unknown};
 pub enum SyncState {
     /// As status already records.
     Unchanged,
-    Synced(Box<Origin>, Box<Written>),
+    Synced(Box<Origin>, Box<WrittenSecret>),
     /// Removed, following this tombstone.
     Withdrawn(Box<Origin>),
     /// Behind, because `autoSync` is off.

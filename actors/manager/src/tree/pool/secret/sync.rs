@@ -9,7 +9,7 @@ use super::status::SyncState;
 use crate::kube::Key;
 use crate::shared::problem::{Failure, Problem};
 use crate::shared::secret_store::SecretStore;
-use crate::shared::secret_writer::{Origin, Owner, Site, Target, Withdrawal};
+use crate::shared::secret_writer::{Origin, Owner, SecretWriter, TargetSecret, Withdrawal};
 
 pub struct Sync<'a> {
     pub pool: &'a SecretStore,
@@ -19,23 +19,25 @@ pub struct Sync<'a> {
 }
 
 impl Sync<'_> {
-    pub async fn run(&self, intent: &Intent, target: &mut Target) -> Result<SyncState, Failure> {
+    pub async fn run(&self, intent: &Intent, writer: &mut SecretWriter) -> Result<SyncState, Failure> {
         let earlier = self.resource.status.as_ref().and_then(|status| status.secret_ref.as_ref());
         let owner = Owner::of(self.resource).having_written(earlier);
-        let site = Site { cluster: &self.pool.cluster, secret: self.secret, owner: &owner };
+        let target = TargetSecret { cluster: &self.pool.cluster, secret: self.secret, owner: &owner };
         let failure = |error| Failure::with_secret(&self.secret.name, &error);
         match intent {
             Intent::Sync(planned) => {
                 let (origin, main, sources) = self.read(planned).await?;
                 let desired = render(self.resource, origin.clone(), &main, &sources).await?;
-                let written = target.write(&site, &desired).await.map_err(failure)?;
-                site.leave(earlier).await?;
+                let written = writer.write(&target, &desired).await.map_err(failure)?;
+                target.leave(earlier).await?;
                 Ok(SyncState::Synced(Box::new(origin), Box::new(written)))
             }
             Intent::Withdraw(tombstone) => {
                 // A read returns only what a crash cannot make the pool forget.
                 self.read_one(&tombstone.path, true).await?;
-                Box::pin(site.withdraw(Withdrawal::SourceDeleted(Some(tombstone)))).await.map_err(failure)?;
+                Box::pin(target.withdraw(Withdrawal::SourceDeleted(Some(tombstone))))
+                    .await
+                    .map_err(failure)?;
                 Ok(SyncState::Withdrawn(Box::new(tombstone.clone())))
             }
             Intent::Wait => Ok(SyncState::Behind),
@@ -56,13 +58,13 @@ impl Sync<'_> {
             plan::origin(self.device, self.pool.store.id(), planned.path.clone(), main.version(), versions);
         origin
             .follows(planned)
-            .map_err(|regression| Failure::passing(Problem::new(reasons::STALE_TOKEN, regression)))?;
+            .map_err(|regression| Failure::transient(Problem::new(reasons::STALE_TOKEN, regression)))?;
         Ok((origin, main, sources))
     }
 
     async fn read_one(&self, path: &SecretPath, may_be_deleted: bool) -> Result<Record, Failure> {
         let record = self.pool.store.read(path).await?;
-        let gone = || Failure::passing(plan::deleted(path, false));
+        let gone = || Failure::transient(plan::deleted(path, false));
         record.filter(|record| may_be_deleted || !record.is_tombstone()).ok_or_else(gone)
     }
 }

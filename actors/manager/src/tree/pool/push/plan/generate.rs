@@ -110,13 +110,13 @@ impl Draft<'_> {
         };
         let mut value = self.outcome.content.data.get(key).cloned();
         if let Some(cause) = cause {
-            if let Some(standing) = value.replace(recipe.generate(random.ok_or(NeedsRandom)?)) {
+            if let Some(existing) = value.replace(recipe.generate(random.ok_or(NeedsRandom)?)) {
                 let previous = format!("{key}{PREVIOUS}").parse::<KeyName>().ok();
                 let Some(previous) = previous.as_ref().filter(|previous| self.may_write(previous)) else {
                     self.outcome.blocked.push(previous.unwrap_or_else(|| key.clone()));
                     return Ok(());
                 };
-                self.put(previous, standing, Owner { generated_at: now, ..Owner::default() });
+                self.put(previous, existing, Owner { generated_at: now, ..Owner::default() });
             }
             (owner.generated_at, generated_at, answered) = (now, now, answered.and(&requests));
             self.outcome.new_values.push((key.clone(), cause));

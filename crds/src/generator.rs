@@ -142,6 +142,7 @@ pub enum Encoding {
 /// What the operator last observed.
 #[serde_with::skip_serializing_none]
 #[derive(Serialize, Deserialize, JsonSchema, Clone, Debug, Default, PartialEq)]
+#[serde(rename_all = "camelCase")]
 pub struct ClusterGeneratorStatus {
     /// The generation of the spec that this status is about.
     pub observed_generation: Option<i64>,

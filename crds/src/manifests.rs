@@ -4,7 +4,7 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
     CustomResourceDefinition, JSON, JSONSchemaProps, JSONSchemaPropsOrArray,
 };
 use kube::{CustomResourceExt, ResourceExt};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::{
     ClusterGenerator, ClusterHSMSecret, HSMDevice, HSMPool, HSMPushSecret, HSMSecret, SecretReplica,
@@ -31,10 +31,18 @@ pub fn all_crds() -> Vec<CustomResourceDefinition> {
         SecretService::crd(),
     ];
     let versions = crds.iter_mut().flat_map(|crd| &mut crd.spec.versions);
-    versions
-        .filter_map(|version| version.schema.as_mut()?.open_api_v3_schema.as_mut())
-        .for_each(drop_null_choices);
+    for schema in versions.filter_map(|version| version.schema.as_mut()?.open_api_v3_schema.as_mut()) {
+        drop_null_choices(schema);
+        // `helm --wait` and Flux take a resource without a status for ready, also while no operator runs.
+        set_default(schema, "status", json!({"observedGeneration": -1}));
+    }
     crds
+}
+
+fn set_default(schema: &mut JSONSchemaProps, field: &str, default: Value) {
+    if let Some(field) = schema.properties.as_mut().and_then(|properties| properties.get_mut(field)) {
+        field.default = Some(JSON(default));
+    }
 }
 
 /// An optional enum lists `null` as a choice, which kubectl refuses.
@@ -53,9 +61,7 @@ fn with_optional_spec(mut crd: CustomResourceDefinition) -> CustomResourceDefini
     let schemas = crd.spec.versions.iter_mut().filter_map(|v| v.schema.as_mut()?.open_api_v3_schema.as_mut());
     for schema in schemas {
         schema.required = None;
-        if let Some(spec) = schema.properties.as_mut().and_then(|properties| properties.get_mut("spec")) {
-            spec.default = Some(JSON(Value::Object(Default::default())));
-        }
+        set_default(schema, "spec", json!({}));
     }
     crd
 }

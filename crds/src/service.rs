@@ -45,6 +45,7 @@ pub struct SecretServiceSpec {
 /// What the operator last observed. It is written only when it changes.
 #[serde_with::skip_serializing_none]
 #[derive(Serialize, Deserialize, JsonSchema, Clone, Debug, Default, PartialEq)]
+#[serde(rename_all = "camelCase")]
 pub struct SecretServiceStatus {
     /// The generation of the spec that this status is about.
     pub observed_generation: Option<i64>,

@@ -45,6 +45,9 @@ fn every_kind_has_a_status_descriptions_and_no_default_inside_a_list() {
         assert_eq!(crd.spec.names.categories, Some(vec!["hsm".to_owned()]));
         let version = serde_json::to_value(&crd.spec.versions[0]).unwrap();
         assert!(version["subresources"]["status"].is_object());
+        let status = &version["schema"]["openAPIV3Schema"]["properties"]["status"];
+        assert_eq!(status["properties"]["observedGeneration"]["type"], "integer");
+        assert_eq!(status["default"], json!({"observedGeneration": -1}));
         walk(&crd.spec.names.kind, &version["schema"]["openAPIV3Schema"], &mut |path, field| {
             assert!(field["description"].is_string(), "{path} has no description");
             assert!(!path.contains("[]") || field.get("default").is_none(), "{path} has a default");

@@ -69,6 +69,8 @@ spec:
             - secretName
             type: object
           status:
+            default:
+              observedGeneration: -1
             description: What the operator last observed. It is written only when it changes.
             nullable: true
             properties:
@@ -123,7 +125,7 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
-              observed_generation:
+              observedGeneration:
                 description: The generation of the spec that this status is about.
                 format: int64
                 nullable: true

@@ -142,6 +142,8 @@ spec:
             - message: generator may hold only the settings of this kind
               rule: "!has(self.generator) || ((!has(self.generator.passwordSpec) || self.kind == 'Password') && (!has(self.generator.uuidSpec) || self.kind == 'UUID') && (!has(self.generator.bytesSpec) || self.kind == 'Bytes'))"
           status:
+            default:
+              observedGeneration: -1
             description: What the operator last observed.
             nullable: true
             properties:
@@ -196,7 +198,7 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
-              observed_generation:
+              observedGeneration:
                 description: The generation of the spec that this status is about.
                 format: int64
                 nullable: true

@@ -278,6 +278,8 @@ spec:
             - message: give namespaces or a namespaceSelector; an empty selector matches all
               rule: has(self.namespaces) || has(self.namespaceSelector)
           status:
+            default:
+              observedGeneration: -1
             description: What the operator last observed. It is written only when it changes.
             nullable: true
             properties:

@@ -462,6 +462,8 @@ spec:
             - deviceType
             type: object
           status:
+            default:
+              observedGeneration: -1
             description: What the operator last observed.
             nullable: true
             properties:

@@ -97,6 +97,8 @@ spec:
                 type: object
             type: object
           status:
+            default:
+              observedGeneration: -1
             description: What the operator last observed. It is written only when it changes.
             nullable: true
             properties:

@@ -197,6 +197,8 @@ spec:
             - push
             type: object
           status:
+            default:
+              observedGeneration: -1
             description: What the operator last observed. It is written only when it changes.
             nullable: true
             properties:

@@ -224,6 +224,8 @@ spec:
                 too
               rule: "!(has(self.creationPolicy) && self.creationPolicy == 'Merge' && has(self.immutable) && self.immutable)"
           status:
+            default:
+              observedGeneration: -1
             description: What the operator last observed. It is written only when it changes.
             nullable: true
             properties:

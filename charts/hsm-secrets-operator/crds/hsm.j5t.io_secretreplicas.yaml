@@ -138,6 +138,8 @@ spec:
             - source
             type: object
           status:
+            default:
+              observedGeneration: -1
             description: What the operator last observed. It is written only when it changes.
             nullable: true
             properties:

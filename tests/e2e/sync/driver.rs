@@ -105,9 +105,10 @@ async fn a_deleted_replica_lets_go_of_its_secret_while_replicas_are_off() {
 
     f.operator.kill();
     f.kubectl(&["delete", "secretreplica", "copy", "-n", &tenant, "--cascade=orphan"]).await.unwrap();
+    let unseen = f.hsm_secret(&tenant, "copy", json!({"creationPolicy": "Adopt"})).await;
+    assert_eq!(f.get(&unseen).await.unwrap()["status"], json!({"observedGeneration": -1}));
     f.operator.command_mut().arg("--enable-replicas=false");
     f.restart().await;
     store(&f, &own(&f, "copy"), &[("k", "stored")]).await;
-    f.hsm_secret(&tenant, "copy", json!({"creationPolicy": "Adopt"})).await;
     f.await_secret(&tenant, "copy", &[("k", "stored")]).await;
 }

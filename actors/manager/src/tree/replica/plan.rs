@@ -24,7 +24,7 @@ pub enum Source {
 
 pub enum Step {
     Wait,
-    Write(Desired),
+    Write(Box<Desired>),
     /// Remove the copy, and report this.
     Withdraw(Problem),
     Leave(Problem),
@@ -46,7 +46,7 @@ pub fn step(resource: &SecretReplica, source: &Source, copy: Option<&ObjectMeta>
             let uid = content.meta.uid.clone().filter(|_| is_local).map(|uid| (uid_key, uid));
             let annotations = uid.into_iter().chain([(name_key, name)]).collect();
             let (type_, data) = (content.type_.clone(), content.data.clone());
-            return Step::Write(Desired { type_, data, annotations, policy, ..Desired::default() });
+            return Step::Write(Box::new(Desired { type_, data, annotations, policy, ..Desired::default() }));
         }
         Source::Gone => None,
         Source::Withheld(uid) => uid.as_deref(),

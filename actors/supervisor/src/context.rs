@@ -8,8 +8,8 @@ use ractor::ActorRef;
 use tokio::task::AbortHandle;
 
 use crate::{
-    Child, Outcome, Reporter, Timer, Waker, address::Envelope, children::Children, describe, node::Node,
-    runner::panic_message,
+    Child, Outcome, Reporter, Subscription, Timer, Waker, address::Envelope, children::Children, describe,
+    node::Node, runner::panic_message,
 };
 
 /// Background work that is cancelled when this is dropped.
@@ -41,16 +41,22 @@ pub struct Context {
     actor: ActorRef<Envelope>,
     timers: Vec<(&'static str, Task)>,
     tasks: Vec<Task>,
+    subscriptions: Vec<Subscription>,
 }
 
 impl Context {
     pub(crate) fn new(node: Arc<Node>, actor: ActorRef<Envelope>) -> Self {
         let children = Children::new(node.clone(), actor.get_cell());
-        Self { node, children, actor, timers: Vec::new(), tasks: Vec::new() }
+        Self { node, children, actor, timers: Vec::new(), tasks: Vec::new(), subscriptions: Vec::new() }
     }
 
     pub fn waker(&self) -> Waker {
         self.node.waker.clone()
+    }
+
+    /// Keeps these subscriptions for as long as the actor lives.
+    pub fn keep(&mut self, subscriptions: impl IntoIterator<Item = Subscription>) {
+        self.subscriptions.extend(subscriptions);
     }
 
     pub fn report(&self) -> Reporter {

@@ -11,6 +11,7 @@ mod source;
 mod status;
 pub mod stream;
 pub mod trim;
+mod watchable;
 mod write;
 
 use std::time::Duration;
@@ -22,9 +23,10 @@ pub use finalizer::set_finalizer;
 use hsm_supervisor::Backoff;
 use kube::api::{PatchParams, PostParams};
 pub use owner::owner_stands;
-pub use scope::{Scope, Watchable};
+pub use scope::Scope;
 pub use source::{Sink, Source};
 pub use status::write_status;
+pub use watchable::Watchable;
 pub use write::{delete, put};
 
 /// kube has no read timeout, and would retry an overloaded server for minutes.

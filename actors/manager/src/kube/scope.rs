@@ -1,18 +1,8 @@
 //! Which objects a watch follows.
 
 use kube::{Client, Resource, core::NamespaceResourceScope};
-use serde::de::DeserializeOwned;
 
-use super::Source;
-
-pub trait Watchable:
-    Resource<DynamicType = ()> + Clone + DeserializeOwned + std::fmt::Debug + Send + Sync + 'static
-{
-}
-impl<K: Resource<DynamicType = ()> + Clone + DeserializeOwned + std::fmt::Debug + Send + Sync + 'static>
-    Watchable for K
-{
-}
+use super::{Source, Watchable};
 
 /// The streams of one watch.
 pub struct Scope<K> {

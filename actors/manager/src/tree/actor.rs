@@ -3,7 +3,7 @@
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
 use hsm_crds::names::pool_name;
-use hsm_supervisor::{Child, Context, Outcome, Subscription, Worker};
+use hsm_supervisor::{Child, Context, Outcome, Worker};
 
 use crate::{
     kube::{Cache, Scope, Watchable},
@@ -32,7 +32,6 @@ pub fn root(
         servers: servers(),
         watches: Vec::new(),
         capabilities: None,
-        _inputs: Vec::new(),
     })
     .stop_within(SHUTDOWN)
 }
@@ -44,7 +43,6 @@ struct Root {
     /// For each watch, whether it has listed its kind.
     watches: Vec<Box<dyn Fn() -> bool + Send + Sync>>,
     capabilities: Option<capabilities::Running>,
-    _inputs: Vec<Subscription>,
 }
 
 impl Worker for Root {
@@ -52,8 +50,7 @@ impl Worker for Root {
 
     async fn start(&mut self, cx: &mut Context) -> Outcome {
         let Manager { cluster, leadership, active, .. } = self.manager.clone();
-        self._inputs =
-            vec![cluster.caches.devices.subscribe_all(cx.waker()), leadership.subscribe(cx.waker())];
+        cx.keep([cluster.caches.devices.subscribe_all(cx.waker()), leadership.subscribe(cx.waker())]);
         for server in std::mem::take(&mut self.servers) {
             cx.spawn(server).await;
         }

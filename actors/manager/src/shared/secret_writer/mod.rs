@@ -4,10 +4,13 @@
 //! carries the step out. Who wrote a Secret, and from which version, is recorded on the Secret itself.
 
 mod adoption;
+mod error;
+mod existing;
 mod marks;
 mod origin;
 mod plan;
 mod read;
+mod target;
 mod validate;
 mod writer;
 
@@ -18,12 +21,14 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::{Resource, ResourceExt};
 
 pub use self::adoption::lacks_record;
+pub use self::error::WriteError;
 pub use self::marks::writers_of;
 pub use self::origin::{Origin, Regression, last_origin};
 pub use self::plan::Withdrawal;
 pub use self::read::SecretContent;
+pub use self::target::TargetSecret;
 pub use self::validate::{check_type, is_label_value, is_name};
-pub use self::writer::{SecretWriter, TargetSecret, WriteError, WrittenSecret};
+pub use self::writer::{SecretWriter, WrittenSecret};
 use super::ownership::Holder;
 
 /// The resource on whose behalf a Secret is written.

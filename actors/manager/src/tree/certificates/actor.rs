@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, convert::Infallible, sync::Arc, time::Duration};
 
 use hsm_proto::tls::{Dialer, Identity};
-use hsm_supervisor::{Child, Context, Outcome, Retry, Subscription, Worker};
+use hsm_supervisor::{Child, Context, Outcome, Retry, Worker};
 use k8s_openapi::api::core::v1::Secret;
 use kube::ResourceExt;
 use rustls::ClientConfig;
@@ -65,7 +65,6 @@ impl Certificates {
             cluster: cluster.clone(),
             leadership: leadership.clone(),
             secrets: BTreeMap::new(),
-            subscriptions: Vec::new(),
             retry: Retry::default().named("renew"),
         })
     }
@@ -76,7 +75,6 @@ struct Keeper {
     cluster: Cluster,
     leadership: Leadership,
     secrets: BTreeMap<String, Cache<Secret>>,
-    subscriptions: Vec<Subscription>,
     retry: Retry,
 }
 
@@ -142,11 +140,11 @@ impl Worker for Keeper {
 
     async fn start(&mut self, cx: &mut Context) -> Outcome {
         let TlsSettings { ca_secret, leaves, .. } = &self.certificates.settings;
-        self.subscriptions.push(self.leadership.subscribe(cx.waker()));
+        cx.keep([self.leadership.subscribe(cx.waker())]);
         for name in leaves.iter().map(|leaf| &leaf.secret).chain([ca_secret]) {
             let cache = Cache::default();
             cx.spawn(watch_as(name, &cache, self.cluster.at_home().named(name))).await;
-            self.subscriptions.push(cache.subscribe_all(cx.waker()));
+            cx.keep([cache.subscribe_all(cx.waker())]);
             self.secrets.insert(name.clone(), cache);
         }
         Ok(())

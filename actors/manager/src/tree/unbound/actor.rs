@@ -3,7 +3,7 @@
 use std::convert::Infallible;
 
 use hsm_crds::{HSMDevice, HSMPushSecret, HSMSecret, ParentRef};
-use hsm_supervisor::{Child, Context, Outcome, Subscription, Worker};
+use hsm_supervisor::{Child, Context, Outcome, Worker};
 
 use super::{device::Misplaced, push::UnboundPush, secret::UnboundSecret};
 use crate::shared::{
@@ -24,18 +24,18 @@ struct Unbound {
     devices: u64,
 }
 
-type Followers = (Follower<UnboundSecret>, Follower<UnboundPush>, Follower<Misplaced>, Subscription);
+type Followers = (Follower<UnboundSecret>, Follower<UnboundPush>, Follower<Misplaced>);
 
 impl Worker for Unbound {
     type Message = Infallible;
 
     async fn wake(&mut self, cx: &mut Context) -> Outcome {
         let (cluster, settings) = (&self.cluster, &self.cluster.settings);
-        let (secrets, pushes, devices, _) = self.followers.get_or_insert_with(|| {
-            let any_device = cluster.caches.devices.subscribe_all(cx.waker());
+        let (secrets, pushes, devices) = self.followers.get_or_insert_with(|| {
+            cx.keep([cluster.caches.devices.subscribe_all(cx.waker())]);
             let (secrets, pushes) =
                 (Follower::new("secret", cluster, cx), Follower::new("push", cluster, cx));
-            (secrets, pushes, Follower::new("device", cluster, cx), any_device)
+            (secrets, pushes, Follower::new("device", cluster, cx))
         });
         let at_home = cluster.caches.devices.list_in(&settings.namespace);
         let at_home = fingerprint(at_home.iter().map(|(key, it)| (key, it.is_default())).collect::<Vec<_>>());

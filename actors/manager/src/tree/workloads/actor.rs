@@ -3,7 +3,7 @@
 use std::{collections::HashMap, convert::Infallible, sync::Arc, time::Duration};
 
 use hsm_crds::{DEFAULT_GRACE_PERIOD, names::labels};
-use hsm_supervisor::{Child, Context, Outcome, Published, Subscription, Waker, Worker};
+use hsm_supervisor::{Child, Context, Outcome, Published, Waker, Worker};
 use k8s_openapi::api::apps::v1::Deployment;
 use kube::ResourceExt;
 use tokio::time::Instant;
@@ -35,7 +35,6 @@ pub fn workloads(
         root: root.clone(),
         is_unused: is_unused.clone(),
         stray_since: HashMap::new(),
-        _inputs: Vec::new(),
     })
 }
 
@@ -50,20 +49,19 @@ struct Sweeper {
     is_unused: IsUnused,
     /// By the Deployment's uid.
     stray_since: HashMap<Option<String>, Instant>,
-    _inputs: Vec<Subscription>,
 }
 
 impl Worker for Sweeper {
     type Message = Infallible;
 
     async fn start(&mut self, cx: &mut Context) -> Outcome {
-        self._inputs = vec![
+        cx.keep([
             self.leadership.subscribe(cx.waker()),
             self.workloads.daemon_sets.subscribe_all(cx.waker()),
             self.workloads.deployments.subscribe_all(cx.waker()),
             self.workloads.pods.subscribe_all(cx.waker()),
             self.active.subscribe(cx.waker()),
-        ];
+        ]);
         Ok(())
     }
 

@@ -4,11 +4,13 @@ use std::{collections::BTreeMap, time::Duration};
 
 use hsm_crds::HSMDevice;
 use hsm_proto::naming::{MAX_NAME_LENGTH, distinct_name, short_hash};
+use k8s_openapi::api::core::v1::{
+    EnvVar, LocalObjectReference, ResourceRequirements, Toleration, Volume, VolumeMount,
+};
 use kube::Resource;
+use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
-
-use super::PodOptions;
 
 /// On a pod and its template: a digest of the rest of the template.
 pub const REVISION: &str = "hsm.j5t.io/revision";
@@ -27,6 +29,22 @@ pub struct Manifests {
     /// The Secret with the pods' certificate; none means plaintext.
     pub tls_secret: Option<String>,
     pub log_flags: Vec<String>,
+}
+
+/// The administrator's additions to one kind of pod.
+#[derive(Deserialize, Clone, Debug, Default)]
+#[serde(rename_all = "camelCase", default, deny_unknown_fields)]
+pub struct PodOptions {
+    pub image_pull_policy: Option<String>,
+    pub image_pull_secrets: Vec<LocalObjectReference>,
+    pub resources: ResourceRequirements,
+    pub tolerations: Vec<Toleration>,
+    pub priority_class_name: String,
+    pub pod_annotations: BTreeMap<String, String>,
+    pub pod_labels: BTreeMap<String, String>,
+    pub extra_volumes: Vec<Volume>,
+    pub extra_volume_mounts: Vec<VolumeMount>,
+    pub extra_env: Vec<EnvVar>,
 }
 
 /// The text itself if a label can hold it.

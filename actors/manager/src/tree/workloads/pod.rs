@@ -3,33 +3,13 @@
 use std::collections::BTreeMap;
 
 use hsm_crds::HSMDevice;
-use k8s_openapi::api::core::v1::{
-    EnvVar, LocalObjectReference, ResourceRequirements, Toleration, Volume, VolumeMount,
-};
-use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::Manifests;
+use super::{Manifests, PodOptions};
 
 pub const GRPC_PORT: u16 = 9090;
 const HEALTH_PORT: u16 = 8093;
 const TLS_DIRECTORY: &str = "/etc/hsm/tls";
-
-/// The administrator's additions to one kind of pod.
-#[derive(Deserialize, Clone, Debug, Default)]
-#[serde(rename_all = "camelCase", default, deny_unknown_fields)]
-pub struct PodOptions {
-    pub image_pull_policy: Option<String>,
-    pub image_pull_secrets: Vec<LocalObjectReference>,
-    pub resources: ResourceRequirements,
-    pub tolerations: Vec<Toleration>,
-    pub priority_class_name: String,
-    pub pod_annotations: BTreeMap<String, String>,
-    pub pod_labels: BTreeMap<String, String>,
-    pub extra_volumes: Vec<Volume>,
-    pub extra_volume_mounts: Vec<VolumeMount>,
-    pub extra_env: Vec<EnvVar>,
-}
 
 /// One container of our image, named for its subcommand, with no privilege and no Kubernetes credential.
 pub(super) struct Pod<'a> {

@@ -9,7 +9,7 @@ use kube::runtime::events::EventType;
 use super::named_after;
 use crate::kube::{ApiError, post, request};
 use crate::shared::secret_writer::SecretContent;
-use crate::shared::secret_writer::writer::without_values;
+use crate::shared::secret_writer::target::without_values;
 use crate::shared::secret_writer::{Data, TargetSecret, WriteError};
 
 /// A tool that keeps making the Secret anew, with new values, must not fill the namespace with copies.

@@ -8,7 +8,7 @@ mod copy;
 mod plan;
 mod record;
 
-pub(super) use self::plan::{displaced, is_adopting, is_own_data};
+pub(super) use self::plan::displaced;
 pub use self::record::lacks_record;
 use crate::kube::Key;
 

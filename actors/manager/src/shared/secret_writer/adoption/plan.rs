@@ -5,7 +5,7 @@ use hsm_crds::names::labels;
 use kube::core::ObjectMeta;
 use serde::{Deserialize, Serialize};
 
-use crate::shared::secret_writer::plan::Existing;
+use crate::shared::secret_writer::existing::{Existing, is_own_data};
 use crate::shared::secret_writer::{Data, Desired, Owner, Strings, marks};
 
 /// The labels and annotations by which a tool knows an object for its own. A Secret that returned with them
@@ -36,20 +36,6 @@ const TRACKING_MARKS: [&str; 15] = [
 fn is_tracking_mark(key: &str, value: &str) -> bool {
     (key, value) == (labels::APP_MANAGED_BY, "Helm")
         || TRACKING_MARKS.iter().any(|mark| key == *mark || (mark.ends_with('/') && key.starts_with(mark)))
-}
-
-/// Whether writing the whole Secret would make it `owner`'s.
-pub fn is_adopting(owner: &Owner, existing: &Existing) -> bool {
-    marks::holder(&existing.meta).map_or(!existing.written_by_us, |holder| holder != owner.holder)
-}
-
-/// Whether this very resource has looked after the whole Secret since it last wrote it. The Go operator's Secret
-/// and an orphan can name it as their writer, and still hold what someone else put there.
-pub fn is_own_data(owner: &Owner, existing: &Existing) -> bool {
-    let meta = &existing.meta;
-    let unbroken =
-        marks::controller(meta).is_some() || (meta.uid.is_some() && meta.uid == owner.last_written);
-    !is_adopting(owner, existing) && (existing.written_by_us || (marks::names_a_writer(meta) && unbroken))
 }
 
 /// The data to keep before `desired` is written: none if no value of someone else's would be lost.

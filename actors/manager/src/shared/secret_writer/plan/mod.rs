@@ -6,24 +6,8 @@ mod tests;
 use hsm_crds::CreationPolicy;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 
-use super::{Data, Desired, Holder, Origin, Owner, Refusal, adoption, marks, validate};
-
-/// What a Secret's metadata does not show, and a write cannot change back.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Shape {
-    pub type_: String,
-    pub immutable: bool,
-}
-
-/// The Secret as it stands, as far as it is known.
-#[derive(Clone, Debug)]
-pub struct Existing {
-    pub meta: ObjectMeta,
-    pub shape: Option<Shape>,
-    pub data: Option<Data>,
-    /// This process wrote this very object whole, whatever became of its marks since.
-    pub written_by_us: bool,
-}
+use super::existing::{Existing, is_own_data};
+use super::{Data, Desired, Holder, Origin, Owner, Refusal, marks, validate};
 
 #[derive(Debug, PartialEq)]
 pub enum Step {
@@ -146,7 +130,7 @@ fn replace(
     let settled = marks::agree(&existing.meta, &meta) && (shape.immutable || !desired.immutable);
     let Some(data) = &existing.data else {
         // A new version changes the marks, so the usual change needs no read.
-        let is_plain = same_type && !shape.immutable && adoption::is_own_data(owner, existing);
+        let is_plain = same_type && !shape.immutable && is_own_data(owner, existing);
         return Ok(if is_plain && !settled { Step::Update(meta) } else { Step::Fetch });
     };
     match (same_type, *data == desired.data) {

@@ -4,6 +4,7 @@ use hsm_proto::{StoreId, Value};
 use serde_json::json;
 
 use super::*;
+use crate::shared::secret_writer::existing::Shape;
 use crate::shared::secret_writer::origin::tests::origin;
 
 fn owner(name: &str) -> Owner {

@@ -1,28 +1,27 @@
 //! Commits the store's writes in order, and keeps a mirror for each serving token.
 
 use hsm_store::{Queued, Store, Unknown, WriteQueue};
-use hsm_supervisor::{Child, Context, Outcome, Subscription, Worker};
+use hsm_supervisor::{Child, Context, Outcome, Worker};
 
 use super::{mirror, old_layout};
 use crate::shared::problem::Reason;
 
 pub fn catalog(store: &Store) -> Child<Queued> {
     let own = store.clone();
-    let make = move || Writer { store: own.clone(), queue: WriteQueue::new(own.clone()), _changes: None };
+    let make = move || Writer { store: own.clone(), queue: WriteQueue::new(own.clone()) };
     Child::new("catalog", make).at(store.writer())
 }
 
 struct Writer {
     store: Store,
     queue: WriteQueue,
-    _changes: Option<Subscription>,
 }
 
 impl Worker for Writer {
     type Message = Queued;
 
     async fn start(&mut self, cx: &mut Context) -> Outcome {
-        self._changes = Some(self.store.subscribe_all(cx.waker()));
+        cx.keep([self.store.subscribe_all(cx.waker())]);
         cx.spawn(old_layout::comparer(&self.store)).await;
         Ok(())
     }

@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use hsm_crds::HSMDevice;
 use hsm_proto::{Pin, TokenId, wire::agent_v1 as wire};
-use hsm_supervisor::{Backoff, Child, Context, Outcome, Reply, Retry, Subscription, Worker};
+use hsm_supervisor::{Backoff, Child, Context, Outcome, Reply, Retry, Worker};
 use jiff::Timestamp;
 
 use hsm_store::{Acceptance, Serial, agent::Agent};
@@ -12,10 +12,11 @@ use hsm_store::{Acceptance, Serial, agent::Agent};
 use super::{
     Handles, TokenState,
     agent::{Control, agent},
+    agent_status::{AgentStatus, StreamState},
     plan::{self, Block, Login, Upkeep},
     presence::{self, Last, Presence},
     report::{self, Observed},
-    stream::{AgentStatus, CatalogStream, StreamState},
+    stream::CatalogStream,
     unlock::{Asker, PinError, PinRequests},
 };
 use crate::tree::{
@@ -49,7 +50,6 @@ pub fn device(pool: &Handles, platform: &Platform, serial: &Serial) -> Child<Req
         failure: None,
         retry: Retry::new(BACKOFF),
         unconfirmed: Vec::new(),
-        _inputs: Vec::new(),
     };
     Child::new(name, make).one_of_many().stop_within(Duration::from_secs(22))
 }
@@ -66,7 +66,6 @@ struct Device {
     retry: Retry,
     /// PINs that the open token has not confirmed, so that it is not asked again.
     unconfirmed: Vec<Pin>,
-    _inputs: Vec<Subscription>,
 }
 
 impl Worker for Device {
@@ -74,14 +73,14 @@ impl Worker for Device {
 
     async fn start(&mut self, cx: &mut Context) -> Outcome {
         let pool = &self.pool;
-        self._inputs = vec![
+        cx.keep([
             pool.subscribe_device(cx.waker()),
             pool.subscribe_resource(cx.waker()),
             pool.survey.subscribe(cx.waker()),
             pool.secret_pin.subscribe(cx.waker()),
             pool.state.subscribe(cx.waker()),
             self.control.reach.subscribe(cx.waker()),
-        ];
+        ]);
         cx.spawn(agent(&self.platform, pool.objects.clone(), self.control.clone())).await;
         Ok(())
     }

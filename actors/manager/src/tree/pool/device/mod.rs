@@ -2,6 +2,7 @@
 
 mod actor;
 mod agent;
+mod agent_status;
 mod handles;
 mod plan;
 mod presence;

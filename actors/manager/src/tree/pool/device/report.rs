@@ -9,9 +9,9 @@ use jiff::Timestamp;
 use hsm_store::{Acceptance, agent::Agent};
 
 use super::{
+    agent_status::{AgentStatus, StreamState},
     plan::Block,
     presence::Presence,
-    stream::{AgentStatus, StreamState},
 };
 use crate::tree::pool::{discovery::Reach, pin::SecretPin};
 

@@ -2,36 +2,18 @@
 
 use std::{sync::Arc, time::Duration};
 
-use hsm_proto::wire::agent_v1::TokenStatus;
 use hsm_supervisor::{Backoff, Context, Published, Retry, Subscription, Task};
 
 use hsm_store::{
-    Acceptance, Admission, Serial,
+    Serial,
     agent::{self, Agent, AgentError},
 };
 
 use super::Handles;
+use super::agent_status::{AgentStatus, StreamState};
 use crate::tree::pool::state::admission;
 
 const RECONNECT: Backoff = Backoff::new(Duration::from_millis(50), Duration::from_secs(1));
-
-/// The stream's latest event, and what the store made of it.
-#[derive(Debug, Clone, PartialEq)]
-pub struct AgentStatus {
-    pub status: TokenStatus,
-    pub acceptance: Acceptance,
-    /// What the store went by in deciding `acceptance`.
-    pub admission: Admission,
-    pub revision: u64,
-}
-
-#[derive(Debug, Clone, Default, PartialEq)]
-pub enum StreamState {
-    #[default]
-    Connecting,
-    Broken(String),
-    Receiving(Box<AgentStatus>),
-}
 
 /// The token is out of the store once this is dropped.
 pub struct CatalogStream {

@@ -10,7 +10,7 @@ use std::{
 
 use hsm_crds::HSMDevice;
 use hsm_store::Serial;
-use hsm_supervisor::{Child, Context, Failure, Outcome, Published, Retry, Subscription, Worker};
+use hsm_supervisor::{Child, Context, Failure, Outcome, Published, Retry, Worker};
 use k8s_openapi::api::apps::v1::DaemonSet;
 use kube::ResourceExt;
 use tokio::time::Instant;
@@ -52,7 +52,6 @@ pub fn discovery(
         live_pods: BTreeSet::new(),
         overdue_at: Instant::now() + REPORT_DEADLINE,
         retry: Retry::default(),
-        _inputs: Vec::new(),
     })
 }
 
@@ -66,20 +65,19 @@ struct Discovery {
     live_pods: BTreeSet<String>,
     overdue_at: Instant,
     retry: Retry,
-    _inputs: Vec<Subscription>,
 }
 
 impl Worker for Discovery {
     type Message = Infallible;
 
     async fn start(&mut self, cx: &mut Context) -> Outcome {
-        self._inputs = vec![
+        cx.keep([
             self.pool.subscribe_device(cx.waker()),
             self.saved_members.subscribe(cx.waker()),
             self.workloads.daemon_sets.subscribe_all(cx.waker()),
             self.workloads.deployments.subscribe_all(cx.waker()),
             self.workloads.pods.subscribe_all(cx.waker()),
-        ];
+        ]);
         Ok(())
     }
 

@@ -3,7 +3,7 @@
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
 use hsm_proto::discovery::Selectors;
-use hsm_supervisor::{Child, Context, Outcome, Published, Subscription, Worker};
+use hsm_supervisor::{Child, Context, Outcome, Published, Worker};
 
 use super::{NodeSurvey, Survey};
 use crate::{
@@ -20,7 +20,6 @@ pub fn discovery(local: Arc<Local>, pool: PoolObjects, survey: Arc<Published<Sur
         pool: pool.clone(),
         survey: survey.clone(),
         scanner: None,
-        _device: None,
     })
 }
 
@@ -29,14 +28,13 @@ struct Discovery {
     pool: PoolObjects,
     survey: Arc<Published<Survey>>,
     scanner: Option<(Selectors, Scan)>,
-    _device: Option<Subscription>,
 }
 
 impl Worker for Discovery {
     type Message = Infallible;
 
     async fn start(&mut self, cx: &mut Context) -> Outcome {
-        self._device = Some(self.pool.subscribe_device(cx.waker()));
+        cx.keep([self.pool.subscribe_device(cx.waker())]);
         Ok(())
     }
 

@@ -101,7 +101,7 @@ impl Kind for Push {
             caches.generators.is_listed() || generators.is_empty() || !cluster.settings.watches_all();
         let device =
             pool.device().filter(|_| caches.pushes.is_listed() && has_generators).ok_or("Listing")?;
-        let source = wanted::source_key(resource).and_then(|key| inputs.get(&caches.secrets, &key));
+        let source = super::source_key(resource).and_then(|key| inputs.get(&caches.secrets, &key));
         let destination = Pusher { pool, resource, device: &device }.destination();
         inputs.note(&destination);
         self.observe_obstacles(resource, inputs);

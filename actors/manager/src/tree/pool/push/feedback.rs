@@ -10,7 +10,7 @@ use hsm_proto::SecretPath;
 use kube::Resource;
 use kube::core::ObjectMeta;
 
-use super::wanted::source_key;
+use super::source_key;
 use crate::kube::Key;
 use crate::shared::Cluster;
 use crate::shared::secret_writer::writers_of;

@@ -8,8 +8,8 @@ use hsm_proto::{Content, KeyName, SourceVersion, Value, naming::short_hash};
 use kube::{ResourceExt, core::ObjectMeta};
 
 use super::feedback::{self, Place};
-use super::owner_name;
 use super::plan::{Generation, Wanted};
+use super::{owner_name, source_key};
 use crate::kube::{Key, revision};
 use crate::shared::{Cluster, generator};
 use crate::shared::{
@@ -17,11 +17,6 @@ use crate::shared::{
     secret_writer::SecretContent,
 };
 use hsm_secrets::render as template;
-
-pub fn source_key(resource: &HSMPushSecret) -> Option<Key> {
-    let source = resource.spec.push.secret.as_ref()?;
-    Some(Key::new(resource.metadata.namespace.as_deref()?, &source.secret_name))
-}
 
 /// What can be pushed, and why the rest cannot. One bad part does not hold up the others.
 pub struct Gathered {

@@ -2,7 +2,7 @@
 
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
-use hsm_supervisor::{Child, Context, Outcome, Subscription, Worker};
+use hsm_supervisor::{Child, Context, Outcome, Worker};
 
 use super::{StateError, StateSecret};
 use crate::shared::{Cluster, pace::Pace};
@@ -13,7 +13,6 @@ pub fn saver(cluster: Cluster, state: Arc<StateSecret>) -> Child<Infallible> {
         state: state.clone(),
         pace: Pace::default(),
         watched: None,
-        _inputs: Vec::new(),
     };
     Child::new("state", make).stop_within(Duration::from_secs(3))
 }
@@ -24,7 +23,6 @@ struct Saver {
     pace: Pace,
     /// The resourceVersion that the watch last showed.
     watched: Option<String>,
-    _inputs: Vec<Subscription>,
 }
 
 impl Saver {
@@ -44,11 +42,11 @@ impl Worker for Saver {
 
     async fn start(&mut self, cx: &mut Context) -> Outcome {
         let (state, cluster) = (&self.state, &self.cluster);
-        self._inputs = vec![
+        cx.keep([
             state.subscribe(cx.waker()),
             state.store.subscribe_all(cx.waker()),
             cluster.caches.secrets.subscribe(cluster.home_key(&state.secret_name), cx.waker()),
-        ];
+        ]);
         Ok(())
     }
 

@@ -6,7 +6,7 @@ use hsm_crds::{
     HSMDevice, HSMPool, conditions,
     names::{self, labels, pool_name},
 };
-use hsm_supervisor::{Child, Context, Outcome, Subscription, Worker};
+use hsm_supervisor::{Child, Context, Outcome, Worker};
 use jiff::Timestamp;
 use kube::{Resource, ResourceExt};
 
@@ -39,14 +39,13 @@ pub async fn refuse(
 
 pub fn writer(pool: &Handles) -> Child<Infallible> {
     let pool = pool.clone();
-    let make = move || Writer { pool: pool.clone(), pace: Pace::default(), _inputs: Vec::new() };
+    let make = move || Writer { pool: pool.clone(), pace: Pace::default() };
     Child::new("status", make).stop_within(Duration::from_secs(1))
 }
 
 struct Writer {
     pool: Handles,
     pace: Pace,
-    _inputs: Vec<Subscription>,
 }
 
 impl Worker for Writer {
@@ -54,7 +53,7 @@ impl Worker for Writer {
 
     async fn start(&mut self, cx: &mut Context) -> Outcome {
         let pool = &self.pool;
-        self._inputs = vec![
+        cx.keep([
             pool.subscribe_device(cx.waker()),
             pool.subscribe_resource(cx.waker()),
             pool.survey.subscribe(cx.waker()),
@@ -62,7 +61,7 @@ impl Worker for Writer {
             pool.secret_pin.subscribe(cx.waker()),
             pool.state.subscribe(cx.waker()),
             pool.store.subscribe_all(cx.waker()),
-        ];
+        ]);
         Ok(())
     }
 

@@ -3,7 +3,7 @@
 use std::{convert::Infallible, time::Duration};
 
 use hsm_store::{MirrorPlan, Serial, Store, StoreError};
-use hsm_supervisor::{Backoff, Child, Context, Outcome, Retry, Subscription, Worker};
+use hsm_supervisor::{Backoff, Child, Context, Outcome, Retry, Worker};
 
 use crate::shared::problem::Reason;
 
@@ -17,7 +17,6 @@ pub fn mirror(store: &Store, serial: Serial) -> Child<Infallible> {
         serial: serial.clone(),
         retry: Retry::new(BACKOFF),
         failed: None,
-        _changes: None,
     };
     // The agent finishes a commit that it has begun, whether or not anyone waits for it.
     Child::new(name, make).one_of_many().stop_within(Duration::ZERO)
@@ -29,14 +28,13 @@ struct Mirror {
     retry: Retry,
     /// Only this plan's step waits for the retry. Another is taken at once.
     failed: Option<MirrorPlan>,
-    _changes: Option<Subscription>,
 }
 
 impl Worker for Mirror {
     type Message = Infallible;
 
     async fn start(&mut self, cx: &mut Context) -> Outcome {
-        self._changes = Some(self.store.subscribe_all(cx.waker()));
+        cx.keep([self.store.subscribe_all(cx.waker())]);
         Ok(())
     }
 

@@ -3,7 +3,7 @@
 use std::{convert::Infallible, time::Duration};
 
 use hsm_store::Store;
-use hsm_supervisor::{Child, Context, Outcome, Subscription, Worker};
+use hsm_supervisor::{Child, Context, Outcome, Worker};
 
 use crate::shared::problem::Reason;
 
@@ -11,20 +11,18 @@ const RETRY_AFTER: Duration = Duration::from_secs(2);
 
 pub fn comparer(store: &Store) -> Child<Infallible> {
     let store = store.clone();
-    Child::new("old-layout", move || Comparer { store: store.clone(), _changes: None })
-        .stop_within(Duration::ZERO)
+    Child::new("old-layout", move || Comparer { store: store.clone() }).stop_within(Duration::ZERO)
 }
 
 struct Comparer {
     store: Store,
-    _changes: Option<Subscription>,
 }
 
 impl Worker for Comparer {
     type Message = Infallible;
 
     async fn start(&mut self, cx: &mut Context) -> Outcome {
-        self._changes = Some(self.store.subscribe_all(cx.waker()));
+        cx.keep([self.store.subscribe_all(cx.waker())]);
         Ok(())
     }
 

@@ -7,7 +7,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use hsm_supervisor::{Child, Context, Outcome, Retry, Subscription, Worker};
+use hsm_supervisor::{Child, Context, Outcome, Retry, Worker};
 use jiff::Timestamp;
 use k8s_openapi::api::{apps::v1::Deployment, core::v1::Pod};
 use kube::{
@@ -45,7 +45,6 @@ pub fn agent(platform: &Platform, pool: PoolObjects, control: Arc<Control>) -> C
         dialled: None,
         rejected_at: None,
         retry: Retry::default(),
-        _inputs: Vec::new(),
     };
     Child::new("agent", make).budget(None)
 }
@@ -58,20 +57,19 @@ struct DeployedAgent {
     dialled: Option<(String, SocketAddr)>,
     rejected_at: Option<Instant>,
     retry: Retry,
-    _inputs: Vec<Subscription>,
 }
 
 impl Worker for DeployedAgent {
     type Message = Infallible;
 
     async fn start(&mut self, cx: &mut Context) -> Outcome {
-        self._inputs = vec![
+        cx.keep([
             self.control.wanted.subscribe(cx.waker()),
             self.pool.subscribe_device(cx.waker()),
             self.workloads.deployments.subscribe_all(cx.waker()),
             self.workloads.pods.subscribe_all(cx.waker()),
             self.workloads.offers.subscribe(cx.waker()),
-        ];
+        ]);
         Ok(())
     }
 

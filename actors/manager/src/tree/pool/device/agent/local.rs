@@ -12,7 +12,7 @@ use std::{
 };
 
 use hsm_proto::discovery::Attachment;
-use hsm_supervisor::{Backoff, Child, Context, Failure, Outcome, Subscription, Task, Worker};
+use hsm_supervisor::{Backoff, Child, Context, Failure, Outcome, Task, Worker};
 use tokio::{net::UnixStream, process::Command, sync::oneshot};
 use tonic::transport::Endpoint;
 
@@ -46,7 +46,6 @@ pub fn agent(local: Arc<Local>, pool: PoolObjects, control: Arc<Control>) -> Chi
         pool: pool.clone(),
         control: control.clone(),
         running: None,
-        _inputs: Vec::new(),
     };
     Child::new("agent", make)
         .budget(None)
@@ -68,15 +67,13 @@ struct LocalAgent {
     pool: PoolObjects,
     control: Arc<Control>,
     running: Option<Running>,
-    _inputs: Vec<Subscription>,
 }
 
 impl Worker for LocalAgent {
     type Message = Infallible;
 
     async fn start(&mut self, cx: &mut Context) -> Outcome {
-        self._inputs =
-            vec![self.control.wanted.subscribe(cx.waker()), self.pool.subscribe_device(cx.waker())];
+        cx.keep([self.control.wanted.subscribe(cx.waker()), self.pool.subscribe_device(cx.waker())]);
         if let Some(failure) = cx.previous_failure() {
             self.control.reach.set(Reach::Failing(failure));
         }

@@ -4,7 +4,6 @@ use hsm_harness::Fixture;
 use strict_token::{Call, Effect, Profile, StrictToken, module_path};
 
 use super::pushes::{await_stored, push};
-use super::services::secret_service;
 use crate::support::*;
 
 fn from_secret(name: &str) -> Value {
@@ -58,14 +57,17 @@ async fn a_status_that_cannot_be_written_delays_no_push_and_a_wake_up_is_no_sync
     f.delete(&policy).await;
     f.delete(&object).await;
 
-    f.apply(secret_with(tenant, "backends", &[("counted", "192.0.2.1:80")])).await;
-    let services = f.await_ready(&f.apply(secret_service(tenant, "backends")).await, None).await;
+    let restless = with(from_secret("flowing"), "resyncInterval", json!("100ms"));
+    f.await_ready(&f.apply(push(tenant, "restless", restless)).await, None).await;
     await_silence(&f).await;
-    let sample = r#"hsm_syncs_total{kind="SecretService",result="InSync"}"#;
-    let text = await_metric(metrics, sample).await;
-    let syncs = text.lines().find_map(|line| line.strip_prefix(sample)).unwrap();
-    assert_eq!(syncs.trim(), "1", "the echoes of its own writes count as syncs");
-    assert_eq!(services["status"]["services"], json!(["counted"]));
+    let syncs = async || {
+        let sample = r#"hsm_syncs_total{kind="HSMPushSecret",result="Pushed"}"#;
+        let text = await_metric(metrics, sample).await;
+        text.lines().find_map(|line| line.strip_prefix(sample)).unwrap().to_owned()
+    };
+    let before = syncs().await;
+    stays(A_WHILE, "resyncs that find nothing changed are not counted", async || syncs().await == before)
+        .await;
 }
 
 /// Returns the policy's binding, once it is in force.
@@ -104,11 +106,28 @@ async fn a_deleted_replica_lets_go_of_its_secret_while_replicas_are_off() {
     f.await_ready(&f.apply(with(resource("SecretReplica", &tenant, "copy"), "spec", spec)).await, None).await;
 
     f.operator.kill();
-    f.kubectl(&["delete", "secretreplica", "copy", "-n", &tenant, "--cascade=orphan"]).await.unwrap();
     let unseen = f.hsm_secret(&tenant, "copy", json!({"creationPolicy": "Adopt"})).await;
     assert_eq!(f.get(&unseen).await.unwrap()["status"], json!({"observedGeneration": -1}));
     f.operator.command_mut().arg("--enable-replicas=false");
     f.restart().await;
     store(&f, &own(&f, "copy"), &[("k", "stored")]).await;
+    f.await_ready(&unseen, Some("SecretConflict")).await;
+    f.kubectl(&["delete", "secretreplica", "copy", "-n", &tenant, "--cascade=orphan"]).await.unwrap();
     f.await_secret(&tenant, "copy", &[("k", "stored")]).await;
+}
+
+#[tokio::test]
+async fn a_deleted_adoption_record_is_written_again() {
+    let f = prepare().await.start().await;
+    let theirs = secret_with(f.tenant(), "adopted", &[("k", "1")]);
+    f.apply(with(theirs, "metadata.labels", json!({"team": "shop"}))).await;
+    synced(&f, "adopted", json!({"creationPolicy": "Adopt", "syncInterval": 1})).await;
+    let record = async || {
+        let names = f.kubectl(&["get", "secrets", "-n", f.tenant(), "-o", "name"]).await.unwrap();
+        names.lines().find(|name| name.contains("-adopted-")).map(String::from)
+    };
+    let name = eventually("there is a record", record).await;
+    await_silence(&f).await;
+    f.kubectl(&["delete", "-n", f.tenant(), &name]).await.unwrap();
+    eventually("it is back", record).await;
 }

@@ -11,7 +11,7 @@ use crate::support::*;
 pub async fn every_actor_has_its_folder(f: &Fixture) {
     let (tenant, name) = (f.tenant(), "named");
     let source = json!({"source": {"namespace": tenant, "name": "absent"}});
-    let no_pool = json!({"deviceRef": {"name": "absent"}});
+    let no_pool = json!({"deviceRef": "absent"});
     let fan_out =
         json!({"apiVersion": "hsm.j5t.io/v1alpha1", "kind": "ClusterHSMSecret", "metadata": {"name": name}});
     let mut applied = Vec::new();
@@ -19,7 +19,7 @@ pub async fn every_actor_has_its_folder(f: &Fixture) {
         secret_service(tenant, name),
         with(resource("SecretReplica", tenant, name), "spec", source),
         with(resource("HSMSecret", tenant, name), "spec", no_pool.clone()),
-        push(tenant, name, with(no_pool, "push.secret.secretName", json!("absent"))),
+        push(tenant, name, json!({"destination": no_pool, "push": {"secret": {"secretName": "absent"}}})),
         with(fan_out, "spec", json!({"namespaces": ["absent"], "hsmSecretSpec": {}})),
     ] {
         applied.push(f.apply(object).await);
@@ -35,22 +35,20 @@ pub async fn every_actor_has_its_folder(f: &Fixture) {
     })
     .await;
     for path in found {
-        assert!(
-            path.join("actor.rs").exists() || path.with_extension("rs").exists(),
-            "{path:?} has no source"
-        );
+        assert!(path.is_dir() || path.with_extension("rs").exists(), "{path:?} has no source");
     }
     for object in &applied {
         f.delete(object).await;
     }
 }
 
-/// A child called `fan-out/<name>` lives in `fan_out` below its parent's folder.
+/// A child called `fan-out/<name>` lives in `fan_out` below its parent's folder. An agent's own tree is in its crate.
 fn collect(actor: &Value, folder: &Path, found: &mut BTreeSet<PathBuf>) {
     for child in actor["children"].as_array().into_iter().flatten() {
         let folder =
             folder.join(child["name"].as_str().unwrap().split('/').next().unwrap().replace('-', "_"));
-        collect(child, &folder, found);
+        let is_agent = folder.ends_with("device/agent");
+        collect(child, &if is_agent { repo_path("actors/agent/src") } else { folder.clone() }, found);
         found.insert(folder);
     }
 }

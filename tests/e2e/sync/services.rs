@@ -126,7 +126,10 @@ pub async fn a_restored_resource_knows_its_services(f: &mut Fixture) {
     await_field(f, slice, "/endpoints/0/addresses", json!(["192.0.2.9"])).await;
     let uid = f.await_ready(&object, None).await["metadata"]["uid"].take();
     await_field(f, service, "/metadata/ownerReferences/0/uid", uid).await;
+    // These could as well be orphans that a namesake has no use for.
     for child in dropped {
-        await_gone(f, child).await;
+        assert!(f.get(child).await.unwrap()["metadata"]["ownerReferences"].is_null());
     }
+    f.patch(&source, json!({"data": null})).await;
+    await_gone(f, service).await;
 }

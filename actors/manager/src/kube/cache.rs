@@ -4,7 +4,6 @@ use std::{
     collections::{BTreeMap, BTreeSet},
     fmt,
     sync::Arc,
-    time::Instant,
 };
 
 use hsm_supervisor::Waker;
@@ -48,18 +47,11 @@ pub fn revision(metadata: &ObjectMeta) -> u64 {
     metadata.resource_version.as_deref().and_then(|text| text.parse().ok()).unwrap_or(0)
 }
 
-/// How a kind's watch is doing.
-#[derive(Debug, Clone, Copy, Default)]
-pub struct Health {
-    /// Since when some stream of it has been failing.
-    pub failing_since: Option<Instant>,
-}
-
 struct Objects<V> {
     by_key: BTreeMap<Key, (u64, Arc<V>)>,
     /// How far each stream has come, by its namespace; the empty one is the whole cluster's.
     reached: BTreeMap<Arc<str>, u64>,
-    failing: BTreeMap<Arc<str>, Instant>,
+    failing: BTreeSet<Arc<str>>,
 }
 
 struct Inner<K, V> {
@@ -86,7 +78,7 @@ impl<K: Resource + Clone> Default for Cache<K> {
 
 impl<K: Resource, V> Cache<K, V> {
     pub fn projecting(project: fn(K) -> V) -> Self {
-        let objects = Objects { by_key: BTreeMap::new(), reached: BTreeMap::new(), failing: BTreeMap::new() };
+        let objects = Objects { by_key: BTreeMap::new(), reached: BTreeMap::new(), failing: BTreeSet::new() };
         let listed = tokio::sync::watch::Sender::new(false);
         Self(Arc::new(Inner { objects: RwLock::new(objects), project, signal: Signal::default(), listed }))
     }
@@ -133,8 +125,8 @@ impl<K: Resource, V> Cache<K, V> {
         let _ = self.0.listed.subscribe().wait_for(|listed| *listed).await;
     }
 
-    pub fn health(&self) -> Health {
-        Health { failing_since: self.0.objects.read().failing.values().min().copied() }
+    pub(super) fn is_failing(&self) -> bool {
+        !self.0.objects.read().failing.is_empty()
     }
 
     pub fn subscribe(&self, key: Key, waker: Waker) -> Subscription {
@@ -214,7 +206,7 @@ impl<K: Resource, V> Cache<K, V> {
     pub(super) fn set_failing(&self, scope: &Arc<str>, failing: bool) {
         let streams = &mut self.0.objects.write().failing;
         if failing {
-            streams.entry(scope.clone()).or_insert_with(Instant::now);
+            streams.insert(scope.clone());
         } else {
             streams.remove(scope);
         }

@@ -16,11 +16,10 @@ mod write;
 
 use std::time::Duration;
 
-pub use cache::{Cache, Health, Key, revision};
+pub use cache::{Cache, Key, revision};
 pub use error::ApiError;
 pub use events::Events;
 pub use finalizer::set_finalizer;
-use hsm_supervisor::Backoff;
 use kube::api::{PatchParams, PostParams};
 pub use owner::owner_stands;
 pub use scope::Scope;
@@ -31,9 +30,6 @@ pub use write::{delete, put};
 
 /// kube has no read timeout, and would retry an overloaded server for minutes.
 const REQUEST_DEADLINE: Duration = Duration::from_secs(30);
-
-/// Between tries of a request that failed.
-pub const RETRY: Backoff = Backoff::new(Duration::from_millis(250), Duration::from_secs(30));
 
 /// Gives a request a deadline, and an error that is safe to show.
 pub async fn request<T>(call: impl Future<Output = kube::Result<T>>) -> Result<T, ApiError> {

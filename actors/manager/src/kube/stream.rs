@@ -113,7 +113,7 @@ impl<K: Watchable, V: Send + Sync> Sink for Stream<K, V> {
 
     fn watching(&mut self) {
         self.cache.set_failing(&self.namespace, false);
-        if self.unlisted.load(Ordering::SeqCst) == 0 && self.cache.health().failing_since.is_none() {
+        if self.unlisted.load(Ordering::SeqCst) == 0 && !self.cache.is_failing() {
             self.report.healthy("Watching");
         }
     }

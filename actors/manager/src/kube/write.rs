@@ -21,7 +21,7 @@ pub async fn put<K: Watchable + Serialize, V>(
     Ok(())
 }
 
-/// Deletes the object as it was read. If it has changed or gone since, its watch is about to say so.
+/// Deletes the object as it was read. If it has changed since, that is a conflict.
 pub async fn delete<K: Watchable>(client: &Client, object: &K) -> Result<(), ApiError> {
     if object.meta().deletion_timestamp.is_some() {
         return Ok(());
@@ -30,7 +30,7 @@ pub async fn delete<K: Watchable>(client: &Client, object: &K) -> Result<(), Api
     let http =
         collection(object).delete(&object.name_any(), &DeleteParams::default().preconditions(preconditions));
     match request(client.request_text(http.map_err(kube::Error::BuildRequest)?)).await {
-        Err(error) if !error.is_not_found() && !error.is_conflict() => Err(error),
+        Err(error) if !error.is_not_found() => Err(error),
         _ => Ok(()),
     }
 }

@@ -75,6 +75,12 @@ pub fn is_child<K: Resource<DynamicType = ()>>(meta: &ObjectMeta, owner: &K) -> 
     holder(meta) == Some(Holder::of(owner)) && controller(meta).map_or(!was_let_go, is_ours)
 }
 
+/// Whether the resource may delete the object. The annotation alone is not enough for that: an orphan that a namesake
+/// does not want looks just like a restored child.
+pub fn may_prune<K: Resource<DynamicType = ()>>(meta: &ObjectMeta, owner: &K) -> bool {
+    controller(meta).is_some() && is_child(meta, owner)
+}
+
 /// Makes the object this resource's child.
 pub fn claim<K: Resource<DynamicType = ()>>(meta: &mut ObjectMeta, owner: &K) {
     if controller(meta).map(|reference| &reference.uid) != owner.meta().uid.as_ref() {

@@ -9,7 +9,10 @@ use super::{Data, Origin, writers_of};
 use crate::kube::Key;
 use crate::kube::{ApiError, request};
 use crate::shared::Cluster;
-use crate::shared::{driver::Inputs, ownership::Holder};
+use crate::shared::{
+    driver::Inputs,
+    ownership::{Holder, controller},
+};
 
 /// A Secret, with its values in types that are zeroed on drop.
 #[derive(Clone, Debug, PartialEq)]
@@ -73,11 +76,15 @@ impl Cluster {
 
     /// Whether this resource exists and names the Secret as its target. In doubt it does.
     pub(crate) fn is_writing(&self, holder: &Holder, secret: &Key) -> bool {
-        let is_listed = if holder.kind == SecretReplica::kind(&()) {
-            self.caches.replicas.is_listed() || !self.settings.capabilities.replicas
-        } else {
-            holder.kind == HSMSecret::kind(&())
-        };
+        let is_replica = holder.kind == SecretReplica::kind(&());
+        if is_replica && !self.settings.capabilities.replicas {
+            // Nothing watches replicas then. An owner reference goes with its owner, so it shows one that exists.
+            let secret = self.caches.secrets.get(secret);
+            return secret
+                .is_some_and(|it| controller(&it.metadata).is_some_and(|by| Holder::from(by) == *holder));
+        }
+        let is_listed =
+            if is_replica { self.caches.replicas.is_listed() } else { holder.kind == HSMSecret::kind(&()) };
         !is_listed || self.target_of(holder, &secret.namespace).is_some_and(|(name, _)| name == *secret.name)
     }
 

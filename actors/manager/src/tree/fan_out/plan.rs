@@ -56,9 +56,10 @@ pub fn step(parent: &ClusterHSMSecret, namespace: &str, matches: bool, child: Op
     };
     let mut wanted = child.cloned().unwrap_or_else(|| HSMSecret::new(&parent.name_any(), Default::default()));
     let is_ours = child.is_some_and(|child| ownership::is_child(&child.metadata, parent));
+    let may_prune = child.is_some_and(|child| ownership::may_prune(&child.metadata, parent));
     let is_leaving = child.is_some_and(|child| child.metadata.deletion_timestamp.is_some());
     match matches {
-        false if is_ours && !is_leaving => return Step::Delete,
+        false if may_prune && !is_leaving => return Step::Delete,
         false => return Step::Ignore,
         true if is_leaving => return Step::Pending,
         true if child.is_some() && !is_ours => {
@@ -156,6 +157,7 @@ mod tests {
         restored_parent.metadata.uid = Some("2".into());
         assert!(matches!(step(&restored_parent, "a", true, Some(&restored)), Step::Write(_)));
         assert_eq!(step(&parent, "a", false, Some(&restored)), Step::Ignore, "an orphan is not ours");
+        assert_eq!(step(&restored_parent, "a", false, Some(&restored)), Step::Ignore, "nor a namesake's");
 
         let foreign = HSMSecret::new("ca", Default::default());
         assert!(

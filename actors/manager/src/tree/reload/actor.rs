@@ -62,8 +62,8 @@ impl Worker for Reload {
         self.inputs = Some(Inputs { workloads: Workloads::watch(cluster, cx).await, secrets, replicas });
         // The saved state may have outlived its last workload.
         let prefix = state::prefix(cluster);
-        let ledgers = caches.secrets.list_in(&cluster.settings.namespace);
-        for namespace in ledgers.iter().filter_map(|(key, _)| key.name.strip_prefix(&prefix)) {
+        let at_home = caches.secrets.list_in(&cluster.settings.namespace);
+        for namespace in at_home.iter().filter_map(|(key, _)| key.name.strip_prefix(&prefix)) {
             self.stale.insert(namespace.into());
         }
         Ok(())

@@ -9,7 +9,7 @@ use k8s_openapi::api::discovery::v1::EndpointSlice;
 
 use super::address::Skip;
 use super::objects::{self, key_of};
-use crate::shared::ownership::is_child;
+use crate::shared::ownership::{is_child, may_prune};
 
 /// Each key's addresses, or why it has none.
 pub type Entries = BTreeMap<String, Result<Vec<SocketAddr>, Skip>>;
@@ -52,16 +52,16 @@ pub fn plan(owner: &SecretService, entries: &Entries, existing: &Existing) -> Pl
     let is_unwanted =
         |key: &str| matches!(entries.get(key), None | Some(Err(Skip::Special | Skip::OutOfRange)));
     for (key, service) in existing.services.iter().filter(|(key, _)| is_unwanted(key)) {
-        let own = service.clone().filter(|service| is_child(&service.metadata, owner));
+        let own = service.clone().filter(|service| may_prune(&service.metadata, owner));
         plan.steps.entry(key.clone()).or_default().extend(own.map(|own| Step::DeleteService(own.into())));
     }
     for (name, slice) in existing.slices.iter().filter(|(_, slice)| is_child(&slice.metadata, owner)) {
         let key = key_of(name);
         let is_left_over = match (entries.get(key), plan.skipped.get(key)) {
             // It would send that Service's traffic to our addresses.
-            (_, Some(Skip::Taken("Service"))) => true,
+            (_, Some(Skip::Taken("Service"))) => may_prune(&slice.metadata, owner),
             (Some(Ok(addresses)), None) => !objects::groups(key, addresses).contains_key(name),
-            _ => is_unwanted(key),
+            _ => is_unwanted(key) && may_prune(&slice.metadata, owner),
         };
         if is_left_over {
             plan.steps.entry(key.into()).or_default().push(Step::DeleteSlice(slice.clone().into()));
@@ -137,8 +137,8 @@ mod tests {
     fn children_are_known_after_a_restore_and_stay_orphans_otherwise() {
         let restored = plan(&owner("2"), &entries("192.0.2.2:80"), &stripped());
         assert!(matches!(restored.steps["db"][..], [Step::WriteService(_), Step::WriteSlice(_)]));
-        let removed = plan(&owner("2"), &Entries::new(), &stripped());
-        assert!(matches!(removed.steps["db"][..], [Step::DeleteService(_), Step::DeleteSlice(_)]));
+        let namesake = plan(&owner("2"), &Entries::new(), &stripped());
+        assert!(namesake.steps.is_empty(), "it deletes an orphan that it does not want");
 
         let orphaned = plan(&owner("1"), &entries("192.0.2.2:80"), &stripped());
         assert!(orphaned.steps.is_empty() && orphaned.skipped["db"] == Skip::Taken("Service"));

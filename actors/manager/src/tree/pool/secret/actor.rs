@@ -35,6 +35,8 @@ pub struct Observed {
     secret: Key,
     path: Option<SecretPath>,
     intent: Intent,
+    /// The Secret was adopted, and nothing says what it had.
+    needs_record: bool,
 }
 
 impl SecretSync {
@@ -64,9 +66,8 @@ impl SecretSync {
             self.writer.resume(&secret.metadata, holder, spec.target_type(), spec.immutable == Some(true));
         }
         let needs_comparing = origin.has_go_version() && !self.has_compared && spec.follows_changes();
-        let needs_record = spec.creation_policy == Some(CreationPolicy::Adopt)
-            && lacks_record(cluster, &Owner::of(resource), &secret.metadata);
-        (is_synced && is_untouched && !needs_comparing && !needs_record).then_some(SyncState::Unchanged)
+        (is_synced && is_untouched && !needs_comparing && !observed.needs_record)
+            .then_some(SyncState::Unchanged)
     }
 }
 
@@ -100,11 +101,14 @@ impl Kind for SecretSync {
             plan::plan(resource, &world)
         });
         self.has_compared &= matches!(intent, Intent::Sync(_));
-        inputs.note((&path, &intent));
+        let needs_record = resource.spec.creation_policy == Some(CreationPolicy::Adopt)
+            && (pool.cluster.caches.secrets.get(&secret))
+                .is_some_and(|secret| lacks_record(&pool.cluster, &Owner::of(resource), &secret.metadata));
+        inputs.note((&path, &intent, needs_record));
         if intent == Intent::Wait {
             Err("WaitingForTokens")
         } else {
-            Ok(Observed { device, secret, path, intent })
+            Ok(Observed { device, secret, path, intent, needs_record })
         }
     }
 
@@ -131,7 +135,13 @@ impl Kind for SecretSync {
         status: &mut HSMSecretStatus,
         pass: &mut Pass<'_>,
     ) -> Result<Verdict, Failure> {
-        let Observed { device, secret, path, intent } = observed;
+        let Observed { device, secret, path, intent, .. } = observed;
+        // The retry of a repair is no request to sync a later version.
+        if let Intent::Sync(origin) | Intent::Withdraw(origin) = intent
+            && let Some(behind @ SyncState::Behind) = self.recall_sync(resource, observed, origin, status)
+        {
+            return Ok(status::record(status, resource, device, path.as_ref(), &behind));
+        }
         let result = Sync { pool: &self.pool, resource, device, secret }.run(intent, &mut self.writer).await;
         self.has_compared = true;
         let state = result.unwrap_or_else(|failure| {

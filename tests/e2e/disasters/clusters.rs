@@ -78,6 +78,38 @@ async fn an_etcd_restore_while_the_manager_is_down_costs_no_value() {
     etcd_restore(false).await;
 }
 
+#[tokio::test]
+async fn after_an_etcd_restore_a_push_waits_for_its_own_watch() {
+    let plane = ControlPlane::start();
+    let (f, _) = running(&plane, &["a"]).await;
+    // Without the right to list pushes, their watch stays down while that of Secrets comes back.
+    let name = format!("{}-manager-manager-role", f.namespace);
+    let role = json!({"apiVersion": "rbac.authorization.k8s.io/v1", "kind": "ClusterRole", "metadata": {"name": name}});
+    let rules = f.get(&role).await.unwrap()["rules"].take();
+    let mut fewer = rules.clone();
+    for rule in fewer.as_array_mut().unwrap() {
+        rule["resources"].as_array_mut().unwrap().retain(|resource| resource != "hsmpushsecrets");
+    }
+    fewer.as_array_mut().unwrap().retain(|rule| rule["resources"] != json!([]));
+    f.patch(&role, json!({"rules": fewer})).await;
+    plane.snapshot_etcd();
+    f.patch(&role, json!({"rules": rules})).await;
+    touch_source(&f).await;
+    set_source(&f, "renewed").await;
+    await_value(&f, "signing", "key", "renewed").await;
+    await_silence(&f).await;
+
+    plane.restore_etcd();
+    await_value(&f, "signing", "key", "renewed").await;
+    // Twice, so that its revision passes the one that was pushed.
+    touch_source(&f).await;
+    touch_source(&f).await;
+    stays(A_WHILE, "the token keeps the renewal", async || pushed_key(&f).await == "renewed").await;
+    f.patch(&role, json!({"rules": rules})).await;
+    f.await_ready(&push("signing"), Some(NOT_NEWER)).await;
+    assert_eq!(pushed_key(&f).await, "renewed");
+}
+
 /// Carries a token, as the runbook says, to a cluster whose chart makes a new source.
 async fn move_to_new_cluster(old: &Fixture, plane: &ControlPlane, serial: &str, git_first: bool) -> Fixture {
     detach(old, serial).await;

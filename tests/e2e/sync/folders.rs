@@ -8,6 +8,8 @@ use hsm_harness::{Fixture, repo_path};
 use super::{pushes::push, services::secret_service};
 use crate::support::*;
 
+const TREE: &str = "actors/manager/src/tree";
+
 pub async fn every_actor_has_its_folder(f: &Fixture) {
     let (tenant, name) = (f.tenant(), "named");
     let source = json!({"source": {"namespace": tenant, "name": "absent"}});
@@ -25,7 +27,7 @@ pub async fn every_actor_has_its_folder(f: &Fixture) {
         applied.push(f.apply(object).await);
     }
 
-    let tree = repo_path("actors/manager/src/tree");
+    let tree = repo_path(TREE);
     let expected = "fan_out generators pool/catalog/mirror pool/device/agent pool/push pool/secret replica service \
         unbound/push unbound/secret";
     let found = eventually("an actor of each kind runs", async || {
@@ -42,13 +44,14 @@ pub async fn every_actor_has_its_folder(f: &Fixture) {
     }
 }
 
-/// A child called `fan-out/<name>` lives in `fan_out` below its parent's folder. An agent's own tree is in its crate.
-fn collect(actor: &Value, folder: &Path, found: &mut BTreeSet<PathBuf>) {
+/// A child called `fan-out/<name>` lives in `fan_out` below its parent's folder. All watches share one, whoever
+/// starts them, and an agent's own tree is in its crate.
+fn collect(actor: &Value, parent: &Path, found: &mut BTreeSet<PathBuf>) {
     for child in actor["children"].as_array().into_iter().flatten() {
-        let folder =
-            folder.join(child["name"].as_str().unwrap().split('/').next().unwrap().replace('-', "_"));
-        let is_agent = folder.ends_with("device/agent");
-        collect(child, &if is_agent { repo_path("actors/agent/src") } else { folder.clone() }, found);
+        let name = child["name"].as_str().unwrap().split('/').next().unwrap().replace('-', "_");
+        let folder = if name == "watch" { repo_path(TREE).join(&name) } else { parent.join(&name) };
+        let below = if name == "agent" { repo_path("actors/agent/src") } else { folder.clone() };
+        collect(child, &below, found);
         found.insert(folder);
     }
 }

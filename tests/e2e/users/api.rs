@@ -242,7 +242,10 @@ async fn the_tree_shows_agents_answers_while_one_is_frozen_and_restarts_an_actor
         )
     };
     signal("-STOP");
-    let frozen = api.get("debug/actors").await;
+    // A process stops some time after the signal is sent.
+    eventually("the tree shows it", async || {
+        api.get("debug/actors").await.data(200).to_string().contains("Unreachable")
+    })
+    .await;
     signal("-CONT");
-    assert!(frozen.data(200).to_string().contains("Unreachable"));
 }

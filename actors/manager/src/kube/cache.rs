@@ -125,6 +125,12 @@ impl<K: Resource, V> Cache<K, V> {
         let _ = self.0.listed.subscribe().wait_for(|listed| *listed).await;
     }
 
+    /// Whether what it holds of that namespace may be from before an outage, and so from before an etcd restore.
+    pub fn is_stale_in(&self, namespace: &str) -> bool {
+        let failing = &self.0.objects.read().failing;
+        failing.contains(namespace) || failing.contains("")
+    }
+
     pub(super) fn is_failing(&self) -> bool {
         !self.0.objects.read().failing.is_empty()
     }
@@ -204,11 +210,10 @@ impl<K: Resource, V> Cache<K, V> {
     }
 
     pub(super) fn set_failing(&self, scope: &Arc<str>, failing: bool) {
-        let streams = &mut self.0.objects.write().failing;
         if failing {
-            streams.insert(scope.clone());
-        } else {
-            streams.remove(scope);
+            self.0.objects.write().failing.insert(scope.clone());
+        } else if self.0.objects.write().failing.remove(scope) {
+            self.0.signal.notify_everyone();
         }
     }
 }

@@ -11,7 +11,7 @@ use tokio::time::Instant;
 use super::permits::{Lane, Permit, Permits, Waiter};
 use super::status::{self, Status};
 use super::{Inputs, Kind, StatusOf};
-use crate::kube::{ApiError, Key, set_finalizer};
+use crate::kube::{ApiError, Key, revision, set_finalizer};
 use crate::shared::problem::Verdict;
 use crate::shared::{Cluster, metrics};
 
@@ -60,7 +60,9 @@ struct Driver<K: Kind> {
 
 /// The result of a pass, until the resource's status has it.
 struct Unreported<K: Kind> {
+    /// Of the resource, as the pass saw it.
     uid: Option<String>,
+    revision: u64,
     status: StatusOf<K>,
     ended: Instant,
 }
@@ -136,8 +138,7 @@ impl<K: Kind> Driver<K> {
             }
         }
         // That result is not this resource's if it was recreated, or went back in an etcd restore.
-        self.unreported
-            .take_if(|last| last.uid != meta.uid || last.status.observed_generation() > meta.generation);
+        self.unreported.take_if(|last| last.uid != meta.uid || last.revision > revision(meta));
         observed
     }
 
@@ -183,8 +184,12 @@ impl<K: Kind> Driver<K> {
             verdict.show(cx);
             status.conclude(&verdict, resource.meta().generation);
             let ended = self.unreported.as_ref().map_or_else(Instant::now, |last| last.ended);
-            self.unreported =
-                Some(Box::new(Unreported { uid: resource.uid(), status: status.clone(), ended }));
+            self.unreported = Some(Box::new(Unreported {
+                uid: resource.uid(),
+                revision: revision(resource.meta()),
+                status: status.clone(),
+                ended,
+            }));
         }
         let patience = self.kind.describe(resource, observed, &mut status);
         if resource.status() == Some(&status) || status.ready().is_none() {
@@ -255,7 +260,9 @@ impl<K: Kind> Driver<K> {
         if let Ok(revision) = &written {
             inputs.accept(cache, &self.key, revision.as_deref());
             status.show(cx);
-            self.unreported = None;
+            // After an etcd restore the cache does not take the reply in, until its watch has listed again.
+            let cached = cache.get(&self.key).and_then(|cached| cached.resource_version());
+            self.unreported.take_if(|_| cached != resource.resource_version());
         }
         self.note_request(written.map(drop), cx);
     }

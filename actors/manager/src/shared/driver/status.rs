@@ -13,7 +13,6 @@ use crate::shared::{Cluster, problem::Verdict};
 /// What every kind's status has.
 pub trait Status: Clone + Default + PartialEq + Serialize + Send + Sync + 'static {
     fn ready(&self) -> Option<&Condition>;
-    fn observed_generation(&self) -> Option<i64>;
     fn conclude(&mut self, verdict: &Verdict, generation: Option<i64>);
 
     /// Puts the Ready condition into the actor's snapshot.
@@ -31,10 +30,6 @@ macro_rules! statuses {
         impl Status for hsm_crds::$status {
             fn ready(&self) -> Option<&Condition> {
                 conditions::find(&self.conditions, READY)
-            }
-
-            fn observed_generation(&self) -> Option<i64> {
-                self.observed_generation
             }
 
             fn conclude(&mut self, Verdict { ready, reason, message }: &Verdict, generation: Option<i64>) {

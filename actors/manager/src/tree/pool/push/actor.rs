@@ -87,7 +87,12 @@ impl Kind for Push {
     ) -> Result<Arc<HSMDevice>, &'static str> {
         let (pool, cluster) = (&self.pool, &self.pool.cluster);
         let (caches, generators) = (&cluster.caches, &resource.spec.push.generators);
-        pool.observe_access(resource.metadata.namespace.as_deref().unwrap_or_default(), inputs);
+        let namespace = resource.metadata.namespace.as_deref().unwrap_or_default();
+        // A status from before an etcd restore would vouch for a source that has gone back.
+        if caches.pushes.is_stale_in(namespace) {
+            return Err("Listing");
+        }
+        pool.observe_access(namespace, inputs);
         for key in generators.iter().map(|entry| Key::new("", &entry.generator_ref.name)) {
             inputs.watch(&caches.generators, &key);
             let generator = caches.generators.get(&key);

@@ -122,7 +122,11 @@ async fn latency(fixture: &Fixture, repeats: usize, report: &mut Report) {
         );
     }
     tokio::time::sleep(SETTLE).await;
-    let writes = setup::tenant_writes(&audit, fixture.tenant()) as f64 / (repeats * CHANGES) as f64;
+    // The bare client writes under the operator's name, so that both pass the same authorisation.
+    let bare_writes =
+        audit.writes().iter().filter(|write| write.name == "bare" && write.verb == "update").count();
+    let writes =
+        (setup::tenant_writes(&audit, fixture.tenant()) - bare_writes) as f64 / (repeats * CHANGES) as f64;
     report.row("API writes for each change", format!("{writes:.3}"), "2", writes <= 2.0);
 }
 

@@ -70,7 +70,7 @@ cluster: build ## Open a shell beside that cluster, which lasts until the shell 
 	@$(SETUP) cluster
 	$(CLUSTER) $(BINARIES)/debug/hsm-operator bash
 
-bench: ## Measure the release build against a bare client. ONLY="cold steady memory token" picks parts
+bench: ## Measure the release build against a bare client. ONLY="cold steady memory token capacity" picks parts
 	@$(SETUP) control-plane token helm
 	$(BENCH) -- $(ONLY)
 

@@ -4,6 +4,7 @@
 // A helper that cannot do its job ends the benchmark.
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
+mod capacity;
 mod cold;
 mod report;
 mod setup;
@@ -20,6 +21,7 @@ enum Part {
     Steady,
     Memory,
     Token,
+    Capacity,
 }
 
 #[derive(Parser)]
@@ -54,6 +56,9 @@ async fn main() {
     }
     if wanted(Part::Token) {
         token::measure(args.repeats, &mut report).await;
+    }
+    if wanted(Part::Capacity) {
+        capacity::measure(&mut report).await;
     }
     println!("{report}");
 }

@@ -12,6 +12,11 @@ set -euo pipefail
 . "$(dirname "$0")/env.sh"
 
 address=${1:-127.0.0.1}
+# A directory with the servers of another version of Kubernetes.
+if [[ ${HSM_KUBERNETES:-} ]]; then
+    [[ -x $HSM_KUBERNETES/kube-apiserver ]] || die "HSM_KUBERNETES names $HSM_KUBERNETES, which has no kube-apiserver"
+    PATH=$HSM_KUBERNETES:$PATH
+fi
 for tool in etcd kube-apiserver kube-controller-manager; do
     have "$tool" || die "$tool is missing: run tests/scripts/setup.sh control-plane"
 done

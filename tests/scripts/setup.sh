@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Installs what the demo and the tests need, unless it is on PATH or in KUBEBUILDER_ASSETS.
 #
-#   setup.sh GROUP...     control-plane, token, helm, lint, browser, cluster, registry
+#   setup.sh GROUP...     control-plane, oldest-kubernetes, token, helm, gitops, lint, browser, cluster, registry
 #
 # Single binaries go into .cache/ (or $HSM_CACHE). Libraries and daemons come from the system's
 # package manager, which is the only step that needs root.
@@ -10,9 +10,12 @@ set -euo pipefail
 . "$(dirname "$0")/env.sh"
 
 kubernetes_version=1.34.3
+# The oldest that the chart and the manual name.
+oldest_kubernetes_version=1.30.3
 etcd_version=3.5.16
 helm_version=4.2.0
-actionlint_version=1.7.7
+helm_3_version=3.19.0
+actionlint_version=1.7.12
 coredns_version=1.12.4
 
 case $(uname -m) in
@@ -41,9 +44,12 @@ packages() {
         "${missing[@]}" >/dev/null || die "could not install: ${missing[*]}"
 }
 
+# Where single binaries go. A group for a second version of some tools has its own.
+bin=$cache/bin
+
 # from_conda SPEC TOOL...
 from_conda() {
-    local spec=$1 prefix=$cache/conda/${1%%=*} conda tool
+    local spec=$1 prefix=$cache/conda/${1/=/-} conda tool
     shift
     conda=$(type -P micromamba mamba conda | head -n 1) || true
     [[ $conda ]] || return 1
@@ -51,7 +57,7 @@ from_conda() {
     rm -rf "$prefix"
     "$conda" create -q -y -p "$prefix" --override-channels -c conda-forge "$spec" >/dev/null || return 1
     for tool; do
-        [[ -x $prefix/bin/$tool ]] && ln -sf "$prefix/bin/$tool" "$cache/bin/" || return 1
+        [[ -x $prefix/bin/$tool ]] && ln -sf "$prefix/bin/$tool" "$bin/" || return 1
     done
 }
 
@@ -66,20 +72,24 @@ download() {
 
 # from_archive TOOL MEMBER URL CHECKSUM_URL
 from_archive() {
-    download "$3" "$4" && tar -xzf "$work/download" -C "$work" "$2" && install "$work/$2" "$cache/bin/$1"
+    download "$3" "$4" && tar -xzf "$work/download" -C "$work" "$2" && install "$work/$2" "$bin/$1"
 }
 
 # kubernetes CONDA_PACKAGE TOOL...
 kubernetes() {
-    local package=$1 tool url missing=()
-    shift
-    for tool; do have "$tool" || missing+=("$tool"); done
-    ((${#missing[@]})) || return 0
-    from_conda "$package=$kubernetes_version" "$@" && return
-    for tool in "${missing[@]}"; do
-        url=https://dl.k8s.io/release/v$kubernetes_version/bin/linux/$arch/$tool
+    local tool missing=()
+    for tool in "${@:2}"; do have "$tool" || missing+=("$tool"); done
+    ((${#missing[@]} == 0)) || install_kubernetes "$kubernetes_version" "$1" "${missing[@]}"
+}
+
+# install_kubernetes VERSION CONDA_PACKAGE TOOL...
+install_kubernetes() {
+    local tool url
+    from_conda "$2=$1" "${@:3}" && return
+    for tool in "${@:3}"; do
+        url=https://dl.k8s.io/release/v$1/bin/linux/$arch/$tool
         download "$url" "$url.sha256" || die "$tool is missing: put it on PATH or in KUBEBUILDER_ASSETS"
-        install "$work/download" "$cache/bin/$tool"
+        install "$work/download" "$bin/$tool"
     done
 }
 
@@ -118,15 +128,39 @@ group_control-plane() {
     kubernetes kubernetes-client kubectl
 }
 
+group_oldest-kubernetes() {
+    local bin=$cache/oldest-kubernetes
+    mkdir -p "$bin"
+    [[ -x $bin/kube-controller-manager && $("$bin/kube-apiserver" --version 2>&1) == *" v$oldest_kubernetes_version"* ]] ||
+        install_kubernetes "$oldest_kubernetes_version" kubernetes-server kube-apiserver kube-controller-manager
+}
+
 group_token() {
     packages "softhsm2:$(softhsm_module || echo /usr/lib/softhsm/libsofthsm2.so)" opensc:pkcs11-tool age:age \
         faketime:faketime strace:strace
 }
 
+# helm_in DIRECTORY VERSION: leaves a helm of that major version there. One on PATH will do.
+helm_in() {
+    local bin=$1 url=https://get.helm.sh/helm-v$2-linux-$arch.tar.gz found
+    mkdir -p "$bin"
+    while read -r found; do
+        [[ $("$found" version --short 2>/dev/null) == "v${2%%.*}."* ]] || continue
+        [[ $found -ef $bin/helm ]] || ln -sf "$found" "$bin/helm"
+        return
+    done < <(echo "$bin/helm" && type -aP helm)
+    from_conda "kubernetes-helm=$2" helm || from_archive helm "linux-$arch/helm" "$url" "$url.sha256sum" ||
+        die "Helm ${2%%.*} is missing: put it on PATH"
+}
+
 group_helm() {
-    local url=https://get.helm.sh/helm-v$helm_version-linux-$arch.tar.gz
-    have helm || from_conda "kubernetes-helm=$helm_version" helm ||
-        from_archive helm "linux-$arch/helm" "$url" "$url.sha256sum" || die "helm is missing: put it on PATH"
+    helm_in "$bin" "$helm_version"
+}
+
+# Helm 3, under the name helm since it calls itself by its file's name to the API server, and Argo CD's version of Lua.
+group_gitops() {
+    helm_in "$cache/helm-3" "$helm_3_version"
+    packages lua5.1:lua5.1
 }
 
 group_lint() {
@@ -146,6 +180,7 @@ group_cluster() {
     group_control-plane
     group_token
     group_helm
+    group_gitops
     packages containerd:containerd runc:runc containernetworking-plugins:/usr/lib/cni/bridge \
         iptables:iptables conntrack:conntrack iproute2:ip buildah:buildah mmdebstrap:mmdebstrap binutils:strip \
         busybox-static:busybox debian-archive-keyring:/usr/share/keyrings/debian-archive-keyring.gpg
@@ -161,7 +196,7 @@ group_registry() {
     have docker-registry || from_debian docker-registry docker-registry || packages docker-registry:docker-registry
 }
 
-(($#)) || die "name a group: control-plane, token, helm, lint, browser, cluster or registry"
+(($#)) || die "name a group: control-plane, oldest-kubernetes, token, helm, gitops, lint, browser, cluster or registry"
 [[ $(uname -s) == Linux ]] || die "the demo and the tests need Linux: Kubernetes builds its servers for no other system"
 mkdir -p "$cache/bin"
 exec 9>"$cache/setup.lock"

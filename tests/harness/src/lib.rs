@@ -13,6 +13,7 @@ mod caller;
 mod cluster;
 mod control_plane;
 mod fixture;
+mod helm;
 mod process;
 mod run;
 mod softhsm;
@@ -26,6 +27,7 @@ pub use caller::{Caller, EVERY_VERB, Reply, VALUES, http_client, route_of};
 pub use cluster::{Cluster, SecretData, condition};
 pub use control_plane::ControlPlane;
 pub use fixture::{Fixture, FixtureBuilder, resource};
+pub use helm::Helm;
 pub use process::{Process, free_port, run};
 pub use run::Run;
 pub use softhsm::{PIN, SO_PIN, Token, Tokens, softhsm_module};
@@ -36,10 +38,13 @@ pub fn repo_path(relative: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).ancestors().nth(2).unwrap().join(relative)
 }
 
+fn cache() -> PathBuf {
+    std::env::var_os("HSM_CACHE").map_or_else(|| repo_path(".cache"), PathBuf::from)
+}
+
 /// A command for a tool that `tests/scripts/setup.sh` provides, looked for in the scripts' order.
 pub fn tool(name: &str) -> std::process::Command {
-    let cache = std::env::var_os("HSM_CACHE").map_or_else(|| repo_path(".cache"), PathBuf::from);
-    let directories = [Some(cache.join("bin")), std::env::var_os("KUBEBUILDER_ASSETS").map(PathBuf::from)];
+    let directories = [Some(cache().join("bin")), std::env::var_os("KUBEBUILDER_ASSETS").map(PathBuf::from)];
     let installed = directories.into_iter().flatten().map(|dir| dir.join(name)).find(|path| path.exists());
     std::process::Command::new(installed.unwrap_or_else(|| name.into()))
 }

@@ -14,35 +14,45 @@ jobs:
     runs-on: ubuntu-24.04
     timeout-minutes: 60
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v6
       - run: rustup toolchain install 1.95 --profile minimal --component clippy,rustfmt && rustup default 1.95
       # The cluster test needs root.
       - run: sudo --preserve-env env "PATH=$PATH" "RUSTUP_HOME=$HOME/.rustup" "CARGO_HOME=$HOME/.cargo" .ci/run
+
+  oldest-kubernetes:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 60
+    steps:
+      - uses: actions/checkout@v6
+      - run: rustup toolchain install 1.95 --profile minimal && rustup default 1.95
+      - run: make test-oldest
 
   image:
     runs-on: ubuntu-24.04
     timeout-minutes: 60
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v6
       - run: rustup toolchain install 1.95 --profile minimal && rustup default 1.95
       - run: sudo --preserve-env env "PATH=$PATH" "RUSTUP_HOME=$HOME/.rustup" "CARGO_HOME=$HOME/.cargo" make test-image
 
   dependencies:
     runs-on: ubuntu-24.04
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v6
       - uses: EmbarkStudios/cargo-deny-action@v2
 
   binaries:
     strategy:
       matrix:
         include:
-          - {runner: ubuntu-22.04, platform: linux-amd64, target: dist}
-          - {runner: ubuntu-22.04-arm, platform: linux-arm64, target: dist}
-          - {runner: macos-14, platform: darwin-arm64, target: plugin}
+          # In the Dockerfile's builder, so that the runner's newer glibc does not become a requirement.
+          - {runner: ubuntu-24.04, container: "rust:1.95-bookworm", platform: linux-amd64, target: dist}
+          - {runner: ubuntu-24.04-arm, container: "rust:1.95-bookworm", platform: linux-arm64, target: dist}
+          - {runner: macos-26, container: "", platform: darwin-arm64, target: plugin}
     runs-on: ${{ matrix.runner }}
+    container: ${{ matrix.container }}
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v6
       - run: rustup toolchain install 1.95 --profile minimal && rustup default 1.95
       - run: |
           make "$TARGET" URL="$GITHUB_SERVER_URL/$GITHUB_REPOSITORY/releases/download/$GITHUB_REF_NAME"
@@ -50,14 +60,14 @@ jobs:
         env:
           TARGET: ${{ matrix.target }}
           PLATFORM: ${{ matrix.platform }}
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v7
         with:
           name: ${{ matrix.platform }}
           path: dist/
 
   publish:
     if: github.ref_type == 'tag'
-    needs: [test, image, dependencies, binaries]
+    needs: [test, oldest-kubernetes, image, dependencies, binaries]
     runs-on: ubuntu-24.04
     permissions:
       contents: write
@@ -65,12 +75,12 @@ jobs:
     env:
       GH_TOKEN: ${{ github.token }}
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/download-artifact@v4
+      - uses: actions/checkout@v6
+      - uses: actions/download-artifact@v8
         with:
           path: artifacts
-      - uses: docker/setup-qemu-action@v3
-      - uses: docker/setup-buildx-action@v3
+      - uses: docker/setup-qemu-action@v4
+      - uses: docker/setup-buildx-action@v4
       - name: Collect the archives
         run: |
           mkdir dist

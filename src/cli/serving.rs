@@ -3,7 +3,7 @@
 use std::{
     convert::Infallible,
     net::{IpAddr, Ipv4Addr, SocketAddr},
-    path::PathBuf,
+    path::{Path, PathBuf},
     sync::Arc,
 };
 
@@ -13,7 +13,7 @@ use hsm_manager::{
     tree::{
         Manager,
         api::{self, Api, Forwarding, Leader},
-        certificates::Certificates,
+        certificates::{Certificates, metrics_certificate},
         lease::Leadership,
         metrics, probes,
     },
@@ -94,7 +94,10 @@ impl Args {
         if !listeners.is_empty() {
             servers.push(api::child(api.clone(), listeners));
         }
+        let supplied = self.metrics_file(&self.metrics_cert_name);
         if let Some(listener) = self.bind_metrics(certificate).await? {
+            let supplied = supplied.filter(|_| listener.is_tls());
+            servers.extend(supplied.map(|file| metrics_certificate(file, manager.expiries.clone())));
             servers.push(metrics::child(manager.clone(), api, listener));
         }
         if let Some(address) = ports.probes {
@@ -103,15 +106,14 @@ impl Args {
         Ok(servers)
     }
 
+    fn metrics_file(&self, name: &Path) -> Option<PathBuf> {
+        self.metrics_cert_path.as_ref().filter(|path| !path.is_empty()).map(|path| Path::new(path).join(name))
+    }
+
     async fn bind_metrics(self, managed: Option<CertificateSource>) -> Outcome<Option<Listener>> {
         let OptionalAddress(Some(address)) = self.metrics_bind_address else { return Ok(None) };
-        let files =
-            self.metrics_cert_path.filter(|path| !path.is_empty()).map(PathBuf::from).map(|directory| {
-                CertificateSource::Files {
-                    chain: directory.join(self.metrics_cert_name),
-                    key: directory.join(self.metrics_cert_key),
-                }
-            });
+        let files = self.metrics_file(&self.metrics_cert_name).zip(self.metrics_file(&self.metrics_cert_key));
+        let files = files.map(|(chain, key)| CertificateSource::Files { chain, key });
         if let Some(files) = &files {
             files.current()?.server()?;
         }

@@ -5,6 +5,7 @@
 // Helpers outside `#[test]` functions fail their test in the same way.
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
+mod certificates;
 mod chart;
 mod disasters;
 mod election;

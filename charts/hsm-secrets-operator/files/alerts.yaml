@@ -57,6 +57,19 @@ groups:
         annotations:
           summary: "{{ $value }} resources of kind {{ $labels.kind }} are failing."
           description: Run `kubectl hsm actors --unhealthy`.
+      - alert: HSMCertificateExpiring
+        expr: max by (certificate) (hsm_certificate_renewal_overdue) == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: The certificate {{ $labels.certificate }} is near its end, and has not been renewed.
+          description: Run `kubectl hsm doctor` for the date and the fix.
+      - alert: HSMCertificateExpired
+        expr: min by (certificate) (hsm_certificate_expiry_timestamp_seconds) < time()
+        labels: {severity: critical}
+        annotations:
+          summary: The certificate {{ $labels.certificate }} has expired.
+          description: New connections that depend on it fail. Run `kubectl hsm doctor` for the fix.
       - alert: HSMActorsRestarting
         expr: increase(hsm_actor_restarts_total[15m]) > 10
         labels: {severity: warning}

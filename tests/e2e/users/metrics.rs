@@ -36,7 +36,8 @@ async fn metrics_follow_the_tokens_name_no_secret_and_feed_every_alert_and_panel
     ] {
         let source = std::fs::read_to_string(repo_path(file)).unwrap();
         let words = source.split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
-        for name in words.filter(|word| word.starts_with("hsm_")) {
+        // `standalone` has no certificates. Their metrics have a test of their own.
+        for name in words.filter(|word| word.starts_with("hsm_") && !word.starts_with("hsm_certificate_")) {
             assert!(
                 text.lines().any(|line| line.starts_with(name)),
                 "{file} uses {name}, which is not exported:\n{text}"

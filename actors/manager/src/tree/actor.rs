@@ -58,7 +58,8 @@ impl Worker for Root {
             cx.spawn(lease(&cluster.settings.namespace, candidate, leadership.clone())).await;
         }
         if let Platform::Pods(pods) = self.manager.platform.clone() {
-            cx.spawn(pods.certificates.clone().child(cluster.clone(), leadership.clone())).await;
+            let expiries = self.manager.expiries.clone();
+            cx.spawn(pods.certificates.clone().child(cluster.clone(), leadership.clone(), expiries)).await;
             let manager = self.manager.clone();
             let is_unused = Arc::new(move |device: &str, serial: &str| {
                 manager.pool(device).is_some_and(|pool| pool.surely_lacks(serial))

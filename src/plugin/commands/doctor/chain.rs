@@ -14,6 +14,7 @@ use crate::plugin::output::counted;
 pub enum Link {
     Crds,
     Manager,
+    Certificates,
     Discovery,
     Token,
     Admission,

@@ -1,6 +1,7 @@
 //! `doctor`. It reads the resources rather than the API, so it works while the manager is down.
 
 mod access_rules;
+mod certificates;
 mod chain;
 
 use hsm_crds::{HSMDevice, HSMPool, HSMSecret, names::pool_name};
@@ -63,7 +64,7 @@ impl Doctor {
             return Ok(());
         }
         let (manager, namespace) = manager(options, cluster).await;
-        checks.push(manager);
+        checks.extend(manager);
         let followed = self.followed(options, cluster).await?;
         if let Some(namespace) = namespace.filter(|_| sound(checks)) {
             let of_secret = followed
@@ -105,13 +106,18 @@ async fn crds(cluster: &Cluster) -> Result<Check> {
 }
 
 /// Also the operator's namespace, where it can be learnt.
-async fn manager(options: &Options, cluster: &Cluster) -> (Check, Option<String>) {
-    let health = async { Client::connect(options).await?.health().await };
+async fn manager(options: &Options, cluster: &Cluster) -> (Vec<Check>, Option<String>) {
+    let health = async {
+        let client = Client::connect(options).await?;
+        Ok::<_, Error>((client.health().await?, client))
+    };
     match health.await {
-        Ok(health) => (
-            Check::ok(Link::Manager, format!("it answers, in namespace {}", health.namespace)),
-            Some(health.namespace),
-        ),
+        Ok((health, client)) => {
+            let mut checks =
+                vec![Check::ok(Link::Manager, format!("it answers, in namespace {}", health.namespace))];
+            checks.extend(certificates::checks(&client).await);
+            (checks, Some(health.namespace))
+        }
         Err(error) => {
             let service = cluster.find_service(options).await;
 
@@ -120,7 +126,7 @@ async fn manager(options: &Options, cluster: &Cluster) -> (Check, Option<String>
             } else {
                 Check::broken(Link::Manager, error)
             };
-            (check, service.ok().and_then(|service| service.namespace()).or(options.namespace.clone()))
+            (vec![check], service.ok().and_then(|service| service.namespace()).or(options.namespace.clone()))
         }
     }
 }

@@ -4,6 +4,7 @@ use std::{collections::BTreeMap, convert::Infallible, sync::Arc, time::Duration}
 
 use hsm_proto::tls::{Dialer, Identity};
 use hsm_supervisor::{Child, Context, Outcome, Retry, Worker};
+use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Secret;
 use kube::ResourceExt;
 use rustls::ClientConfig;
@@ -13,6 +14,7 @@ use zeroize::Zeroizing;
 
 use super::{
     authority::Side,
+    expiry::{Expiries, Expiry, LONGEST_WAIT},
     plan::{self, CertificateError, Leaf, Step, TlsSettings, field},
 };
 use crate::{
@@ -20,9 +22,6 @@ use crate::{
     shared::Cluster,
     tree::{lease::Leadership, watch::watch_as},
 };
-
-/// A timer does not run while a machine sleeps, and a clock may be set.
-const LONGEST_WAIT: Duration = Duration::from_secs(3600);
 
 /// The certificate of the REST API and the metrics, in PEM.
 #[derive(PartialEq, Eq)]
@@ -59,11 +58,17 @@ impl Certificates {
     }
 
     /// The child `certificates`. It runs on every manager, and writes only on the leader.
-    pub fn child(self: Arc<Self>, cluster: Cluster, leadership: Leadership) -> Child<Infallible> {
+    pub fn child(
+        self: Arc<Self>,
+        cluster: Cluster,
+        leadership: Leadership,
+        expiries: Expiries,
+    ) -> Child<Infallible> {
         Child::new("certificates", move || Keeper {
             certificates: self.clone(),
             cluster: cluster.clone(),
             leadership: leadership.clone(),
+            expiries: expiries.clone(),
             secrets: BTreeMap::new(),
             retry: Retry::default().named("renew"),
         })
@@ -74,6 +79,7 @@ struct Keeper {
     certificates: Arc<Certificates>,
     cluster: Cluster,
     leadership: Leadership,
+    expiries: Expiries,
     secrets: BTreeMap<String, Cache<Secret>>,
     retry: Retry,
 }
@@ -133,6 +139,31 @@ impl Keeper {
         }
         Ok(())
     }
+
+    /// Publishes when each certificate ends. Gives the state and the message for those that are near it, if any is.
+    fn check_expiry(&self, cx: &mut Context) -> Option<(&'static str, String)> {
+        let (settings, now) = (&self.certificates.settings, Timestamp::now());
+        let (mut troubles, mut wait) = (Vec::new(), LONGEST_WAIT);
+        for name in self.secrets.keys() {
+            let Some(secret) = self.read(name) else { continue };
+            let [chain, authorities] = ["tls.crt", "ca.crt"].map(|key| field(&secret, key).as_bytes());
+            let Some(expiry) = Expiry::of(chain, authorities, settings.renew_before) else { continue };
+            self.expiries.modify(|all| all.insert(name.clone(), expiry));
+            wait = wait.min(expiry.next_change(now));
+            if let Some((state, what)) = expiry.trouble(now) {
+                let remedy = plan::remedy(&secret, settings);
+                troubles.push((
+                    expiry,
+                    state,
+                    format!("the certificate in the Secret {name} {what}; {remedy}"),
+                ));
+            }
+        }
+        cx.wake_after("expiry", wait);
+        troubles.sort();
+        let messages: Vec<_> = troubles.iter().map(|(.., message)| message.as_str()).collect();
+        troubles.first().map(|(_, state, _)| (*state, messages.join("\n")))
+    }
 }
 
 impl Worker for Keeper {
@@ -159,11 +190,12 @@ impl Worker for Keeper {
         for leaf in &self.certificates.settings.leaves {
             unusable = unusable.or(self.adopt(leaf).err());
         }
+        let ending = self.check_expiry(cx);
         match issued {
             Ok(due) => {
                 self.retry.reset();
-                match unusable {
-                    Some(problem) => cx.report().troubled("Waiting", problem.to_string()),
+                match ending.or(unusable.map(|problem| ("Waiting", problem.to_string()))) {
+                    Some((state, problem)) => cx.report().troubled(state, problem),
                     None => cx.report().healthy("Valid"),
                 }
                 let wait = due.map(|due| (due - OffsetDateTime::now_utc()).try_into().unwrap_or_default());
@@ -173,7 +205,10 @@ impl Worker for Keeper {
                 );
             }
             Err(error) => {
-                cx.report().troubled("Failing", error.to_string());
+                match ending {
+                    Some((state, problem)) => cx.report().troubled(state, format!("{problem}\n{error}")),
+                    None => cx.report().troubled("Failing", error.to_string()),
+                }
                 self.retry.failed(cx);
             }
         }

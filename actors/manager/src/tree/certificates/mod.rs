@@ -5,10 +5,14 @@
 
 mod actor;
 mod authority;
+mod expiry;
 mod plan;
+mod supplied;
 #[cfg(test)]
 mod tests;
 
 pub use actor::{ApiCertificate, Certificates};
 pub use authority::Side;
+pub use expiry::Expiries;
 pub use plan::{Leaf, TlsSettings};
+pub use supplied::metrics_certificate;

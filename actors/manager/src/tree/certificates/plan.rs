@@ -79,6 +79,28 @@ fn is_ours(secret: &Secret) -> bool {
         && secret.annotations().get(MANAGED_BY).is_none_or(|manager| manager == OPERATOR)
 }
 
+/// What to do about a Secret whose certificate is not being renewed.
+pub fn remedy(secret: &Secret, settings: &TlsSettings) -> String {
+    let name = secret.name_any();
+    let leaf = settings.leaves.iter().find(|leaf| leaf.secret == name);
+    if leaf.is_some_and(|leaf| leaf.external) {
+        return format!("cert-manager is to renew it: see `kubectl describe certificate {name}`");
+    }
+    if is_ours(secret) {
+        return "the leading manager renews it, from a CA that must itself be valid".into();
+    }
+    // The two ends of mutual TLS need the same CA.
+    let is_mutual = |leaf: &&Leaf| !matches!(leaf.side, Side::Api(_));
+    let names: Vec<_> = match leaf.filter(is_mutual) {
+        Some(_) => settings.leaves.iter().filter(is_mutual).map(|leaf| leaf.secret.as_str()).collect(),
+        None => vec![&name],
+    };
+    format!(
+        "it is not the operator's, so renew it, or delete {} to have the operator issue anew",
+        names.join(" and ")
+    )
+}
+
 fn keep(secret: Secret, renew_at: Option<OffsetDateTime>) -> Step {
     Step { secret, write: false, renew_at }
 }

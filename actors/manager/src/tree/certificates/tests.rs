@@ -12,6 +12,7 @@ use tokio::{net::TcpListener, sync::watch};
 
 use super::{
     authority::{AUTHORITY_VALIDITY, Credential},
+    expiry::Expiry,
     plan::{CertificateError, field},
     *,
 };
@@ -85,6 +86,33 @@ fn a_broken_ca_is_replaced_only_if_it_is_ours() {
     broken.labels_mut().clear();
     assert!(matches!(plan::authority("ca", Some(broken), now()), Err(CertificateError::ForeignAuthority(_))));
     assert!(!plan::authority("ca", Some(new_ca()), now() + DAY * 1000).unwrap().write);
+}
+
+#[test]
+fn a_certificate_is_in_trouble_only_once_its_renewal_is_overdue() {
+    let state = |chain: &str, authorities: &str, renew_before| {
+        let expiry = Expiry::of(chain.as_bytes(), authorities.as_bytes(), renew_before).unwrap();
+        expiry.trouble(jiff::Timestamp::now()).map(|(state, _)| state)
+    };
+    let ca = Credential::authority(None, now()).unwrap();
+    let leaf =
+        |age: u32, days: u32| ca.issue(&Side::Server, now() - DAY * age, DAY * days).unwrap().certificate;
+    for (age, days, renew_before, expected) in [
+        (74, 90, DAY * 30, None),
+        (76, 90, DAY * 30, Some("Expiring")),
+        (91, 90, DAY * 30, Some("Expired")),
+        (88, 90, DAY * 2, None),
+        // Someone else's, and short-lived.
+        (2, 3, DAY * 30, None),
+    ] {
+        assert_eq!(state(&leaf(age, days), &ca.certificate, renew_before), expected, "day {age} of {days}");
+    }
+
+    let (good, ended) = (leaf(0, 90), leaf(91, 90));
+    assert_eq!(state(&format!("{good}{ended}"), "", DAY), Some("Expired"), "an intermediate");
+    assert_eq!(state(&good, &ended, DAY), Some("Expired"), "the CA");
+    assert_eq!(state(&good, &format!("{ended}{}", ca.certificate), DAY), None, "a CA that was replaced");
+    assert_eq!(Expiry::of(b"-----BEGIN CERTIFICATE-----\n!", b"\xff", DAY), None);
 }
 
 fn mount(directory: &Path, secret: &Secret) {

@@ -8,6 +8,7 @@ use kube::Client;
 use crate::{
     shared::{Cluster, Settings},
     tree::{
+        certificates::Expiries,
         lease::{Candidate, Leadership},
         pool::{Pool, Pools},
         workloads::Platform,
@@ -22,6 +23,7 @@ pub struct Manager {
     pub pools: Pools,
     /// Whether this process acts, and has listed all that it watches.
     pub active: Arc<Published<bool>>,
+    pub expiries: Expiries,
     pub(crate) platform: Platform,
     pub(crate) leadership: Leadership,
     /// None holds no election.
@@ -44,12 +46,13 @@ impl Manager {
         leadership: Leadership,
         candidate: Option<Candidate>,
     ) -> Self {
-        let (inspector, pools, active) = Default::default();
+        let (inspector, pools, active, expiries) = Default::default();
         Self {
             cluster: Cluster::new(settings, client),
             inspector,
             pools,
             active,
+            expiries,
             platform,
             leadership,
             candidate,

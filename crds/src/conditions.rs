@@ -2,9 +2,14 @@
 
 use jiff::Timestamp;
 pub use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+use kube::core::ObjectMeta;
+
+use crate::{names::annotations, reasons};
 
 /// Every kind has this condition.
 pub const READY: &str = "Ready";
+/// False in place of a false [`READY`], on a resource that is not to be waited for.
+pub const AVAILABLE: &str = "Available";
 /// The Go operator's condition on an HSMPool: its reason is the pool's phase.
 pub const DEVICE_AGGREGATION: &str = "DeviceAggregation";
 
@@ -50,6 +55,29 @@ pub fn set(conditions: &mut Vec<Condition>, mut condition: Condition) {
         }
         None => conditions.push(condition),
     }
+}
+
+/// Sets a [`READY`] condition, and puts it first, where `kubectl get` reads it.
+///
+/// To kstatus, and so to Helm and Flux, a false `Ready` means "wait". On a resource that is not to be waited for it
+/// goes by the name [`AVAILABLE`], unless the resource itself is wrong. `Ready` is never true in its place, so
+/// `kubectl wait` can still be trusted.
+pub fn set_readiness(conditions: &mut Vec<Condition>, mut ready: Condition, resource: &ObjectMeta) {
+    let wait = resource.annotations.as_ref().and_then(|all| all.get(annotations::WAIT));
+    let is_mistake = [reasons::INVALID_SPEC, reasons::WRONG_NAMESPACE].contains(&ready.reason.as_str());
+    if wait.is_some_and(|wait| wait == "false") && ready.status != "True" && !is_mistake {
+        ready.type_ = AVAILABLE.into();
+    }
+    if let Some(before) = readiness(conditions).filter(|before| before.status == ready.status) {
+        ready.last_transition_time = before.last_transition_time.clone();
+    }
+    conditions.retain(|condition| ![READY, AVAILABLE].contains(&condition.type_.as_str()));
+    conditions.insert(0, ready);
+}
+
+/// What [`set_readiness`] set, under either name.
+pub fn readiness(conditions: &[Condition]) -> Option<&Condition> {
+    find(conditions, READY).or_else(|| find(conditions, AVAILABLE))
 }
 
 pub fn remove(conditions: &mut Vec<Condition>, type_: &str) {

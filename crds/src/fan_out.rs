@@ -23,11 +23,7 @@ use crate::conditions::Condition;
     doc = "Keeps an HSMSecret of its own name in each matching namespace. Access rules still apply.",
     printcolumn(name = "Namespaces", type_ = "integer", json_path = ".status.matchedNamespaces"),
     printcolumn(name = "In Sync", type_ = "integer", json_path = ".status.readyNamespaces"),
-    printcolumn(
-        name = "Ready",
-        type_ = "string",
-        json_path = ".status.conditions[?(@.type==\"Ready\")].status"
-    ),
+    printcolumn(name = "Ready", type_ = "string", json_path = ".status.conditions[0].status"),
     printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp")
 )]
 #[serde(rename_all = "camelCase")]

@@ -26,11 +26,7 @@ pub const DEFAULT_BYTES_LENGTH: u32 = 32;
     derive = "PartialEq",
     doc = "A recipe for random values, which HSMPushSecrets in any namespace may use.",
     printcolumn(name = "Kind", type_ = "string", json_path = ".spec.kind"),
-    printcolumn(
-        name = "Ready",
-        type_ = "string",
-        json_path = ".status.conditions[?(@.type==\"Ready\")].status"
-    ),
+    printcolumn(name = "Ready", type_ = "string", json_path = ".status.conditions[0].status"),
     printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp")
 )]
 #[serde(rename_all = "camelCase")]

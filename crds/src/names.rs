@@ -34,6 +34,8 @@ pub mod annotations {
     pub const DEFAULT_DEVICE: &str = "hsm.j5t.io/default";
     /// `"true"` on an HSMDevice asks for discovery pods without host mounts.
     pub const TEST_MODE: &str = "hsm.j5t.io/test-mode";
+    /// `"false"` on any of our resources but an HSMPool keeps Helm, Flux and Argo CD from waiting until it is ready.
+    pub const WAIT: &str = "hsm.j5t.io/wait";
     /// A new value makes an HSMSecret sync once more, also with `autoSync: false` or from another store, and
     /// makes an HSMPushSecret push a source that it holds back.
     pub const FORCE_SYNC: &str = "hsm.j5t.io/force-sync";

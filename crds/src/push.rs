@@ -31,16 +31,8 @@ const MAX_DELETION_TIMEOUT: Duration = Duration::from_secs(3600);
     derive = "PartialEq",
     doc = "Stores a Secret's keys, and generated ones, on the token.",
     printcolumn(name = "Path", type_ = "string", json_path = ".status.path"),
-    printcolumn(
-        name = "Ready",
-        type_ = "string",
-        json_path = ".status.conditions[?(@.type==\"Ready\")].status"
-    ),
-    printcolumn(
-        name = "Reason",
-        type_ = "string",
-        json_path = ".status.conditions[?(@.type==\"Ready\")].reason"
-    ),
+    printcolumn(name = "Ready", type_ = "string", json_path = ".status.conditions[0].status"),
+    printcolumn(name = "Reason", type_ = "string", json_path = ".status.conditions[0].reason"),
     printcolumn(name = "Last Push", type_ = "date", json_path = ".status.lastPushTime"),
     printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp")
 )]

@@ -25,16 +25,8 @@ use crate::{CreationPolicy, DeletionPolicy, NAME_PATTERN, NAMESPACE_PATTERN, Par
     doc = "Keeps a copy of a Secret of a hub cluster, or of another namespace. It needs no token.",
     printcolumn(name = "Source Namespace", type_ = "string", json_path = ".spec.source.namespace"),
     printcolumn(name = "Source", type_ = "string", json_path = ".spec.source.name"),
-    printcolumn(
-        name = "Ready",
-        type_ = "string",
-        json_path = ".status.conditions[?(@.type==\"Ready\")].status"
-    ),
-    printcolumn(
-        name = "Reason",
-        type_ = "string",
-        json_path = ".status.conditions[?(@.type==\"Ready\")].reason"
-    ),
+    printcolumn(name = "Ready", type_ = "string", json_path = ".status.conditions[0].status"),
+    printcolumn(name = "Reason", type_ = "string", json_path = ".status.conditions[0].reason"),
     printcolumn(name = "Last Sync", type_ = "date", json_path = ".status.lastSyncTime"),
     printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp")
 )]

@@ -39,11 +39,7 @@ pub(crate) const KEY_PATTERN: &str = r"^[A-Za-z0-9._-]+$";
     printcolumn(name = "Secret Name", type_ = "string", json_path = ".status.secretRef.name"),
     printcolumn(name = "Sync Status", type_ = "string", json_path = ".status.syncStatus"),
     printcolumn(name = "Last Sync", type_ = "date", json_path = ".status.lastSyncTime"),
-    printcolumn(
-        name = "Reason",
-        type_ = "string",
-        json_path = ".status.conditions[?(@.type==\"Ready\")].reason"
-    ),
+    printcolumn(name = "Reason", type_ = "string", json_path = ".status.conditions[0].reason"),
     printcolumn(name = "Path", type_ = "string", json_path = ".status.path"),
     printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp")
 )]

@@ -17,10 +17,10 @@ spec:
     - jsonPath: .spec.secretName
       name: Secret
       type: string
-    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+    - jsonPath: .status.conditions[0].status
       name: Ready
       type: string
-    - jsonPath: .status.conditions[?(@.type=="Ready")].reason
+    - jsonPath: .status.conditions[0].reason
       name: Reason
       type: string
     - jsonPath: .metadata.creationTimestamp

@@ -19,7 +19,7 @@ spec:
     - jsonPath: .spec.kind
       name: Kind
       type: string
-    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+    - jsonPath: .status.conditions[0].status
       name: Ready
       type: string
     - jsonPath: .metadata.creationTimestamp

@@ -22,7 +22,7 @@ spec:
     - jsonPath: .status.readyNamespaces
       name: In Sync
       type: integer
-    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+    - jsonPath: .status.conditions[0].status
       name: Ready
       type: string
     - jsonPath: .metadata.creationTimestamp

@@ -25,10 +25,10 @@ spec:
     - jsonPath: .spec.maxDevices
       name: Max Devices
       type: integer
-    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+    - jsonPath: .status.conditions[0].status
       name: Ready
       type: string
-    - jsonPath: .status.conditions[?(@.type=="Ready")].reason
+    - jsonPath: .status.conditions[0].reason
       name: Reason
       type: string
     - jsonPath: .metadata.creationTimestamp

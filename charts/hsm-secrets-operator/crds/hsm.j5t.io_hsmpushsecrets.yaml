@@ -19,10 +19,10 @@ spec:
     - jsonPath: .status.path
       name: Path
       type: string
-    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+    - jsonPath: .status.conditions[0].status
       name: Ready
       type: string
-    - jsonPath: .status.conditions[?(@.type=="Ready")].reason
+    - jsonPath: .status.conditions[0].reason
       name: Reason
       type: string
     - jsonPath: .status.lastPushTime

@@ -25,7 +25,7 @@ spec:
     - jsonPath: .status.lastSyncTime
       name: Last Sync
       type: date
-    - jsonPath: .status.conditions[?(@.type=="Ready")].reason
+    - jsonPath: .status.conditions[0].reason
       name: Reason
       type: string
     - jsonPath: .status.path

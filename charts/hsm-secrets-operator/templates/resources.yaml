@@ -1,5 +1,9 @@
-{{- /* Kept on uninstall: deleting an HSMSecret would delete its Secret. */}}
+{{- /*
+Kept on uninstall: deleting an HSMSecret would delete its Secret.
+Not waited for: a token may be in a safe, and a new one can be initialised only once the release runs.
+*/}}
 {{- define "hsm.resource" }}
+{{- $annotations := merge (dict "helm.sh/resource-policy" "keep") (.item.annotations | default dict) (dict "hsm.j5t.io/wait" "false") }}
 ---
 apiVersion: hsm.j5t.io/v1alpha1
 kind: {{ .kind }}
@@ -7,7 +11,7 @@ metadata:
   name: {{ quote .item.name }}
   namespace: {{ .item.namespace | default .root.Release.Namespace | quote }}
   labels: {{ merge (include "hsm.labels" .root | fromYaml) (.item.labels | default dict) | toJson }}
-  annotations: {{ merge (dict "helm.sh/resource-policy" "keep") (.item.annotations | default dict) | toJson }}
+  annotations: {{ toJson $annotations }}
 spec:
   {{- merge (omit .item "name" "namespace" "labels" "annotations") .defaults | toYaml | nindent 2 }}
 {{- end }}

@@ -36,16 +36,8 @@ const DEFAULT_MAX_DEVICES: i32 = 10;
     printcolumn(name = "Type", type_ = "string", json_path = ".spec.deviceType"),
     printcolumn(name = "Discovery", type_ = "string", json_path = ".spec.discovery.autoDiscovery"),
     printcolumn(name = "Max Devices", type_ = "integer", json_path = ".spec.maxDevices"),
-    printcolumn(
-        name = "Ready",
-        type_ = "string",
-        json_path = ".status.conditions[?(@.type==\"Ready\")].status"
-    ),
-    printcolumn(
-        name = "Reason",
-        type_ = "string",
-        json_path = ".status.conditions[?(@.type==\"Ready\")].reason"
-    ),
+    printcolumn(name = "Ready", type_ = "string", json_path = ".status.conditions[0].status"),
+    printcolumn(name = "Reason", type_ = "string", json_path = ".status.conditions[0].reason"),
     printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp")
 )]
 #[serde(rename_all = "camelCase")]

@@ -179,7 +179,7 @@ fn of_discovery(device: &str, status: &HSMPoolStatus, ready: &conditions::Condit
 pub fn of_hsm_secret(secret: &HSMSecret, target_exists: Option<bool>) -> Vec<Check> {
     let name = format!("HSMSecret {}/{}", secret.namespace().unwrap_or_default(), secret.name_any());
     let status = secret.status.clone().unwrap_or_default();
-    let ready = conditions::find(&status.conditions, conditions::READY);
+    let ready = conditions::readiness(&status.conditions);
     let Some(ready) = ready.filter(|ready| ready.observed_generation == secret.metadata.generation) else {
         let finding =
             format!("no operator has handled {name}; check its parentRef, and the chart's watchNamespaces");

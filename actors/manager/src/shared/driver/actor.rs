@@ -182,7 +182,7 @@ impl<K: Kind> Driver<K> {
             self.is_due = false;
             let Some(verdict) = verdict else { return };
             verdict.show(cx);
-            status.conclude(&verdict, resource.meta().generation);
+            status.conclude(&verdict, resource.meta());
             let ended = self.unreported.as_ref().map_or_else(Instant::now, |last| last.ended);
             self.unreported = Some(Box::new(Unreported {
                 uid: resource.uid(),

@@ -4,7 +4,7 @@ use hsm_crds::conditions::{self, Condition, READY};
 use hsm_crds::reasons;
 use hsm_supervisor::Context;
 use jiff::Timestamp;
-use kube::core::object::HasStatus;
+use kube::core::{ObjectMeta, object::HasStatus};
 use serde::Serialize;
 
 use crate::kube::{ApiError, Cache, Watchable, write_status};
@@ -13,7 +13,7 @@ use crate::shared::{Cluster, problem::Verdict};
 /// What every kind's status has.
 pub trait Status: Clone + Default + PartialEq + Serialize + Send + Sync + 'static {
     fn ready(&self) -> Option<&Condition>;
-    fn conclude(&mut self, verdict: &Verdict, generation: Option<i64>);
+    fn conclude(&mut self, verdict: &Verdict, resource: &ObjectMeta);
 
     /// Puts the Ready condition into the actor's snapshot.
     fn show(&self, cx: &Context) {
@@ -29,12 +29,13 @@ macro_rules! statuses {
     ($($status:ident),*) => {$(
         impl Status for hsm_crds::$status {
             fn ready(&self) -> Option<&Condition> {
-                conditions::find(&self.conditions, READY)
+                conditions::readiness(&self.conditions)
             }
 
-            fn conclude(&mut self, Verdict { ready, reason, message }: &Verdict, generation: Option<i64>) {
+            fn conclude(&mut self, Verdict { ready, reason, message }: &Verdict, resource: &ObjectMeta) {
+                let generation = resource.generation;
                 let ready = conditions::new(READY, *ready, reason, &**message, generation, Timestamp::now());
-                conditions::set(&mut self.conditions, ready);
+                conditions::set_readiness(&mut self.conditions, ready, resource);
                 self.observed_generation = generation;
             }
         }

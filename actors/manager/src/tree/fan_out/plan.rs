@@ -1,6 +1,6 @@
 //! What a ClusterHSMSecret needs done in one namespace. Pure.
 
-use hsm_crds::conditions::{self, READY};
+use hsm_crds::conditions;
 use hsm_crds::{
     ClusterHSMSecret, ClusterHSMSecretSpec, ClusterHSMSecretStatus, HSMSecret, NamespaceFailure, reasons,
 };
@@ -75,7 +75,7 @@ pub fn step(parent: &ClusterHSMSecret, namespace: &str, matches: bool, child: Op
         wanted.metadata.namespace = Some(namespace.to_owned());
         return Step::Write(Box::new(wanted));
     };
-    let ready = child.status.as_ref().and_then(|status| conditions::find(&status.conditions, READY));
+    let ready = child.status.as_ref().and_then(|status| conditions::readiness(&status.conditions));
     match ready.filter(|ready| ready.observed_generation == child.metadata.generation) {
         None => Step::Pending,
         Some(ready) if ready.status == "True" => Step::Ready,

@@ -32,7 +32,7 @@ pub async fn refuse(
     let mut status = device.status.clone().unwrap_or_default();
     let generation = device.metadata.generation;
     let ready = conditions::new(conditions::READY, false, reason, message, generation, Timestamp::now());
-    conditions::set(&mut status.conditions, ready);
+    conditions::set_readiness(&mut status.conditions, ready, &device.metadata);
     status.observed_generation = generation;
     Ok(write_status(&cluster.client, &cluster.caches.devices, device, &status).await?.is_some())
 }

@@ -88,6 +88,9 @@ pub fn device_status(device: &HSMDevice, pool: &HSMPoolStatus) -> HSMDeviceStatu
         pending_serials: pending.map(|token| token.serial.clone()).collect(),
     };
     conditions::remove(&mut status.conditions, conditions::DEVICE_AGGREGATION);
+    if let Some(ready) = conditions::readiness(&pool.conditions) {
+        conditions::set_readiness(&mut status.conditions, ready.clone(), &device.metadata);
+    }
     status
         .conditions
         .iter_mut()

@@ -206,7 +206,7 @@ pub fn has_answered(resource: &HSMSecret, status: &HSMSecretStatus) -> bool {
 /// without knowing of this store, and a resource without a status may be a restored one.
 pub fn chooses_store(resource: &HSMSecret) -> bool {
     let Some(status) = &resource.status else { return false };
-    conditions::find(&status.conditions, conditions::READY).is_some_and(|ready| {
+    conditions::readiness(&status.conditions).is_some_and(|ready| {
         ready.observed_generation != resource.metadata.generation
             || force_sync::is_new(resource, &status.seen_force_syncs)
     })

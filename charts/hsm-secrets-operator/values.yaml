@@ -2,7 +2,7 @@
 # build one with `make image IMAGE=registry.example.com/hsm-secrets-operator:v1.0.0`.
 image:
   repository: ""
-  # Empty means the chart's appVersion.
+  # Empty means the chart's appVersion. Quote a tag such as "1.0" or "0123", which YAML reads as another number.
   tag: ""
   pullPolicy: IfNotPresent
 # Each empty field follows `image`.
@@ -186,6 +186,7 @@ podDisruptionBudget:
 
 # Each item is a name and the fields of an HSMDevice's spec; labels and annotations are optional.
 # These resources, and the HSMSecrets below, stay when they are removed here or the release is uninstalled.
+# `--wait` waits for the operator to accept them. To wait until one is ready, annotate it hsm.j5t.io/wait: "true".
 hsmdevice:
   enabled: false
   devices: []

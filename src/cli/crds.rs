@@ -5,10 +5,12 @@ use std::io::Write;
 use hsm_manager::kube::request;
 use hsm_supervisor::Outcome;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ManagedFieldsEntry;
 use kube::{
     Api, Client, ResourceExt,
     api::{Patch, PatchParams},
 };
+use serde_json::json;
 
 use super::{operator, process};
 
@@ -41,8 +43,28 @@ async fn apply() -> Outcome {
         let name = crd.name_any();
         let parameters = PatchParams::apply(FIELD_MANAGER).force();
         let applied = request(api.patch(&name, &parameters, &Patch::Apply(&crd))).await;
-        applied.map_err(|error| format!("cannot apply the CRD {name}: {error}"))?;
+        let applied = applied.map_err(|error| format!("cannot apply the CRD {name}: {error}"))?;
+        let ours = without_other_owners(applied.managed_fields());
+        if ours != applied.managed_fields() {
+            let patch = Patch::Merge(json!({"metadata": {"managedFields": ours}}));
+            let taken = request(api.patch(&name, &PatchParams::default(), &patch)).await;
+            taken.map_err(|error| format!("cannot take over the CRD {name}: {error}"))?;
+        }
         writeln!(std::io::stdout(), "{name} applied")?;
     }
     Ok(())
+}
+
+/// An apply that changes nothing leaves the spec shared with whoever created it, and Helm 4 would later fail to change
+/// it. Helm 3 is such an owner although it has our name, since it does not apply.
+fn without_other_owners(owners: &[ManagedFieldsEntry]) -> Vec<ManagedFieldsEntry> {
+    let mut owners = owners.to_vec();
+    for owner in &mut owners {
+        let is_us =
+            owner.manager.as_deref() == Some(FIELD_MANAGER) && owner.operation.as_deref() == Some("Apply");
+        if !is_us && let Some(fields) = owner.fields_v1.as_mut().and_then(|fields| fields.0.as_object_mut()) {
+            fields.remove("f:spec");
+        }
+    }
+    owners
 }

@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::process::Command;
 
-use hsm_harness::{eventually, resource, run, softhsm_module};
+use hsm_harness::{Helm, eventually, resource, run, softhsm_module};
 use serde_json::{Value, json};
 
 use crate::installation::{Installation, MANAGER, NAMESPACE, RELEASE, commands_of, make_token, resource_of};
@@ -74,9 +74,10 @@ fn owned_by(owner: &Value) -> Value {
 }
 
 async fn install_the_go_operator(installation: &Installation) {
+    let helm_3 = Helm::V3.program();
     installation.shell(&format!(
         "for name in {NAMESPACE} shop blog; do kubectl create namespace $name; done
-         helm install {RELEASE} tests/cluster/go-release -n {NAMESPACE} -f tests/cluster/go-release/user-values.yaml --server-side=false
+         {helm_3} install {RELEASE} tests/cluster/go-release -n {NAMESPACE} -f tests/cluster/go-release/user-values.yaml
          kubectl -n {NAMESPACE} create secret generic hsm-pin --from-literal=pin=648219
          openssl ecparam -name prime256v1 -genkey -noout -out ~/go.key
          openssl req -x509 -key ~/go.key -subj /CN=hsm-mtls-ca -out ~/go.crt

@@ -7,6 +7,7 @@
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
 mod after_go;
+mod both_helms;
 mod consumers;
 mod failures;
 mod installation;

@@ -13,6 +13,7 @@ mod harness;
 mod manager;
 mod manual;
 mod promises;
+mod readiness;
 mod support;
 mod sync;
 mod users;

@@ -49,3 +49,20 @@
 - {{ quote . }}
 {{- end }}
 {{- end }}
+
+{{/* The manager's environment, as a YAML list. Of two entries with one name the last counts: Helm 4 refuses both. */}}
+{{- define "hsm.environment" -}}
+{{- $all := list (dict "name" "OPERATOR_NAME" "value" (include "hsm.manager" .)) }}
+{{- range list (list "POD_NAMESPACE" "metadata.namespace") (list "POD_NAME" "metadata.name") (list "POD_IP" "status.podIP") }}
+{{- $all = append $all (dict "name" (first .) "valueFrom" (dict "fieldRef" (dict "fieldPath" (last .)))) }}
+{{- end }}
+{{- $seen := dict }}
+{{- $kept := list }}
+{{- range concat $all (.Values.controllerManager.extraEnv | default list) | reverse }}
+{{- if not (hasKey $seen .name) }}
+{{- $_ := set $seen .name true }}
+{{- $kept = prepend $kept . }}
+{{- end }}
+{{- end }}
+{{- toYaml $kept }}
+{{- end }}

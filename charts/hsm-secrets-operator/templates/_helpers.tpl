@@ -55,13 +55,44 @@ labels:
 {{- if not $repository }}
 {{- fail (printf "\n\nimage.repository is not set. Build and push an image from the repository's root:\n\n  make image IMAGE=registry.example.com/hsm-secrets-operator:%s\n\nthen add: --set image.repository=registry.example.com/hsm-secrets-operator" $root.Chart.AppVersion) }}
 {{- end }}
-{{- printf "%s:%s" $repository ((last .).tag | default $root.Values.image.tag | default $root.Chart.AppVersion | toString) }}
+{{- $tag := include "hsm.tag" (last .).tag | default (include "hsm.tag" $root.Values.image.tag) }}
+{{- printf "%s:%s" $repository ($tag | default $root.Chart.AppVersion) }}
+{{- end }}
+
+{{/* A tag as text. Helm reads a number in a values file as a float, which prints as 2.0261229e+07. */}}
+{{- define "hsm.tag" -}}
+{{- if kindIs "string" . }}
+{{- . }}
+{{- else if not (kindIs "invalid" .) }}
+{{- if gt (float64 .) 9e15 }}
+{{- fail (printf "the image tag %v was read as a number, and has lost digits: put it in quotes" .) }}
+{{- end }}
+{{- int64 . }}
+{{- end }}
+{{- end }}
+
+{{/* A duration in seconds. */}}
+{{- define "hsm.seconds" -}}
+{{- $units := dict "ms" 0.001 "s" 1 "m" 60 "h" 3600 "d" 86400 "w" 604800 }}
+{{- $total := 0.0 }}
+{{- range regexFindAll "[0-9.]+[a-z]+" . -1 }}
+{{- $total = addf $total (mulf (regexFind "[0-9.]+" .) (get $units (regexFind "[a-z]+" .))) }}
+{{- end }}
+{{- toJson $total }}
+{{- end }}
+
+{{/* A duration for a program in Go, which knows neither days nor weeks. */}}
+{{- define "hsm.goDuration" -}}
+{{- ternary (print (include "hsm.seconds" .) "s") . (regexMatch "[dw]" .) }}
 {{- end }}
 
 {{/* What the manager's pod shares with the pods of the chart's hooks. */}}
 {{- define "hsm.podPlacement" -}}
 securityContext: {{ toJson .Values.controllerManager.podSecurityContext }}
-{{- range $field := list "imagePullSecrets" "nodeSelector" "affinity" "tolerations" }}
+{{- with .Values.imagePullSecrets }}
+imagePullSecrets: {{ uniq . | toJson }}
+{{- end }}
+{{- range $field := list "nodeSelector" "affinity" "tolerations" }}
 {{- with get $.Values $field }}
 {{ $field }}: {{ toJson . }}
 {{- end }}

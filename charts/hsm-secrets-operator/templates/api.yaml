@@ -14,6 +14,7 @@ metadata:
     hsm.j5t.io/plugin-service-account: {{ quote $account }}
   {{- end }}
 spec:
+  ipFamilyPolicy: PreferDualStack
   selector:
     {{- include "hsm.managerSelector" . | nindent 4 }}
   ports:

@@ -8,14 +8,14 @@ kind: Certificate
 metadata:
   {{- include "hsm.metadata" (list $ (first .)) | nindent 2 }}
 spec:
-  secretName: {{ first . }}
+  secretName: {{ first . | quote }}
   secretTemplate:
     annotations: {hsm.j5t.io/mtls-managed-by: cert-manager}
   commonName: {{ index . 1 }}
   dnsNames: [{{ index . 1 }}]
   usages: [digital signature, {{ last . }}]
-  duration: {{ $tls.leafValidity }}
-  renewBefore: {{ $tls.renewBefore }}
+  duration: {{ include "hsm.goDuration" $tls.leafValidity }}
+  renewBefore: {{ include "hsm.goDuration" $tls.renewBefore }}
   privateKey: {algorithm: ECDSA, size: 256, rotationPolicy: Always}
   issuerRef: {{ toJson $tls.certManager.issuerRef }}
 {{- end }}

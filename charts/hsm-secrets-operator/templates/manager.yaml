@@ -1,6 +1,6 @@
-{{- if and (gt (int .Values.controllerManager.replicas) 1) (not .Values.leaderElection.enabled) }}
-{{- fail "controllerManager.replicas above 1 needs leaderElection.enabled" }}
-{{- end }}
+{{- include "hsm.checks" . }}
+{{- $running := lookup "apps/v1" "Deployment" .Release.Namespace (include "hsm.manager" .) }}
+{{- $ranWithoutLease := contains "--leader-elect=false" (toJson $running.spec) }}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -8,8 +8,13 @@ metadata:
     control-plane: controller-manager
 spec:
   replicas: {{ .Values.controllerManager.replicas }}
-  # Without a Lease, nothing else would keep the old and the new manager apart.
-  strategy: {type: {{ ternary "RollingUpdate" "Recreate" .Values.leaderElection.enabled }}}
+  {{- if and .Values.leaderElection.enabled (not $ranWithoutLease) }}
+  # The defaults, spelt out: a server-side apply removes only what it set, and Recreate forbids them.
+  strategy: {type: RollingUpdate, rollingUpdate: {maxSurge: 25%, maxUnavailable: 25%}}
+  {{- else }}
+  # Unless both use the Lease, nothing else keeps the old and the new manager apart.
+  strategy: {type: Recreate}
+  {{- end }}
   selector:
     matchLabels:
       {{- include "hsm.managerSelector" . | nindent 6 }}
@@ -33,13 +38,7 @@ spec:
           args:
             {{- include "hsm.arguments" . | nindent 12 }}
           env:
-            - {name: OPERATOR_NAME, value: {{ include "hsm.manager" . | quote }}}
-            - {name: POD_NAMESPACE, valueFrom: {fieldRef: {fieldPath: metadata.namespace}}}
-            - {name: POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
-            - {name: POD_IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}
-            {{- range .Values.controllerManager.extraEnv }}
-            - {{ toJson . }}
-            {{- end }}
+            {{- include "hsm.environment" . | nindent 12 }}
           ports:
             - {name: health, containerPort: {{ .Values.health.port }}}
             {{- if .Values.api.enabled }}

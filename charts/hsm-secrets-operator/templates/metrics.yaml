@@ -5,6 +5,7 @@ metadata:
   {{- include "hsm.metadata" (list . (include "hsm.shortName" (list . "metrics-service"))) | nindent 2 }}
     app.kubernetes.io/component: metrics
 spec:
+  ipFamilyPolicy: PreferDualStack
   selector:
     {{- include "hsm.managerSelector" . | nindent 4 }}
   ports:
@@ -26,7 +27,7 @@ rules:
 apiVersion: monitoring.coreos.com/v1
 kind: ServiceMonitor
 metadata:
-  name: {{ include "hsm.fullname" . }}
+  name: {{ include "hsm.fullname" . | quote }}
   namespace: {{ .Values.metrics.serviceMonitor.namespace | default .Release.Namespace | quote }}
   labels: {{ merge (include "hsm.labels" . | fromYaml) .Values.metrics.serviceMonitor.labels | toJson }}
 spec:

@@ -2,7 +2,7 @@
 apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
 metadata:
-  name: {{ include "hsm.fullname" . }}
+  name: {{ include "hsm.fullname" . | quote }}
   namespace: {{ .Values.metrics.prometheusRule.namespace | default .Release.Namespace | quote }}
   labels: {{ merge (include "hsm.labels" . | fromYaml) .Values.metrics.prometheusRule.labels | toJson }}
 spec:

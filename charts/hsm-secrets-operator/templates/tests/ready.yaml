@@ -4,6 +4,7 @@ kind: Service
 metadata:
   {{- include "hsm.metadata" (list . $name) | nindent 2 }}
 spec:
+  ipFamilyPolicy: PreferDualStack
   selector:
     {{- include "hsm.managerSelector" . | nindent 4 }}
   ports:

@@ -5,6 +5,7 @@ mod paths;
 #[cfg(test)]
 mod tests;
 mod usb;
+mod usb_strings;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -36,6 +37,7 @@ pub struct Scanner {
     selectors: Selectors,
     host: Host,
     ccid: Result<ccid::KnownReaders, String>,
+    usb_strings: usb_strings::UsbStrings,
     previous: Vec<FoundToken>,
 }
 
@@ -45,7 +47,7 @@ impl Scanner {
             true => ccid::KnownReaders::load(host.ccid_list.as_deref()),
             false => Ok(ccid::KnownReaders::default()),
         };
-        Self { selectors, host, ccid, previous: Vec::new() }
+        Self { selectors, host, ccid, usb_strings: Default::default(), previous: Vec::new() }
     }
 
     /// Blocks on the file system. One selector's trouble is a problem in the report, and hides no other's tokens.
@@ -53,7 +55,8 @@ impl Scanner {
         let mut found = Report::default();
         found.problems.extend(self.ccid.as_ref().err().cloned());
         if self.selectors.auto_discovery || !self.selectors.usb.is_empty() {
-            usb::scan(&self.host.sysfs, &self.selectors.usb, self.ccid.as_ref().ok(), &mut found);
+            let (readers, strings) = (self.ccid.as_ref().ok(), &mut self.usb_strings);
+            usb::scan(&self.host.sysfs, &self.selectors.usb, readers, strings, &mut found);
         }
         if let Some(pattern) = &self.selectors.device_path {
             paths::scan(&self.host.root, pattern, &mut found);

@@ -45,6 +45,14 @@ impl Node {
         }
     }
 
+    /// Reading a FIFO blocks, as reading the serial of a locked device does.
+    fn lock(&self, number: u8) -> PathBuf {
+        let serial = self.path(&format!("sys/bus/usb/devices/1-{number}/serial"));
+        fs::remove_file(&serial).unwrap();
+        assert!(std::process::Command::new("mkfifo").arg(&serial).status().unwrap().success());
+        serial
+    }
+
     fn scanner(&self, selectors: Selectors) -> Scanner {
         let (sysfs, ccid_list) = (self.path("sys"), Some(self.path("Info.plist")));
         Scanner::new(selectors, Host { node_name: "n1".into(), sysfs, root: self.0.path().into(), ccid_list })
@@ -182,4 +190,28 @@ fn a_newcomer_displaces_no_token_in_use() {
     assert_eq!(report.tokens, before);
     assert!(report.problems[0].contains("share the serial") && report.problems[1].contains("maxDevices"));
     assert_eq!(serials(&node.scanner(selectors).scan()), ["A"], "neither twin can be preferred");
+}
+
+#[test]
+fn a_busy_device_holds_up_no_other() {
+    let node = Node::new();
+    node.plug(2, PICO, "A");
+    node.plug(3, KEYBOARD, "K");
+    node.plug(4, ("1d6b", "0002"), "hub");
+    fs::write(node.path("sys/bus/usb/devices/1-4/bDeviceClass"), "09\n").unwrap();
+    let (keyboard, _) = (node.lock(3), node.lock(4));
+    let report = node.scanner(Selectors { auto_discovery: true, ..usb(&[("2e8a", "", "")]) }).scan();
+    assert_eq!((serials(&report), report.problems.len()), (vec!["A"], 0), "neither is asked");
+
+    // By its serial alone, any device but a hub could be meant.
+    let mut scanner = node.scanner(usb(&[("", "", "A"), ("", "", "K")]));
+    let report = scanner.scan();
+    assert_eq!((serials(&report), report.problems.len()), (vec!["A"], 1));
+    assert!(report.problems[0].contains("046d:c31c") && report.problems[0].contains("busy"));
+    node.lock(2);
+    assert_eq!(scanner.scan(), report, "a token that is busy stays");
+
+    fs::write(keyboard, "K\n").unwrap();
+    let mut reports = std::iter::repeat_with(|| scanner.scan());
+    assert_eq!(serials(&reports.find(|report| report.problems.is_empty()).unwrap()), ["A", "K"]);
 }

@@ -2,4 +2,5 @@
 
 #[cfg(feature = "operator")]
 pub mod cli;
+mod kubeconfig;
 pub mod plugin;

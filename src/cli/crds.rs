@@ -7,12 +7,12 @@ use hsm_supervisor::Outcome;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ManagedFieldsEntry;
 use kube::{
-    Api, Client, ResourceExt,
+    Api, ResourceExt,
     api::{Patch, PatchParams},
 };
 use serde_json::json;
 
-use super::{operator, process};
+use super::{election, operator, process};
 
 /// Helm 4 applies a chart's `crds/` at every install, and fails on fields that another manager set.
 const FIELD_MANAGER: &str = "helm";
@@ -37,7 +37,7 @@ pub fn run(args: Args) -> Outcome {
 }
 
 async fn apply() -> Outcome {
-    let api = Api::<CustomResourceDefinition>::all(Client::try_from(operator::cluster_config().await?)?);
+    let api = Api::<CustomResourceDefinition>::all(election::retrying(operator::connect().await?.client()?));
     // Through the YAML, so that this and the chart install the very same text.
     for crd in serde_saphyr::from_multiple::<CustomResourceDefinition>(&hsm_crds::all_crds_yaml()?)? {
         let name = crd.name_any();

@@ -1,4 +1,6 @@
-//! `--leader-elect`, for `manager` and `standalone`: act only while holding the Lease, and end on losing it.
+//! The election, for `manager` and `standalone`: act only while holding the Lease, and end on losing it.
+
+use std::convert::Infallible;
 
 use futures::FutureExt;
 use hsm_manager::shared::Settings;
@@ -9,51 +11,60 @@ use hsm_manager::tree::{
 };
 use hsm_supervisor::Outcome;
 use kube::{
-    Client, Config,
-    client::{ClientBuilder, retry::RetryPolicy},
+    Client,
+    client::{Body, ClientBuilder, retry::RetryPolicy},
 };
-use tower::{buffer::BufferLayer, retry::RetryLayer, util::MapRequestLayer};
+use tower::{filter::AsyncFilterLayer, layer::layer_fn, retry::RetryLayer};
 
 use super::{operator, process::Shutdown, serving::Servers};
+use crate::kubeconfig::{Connection, Service};
 
 const DEPOSED: &str = "this manager no longer holds the Lease, and stops so that another can act";
 
 /// A manager that writes only while it leads. Without a candidate there is no election, and it always leads.
 pub fn manager(
     settings: Settings,
-    config: Config,
+    cluster: &Connection,
     platform: Platform,
     candidate: Option<Candidate>,
-) -> kube::Result<(Manager, Leadership)> {
+) -> Outcome<(Manager, Leadership)> {
     let leadership = if candidate.is_some() { Leadership::default() } else { Leadership::alone() };
-    let client = fenced_client(config, leadership.clone())?;
+    let client = fenced_client(cluster.client()?, leadership.clone());
     Ok((Manager::new(settings, client, platform, leadership.clone(), candidate), leadership))
 }
 
+/// A client that repeats a request which an overloaded server turned away.
+pub fn retrying(client: ClientBuilder<Service>) -> Client {
+    client.with_layer(&RetryLayer::new(RetryPolicy::server_retry())).build()
+}
+
 /// A process that was frozen until its Lease expired runs on as if nothing had happened. This stops it at its first write.
-fn fenced_client(config: Config, leadership: Leadership) -> kube::Result<Client> {
-    client_with_fence(config, move || {
-        if leadership.is_deposed() {
-            tracing::error!("{DEPOSED}");
-            std::process::exit(1);
+fn fenced_client(client: ClientBuilder<Service>, leadership: Leadership) -> Client {
+    client_with_fence(client, move || {
+        let leadership = leadership.clone();
+        async move {
+            leadership.settled().await;
+            if leadership.is_deposed() {
+                tracing::error!("{DEPOSED}");
+                std::process::exit(1);
+            }
         }
     })
 }
 
-fn client_with_fence(
-    mut config: Config,
-    before_write: impl Fn() + Clone + Send + 'static,
-) -> kube::Result<Client> {
-    let fence = MapRequestLayer::new(move |request: http::Request<kube::client::Body>| {
-        if request.method() != http::Method::GET {
-            before_write();
+fn client_with_fence<F: Future<Output = ()> + Send + 'static>(
+    client: ClientBuilder<Service>,
+    before_write: impl Fn() -> F + Clone + Send + Sync + 'static,
+) -> Client {
+    let fence = AsyncFilterLayer::new(move |request: http::Request<Body>| {
+        let check = (request.method() != http::Method::GET).then(&before_write);
+        async move {
+            futures::future::OptionFuture::from(check).await;
+            Ok::<_, Infallible>(request)
         }
-        request
     });
-    // kube would repeat a throttled write behind the fence, perhaps after the Lease has expired.
-    config.default_retry = false;
-    let fenced = ClientBuilder::try_from(config)?.with_layer(&fence).with_layer(&BufferLayer::new(1024));
-    Ok(fenced.with_layer(&RetryLayer::new(RetryPolicy::server_retry())).build())
+    // The retries are outside the fence: a throttled write may be repeated after the Lease has expired.
+    retrying(client.with_layer(&fence).with_layer(&layer_fn(Service::new)))
 }
 
 /// [`operator::run`], cut short if the Lease is lost.
@@ -87,10 +98,14 @@ mod tests {
             std::future::ready(if throttles { StatusCode::TOO_MANY_REQUESTS } else { StatusCode::OK })
         };
         let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let config = Config::new(format!("http://{}", listener.local_addr().unwrap()).parse().unwrap());
+        let config = kube::Config::new(format!("http://{}", listener.local_addr().unwrap()).parse().unwrap());
         tokio::spawn(axum::serve(listener, axum::Router::new().fallback(throttle_once)).into_future());
 
-        let client = client_with_fence(config, move || fenced.lock().push("fence")).unwrap();
+        let client = crate::kubeconfig::Target::direct(config).log_in().unwrap().client().unwrap();
+        let client = client_with_fence(client, move || {
+            fenced.lock().push("fence");
+            std::future::ready(())
+        });
         for request in [http::Request::get("/"), http::Request::put("/")] {
             client.request_text(request.body(Vec::new()).unwrap()).await.unwrap();
         }

@@ -14,7 +14,6 @@ use hsm_manager::tree::{
     workloads::{Manifests, Platform, PodOptions, Workloads},
 };
 use hsm_supervisor::{Failure, Outcome};
-use kube::Client;
 
 use super::{discovery::parse_interval, election, logging, operator, parse_json, process, serving};
 
@@ -29,7 +28,7 @@ pub struct Args {
     #[arg(long, value_name = "ADDRESS", default_value = ":8081", value_parser = operator::parse_address)]
     health_probe_bind_address: SocketAddr,
     /// Act only while holding the Lease
-    #[arg(long, default_value_t = false, num_args = 0..=1, require_equals = true, default_missing_value = "true", action = ArgAction::Set)]
+    #[arg(long, default_value_t = true, num_args = 0..=1, require_equals = true, default_missing_value = "true", action = ArgAction::Set)]
     leader_elect: bool,
     /// This pod's name in the Lease [default: a random one]
     #[arg(long, env = "POD_NAME")]
@@ -176,17 +175,17 @@ pub fn run(args: Args, logging: &logging::Args) -> Outcome {
     let manifests = args.pods.manifests(&certificates, logging);
 
     process::serve(|shutdown| async move {
-        let config = operator::cluster_config().await?;
-        let namespace = args.namespace.unwrap_or_else(|| config.default_namespace.clone());
+        let cluster = operator::connect().await?;
+        let namespace = args.namespace.unwrap_or_else(|| cluster.config.default_namespace.clone());
         let candidate = if args.leader_elect {
-            Some(Candidate::new(Client::try_from(config.clone())?, args.pod_name, args.pod_ip)?)
+            Some(Candidate::new(election::retrying(cluster.client()?), args.pod_name, args.pod_ip)?)
         } else {
             None
         };
         let workloads = Workloads::new(manifests, certificates.clone(), args.device_absence_timeout);
         let platform = Platform::Pods(workloads.into());
         let (manager, leadership) =
-            election::manager(args.scope.settings(namespace), config, platform, candidate)?;
+            election::manager(args.scope.settings(namespace), &cluster, platform, candidate)?;
         let probes = args.health_probe_bind_address;
         let servers = args.api.bind(&manager, args.pod_ip, leadership.clone(), &certificates, probes).await?;
         election::run(manager, servers, leadership, shutdown).await

@@ -11,6 +11,7 @@ mod logging;
 mod manager;
 mod operator;
 mod process;
+mod seat;
 mod serving;
 mod standalone;
 mod token;

@@ -4,9 +4,9 @@ use std::net::SocketAddr;
 
 use hsm_manager::{shared::Settings, tree::Manager};
 use hsm_supervisor::{Outcome, Tree};
-use kube::Config;
 
 use super::{process::Shutdown, serving::Servers};
+use crate::kubeconfig::{Connection, Target};
 
 #[derive(clap::Args)]
 #[group(id = "scope")]
@@ -47,9 +47,8 @@ pub fn parse_address(text: &str) -> Result<SocketAddr, String> {
     whole.parse().map_err(|_| "give an IP address and a port, such as 127.0.0.1:8081".into())
 }
 
-pub async fn cluster_config() -> Outcome<Config> {
-    let config = Config::infer().await.map_err(kube::Error::InferConfig);
-    Ok(config.map_err(|error| format!("cannot find a cluster: {error}; set KUBECONFIG"))?)
+pub async fn connect() -> Outcome<Connection> {
+    Ok(Target::find(None, None).await?.log_in()?)
 }
 
 /// Runs the manager's tree until it fails or the process is told to stop.

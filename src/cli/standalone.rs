@@ -8,9 +8,8 @@ use hsm_manager::tree::{
     workloads::{Local, Platform},
 };
 use hsm_supervisor::Outcome;
-use kube::Client;
 
-use super::{election, logging, operator, process, serving};
+use super::{election, logging, operator, process, seat::Seat, serving};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -22,11 +21,11 @@ pub struct Args {
     /// What to call this machine in statuses and in discovery.static
     #[arg(long, default_value = "localhost")]
     node_name: String,
-    /// Act, and open tokens, only while holding the Lease; end on losing it
-    #[arg(long)]
-    leader_elect: bool,
-    /// This process's name in the Lease, which no other may share. Restarted under it, a leader leads again at once [default: a random one]
-    #[arg(long, value_name = "NAME", requires = "leader_elect")]
+    /// End whenever the Lease cannot be renewed, for a supervisor to restart. =false takes no Lease [default: take the Lease, wait out an outage, and end only once another has led]
+    #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "true", value_name = "BOOL")]
+    leader_elect: Option<bool>,
+    /// This process's name in the Lease, which no other may share. Restarted under it, a leader leads again at once [default: one that is free on this machine]
+    #[arg(long, value_name = "NAME")]
     replica_name: Option<String>,
     /// Serve the REST API and the console on this port of 127.0.0.1
     #[arg(long, value_name = "PORT")]
@@ -41,11 +40,13 @@ pub struct Args {
 pub fn run(args: Args, logging: &logging::Args) -> Outcome {
     let flags = logging.to_flags();
     process::serve(|shutdown| async move {
-        let config = operator::cluster_config().await?;
-        let candidate = if args.leader_elect {
-            Some(Candidate::new(Client::try_from(config.clone())?, args.replica_name, None)?)
-        } else {
-            None
+        let cluster = operator::connect().await?;
+        let seat = Seat::take(&args.namespace);
+        let name = args.replica_name.or_else(|| Some(seat.as_ref()?.name.clone()));
+        let candidate = Candidate::new(election::retrying(cluster.client()?), name, None)?;
+        let candidate = match args.leader_elect {
+            None => Some(candidate.outlasting_outages()),
+            Some(wanted) => wanted.then_some(candidate),
         };
         let local = Local {
             node: args.node_name,
@@ -58,7 +59,7 @@ pub fn run(args: Args, logging: &logging::Args) -> Outcome {
         };
         let platform = Platform::Processes(local.into());
         let (manager, leadership) =
-            election::manager(args.scope.settings(args.namespace), config, platform, candidate)?;
+            election::manager(args.scope.settings(args.namespace), &cluster, platform, candidate)?;
         let ports = serving::Ports::new(args.api_port, args.health_probe_bind_address);
         let servers = args.serving.bind(&manager, ports, None).await?;
         election::run(manager, servers, leadership, shutdown).await

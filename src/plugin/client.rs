@@ -1,6 +1,9 @@
 //! Requests to the REST API.
 
-use std::time::Duration;
+use std::{
+    sync::atomic::{AtomicBool, Ordering},
+    time::Duration,
+};
 
 use hsm_proto::SecretPath;
 use hsm_supervisor::describe;
@@ -12,7 +15,7 @@ use tokio::sync::{Mutex, OnceCell};
 use super::{
     cluster::{Cluster, Forward, Install},
     error::{Error, Result},
-    login,
+    login::{self, Login},
     options::Options,
 };
 use hsm_rest::{Failure, Health, Secret, Success};
@@ -27,7 +30,8 @@ pub struct Client<'a> {
     forward: Option<Forward>,
     cluster: OnceCell<Cluster>,
     install: OnceCell<Install>,
-    authorization: Mutex<Option<HeaderValue>>,
+    login: Mutex<Option<Login>>,
+    users_token_is_refused: AtomicBool,
 }
 
 impl<'a> Client<'a> {
@@ -51,7 +55,8 @@ impl<'a> Client<'a> {
             forward,
             cluster: OnceCell::new_with(cluster),
             install: OnceCell::new_with(install),
-            authorization: Mutex::default(),
+            login: Mutex::default(),
+            users_token_is_refused: AtomicBool::default(),
         })
     }
 
@@ -108,27 +113,37 @@ impl<'a> Client<'a> {
     }
 
     pub async fn authorization(&self) -> Result<HeaderValue> {
-        let mut known = self.authorization.lock().await;
-        let header = match (known.take(), &self.options.token, &self.options.service_account) {
-            (Some(header), ..) => header,
-            (None, Some(token), None) => login::bearer(token)?,
+        Ok(self.log_in().await?.header)
+    }
+
+    async fn log_in(&self) -> Result<Login> {
+        let mut known = self.login.lock().await;
+        let login = match (known.take(), &self.options.token, &self.options.service_account) {
+            (Some(login), ..) => login,
+            (None, Some(token), None) => Login { header: login::bearer(token)?, is_users: false },
             (None, ..) => {
-                login::authorization(self.cluster().await?, self.install().await?, self.options).await?
+                let is_refused = self.users_token_is_refused.load(Ordering::Relaxed);
+                login::log_in(self.cluster().await?, self.install().await?, self.options, is_refused).await?
             }
         };
-        Ok(known.insert(header).clone())
+        Ok(known.insert(login).clone())
     }
 
     pub async fn send<T: DeserializeOwned>(&self, request: RequestBuilder) -> Result<T> {
-        let had_login = self.authorization.lock().await.is_some();
-        match self.exchange(copy(&request)?.header(header::AUTHORIZATION, self.authorization().await?)).await
-        {
-            // A watch or a long import outlasts its token.
-            Err(Error::Refused { status: StatusCode::UNAUTHORIZED, .. }) if had_login => {
-                self.authorization.lock().await.take();
-                self.exchange(request.header(header::AUTHORIZATION, self.authorization().await?)).await
+        // A watch or a long import outlasts its token.
+        let mut may_have_expired = self.login.lock().await.is_some();
+        loop {
+            let login = self.log_in().await?;
+            match self.exchange(copy(&request)?.header(header::AUTHORIZATION, login.header)).await {
+                Err(Error::Refused { status: StatusCode::UNAUTHORIZED, .. })
+                    if may_have_expired || login.is_users =>
+                {
+                    self.users_token_is_refused.fetch_or(!may_have_expired, Ordering::Relaxed);
+                    may_have_expired = false;
+                    self.login.lock().await.take();
+                }
+                other => return other,
             }
-            other => other,
         }
     }
 

@@ -2,16 +2,9 @@
 
 use std::{net::SocketAddr, sync::Arc};
 
-use hsm_supervisor::describe;
 use k8s_openapi::api::core::v1::{Pod, Service};
-use kube::{
-    Api, Config, Resource, ResourceExt,
-    api::ListParams,
-    config::{KubeConfigOptions, Kubeconfig},
-    core::NamespaceResourceScope,
-};
+use kube::{Api, Resource, ResourceExt, api::ListParams, core::NamespaceResourceScope};
 use parking_lot::Mutex;
-use secrecy::ExposeSecret;
 use tokio::net::TcpListener;
 
 use super::{
@@ -19,6 +12,7 @@ use super::{
     options::Options,
     trust,
 };
+use crate::kubeconfig::{Connection, Target};
 use hsm_rest::PORT;
 
 const DEFAULT_NAMESPACE: &str = "hsm-secrets-operator-system";
@@ -27,7 +21,7 @@ const SERVICE_LABEL: &str = "hsm.j5t.io/api=true";
 const ACCOUNT_ANNOTATION: &str = "hsm.j5t.io/plugin-service-account";
 
 pub struct Cluster {
-    pub config: Config,
+    pub connection: Connection,
     pub client: kube::Client,
 }
 
@@ -40,37 +34,19 @@ pub struct Install {
 
 impl Cluster {
     pub async fn connect(options: &Options) -> Result<Self> {
-        let unusable = |error: &(dyn std::error::Error + 'static)| Error::Kubeconfig(describe(error));
-        let selection =
-            KubeConfigOptions { context: options.context.clone(), ..KubeConfigOptions::default() };
-        let mut config = match (&options.kubeconfig, &options.context) {
-            (None, None) => Config::infer().await.map_err(|error| unusable(&error))?,
-            (file, _) => {
-                let file = file.as_ref().map_or_else(Kubeconfig::read, Kubeconfig::read_from);
-                let file = file.map_err(|error| unusable(&error))?;
-                Config::from_custom_kubeconfig(file, &selection).await.map_err(|error| unusable(&error))?
-            }
-        };
+        let mut target = Target::find(options.kubeconfig.as_deref(), options.context.as_deref()).await?;
         if let Some(token) = &options.token {
-            config.auth_info =
-                kube::config::AuthInfo { token: Some(token.as_str().into()), ..Default::default() };
+            target.use_token(token);
         }
-        // kube panics on a token that cannot be a header.
-        let token = config.auth_info.token.as_ref().map_or("", ExposeSecret::expose_secret);
-        if !token.bytes().all(|byte| byte.is_ascii_graphic()) {
-            return Err(Error::stopped(
-                "the token has a space, a line break or a control character; remove it",
-            ));
-        }
-        config.default_retry = false;
-        config.read_timeout = Some(options.request_timeout);
-        Ok(Self { client: config.clone().try_into().map_err(|error| unusable(&error))?, config })
+        target.config.read_timeout = Some(options.request_timeout);
+        let connection = target.log_in()?;
+        Ok(Self { client: connection.client()?.build(), connection })
     }
 
     /// Splits `[NAMESPACE/]NAME`. The default is the namespace of `--for`, else the context's.
     pub fn qualify<'a>(&'a self, name: &'a str, options: &'a Options) -> (&'a str, &'a str) {
         name.split_once('/')
-            .unwrap_or((options.tenant.as_ref().unwrap_or(&self.config.default_namespace), name))
+            .unwrap_or((options.tenant.as_ref().unwrap_or(&self.connection.config.default_namespace), name))
     }
 
     /// The objects of a kind in one namespace, or with `None` in all.

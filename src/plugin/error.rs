@@ -3,6 +3,11 @@
 use hsm_supervisor::describe;
 use http::StatusCode;
 
+const LOGGED_OUT: &str = "the cluster does not accept your credentials; log in again. An `oidc` auth-provider's token \
+                          is renewed by any kubectl command";
+const WAY_ROUND: &str = "If kubectl does reach this cluster, run `kubectl port-forward` to port 8090 of a manager's pod, \
+                         and give --server and --token";
+
 pub type Result<T = ()> = std::result::Result<T, Error>;
 
 #[derive(Debug, thiserror::Error)]
@@ -14,8 +19,8 @@ pub enum Error {
     Unreachable(String),
     #[error("cannot {action}: {cause}")]
     Kubernetes { action: String, status: Option<u16>, cause: String },
-    #[error("cannot use the kubeconfig: {0}")]
-    Kubeconfig(String),
+    #[error(transparent)]
+    Kubeconfig(#[from] crate::kubeconfig::KubeconfigError),
     #[error(transparent)]
     Import(#[from] hsm_secrets::import::ImportError),
     #[error(transparent)]
@@ -40,10 +45,12 @@ impl Error {
     pub fn kubernetes(action: impl ToString) -> impl FnOnce(kube::Error) -> Self {
         move |error| {
             let (status, cause) = match error {
+                kube::Error::Api(status) if status.code == 401 => (Some(401), LOGGED_OUT.into()),
                 kube::Error::Api(status) => (Some(status.code), status.message),
                 kube::Error::UpgradeConnection(kube::client::UpgradeConnectionError::ProtocolSwitch(
                     status,
                 )) => (Some(status.as_u16()), status.to_string()),
+                other @ kube::Error::Service(_) => (None, format!("{}. {WAY_ROUND}", describe(&other))),
                 other => (None, describe(&other)),
             };
             Self::Kubernetes { action: action.to_string(), status, cause }

@@ -1,14 +1,13 @@
-//! Whom the plugin acts as: the user, or a ServiceAccount where the kubeconfig has no bearer token.
+//! Whom the plugin acts as: the user, or a ServiceAccount where the kubeconfig has no bearer token that the API takes.
 
 use std::{collections::BTreeMap, fs, io, path::PathBuf};
 
-use http::{HeaderValue, header::AUTHORIZATION};
+use http::HeaderValue;
 use k8s_openapi::api::{
     authentication::v1::{TokenRequest, TokenRequestSpec},
     core::v1::ServiceAccount,
 };
-use kube::{Api, client::ConfigExt};
-use tower::{Layer, ServiceExt};
+use kube::Api;
 
 use super::{
     cluster::{Cluster, Install},
@@ -30,16 +29,30 @@ pub fn bearer(token: &str) -> Result<HeaderValue> {
     Ok(header)
 }
 
-/// The `Authorization` header for the operator's API.
-pub async fn authorization(cluster: &Cluster, install: &Install, options: &Options) -> Result<HeaderValue> {
+/// Whom the operator's API is asked to take the plugin for.
+#[derive(Clone)]
+pub struct Login {
+    pub header: HeaderValue,
+    /// It is the kubeconfig's own bearer token.
+    pub is_users: bool,
+}
+
+/// `users_is_refused`: the API did not take the kubeconfig's token, which a proxy such as Rancher's may have issued.
+pub async fn log_in(
+    cluster: &Cluster,
+    install: &Install,
+    options: &Options,
+    users_is_refused: bool,
+) -> Result<Login> {
     let chosen = options.service_account.clone().or_else(|| Saved::load().0.remove(&Saved::key(cluster)));
-    if chosen.is_none() {
-        // With impersonation, the API would see the kubeconfig's own identity, which may have more rights.
-        if cluster.config.auth_info.impersonate.is_none()
-            && let Some(header) = kubeconfig_bearer(cluster).await?
-        {
-            return Ok(header);
-        }
+    // With impersonation, the API would see the kubeconfig's own identity, which may have more rights.
+    if chosen.is_none()
+        && !users_is_refused
+        && cluster.connection.config.auth_info.impersonate.is_none()
+        && let Some(header) = cluster.connection.authorization().await?
+        && header.as_bytes().starts_with(b"Bearer ")
+    {
+        return Ok(Login { header, is_users: true });
     }
     let account = chosen.as_deref().or(install.plugin_account.as_deref()).unwrap_or(FALLBACK_ACCOUNT);
     let (namespace, name) = account.split_once('/').unwrap_or((&install.namespace, account));
@@ -49,9 +62,13 @@ pub async fn authorization(cluster: &Cluster, install: &Install, options: &Optio
         ));
     }
     if chosen.is_none() {
-        output::note(format!(
-            "Your kubeconfig has no bearer token, so this runs as ServiceAccount {namespace}/{name}."
-        ));
+        let why = match users_is_refused {
+            true => {
+                "The API server cannot vouch for your kubeconfig's token, as with one of a proxy such as Rancher"
+            }
+            false => "Your kubeconfig has no bearer token",
+        };
+        output::note(format!("{why}, so this runs as ServiceAccount {namespace}/{name}."));
     }
     let request = TokenRequest {
         spec: TokenRequestSpec { expiration_seconds: Some(TOKEN_SECONDS), ..Default::default() },
@@ -66,22 +83,8 @@ pub async fn authorization(cluster: &Cluster, install: &Install, options: &Optio
                 "{error}; name one that may use the API with --service-account NAMESPACE/NAME"
             ))
         })?;
-    bearer(&issued.status.and_then(|status| Option::<String>::from(status.token)).unwrap_or_default())
-}
-
-/// Runs kube's own authentication, exec plugins included, on a request that goes nowhere.
-async fn kubeconfig_bearer(cluster: &Cluster) -> Result<Option<HeaderValue>> {
-    let layer =
-        cluster.config.auth_layer().map_err(Error::kubernetes("read the kubeconfig's credentials"))?;
-    let Some(layer) = layer else { return Ok(None) };
-    let echo = tower::service_fn(|request: http::Request<String>| {
-        std::future::ready(Ok::<_, tower::BoxError>(http::Response::new(
-            request.headers().get(AUTHORIZATION).cloned(),
-        )))
-    });
-    let reply = layer.layer(echo).oneshot(http::Request::new(String::new())).await;
-    let header = reply.map_err(|error| Error::Kubeconfig(error.to_string()))?.into_body();
-    Ok(header.filter(|header| header.as_bytes().starts_with(b"Bearer ")))
+    let token = issued.status.and_then(|status| Option::<String>::from(status.token)).unwrap_or_default();
+    Ok(Login { header: bearer(&token)?, is_users: false })
 }
 
 /// The ServiceAccount that `auth config` chose, by cluster. No token is ever saved.
@@ -95,7 +98,7 @@ impl Saved {
     }
 
     pub fn key(cluster: &Cluster) -> String {
-        cluster.config.cluster_url.to_string()
+        cluster.connection.config.cluster_url.to_string()
     }
 
     pub fn load() -> Self {

@@ -1,15 +1,16 @@
-//! Two `standalone --leader-elect` processes on one machine.
+//! Two `standalone` processes on one machine.
 
 use std::process::Command;
 
-use hsm_harness::{Fixture, ManagerAccount, Process, eventually};
+use hsm_harness::{ControlPlane, Fixture, ManagerAccount, Process, eventually};
+use rustix::process::Signal;
 use serde_json::json;
 
 use crate::OPERATOR;
 
 #[tokio::test]
 async fn a_standby_starts_no_agent_until_the_leader_has_gone() {
-    let builder = Fixture::prepare(OPERATOR, &["token-a"]).await.arg("--leader-elect");
+    let builder = Fixture::prepare(OPERATOR, &["token-a"]).await;
     builder.tokens.get("token-a").put("db", &[("password", "first")]).await;
     let mut f = builder.start().await;
     f.await_ready(&f.hsm_secret(&f.namespace, "used", json!({"path": "db"})).await, None).await;
@@ -23,12 +24,9 @@ async fn a_standby_starts_no_agent_until_the_leader_has_gone() {
     })).await;
 
     let (port, mut command) = (hsm_harness::free_port(), Command::new(OPERATOR));
-    let flags = format!(
-        "standalone --leader-elect --namespace={0} --watch-namespaces={0} --api-port={port}",
-        f.namespace
-    );
+    let flags = format!("standalone --namespace={0} --watch-namespaces={0} --api-port={port}", f.namespace);
     command.args(flags.split(' '));
-    let _account = ManagerAccount::install(&f, &f.namespace, "standby", &mut command).await;
+    let account = ManagerAccount::install(&f, &f.namespace, "standby", &mut command).await;
     let standby = Process::spawn("the standby", command);
     let looks = f.audit().from_now();
     eventually("the standby has read the Lease twice", async || {
@@ -43,6 +41,8 @@ async fn a_standby_starts_no_agent_until_the_leader_has_gone() {
     })
     .await;
     assert_eq!((f.operator.children().len(), standby.children().len()), (1, 0));
+    assert_eq!(account.audit().writes(), []);
+    assert!(standby.log().contains("standing by, since standalone-"));
 
     assert!(f.operator.terminate().await.success());
     f.hsm_secret(&f.namespace, "db", json!({})).await;
@@ -53,4 +53,33 @@ async fn a_standby_starts_no_agent_until_the_leader_has_gone() {
         f.get(&app).await.unwrap()["spec"]["template"] == app["spec"]["template"]
     })
     .await;
+}
+
+#[tokio::test]
+async fn standalone_outlasts_a_kill_and_an_outage_but_not_a_successor() {
+    let plane = ControlPlane::start();
+    let mut f = Fixture::prepare_on(&plane, OPERATOR, &["token-a"]).await.start_ready().await;
+    let metadata = json!({"name": "64b68d60.j5t.io", "namespace": f.namespace});
+    let lease = json!({"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": metadata});
+    let holder = f.get(&lease).await.unwrap()["spec"]["holderIdentity"].take();
+    f.restart().await;
+    f.await_ready(&f.hsm_secret(&f.namespace, "after-kill", json!({})).await, Some("PathNotFound")).await;
+    assert_eq!(f.get(&lease).await.unwrap()["spec"]["holderIdentity"], holder);
+
+    // Longer than a leader may act without a renewal.
+    let lapse = std::time::Duration::from_secs(11);
+    plane.stop_api_server();
+    hsm_harness::stays(lapse, "it runs on", async || f.operator.exit_status().is_none()).await;
+    plane.start_api_server();
+    f.await_ready(&f.hsm_secret(&f.namespace, "after-outage", json!({})).await, Some("PathNotFound")).await;
+
+    // While it is frozen, another leads and lets go.
+    f.operator.signal(Signal::STOP);
+    tokio::time::sleep(lapse).await;
+    f.patch(&lease, json!({"spec": {"holderIdentity": null}})).await;
+    f.hsm_secret(&f.namespace, "too-late", json!({})).await;
+    let audit = f.operator_audit().from_now();
+    f.operator.signal(Signal::CONT);
+    assert!(!f.operator.exited().await.success());
+    assert_eq!(audit.writes(), []);
 }

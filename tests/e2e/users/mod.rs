@@ -7,6 +7,7 @@ mod browser;
 mod console;
 mod edits;
 mod guessing;
+mod kubeconfigs;
 mod look_alikes;
 mod metrics;
 mod plugin;

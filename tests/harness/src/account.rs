@@ -128,7 +128,7 @@ fn chart_values(command: &Command) -> Vec<String> {
     let mut values = vec![
         format!("api.enabled={serves_api}"),
         format!("metrics.enabled={}", flag("metrics-bind-address").is_some_and(|address| address != "0")),
-        format!("leaderElection.enabled={}", flag("leader-elect").unwrap_or("false")),
+        format!("leaderElection.enabled={}", flag("leader-elect").unwrap_or("true")),
         "controllerManager.replicas=1".into(),
     ];
     values.extend(flag("watch-namespaces").map(|namespaces| format!("watchNamespaces={{{namespaces}}}")));

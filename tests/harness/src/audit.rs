@@ -12,6 +12,7 @@ pub struct AuditLog {
     pub(crate) path: PathBuf,
     pub(crate) offset: u64,
     pub(crate) user: Option<String>,
+    pub(crate) has_leases: bool,
 }
 
 /// One request. Fields that do not apply are empty.
@@ -65,8 +66,15 @@ impl AuditLog {
         Self { user: Some(user.into()), ..self }
     }
 
+    /// A leader renews its Lease even while it is idle.
+    pub fn without_leases(self) -> Self {
+        Self { has_leases: false, ..self }
+    }
+
     pub fn events(&self) -> Vec<AuditEvent> {
-        self.events_mentioning(self.user.as_deref().unwrap_or_default())
+        let mut events = self.events_mentioning(self.user.as_deref().unwrap_or_default());
+        events.retain(|event| self.has_leases || event.resource != "leases");
+        events
     }
 
     /// The requests that RBAC refused, as opposed to admission.

@@ -40,7 +40,7 @@ impl Cluster {
     }
 
     pub fn audit(&self) -> AuditLog {
-        AuditLog { path: self.directory.join("audit.log"), offset: 0, user: None }
+        AuditLog { path: self.directory.join("audit.log"), offset: 0, user: None, has_leases: true }
     }
 
     pub fn api<K>(&self, namespace: &str) -> Api<K>

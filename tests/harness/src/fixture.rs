@@ -128,9 +128,9 @@ impl Fixture {
         self.apply(object).await
     }
 
-    /// The API requests of this operator alone.
+    /// The API requests of this operator alone, without those for its Lease.
     pub fn operator_audit(&self) -> AuditLog {
-        self.account.audit()
+        self.account.audit().without_leases()
     }
 
     /// Kills the operator if it still runs, starts it again and waits for its ports.

@@ -87,7 +87,7 @@ impl Api {
     /// Until the first listing, an HSMDevice that exists would seem not to.
     async fn started(&self) -> Result<()> {
         // A standby of `standalone` has no way to its leader.
-        if self.forwarding.is_none() && self.manager.stands_by() {
+        if self.forwarding.is_none() && self.manager.leadership.is_standby() {
             return Err(ApiError::unavailable(
                 "no_leader",
                 "this process is standing by; call the one that leads",

@@ -36,6 +36,7 @@ pub struct Candidate {
     /// No two running processes may share it.
     identity: String,
     address: Option<IpAddr>,
+    outlasts: bool,
 }
 
 impl Candidate {
@@ -49,7 +50,12 @@ impl Candidate {
             Some(name) => name,
             None => format!("manager-{}", hex::encode(random_bytes::<8>()?)),
         };
-        Ok(Self { client, identity, address })
+        Ok(Self { client, identity, address, outlasts: false })
+    }
+
+    /// For a process that nothing would restart. It goes on after an outage, unless another has led meanwhile.
+    pub fn outlasting_outages(self) -> Self {
+        Self { outlasts: true, ..self }
     }
 }
 
@@ -81,7 +87,15 @@ impl Election {
             Some(held) => Some(held),
             None => request(self.api.get_opt(LEASE_NAME)).await?,
         };
-        if !self.observer.may_claim(current.as_ref(), &self.candidate.identity, Instant::now()) {
+        let holder = current.as_ref().and_then(holder);
+        // Another may have led and let go since, so what this process knows may be out of date.
+        let was_displaced = self.leadership.has_lapsed() && holder != Some(&self.candidate.identity);
+        if was_displaced
+            || !self.observer.may_claim(current.as_ref(), &self.candidate.identity, Instant::now())
+        {
+            if let Some(holder) = holder.filter(|_| !self.leadership.is_standby()) {
+                tracing::info!("standing by, since {holder} holds the Lease {LEASE_NAME}");
+            }
             let leader = current.and_then(|lease| lease.annotations().get(ADDRESS_ANNOTATION)?.parse().ok());
             self.leadership.assume(Role::Standby { leader });
             return Ok(());
@@ -93,7 +107,8 @@ impl Election {
             }
             None => request(self.api.create(&PostParams::default(), &self.claim(Lease::default()))).await?,
         });
-        self.leadership.assume(Role::Leader { until: began + RENEW_DEADLINE });
+        self.leadership
+            .assume(Role::Leader { until: began + RENEW_DEADLINE, outlasts: self.candidate.outlasts });
         Ok(())
     }
 

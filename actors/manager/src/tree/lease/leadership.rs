@@ -19,6 +19,8 @@ pub(super) enum Role {
     Alone,
     Leader {
         until: Instant,
+        /// Past `until` it holds its writes back and tries on, where another would end.
+        outlasts: bool,
     },
     Standby {
         leader: Option<IpAddr>,
@@ -29,7 +31,12 @@ pub(super) enum Role {
 
 impl Role {
     fn is_over(&self) -> bool {
-        matches!(self, Self::Deposed) || matches!(self, Self::Leader { until } if Instant::now() >= *until)
+        matches!(self, Self::Deposed)
+            || matches!(self, Self::Leader { until, outlasts: false } if Instant::now() >= *until)
+    }
+
+    fn has_lapsed(&self) -> bool {
+        matches!(self, Self::Leader { until, outlasts: true } if Instant::now() >= *until)
     }
 }
 
@@ -49,9 +56,26 @@ impl Leadership {
     pub fn is_leader(&self) -> bool {
         self.0.read(|role| match role {
             Role::Alone => true,
-            Role::Leader { until } => Instant::now() < *until,
+            Role::Leader { .. } => !role.is_over(),
             Role::Unknown | Role::Standby { .. } | Role::Deposed => false,
         })
+    }
+
+    /// Whether it has seen that another leads.
+    pub fn is_standby(&self) -> bool {
+        self.0.read(|role| matches!(role, Role::Standby { .. }))
+    }
+
+    /// Whether it outlasts outages, and cannot tell just now if it still leads.
+    pub(super) fn has_lapsed(&self) -> bool {
+        self.0.read(Role::has_lapsed)
+    }
+
+    /// Waits out a lapse, which ends in a renewal or with being deposed.
+    pub async fn settled(&self) {
+        while self.has_lapsed() {
+            self.0.wait_for(PERIOD, |role| (!role.has_lapsed()).then_some(())).await;
+        }
     }
 
     /// Whether it led and may no longer act. The process must then end.
@@ -79,13 +103,14 @@ impl Leadership {
         self.0.update(|role| {
             let (led, leads) = (matches!(role, Role::Leader { .. }), matches!(next, Role::Leader { .. }));
             let next = if role.is_over() || (led && !leads) { Role::Deposed } else { next };
-            // A renewal wakes nobody.
+            // A timely renewal wakes nobody.
             let before = std::mem::replace(role, next);
-            before != *role && !(led && matches!(role, Role::Leader { .. }))
+            before.has_lapsed() || (before != *role && !(led && matches!(role, Role::Leader { .. })))
         });
     }
 
     fn deadline(&self) -> Option<Instant> {
-        self.0.read(|role| if let Role::Leader { until } = role { Some(*until) } else { None })
+        self.0
+            .read(|role| if let Role::Leader { until, outlasts: false } = role { Some(*until) } else { None })
     }
 }

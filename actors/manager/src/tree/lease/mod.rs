@@ -1,7 +1,8 @@
 //! Leader election on a Lease, by compare-and-swap.
 //!
 //! A leader may act for `RENEW_DEADLINE` from the moment it *began* its last successful renewal. The others wait
-//! `plan::DURATION` from the moment they *saw* it, so the two never overlap.
+//! `plan::DURATION` from the moment they *saw* it, so the two never overlap. Past that deadline it ends, or, if it
+//! outlasts outages, writes nothing until it knows that the Lease still names it.
 
 mod actor;
 mod leadership;

@@ -52,6 +52,8 @@ pub const SECRET_CONFLICT: &str = "SecretConflict";
 pub const INVALID_SECRET_DATA: &str = "InvalidSecretData";
 pub const FORBIDDEN_SECRET_TYPE: &str = "ForbiddenSecretType";
 pub const SECRET_IMMUTABLE: &str = "SecretImmutable";
+/// An immutable Secret was replaced, and a kubelet still gives pods the earlier one.
+pub const STALE_ON_NODES: &str = "StaleOnNodes";
 /// `creationPolicy: Merge` has no Secret to merge into.
 pub const SECRET_MISSING: &str = "SecretMissing";
 pub const SECRET_TERMINATING: &str = "SecretTerminating";
@@ -84,6 +86,11 @@ pub const RATE_LIMITED: &str = "RateLimited";
 pub const KEYS_LEFT_BEHIND: &str = "KeysLeftBehind";
 
 // Workloads, as Events.
+/// Its pod template has changed.
+pub const RELOAD_REQUESTED: &str = "ReloadRequested";
+/// Its pods are not being replaced.
+pub const RELOAD_HELD: &str = "ReloadHeld";
+/// All its pods have been replaced.
 pub const RELOADED: &str = "Reloaded";
 
 // ClusterHSMSecret.
@@ -106,3 +113,4 @@ pub const INVALID_SERVICE_NAME: &str = "InvalidServiceName";
 pub const INVALID_ADDRESS: &str = "InvalidAddress";
 pub const ADDRESS_NOT_ALLOWED: &str = "AddressNotAllowed";
 pub const SERVICE_CONFLICT: &str = "ServiceConflict";
+pub const IP_FAMILY_UNAVAILABLE: &str = "IPFamilyUnavailable";

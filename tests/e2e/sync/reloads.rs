@@ -39,6 +39,14 @@ fn restarts(audit: &AuditLog) -> BTreeMap<String, usize> {
     counts
 }
 
+/// Those of the operator's Events about a workload.
+async fn notes(f: &Fixture, name: &str) -> Vec<String> {
+    let events = f.events(f.tenant(), name).await.into_iter();
+    let ours =
+        events.filter(|event| event.reason.as_ref().is_some_and(|reason| reason.starts_with("Reload")));
+    ours.filter_map(|event| event.message).collect()
+}
+
 /// Waits until exactly these have been restarted once since `audit` began, and the operator is idle.
 async fn await_restarts(f: &Fixture, audit: &AuditLog, names: &[&str]) {
     eventually("the restarts happen", async || restarts(audit).len() >= names.len()).await;
@@ -107,10 +115,7 @@ async fn workloads_restart_exactly_when_their_secrets_change() {
     let audit = f.operator_audit().from_now();
     store(&f, &own(&f, "db"), &[("password", "5678-pin"), ("other", "1")]).await;
     await_restarts(&f, &audit, &names).await;
-    let events = f.events(f.tenant(), "env").await;
-    assert!(
-        events.iter().any(|event| event.message.as_deref() == Some("restarted, since Secret db changed"))
-    );
+    assert_eq!(notes(&f, "env").await, ["Secret db changed, and there is no pod to replace"]);
     assert_not_leaked(&f, "deployments,statefulsets,daemonsets", "5678-pin").await;
 
     the_stamp_survives_apply_and_is_not_fought_for(&f, &consumers[0]).await;
@@ -183,7 +188,11 @@ async fn the_stamp_survives_apply_and_is_not_fought_for(f: &Fixture, manifest: &
 
 /// Does what a kubelet would.
 async fn make_pods_ready(f: &Fixture) {
-    let pods = f.api::<Pod>(f.tenant());
+    make_pods_ready_in(f, f.tenant()).await;
+}
+
+async fn make_pods_ready_in(f: &Fixture, namespace: &str) {
+    let pods = f.api::<Pod>(namespace);
     let status = Patch::Merge(
         json!({"status": {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}}),
     );
@@ -241,4 +250,101 @@ async fn a_stuck_rollout_gives_its_place_up_however_often_its_secret_changes() {
         restarts(&audit).contains_key("waiting")
     })
     .await;
+}
+
+#[tokio::test]
+async fn an_event_says_restarted_only_once_the_pods_are_new() {
+    let mut f = prepare().await.arg("--reload-debounce=100ms").start().await;
+    synced(&f, "db", json!({})).await;
+    let make = async |kind, name, replicas: u32, field, value| {
+        let object = with(workload(&f, kind, name, env_from(&["db"])), "spec.replicas", json!(replicas));
+        f.apply(with(object, field, value)).await
+    };
+    let objects = [
+        make("Deployment", "rolls", 1, "spec.paused", json!(false)).await,
+        make("Deployment", "paused", 1, "spec.paused", json!(false)).await,
+        make("StatefulSet", "on-delete", 1, "spec.updateStrategy.type", json!("OnDelete")).await,
+        make("StatefulSet", "partition", 2, "spec.updateStrategy.rollingUpdate.partition", json!(1)).await,
+    ];
+    for object in &objects {
+        eventually("its pods are ready", async || {
+            make_pods_ready(&f).await;
+            f.get(object).await.unwrap()["status"]["availableReplicas"] == object["spec"]["replicas"]
+        })
+        .await;
+    }
+    f.patch(&objects[1], json!({"spec": {"paused": true}})).await;
+    let unready = make("StatefulSet", "unready", 1, "spec.podManagementPolicy", json!("OrderedReady")).await;
+    await_field(&f, &unready, "/status/replicas", json!(1)).await;
+    await_silence(&f).await;
+
+    store(&f, &own(&f, "db"), &[("k", "2")]).await;
+    let cases = [
+        ("rolls", "are to be replaced"),
+        ("paused", "it is paused"),
+        ("on-delete", "OnDelete"),
+        ("partition", "below 1"),
+        ("unready", "not ready"),
+    ];
+    for (name, words) in cases {
+        eventually(words, async || notes(&f, name).await.iter().any(|note| note.contains(words))).await;
+    }
+    // What is still to be announced outlasts the manager.
+    await_silence(&f).await;
+    f.restart().await;
+    let await_restarted = async |names: &[&str]| {
+        let restarted = async || {
+            make_pods_ready(&f).await;
+            let mut found = Vec::new();
+            for (name, _) in cases {
+                found.extend(
+                    notes(&f, name)
+                        .await
+                        .contains(&"restarted, since Secret db changed".into())
+                        .then_some(name),
+                );
+            }
+            if found == names { Ok(()) } else { Err(found) }
+        };
+        eventually("these have restarted", restarted).await;
+        stays(A_WHILE, "and no other", restarted).await;
+    };
+    await_restarted(&["rolls", "unready"]).await;
+    f.patch(&objects[1], json!({"spec": {"paused": false}})).await;
+    f.patch(&objects[3], json!({"spec": {"updateStrategy": {"rollingUpdate": {"partition": 0}}}})).await;
+    f.kubectl(&["-n", f.tenant(), "delete", "pod", "on-delete-0", "--wait=false"]).await.unwrap();
+    await_restarted(&cases.map(|(name, _)| name)).await;
+}
+
+#[tokio::test]
+async fn a_crowd_of_workloads_does_not_keep_another_namespace_waiting() {
+    let mut builder = prepare().await.arg("--reload-debounce=100ms").arg("--reload-max-rollouts=2");
+    let other = builder.add_tenant().await;
+    let f = builder.start().await;
+    synced(&f, "db", json!({})).await;
+    for name in ["stuck-a", "stuck-b", "stuck-c"] {
+        with_a_ready_pod(&f, name, "db").await;
+    }
+    let path = format!("ns/{other}/db");
+    store(&f, &path, &[("k", "1")]).await;
+    f.await_ready(&f.hsm_secret(&other, "db", json!({"path": path})).await, None).await;
+    let object = with(workload(&f, "Deployment", "bystander", env_from(&["db"])), "spec.replicas", json!(1));
+    let object = f.apply(with(object, "metadata.namespace", json!(other))).await;
+    eventually("its pod is ready", async || {
+        make_pods_ready_in(&f, &other).await;
+        f.get(&object).await.unwrap()["status"]["availableReplicas"] == 1
+    })
+    .await;
+    // More than one turn's worth.
+    for number in 0..25 {
+        f.apply(workload(&f, "Deployment", &format!("idle-{number}"), env_from(&["db"]))).await;
+    }
+    await_silence(&f).await;
+
+    let audit = f.operator_audit().from_now();
+    store(&f, &own(&f, "db"), &[("k", "2")]).await;
+    eventually("all but two of the crowd restart", async || restarts(&audit).len() == 26).await;
+    store(&f, &path, &[("k", "2")]).await;
+    eventually("the bystander restarts", async || restarts(&audit).contains_key("bystander")).await;
+    assert_eq!(restarts(&audit).len(), 27);
 }

@@ -8,6 +8,7 @@ pub mod listener;
 pub mod metrics;
 pub mod ownership;
 pub mod pace;
+pub mod pod_uses;
 mod pool_objects;
 pub mod problem;
 pub mod rate;

@@ -11,8 +11,11 @@ use jiff::Timestamp;
 use kube::runtime::events::EventType;
 use tokio::time::Instant;
 
+use super::progress;
 use super::state::{self, ReloadState, StateError};
 use super::tenant::Tenant;
+use super::turns::{PER_TURN, has_room};
+use super::workload::Workload;
 use super::workloads::Workloads;
 use crate::kube::Key;
 use crate::shared::Cluster;
@@ -118,6 +121,12 @@ impl Reload {
         let is_used =
             |key: &Key| self.tenants.get(&key.namespace).is_some_and(|tenant| tenant.uses(&key.name));
         self.stale.extend(inputs.secrets.take().into_iter().filter(is_used).map(|key| key.namespace));
+        let second = Timestamp::now().as_second();
+        let unfinished = self.tenants.iter().filter(|(namespace, tenant)| {
+            !self.failed.contains_key(*namespace)
+                && (tenant.has_more || tenant.overdue_at().is_some_and(|at| at <= second))
+        });
+        self.stale.extend(unfinished.map(|(namespace, _)| namespace.clone()));
         if self.retry.is_due() {
             self.stale.extend(self.failed.keys().cloned());
         }
@@ -136,92 +145,114 @@ impl Reload {
         assessed
     }
 
-    /// Oldest first, as far as the limit allows. Says whether a namespace has failed.
+    /// One turn of each namespace, as far as the limit allows. Says whether a namespace has failed.
     async fn restart_those_due(&mut self, workloads: &Workloads, cx: &mut Context) -> bool {
         let (now, second) = (Instant::now(), Timestamp::now().as_second());
         let rollouts: Vec<_> = self.tenants.values().flat_map(|tenant| tenant.rollouts(second)).collect();
-        let mut room = self.settings.max_rollouts.saturating_sub(rollouts.len());
-        let sound = self.tenants.iter().filter(|(namespace, _)| !self.failed.contains_key(*namespace));
-        let queue: BTreeSet<_> = sound
-            .flat_map(|(namespace, tenant)| {
-                tenant.pending.iter().map(|(uid, pending)| (pending.due, namespace.clone(), uid.clone()))
-            })
+        let mut rolling = rollouts.len();
+        let (mut next, mut taken) = (Vec::new(), BTreeMap::<_, usize>::new());
+        let mut places: BTreeMap<_, _> = self
+            .sound()
+            .map(|(namespace, tenant)| (namespace.clone(), tenant.rollouts(second).count()))
             .collect();
-        let (mut next, mut touched) = (Vec::new(), BTreeSet::new());
-        for (due, namespace, uid) in queue {
-            let Some(tenant) = self.tenants.get_mut(&namespace) else { continue };
-            let Some(workload) = tenant.workloads.iter().find(|workload| workload.uid() == uid) else {
-                continue;
-            };
+        // A namespace that has fewer rollouts goes first, and within one the oldest change.
+        let mut queue = BTreeSet::new();
+        for (namespace, tenant) in self.sound() {
+            let own: BTreeSet<_> = (tenant.workloads.iter().enumerate())
+                .filter_map(|(index, workload)| Some((tenant.pending.get(workload.uid())?.due, index)))
+                .collect();
+            let ranks = places.get(namespace).copied().unwrap_or_default()..;
+            queue.extend(ranks.zip(own).map(|(rank, (due, index))| (rank, due, namespace.clone(), index)));
+        }
+        for (_, due, namespace, index) in queue {
+            let Some(tenant) = self.tenants.get(&namespace) else { continue };
+            let Some(workload) = tenant.workloads.get(index).cloned() else { continue };
             // One that is rolling on our account already has its place.
-            let has_place = workload.rolling
-                && tenant.state.entries.get(&uid).is_some_and(|entry| second < entry.counts_until);
-            let needs_place = workload.disruptable && !has_place;
+            let has_place = workload.pods.rolling
+                && tenant.state.entries.get(workload.uid()).is_some_and(|entry| second < entry.counts_until);
+            let needs_place = workload.pods.disruptable && !has_place;
+            let own = places.entry(namespace.clone()).or_default();
             if now < due {
                 next.push(due - now);
-                continue;
-            } else if needs_place && room == 0 {
+            } else if needs_place && !has_room(self.settings.max_rollouts, rolling, *own) {
                 next.extend(rollouts.iter().map(|until| Duration::from_secs(until.abs_diff(second))).min());
-                continue;
-            }
-            let Some(pending) = tenant.pending.get_mut(&uid) else { continue };
-            let restart = &pending.restart;
-            if workload.stamp.as_ref() != Some(&restart.stamp) {
-                let (about, secrets) =
-                    (workload.reference.clone(), Vec::from_iter(restart.secrets.iter().cloned()).join(", "));
-                if let Err(error) = workloads.stamp(&self.cluster.client, workload, &restart.stamp).await {
-                    // An admission policy may refuse this one workload for good.
-                    let note = format!("cannot restart for the change of Secret {secrets}: {error}");
-                    if !pending.retry.is_failing() {
-                        self.cluster
-                            .events
-                            .publish(about, EventType::Warning, reasons::API_ERROR, &note)
-                            .await;
-                    }
-                    record_sync("Reload", reasons::API_ERROR, cx.busy_for());
-                    let delay = pending.retry.next_delay();
-                    pending.due = now + delay;
-                    next.push(delay);
-                    continue;
+            } else if taken.get(&namespace) == Some(&PER_TURN) {
+                next.push(Duration::ZERO);
+            } else {
+                *taken.entry(namespace.clone()).or_default() += 1;
+                match self.restart(&namespace, &workload, has_place, workloads, cx).await {
+                    Some(delay) => next.push(delay),
+                    None if needs_place => (rolling, *own) = (rolling + 1, *own + 1),
+                    None => {}
                 }
-                record_sync("Reload", reasons::RELOADED, cx.busy_for());
-                tracing::info!(
-                    "restarted {}/{} for Secret {secrets}",
-                    namespace,
-                    about.name.as_deref().unwrap_or_default()
-                );
-                self.cluster
-                    .events
-                    .publish(
-                        about,
-                        EventType::Normal,
-                        reasons::RELOADED,
-                        &format!("restarted, since Secret {secrets} changed"),
-                    )
-                    .await;
             }
-            let timeout = i64::try_from(self.settings.rollout_timeout.as_secs()).unwrap_or(i64::MAX);
-            let mut entry = restart.entry.clone();
-            // A place is not renewed, or a stuck rollout whose Secret keeps changing would hold it for good.
-            let until = if has_place { entry.counts_until } else { second.saturating_add(timeout) };
-            entry.counts_until = if workload.disruptable { until } else { 0 };
-            room -= usize::from(needs_place);
-            tenant.pending.remove(&uid);
-            tenant.state.entries.insert(uid, entry);
-            touched.insert(namespace);
-        }
-        match next.into_iter().min() {
-            Some(delay) => cx.wake_after("restart", delay),
-            None => cx.cancel_timer("restart"),
         }
         // Assessing again saves the state, and shows the new rollouts as in progress.
         let mut failed = false;
-        for namespace in touched {
+        for namespace in taken.into_keys() {
             if let Err(error) = self.assess(&namespace, workloads).await {
                 self.failed.insert(namespace, error.to_string());
                 failed = true;
             }
         }
+        for (_, tenant) in self.tenants.iter().filter(|(namespace, _)| !self.failed.contains_key(*namespace))
+        {
+            let overdue_in = tenant.overdue_at().map(|at| at.saturating_sub(second).try_into().unwrap_or(0));
+            next.extend(tenant.has_more.then_some(0).or(overdue_in).map(Duration::from_secs));
+        }
+        match next.into_iter().min() {
+            Some(delay) => cx.wake_after("restart", delay),
+            None => cx.cancel_timer("restart"),
+        }
         failed
+    }
+
+    /// The namespaces whose pending restarts are up to date.
+    fn sound(&self) -> impl Iterator<Item = (&Arc<str>, &Tenant)> {
+        self.tenants
+            .iter()
+            .filter(|(namespace, tenant)| !self.failed.contains_key(*namespace) && !tenant.has_more)
+    }
+
+    /// If the workload's stamp is refused, gives the time until the next try.
+    async fn restart(
+        &mut self,
+        namespace: &str,
+        workload: &Workload,
+        has_place: bool,
+        workloads: &Workloads,
+        cx: &mut Context,
+    ) -> Option<Duration> {
+        let tenant = self.tenants.get_mut(namespace)?;
+        let pending = tenant.pending.get_mut(workload.uid())?;
+        let (restart, events, about) = (&pending.restart, &self.cluster.events, workload.reference.clone());
+        let secrets = Vec::from_iter(restart.secrets.iter().cloned()).join(", ");
+        let timeout = i64::try_from(self.settings.rollout_timeout.as_secs()).unwrap_or(i64::MAX);
+        let deadline = Timestamp::now().as_second().saturating_add(timeout);
+        let (notice, rollout) = progress::begin(workload, &restart.stamp, &secrets, deadline);
+        if workload.stamp.as_ref() != Some(&restart.stamp) {
+            if let Err(error) = workloads.stamp(&self.cluster.client, workload, &restart.stamp).await {
+                // An admission policy may refuse this one workload for good.
+                let note = format!("cannot restart for the change of Secret {secrets}: {error}");
+                if !pending.retry.is_failing() {
+                    events.publish(about, EventType::Warning, reasons::API_ERROR, &note).await;
+                }
+                record_sync("Reload", reasons::API_ERROR, cx.busy_for());
+                let delay = pending.retry.next_delay();
+                pending.due = Instant::now() + delay;
+                return Some(delay);
+            }
+            record_sync("Reload", reasons::RELOADED, cx.busy_for());
+            tracing::info!("{namespace}/{}: {}", about.name.as_deref().unwrap_or_default(), notice.note);
+            events.publish(about, notice.type_, notice.reason, &notice.note).await;
+        }
+        let mut entry = restart.entry.clone();
+        // A place is not renewed, or a stuck rollout whose Secret keeps changing would hold it for good.
+        let until = if has_place { entry.counts_until } else { deadline };
+        entry.counts_until = if workload.pods.disruptable { until } else { 0 };
+        entry.rollout = rollout;
+        tenant.pending.remove(workload.uid());
+        tenant.state.entries.insert(workload.uid().to_owned(), entry);
+        None
     }
 }

@@ -2,8 +2,10 @@
 
 mod actor;
 mod plan;
+mod progress;
 mod state;
 mod tenant;
+mod turns;
 mod workload;
 mod workloads;
 

@@ -8,7 +8,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use ring::{digest, hmac};
 use serde::{Deserialize, Serialize};
 
-use super::workload::{Use, Workload};
+use super::progress::Rollout;
+use super::workload::Workload;
+use crate::shared::pod_uses::Use;
 use crate::shared::secret_writer::Data;
 
 /// Stands for an optional Secret that the pods started without.
@@ -41,6 +43,9 @@ pub struct Entry {
     restarts: u64,
     /// Until this Unix second, its rollout counts against the limit.
     pub counts_until: i64,
+    /// The last restart, until its pods are seen to be replaced.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rollout: Option<Rollout>,
 }
 
 #[derive(Debug, PartialEq, Eq)]

@@ -4,17 +4,25 @@ use std::collections::BTreeMap;
 
 use hsm_crds::names::annotations;
 use k8s_openapi::api::apps::v1::{DaemonSet, Deployment, StatefulSet};
-use k8s_openapi::api::core::v1::{KeyToPath, ObjectReference, PodSpec, PodTemplateSpec};
+use k8s_openapi::api::core::v1::{ObjectReference, PodTemplateSpec};
 use kube::{Resource, ResourceExt};
+
+use crate::shared::pod_uses::{Use, uses};
 
 const INFISICAL: &str = "secrets.infisical.com/auto-reload";
 const RELOADER: &str = "reloader.stakater.com/auto";
 
-/// One key of a Secret, or all of it.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Use {
-    pub secret: String,
-    pub key: Option<String>,
+/// Bounds what one workload costs. With more keys its Secrets count as used whole, and more Secrets are not followed.
+const MOST_USES: usize = 500;
+
+/// Why a new template does not replace every pod.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Hold {
+    Paused,
+    OnDelete,
+    Partition(i32),
+    /// A StatefulSet goes in order, and waits for a pod that is not ready.
+    UnreadyPod,
 }
 
 /// The cache holds `None` for a workload that no annotation opts in, so those cost next to nothing.
@@ -26,18 +34,40 @@ pub struct Workload {
     /// Each use, and whether the pods start without it.
     pub uses: BTreeMap<Use, bool>,
     pub stamp: Option<String>,
+    pub pods: Pods,
+}
+
+/// How a workload's pods stand against its template.
+#[derive(Clone, Debug, Default)]
+pub struct Pods {
+    pub are_wanted: bool,
+    pub some_are_old: bool,
     pub rolling: bool,
     /// A new template replaces pods that are ready now.
     pub disruptable: bool,
+    pub hold: Option<Hold>,
+}
+
+impl Pods {
+    /// Every pod is of the present template, and available.
+    pub fn are_current(&self) -> bool {
+        self.are_wanted && !self.rolling && !self.some_are_old
+    }
 }
 
 impl Workload {
     pub fn of_deployment(object: Deployment) -> Option<Self> {
         let (spec, status) = (object.spec.as_ref()?, object.status.clone().unwrap_or_default());
+        let (replicas, paused) = (spec.replicas.unwrap_or(1), spec.paused == Some(true));
         let counts = [status.replicas, status.updated_replicas, status.available_replicas];
-        let rolling = counts.iter().any(|count| count.unwrap_or(0) != spec.replicas.unwrap_or(1));
-        let disruptable = spec.paused != Some(true) && status.ready_replicas > Some(0);
-        Self::of(&object, &spec.template, status.observed_generation, rolling, disruptable)
+        let pods = Pods {
+            are_wanted: replicas > 0,
+            some_are_old: status.updated_replicas.unwrap_or(0) < status.replicas.unwrap_or(0),
+            rolling: counts.iter().any(|count| count.unwrap_or(0) != replicas),
+            disruptable: !paused && status.ready_replicas > Some(0),
+            hold: paused.then_some(Hold::Paused),
+        };
+        Self::of(&object, &spec.template, status.observed_generation, pods)
     }
 
     pub fn of_stateful_set(object: StatefulSet) -> Option<Self> {
@@ -45,28 +75,46 @@ impl Workload {
         let (replicas, strategy) =
             (spec.replicas.unwrap_or(1), spec.update_strategy.clone().unwrap_or_default());
         let held_back = strategy.rolling_update.and_then(|update| update.partition).unwrap_or(0);
-        let rolling = status.updated_replicas.unwrap_or(0) < replicas - held_back
-            || status.available_replicas.unwrap_or(0) < replicas;
-        let disruptable = strategy.type_.as_deref() != Some("OnDelete") && status.ready_replicas > Some(0);
-        Self::of(&object, &spec.template, status.observed_generation, rolling, disruptable)
+        let (updated, ready) = (status.updated_replicas.unwrap_or(0), status.ready_replicas.unwrap_or(0));
+        let on_delete = strategy.type_.as_deref() == Some("OnDelete");
+        let is_ordered = spec.pod_management_policy.as_deref() != Some("Parallel");
+        let holds = [
+            (on_delete, Hold::OnDelete),
+            (held_back > 0, Hold::Partition(held_back)),
+            (is_ordered && ready < status.replicas, Hold::UnreadyPod),
+        ];
+        let pods = Pods {
+            are_wanted: replicas > 0,
+            some_are_old: updated < status.replicas,
+            rolling: updated < replicas - held_back || status.available_replicas.unwrap_or(0) < replicas,
+            disruptable: !on_delete && ready > 0,
+            hold: holds.into_iter().find_map(|(applies, hold)| applies.then_some(hold)),
+        };
+        Self::of(&object, &spec.template, status.observed_generation, pods)
     }
 
     pub fn of_daemon_set(object: DaemonSet) -> Option<Self> {
         let (spec, status) = (object.spec.as_ref()?, object.status.clone().unwrap_or_default());
         let counts = [status.updated_number_scheduled, status.number_available];
-        let rolling = counts.iter().any(|count| count.unwrap_or(0) < status.desired_number_scheduled);
         let strategy = spec.update_strategy.as_ref().and_then(|strategy| strategy.type_.as_deref());
-        let disruptable = strategy != Some("OnDelete") && status.number_ready > 0;
-        Self::of(&object, &spec.template, status.observed_generation, rolling, disruptable)
+        let on_delete = strategy == Some("OnDelete");
+        let pods = Pods {
+            are_wanted: status.desired_number_scheduled > 0,
+            some_are_old: status.updated_number_scheduled.unwrap_or(0) < status.current_number_scheduled,
+            rolling: counts.iter().any(|count| count.unwrap_or(0) < status.desired_number_scheduled),
+            disruptable: !on_delete && status.number_ready > 0,
+            hold: on_delete.then_some(Hold::OnDelete),
+        };
+        Self::of(&object, &spec.template, status.observed_generation, pods)
     }
 
     fn of(
         object: &impl Resource<DynamicType = ()>,
         template: &PodTemplateSpec,
         observed_generation: Option<i64>,
-        rolling: bool,
-        disruptable: bool,
+        mut pods: Pods,
     ) -> Option<Self> {
+        pods.rolling |= observed_generation < object.meta().generation;
         // The first that is there decides, so ours can opt out a workload that Reloader looks after.
         let choice = |name| Some((name, object.annotations().get(name)?.eq_ignore_ascii_case("true")));
         let (name, opted_in) =
@@ -74,13 +122,12 @@ impl Workload {
         (opted_in && object.meta().deletion_timestamp.is_none()).then(|| Self {
             reference: object.object_ref(&()),
             by_reloader: name == RELOADER,
-            uses: template.spec.as_ref().map(uses).unwrap_or_default(),
+            uses: template.spec.as_ref().map(uses).map(bounded).unwrap_or_default(),
             stamp: template
                 .metadata
                 .as_ref()
                 .and_then(|meta| meta.annotations.as_ref()?.get(annotations::RELOADED).cloned()),
-            rolling: rolling || observed_generation < object.meta().generation,
-            disruptable,
+            pods,
         })
     }
 
@@ -89,38 +136,15 @@ impl Workload {
     }
 }
 
-fn uses(pod: &PodSpec) -> BTreeMap<Use, bool> {
-    let mut uses = BTreeMap::new();
-    let mut add = |secret: &str, keys: Vec<&String>, optional: Option<bool>| {
-        let whole = keys.is_empty().then_some(None);
-        for key in keys.into_iter().cloned().map(Some).chain(whole) {
-            *uses.entry(Use { secret: secret.to_owned(), key }).or_insert(true) &= optional == Some(true);
-        }
-    };
-    fn keys(items: &Option<Vec<KeyToPath>>) -> Vec<&String> {
-        items.iter().flatten().map(|item| &item.key).collect()
+fn bounded(uses: BTreeMap<Use, bool>) -> BTreeMap<Use, bool> {
+    if uses.len() <= MOST_USES {
+        return uses;
     }
-    // Native sidecars are init containers.
-    for container in pod.containers.iter().chain(pod.init_containers.iter().flatten()) {
-        for from in
-            container.env.iter().flatten().filter_map(|env| env.value_from.as_ref()?.secret_key_ref.as_ref())
-        {
-            add(&from.name, vec![&from.key], from.optional);
-        }
-        for from in container.env_from.iter().flatten().filter_map(|from| from.secret_ref.as_ref()) {
-            add(&from.name, Vec::new(), from.optional);
-        }
+    let mut whole = BTreeMap::new();
+    for (used, optional) in uses {
+        *whole.entry(Use { key: None, ..used }).or_insert(true) &= optional;
     }
-    for volume in pod.volumes.iter().flatten() {
-        if let Some(from) = &volume.secret {
-            add(from.secret_name.as_deref().unwrap_or_default(), keys(&from.items), from.optional);
-        }
-        let projected = volume.projected.iter().flat_map(|projected| projected.sources.iter().flatten());
-        for from in projected.filter_map(|source| source.secret.as_ref()) {
-            add(&from.name, keys(&from.items), from.optional);
-        }
-    }
-    uses
+    whole.into_iter().take(MOST_USES).collect()
 }
 
 #[cfg(test)]
@@ -177,6 +201,14 @@ mod tests {
     }
 
     #[test]
+    fn a_huge_template_costs_little() {
+        let from = |number| json!({"name": "X", "valueFrom": {"secretKeyRef": {"name": "s", "key": format!("k{number}")}}});
+        let pod = json!({"containers": [{"name": "a", "env": Vec::from_iter((0..=MOST_USES).map(from))}]});
+        let uses = deployment(json!({INFISICAL: "true"}), pod, json!({})).unwrap().uses;
+        assert_eq!(uses, [(Use { secret: "s".into(), key: None }, false)].into());
+    }
+
+    #[test]
     fn a_rollout_lasts_until_only_new_pods_are_left_and_available() {
         for (observed, replicas, updated, available, rolling) in [
             (3, 2, 2, 2, false),
@@ -186,7 +218,10 @@ mod tests {
             (3, 2, 2, 1, true),
         ] {
             let status = json!({"observedGeneration": observed, "replicas": replicas, "updatedReplicas": updated, "availableReplicas": available});
-            assert_eq!(deployment(json!({INFISICAL: "true"}), json!({}), status).unwrap().rolling, rolling);
+            assert_eq!(
+                deployment(json!({INFISICAL: "true"}), json!({}), status).unwrap().pods.rolling,
+                rolling
+            );
         }
     }
 }

@@ -20,7 +20,7 @@ use crate::{
 };
 use hsm_supervisor::Feed;
 
-type Watched<K> = Cache<K, Option<Box<Workload>>>;
+type Watched<K> = Cache<K, Option<Arc<Workload>>>;
 
 pub struct Workloads {
     deployments: Watched<Deployment>,
@@ -31,9 +31,9 @@ pub struct Workloads {
 
 impl Workloads {
     pub async fn watch(cluster: &Cluster, cx: &mut Context) -> Self {
-        let deployments = Cache::projecting(|object| Workload::of_deployment(object).map(Box::new));
-        let stateful_sets = Cache::projecting(|object| Workload::of_stateful_set(object).map(Box::new));
-        let daemon_sets = Cache::projecting(|object| Workload::of_daemon_set(object).map(Box::new));
+        let deployments = Cache::projecting(|object| Workload::of_deployment(object).map(Arc::new));
+        let stateful_sets = Cache::projecting(|object| Workload::of_stateful_set(object).map(Arc::new));
+        let daemon_sets = Cache::projecting(|object| Workload::of_daemon_set(object).map(Arc::new));
         let feeds =
             [deployments.feed(cx.waker()), stateful_sets.feed(cx.waker()), daemon_sets.feed(cx.waker())];
         cx.spawn(watch(&deployments, cluster.watched())).await;
@@ -51,13 +51,13 @@ impl Workloads {
         self.feeds.iter().flat_map(Feed::take).map(|key| key.namespace).collect()
     }
 
-    pub fn opted_in(&self, namespace: &str, by_reloader_too: bool) -> Vec<Workload> {
+    pub fn opted_in(&self, namespace: &str, by_reloader_too: bool) -> Vec<Arc<Workload>> {
         let lists = [
             self.deployments.list_in(namespace),
             self.stateful_sets.list_in(namespace),
             self.daemon_sets.list_in(namespace),
         ];
-        let workloads = lists.iter().flatten().filter_map(|(_, workload)| workload.as_deref());
+        let workloads = lists.iter().flatten().filter_map(|(_, workload)| Option::as_ref(workload));
         workloads.filter(|workload| by_reloader_too || !workload.by_reloader).cloned().collect()
     }
 

@@ -4,9 +4,19 @@ pub const GROUP: &str = "hsm.j5t.io";
 /// The product's name, as a label value and a field manager.
 pub const OPERATOR: &str = "hsm-secrets-operator";
 
+const MAX_NAME_BYTES: usize = 253;
+
+/// The start of an object's name, cut so that a suffix which begins with `.` or `-` gives a valid name.
+pub fn stem(name: &str, length: usize) -> &str {
+    name[..name.floor_char_boundary(length)].trim_end_matches(['.', '-'])
+}
+
 /// The HSMPool that an HSMDevice owns.
 pub fn pool_name(device: &str) -> String {
-    format!("{device}-pool")
+    match format!("{device}-pool") {
+        name if name.len() <= MAX_NAME_BYTES => name,
+        _ => format!("{}-{}-pool", stem(device, 220), hsm_proto::naming::short_hash(device, 10)),
+    }
 }
 
 pub mod labels {

@@ -16,6 +16,6 @@ use crate::kube::Key;
 const MAX_STEM_BYTES: usize = 220;
 
 fn named_after(namespace: &str, stem: &str, suffix: &str) -> Key {
-    let stem = stem[..stem.floor_char_boundary(MAX_STEM_BYTES)].trim_end_matches(['.', '-']);
+    let stem = hsm_crds::names::stem(stem, MAX_STEM_BYTES);
     Key::new(namespace, &format!("{stem}-{suffix}"))
 }

@@ -4,6 +4,8 @@
 #
 #   control-plane.sh [ADDRESS]      ADDRESS defaults to 127.0.0.1
 #
+# SERVICE_RANGES sets the ranges of cluster IPs, and so the IP families.
+#
 # When ready it prints one line: a directory that holds admin.kubeconfig, audit.log and the logs.
 # It then obeys the lines `stop-apiserver`, `start-apiserver`, `snapshot-etcd` and `restore-etcd`,
 # and answers each with `done`.
@@ -73,7 +75,7 @@ start_apiserver() {
     start kube-apiserver --etcd-servers="$etcd" --bind-address="$address" --advertise-address="$address" \
         --secure-port="$port" --endpoint-reconciler-type=$reconciler --client-ca-file="$dir/ca.crt" \
         --tls-cert-file="$dir/apiserver.crt" --tls-private-key-file="$dir/apiserver.key" \
-        --authorization-mode=Node,RBAC --allow-privileged --service-cluster-ip-range=10.96.0.0/16 \
+        --authorization-mode=Node,RBAC --allow-privileged --service-cluster-ip-range="${SERVICE_RANGES:-10.96.0.0/16}" \
         --enable-admission-plugins=NodeRestriction,OwnerReferencesPermissionEnforcement \
         --service-account-issuer=https://kubernetes.default.svc --service-account-key-file="$dir/sa.pub" \
         --service-account-signing-key-file="$dir/sa.key" --kubelet-preferred-address-types=InternalIP \

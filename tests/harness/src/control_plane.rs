@@ -28,7 +28,12 @@ impl ControlPlane {
 
     /// A private one with our CRDs, for a test that disturbs the API server or needs a second cluster.
     pub fn start() -> Self {
-        let plane = Self::start_without_crds();
+        Self::start_with_service_ranges("")
+    }
+
+    /// The same, with these ranges of cluster IPs. Empty gives one of IPv4.
+    pub fn start_with_service_ranges(ranges: &str) -> Self {
+        let plane = Self::launch(ranges);
         let list = serde_json::json!({"apiVersion": "v1", "kind": "List", "items": hsm_crds::all_crds()});
         let file = plane.directory.join("crds.json");
         std::fs::write(&file, list.to_string()).unwrap();
@@ -45,7 +50,12 @@ impl ControlPlane {
     }
 
     pub fn start_without_crds() -> Self {
+        Self::launch("")
+    }
+
+    fn launch(service_ranges: &str) -> Self {
         let mut child = Command::new(repo_path("tests/scripts/control-plane.sh"))
+            .env("SERVICE_RANGES", service_ranges)
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .stderr(Stdio::piped())

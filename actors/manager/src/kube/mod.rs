@@ -6,6 +6,7 @@ mod events;
 mod finalizer;
 mod json;
 mod owner;
+pub mod quota;
 mod scope;
 mod source;
 mod status;

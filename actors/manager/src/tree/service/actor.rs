@@ -2,13 +2,15 @@
 
 use hsm_crds::{SecretService, SecretServiceStatus, SkippedKey, reasons};
 use hsm_supervisor::Context;
+use k8s_openapi::api::core::v1::Service;
 use k8s_openapi::api::discovery::v1::EndpointSlice;
+use kube::api::PostParams;
 use kube::{Api, Resource, ResourceExt};
 
 use super::address::{self, Skip};
 use super::objects;
 use super::plan::{self, Entries, Existing, Plan, Step};
-use crate::kube::{ApiError, Cache, Key, delete, owner_stands, put, request, trim};
+use crate::kube::{ApiError, Cache, Key, delete, owner_stands, post, put, quota, request, trim};
 use crate::shared::Cluster;
 use crate::shared::driver::{Inputs, Kind, Pass};
 use crate::shared::problem::{Failure, Problem, Verdict};
@@ -90,6 +92,16 @@ impl Services {
         for step in steps {
             match step {
                 Step::WriteService(service) => put(client, &caches.services, &**service).await?,
+                Step::ReplaceService(old, new) => {
+                    let api =
+                        Api::<Service>::namespaced(client.clone(), &owner.namespace().unwrap_or_default());
+                    let dry_run = PostParams { dry_run: true, ..post() };
+                    quota::clears_replacement(request(api.create(&dry_run, new)).await)?;
+                    if may_delete().await? {
+                        delete(client, &**old).await?;
+                        quota::create_in_place(|| put(client, &caches.services, &**new)).await?;
+                    }
+                }
                 Step::WriteSlice(slice) => put(client, &caches.endpoint_slices, &**slice).await?,
                 Step::DeleteService(service) if may_delete().await? => delete(client, &**service).await?,
                 Step::DeleteSlice(slice) if may_delete().await? => delete(client, &**slice).await?,
@@ -97,6 +109,18 @@ impl Services {
             }
         }
         Ok(())
+    }
+
+    /// Only a refusal tells which families a cluster has. The key is skipped until the Secret is read again.
+    fn note_missing_family(&mut self, key: &str, error: &ApiError) -> Option<Skip> {
+        let entry = self.entries.get_mut(key)?;
+        let skip = Skip::Family(address::only_family(entry.as_ref().ok()?)?);
+        let words = error.to_string();
+        (error.code() == Some(422) && words.contains("spec.ipFamilies") && words.contains("not configured"))
+            .then(|| {
+                *entry = Err(skip.clone());
+                skip
+            })
     }
 
     /// The API server quotes what it refuses.
@@ -146,7 +170,7 @@ impl Kind for Services {
         pass: &mut Pass<'_>,
     ) -> Result<Verdict, Failure> {
         let are_new = self.read(secret).await?;
-        let Plan { mut steps, skipped } =
+        let Plan { mut steps, mut skipped } =
             plan::plan(resource, &self.entries, &self.existing(&secret.namespace).await?);
         // No watch says when someone else's slice goes.
         pass.wants_retry = skipped.values().any(|skip| *skip == Skip::Taken("EndpointSlice"));
@@ -157,7 +181,11 @@ impl Kind for Services {
         }
         let mut failures = Vec::new();
         for (key, steps) in &steps {
-            failures.extend(self.carry_out(resource, steps).await.err().map(|error| (key, error)));
+            let Err(error) = self.carry_out(resource, steps).await else { continue };
+            match self.note_missing_family(key, &error) {
+                Some(skip) => drop(skipped.insert(key.clone(), skip)),
+                None => failures.push((key, error)),
+            }
         }
         let is_published =
             |key: &&String| !skipped.contains_key(*key) && failures.iter().all(|(failed, _)| failed != key);

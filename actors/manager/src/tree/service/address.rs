@@ -25,6 +25,10 @@ pub enum Skip {
     OutOfRange,
     #[error("a {0} of this name exists and is not this resource's; rename the key, or remove it")]
     Taken(&'static str),
+    #[error(
+        "this cluster has no {0} Services, so no pod could reach the address; give one of the other family"
+    )]
+    Family(&'static str),
 }
 
 impl Skip {
@@ -34,8 +38,20 @@ impl Skip {
             Self::Malformed => reasons::INVALID_ADDRESS,
             Self::Special | Self::OutOfRange => reasons::ADDRESS_NOT_ALLOWED,
             Self::Taken(_) => reasons::SERVICE_CONFLICT,
+            Self::Family(_) => reasons::IP_FAMILY_UNAVAILABLE,
         }
     }
+}
+
+/// As Kubernetes spells it.
+pub fn family(address: &SocketAddr) -> &'static str {
+    if address.is_ipv6() { "IPv6" } else { "IPv4" }
+}
+
+/// `None` for a list that has both.
+pub fn only_family(addresses: &[SocketAddr]) -> Option<&'static str> {
+    let first = family(addresses.first()?);
+    addresses.iter().all(|address| family(address) == first).then_some(first)
 }
 
 /// At least one address, each once, in the order given. No `ranges` allows all.

@@ -11,6 +11,7 @@ use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use kube::ResourceExt;
 use kube::core::ObjectMeta;
 
+use super::address::{family, only_family};
 use crate::shared::ownership;
 
 const PORT_NAME: &str = "http";
@@ -43,6 +44,12 @@ fn meta(
     meta
 }
 
+/// Whether the Service's first family, which cannot be changed, is one of the addresses'.
+pub fn can_serve(service: &Service, addresses: &[SocketAddr]) -> bool {
+    let first = service.spec.as_ref().and_then(|spec| spec.ip_families.as_ref()?.first());
+    first.is_none_or(|first| addresses.iter().any(|address| family(address) == first))
+}
+
 /// The Service to write, unless `existing` will do.
 pub fn service(
     owner: &SecretService,
@@ -60,12 +67,20 @@ pub fn service(
         ..ServicePort::default()
     }];
     // What the API server has filled in stays.
-    let before = existing.and_then(|service| service.spec.clone()).unwrap_or_default();
-    let two_families = addresses.iter().any(SocketAddr::is_ipv6).then(|| "PreferDualStack".to_owned());
+    let mut before = existing.and_then(|service| service.spec.clone()).unwrap_or_default();
+    // Traffic stays within its family, so a Service has no cluster IP of one that it has no endpoint of.
+    let policy = match only_family(addresses) {
+        Some(family) => {
+            before.ip_families = Some(vec![family.to_owned()]);
+            before.cluster_ips.iter_mut().for_each(|ips| ips.truncate(1));
+            "SingleStack"
+        }
+        None => "PreferDualStack",
+    };
     let spec = ServiceSpec {
         type_: Some("ClusterIP".to_owned()),
         ports: Some(ports),
-        ip_family_policy: two_families.or(before.ip_family_policy),
+        ip_family_policy: Some(policy.to_owned()),
         cluster_ip: before.cluster_ip,
         cluster_ips: before.cluster_ips,
         ip_families: before.ip_families,
@@ -114,7 +129,7 @@ pub fn slice(
     let (port_name, protocol) = (Some(PORT_NAME.to_owned()), Some("TCP".to_owned()));
     let wanted = EndpointSlice {
         metadata: meta(owner, name.to_owned(), existing.map(|slice| &slice.metadata), &labels),
-        address_type: if first.is_ipv6() { "IPv6" } else { "IPv4" }.to_owned(),
+        address_type: family(first).to_owned(),
         endpoints: group.iter().map(endpoint).collect(),
         ports: Some(vec![EndpointPort {
             name: port_name,

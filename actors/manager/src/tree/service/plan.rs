@@ -27,6 +27,8 @@ pub enum Step {
     /// These create the object, or replace it if it has a resourceVersion.
     WriteService(Box<Service>),
     WriteSlice(Box<EndpointSlice>),
+    /// Deletes the first, if the second can then be created.
+    ReplaceService(Box<Service>, Box<Service>),
     DeleteService(Box<Service>),
     DeleteSlice(Box<EndpointSlice>),
 }
@@ -83,7 +85,12 @@ fn publish(
         Some(Some(service)) if is_child(&service.metadata, owner) => Some(service),
         Some(_) => return Err(Skip::Taken("Service")),
     };
-    steps.extend(objects::service(owner, key, addresses, service).map(|it| Step::WriteService(it.into())));
+    let unfit = service.filter(|service| !objects::can_serve(service, addresses));
+    let wanted = objects::service(owner, key, addresses, service.filter(|_| unfit.is_none()));
+    steps.extend(wanted.map(|wanted| match unfit {
+        Some(old) => Step::ReplaceService(old.clone().into(), wanted.into()),
+        None => Step::WriteService(wanted.into()),
+    }));
     for (name, group) in objects::groups(key, addresses) {
         let mut slice = existing.slices.get(&name);
         if slice.is_some_and(|slice| !is_child(&slice.metadata, owner)) {
@@ -131,6 +138,32 @@ mod tests {
             }
         }
         existing
+    }
+
+    #[test]
+    fn a_service_has_the_families_of_its_addresses_and_no_other() {
+        let (v4, v6, both) = ("192.0.2.1:80", "[2001:db8::1]:80", "192.0.2.1:80,[2001:db8::1]:80");
+        for (families, value, is_replaced, expected) in [
+            (vec!["IPv4"], v4, false, json!(["SingleStack", ["IPv4"]])),
+            (vec!["IPv6"], v4, true, json!(["SingleStack", ["IPv4"]])),
+            (vec!["IPv4", "IPv6"], v4, false, json!(["SingleStack", ["IPv4"]])),
+            (vec!["IPv4", "IPv6"], v6, true, json!(["SingleStack", ["IPv6"]])),
+            (vec!["IPv6"], both, false, json!(["PreferDualStack", ["IPv6"]])),
+        ] {
+            let mut existing = stripped();
+            let service = existing.services.get_mut("db").unwrap().as_mut().unwrap();
+            service.spec.as_mut().unwrap().ip_families =
+                Some(families.iter().map(|it| it.to_string()).collect());
+            let entries = [("db".into(), super::super::address::parse("db", value.as_bytes(), &[]))].into();
+            let (replaces, wanted) =
+                match plan(&owner("2"), &entries, &existing).steps.remove("db").unwrap().remove(0) {
+                    Step::WriteService(wanted) => (false, wanted.spec.unwrap()),
+                    Step::ReplaceService(_, wanted) => (true, wanted.spec.unwrap()),
+                    other => panic!("{other:?}"),
+                };
+            let found = json!([wanted.ip_family_policy, wanted.ip_families]);
+            assert_eq!((replaces, found), (is_replaced, expected), "{families:?} for {value}");
+        }
     }
 
     #[test]

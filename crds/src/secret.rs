@@ -249,6 +249,9 @@ pub struct HSMSecretStatus {
     /// Digests of the values that the hsm.j5t.io/force-sync annotation has had. Only a new one chooses another store.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub seen_force_syncs: Vec<String>,
+    /// The nodes whose kubelets may still give pods an immutable Secret that has been replaced. * stands for any.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub stale_nodes: Vec<String>,
 }
 
 #[derive(Serialize, Deserialize, JsonSchema, Clone, Copy, Debug, PartialEq, Eq)]

@@ -45,6 +45,76 @@ async fn a_value_changed_on_the_token_arrives_in_a_restarted_pod() {
 }
 
 #[tokio::test]
+async fn no_pod_gets_a_replaced_immutable_secret_under_a_green_status() {
+    let installation = Installation::ready().await;
+    let write = async |value: &str| {
+        installation
+            .shell(&format!("kubectl hsm create frozen --for prod --from-literal password={value}"))
+            .await
+    };
+    write("first").await;
+    let mut frozen = resource("HSMSecret", "prod", "frozen");
+    frozen["spec"] = json!({"immutable": true, "replaceImmutable": true});
+    let frozen = installation.await_ready(&installation.apply(frozen).await, None).await;
+
+    // A Deployment's pods overlap on their node, and a StatefulSet's do not.
+    let mut workloads = Vec::new();
+    for (kind, name, node) in [("Deployment", "overlaps", "node-1"), ("StatefulSet", "pauses", "node-2")] {
+        let (labels, mut pod) = (json!({"app": name}), pod_spec("exec sleep 3600"));
+        pod["containers"][0]["envFrom"] = json!([{"secretRef": {"name": "frozen"}}]);
+        pod["nodeName"] = json!(node);
+        // With none, the pod would be gone from the API before its kubelet is done with it.
+        pod["terminationGracePeriodSeconds"] = json!(1);
+        let mut workload = resource_of("apps/v1", kind, Some("prod"), name);
+        workload["metadata"]["annotations"] = json!({"hsm.j5t.io/auto-reload": "true"});
+        workload["spec"] = json!({"selector": {"matchLabels": labels}, "template": {"metadata": {"labels": labels}, "spec": pod}});
+        workloads.push(installation.apply(workload).await);
+    }
+    let value_in = async |workload: &str| {
+        let line = ["-n", "prod", "exec", workload, "--", "sh", "-c", "printf %s $password"];
+        eventually("its pod runs", async || installation.kubectl(&line).await).await
+    };
+    assert_eq!([value_in("deployment/overlaps").await, value_in("statefulset/pauses").await], ["first"; 2]);
+
+    write("second").await;
+    for name in ["overlaps", "pauses"] {
+        eventually("it restarts", async || {
+            installation
+                .events("prod", name)
+                .await
+                .iter()
+                .any(|event| event.reason.as_deref() == Some("Reloaded"))
+        })
+        .await;
+    }
+    eventually("one node is left stale", async || {
+        let status = installation.get(&frozen).await.unwrap()["status"].take();
+        if status["staleNodes"] == json!(["node-1"]) { Ok(()) } else { Err(status) }
+    })
+    .await;
+    eventually("only the new pod is left", async || {
+        installation.shell("kubectl -n prod get pods -l app=overlaps -o name").await.lines().count() == 1
+    })
+    .await;
+    assert_eq!(
+        [value_in("deployment/overlaps").await, value_in("statefulset/pauses").await],
+        ["first", "second"]
+    );
+    installation.await_ready(&frozen, Some("StaleOnNodes")).await;
+
+    installation.patch(&workloads[0], json!({"spec": {"replicas": 0}})).await;
+    installation.await_ready(&frozen, Some("InSync")).await;
+    installation.patch(&workloads[0], json!({"spec": {"replicas": 1}})).await;
+    assert_eq!(value_in("deployment/overlaps").await, "second");
+
+    for object in workloads.iter().chain([&frozen]) {
+        installation.delete(object).await;
+    }
+    installation.shell("kubectl hsm delete frozen --for prod --force").await;
+    installation.finish().await;
+}
+
+#[tokio::test]
 async fn a_pod_reaches_a_server_through_a_secret_service() {
     let installation = Installation::ready().await;
     let mut pods = Vec::new();

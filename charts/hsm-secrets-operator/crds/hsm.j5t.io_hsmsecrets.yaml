@@ -401,6 +401,13 @@ spec:
                   type: string
                 description: The version of each further source, by path.
                 type: object
+              staleNodes:
+                description: >-
+                  The nodes whose kubelets may still give pods an immutable Secret that has been
+                  replaced. * stands for any.
+                items:
+                  type: string
+                type: array
               storeId:
                 description: The store that the Secret's data came from.
                 nullable: true

@@ -11,7 +11,7 @@ use zeroize::Zeroize;
 
 use super::plan::{self, Removal, Step, Withdrawal};
 use super::{Data, Desired, Owner, Refusal, WriteError, marks};
-use crate::kube::{ApiError, Key, owner_stands, post, request};
+use crate::kube::{ApiError, Key, owner_stands, post, quota, request};
 use crate::shared::{Cluster, problem::Failure};
 
 /// A shorter value turns up in any sentence by chance.
@@ -106,12 +106,12 @@ impl TargetSecret<'_> {
     }
 
     async fn recreate(&self, old: &ObjectMeta, new: Outgoing) -> Result<Secret, ApiError> {
-        // Validation and admission come before the name is found taken, so that error means the new one will do.
-        match request(self.api().create(&PostParams { dry_run: true, ..post() }, &new.0)).await {
-            Err(error) if !error.is_conflict() => return Err(error),
-            _ => self.delete(old).await?,
-        }
-        request(self.api().create(&post(), &new.0)).await
+        let (api, parameters) = (self.api(), post());
+        quota::clears_replacement(
+            request(api.create(&PostParams { dry_run: true, ..post() }, &new.0)).await,
+        )?;
+        self.delete(old).await?;
+        quota::create_in_place(|| request(api.create(&parameters, &new.0))).await
     }
 
     async fn apply(&self, secret: Outgoing) -> Result<Secret, ApiError> {

@@ -18,6 +18,10 @@ pub struct WrittenSecret {
     pub reference: ObjectReference,
     /// False if the Secret was as desired already.
     pub changed: bool,
+    /// This write made the object, where there was none or another.
+    pub is_new: bool,
+    /// It is immutable, or took the place of one that was.
+    pub involves_immutable: bool,
 }
 
 /// What an actor remembers of its Secret, so that it need not read it back.
@@ -64,7 +68,13 @@ impl SecretWriter {
         let shape = untouched.and_then(|known| known.shape.clone());
         let mut existing = cached.map(|secret| self.existing(secret.metadata.clone(), shape, None));
         let is_active = |holder: &Holder| target.cluster.is_writing(holder, target.secret);
+        let mut was_immutable = self
+            .known
+            .as_ref()
+            .is_some_and(|known| known.shape.as_ref().is_some_and(|shape| shape.immutable));
         for _ in 0..MAX_STEPS {
+            was_immutable |=
+                existing.as_ref().and_then(|it| it.shape.as_ref()).is_some_and(|shape| shape.immutable);
             let step = plan::write(target.owner, desired, existing.as_ref(), &is_active)?;
             if is_repair && ![Step::Nothing, Step::Fetch].contains(&step) && !self.repairs.allows_repair() {
                 return Err(WriteError::Contested);
@@ -74,10 +84,16 @@ impl SecretWriter {
             if step == Step::Nothing {
                 return self.settle(target, desired, meta, frozen, false).await;
             }
+            let is_new = matches!(step, Step::Create(_) | Step::Recreate(_));
             match Box::pin(target.send(step, desired, &meta, frozen)).await {
                 Ok(Some(secret)) => {
                     let SecretContent { meta, immutable, .. } = target.cluster.note_secret(secret);
-                    return self.settle(target, desired, meta, immutable, true).await;
+                    let written = self.settle(target, desired, meta, immutable, true).await?;
+                    return Ok(WrittenSecret {
+                        is_new,
+                        involves_immutable: immutable || was_immutable,
+                        ..written
+                    });
                 }
                 Err(error) if !error.is_conflict() && !error.is_not_found() => {
                     self.known.iter_mut().for_each(|known| known.resource_version = None);
@@ -163,6 +179,6 @@ impl SecretWriter {
             resource_version: meta.resource_version,
             field_path: None,
         };
-        Ok(WrittenSecret { reference, changed })
+        Ok(WrittenSecret { reference, changed, is_new: false, involves_immutable: immutable })
     }
 }

@@ -10,6 +10,7 @@ use hsm_proto::SecretPath;
 use hsm_supervisor::Context;
 
 use super::plan::{self, Intent, Plan, World};
+use super::stale_nodes::{self, StaleNodes};
 use super::status::{self, SyncState};
 use super::{render, sync::Sync};
 use crate::kube::{Cache, Key};
@@ -26,6 +27,7 @@ const MIRROR_PATIENCE: Duration = Duration::from_secs(2);
 pub struct SecretSync {
     pool: SecretStore,
     writer: SecretWriter,
+    stale_nodes: StaleNodes,
     /// The Go operator's versions do not tell values apart, so each opening of the token needs a comparison.
     has_compared: bool,
 }
@@ -41,7 +43,12 @@ pub struct Observed {
 
 impl SecretSync {
     pub fn new(pool: &SecretStore) -> Self {
-        Self { pool: pool.clone(), writer: SecretWriter::default(), has_compared: false }
+        Self {
+            pool: pool.clone(),
+            writer: SecretWriter::default(),
+            stale_nodes: StaleNodes::default(),
+            has_compared: false,
+        }
     }
 
     /// Whether status shows that there is nothing to do for this origin, and why.
@@ -119,6 +126,8 @@ impl Kind for SecretSync {
         status: &mut HSMSecretStatus,
     ) -> Option<Verdict> {
         let state = match &observed.intent {
+            // Only the pods can tell when that ends.
+            Intent::Sync(_) if !status.stale_nodes.is_empty() => return None,
             Intent::Sync(origin) | Intent::Withdraw(origin) => {
                 self.recall_sync(resource, observed, origin, status)?
             }
@@ -136,26 +145,49 @@ impl Kind for SecretSync {
         pass: &mut Pass<'_>,
     ) -> Result<Verdict, Failure> {
         let Observed { device, secret, path, intent, .. } = observed;
-        // The retry of a repair is no request to sync a later version.
-        if let Intent::Sync(origin) | Intent::Withdraw(origin) = intent
-            && let Some(behind @ SyncState::Behind) = self.recall_sync(resource, observed, origin, status)
-        {
-            return Ok(status::record(status, resource, device, path.as_ref(), &behind));
-        }
-        let result = Sync { pool: &self.pool, resource, device, secret }.run(intent, &mut self.writer).await;
-        self.has_compared = true;
-        let state = result.unwrap_or_else(|failure| {
-            pass.wants_retry = failure.transient;
-            SyncState::Failed(failure.problem)
-        });
-        if let SyncState::Synced(_, written) = &state {
+        let recalled = match intent {
+            Intent::Sync(origin) | Intent::Withdraw(origin) => {
+                self.recall_sync(resource, observed, origin, status)
+            }
+            _ => None,
+        };
+        let state = match recalled {
+            // The retry of a repair is no request to sync a later version.
+            Some(SyncState::Behind) => SyncState::Behind,
+            Some(unchanged) if !status.stale_nodes.is_empty() => unchanged,
+            _ => {
+                let result =
+                    Sync { pool: &self.pool, resource, device, secret }.run(intent, &mut self.writer).await;
+                self.has_compared = true;
+                result.unwrap_or_else(|failure| {
+                    pass.wants_retry = failure.transient;
+                    SyncState::Failed(failure.problem)
+                })
+            }
+        };
+        let mut suspicion = None;
+        if let SyncState::Synced(origin, written) = &state {
             pass.inputs.accept(
                 &self.pool.cluster.caches.secrets,
                 secret,
                 written.reference.resource_version.as_deref(),
             );
+            let is_repair = status.synced_generation == resource.metadata.generation
+                && last_origin(status).as_ref() == Some(origin);
+            suspicion = stale_nodes::suspicion(status, written, is_repair);
+            if status.secret_ref.as_ref().is_some_and(|earlier| earlier.name != written.reference.name) {
+                status.stale_nodes.clear();
+            }
         }
-        Ok(status::record(status, resource, device, path.as_ref(), &state))
+        let verdict = status::record(status, resource, device, path.as_ref(), &state);
+        if !verdict.ready || (suspicion.is_none() && status.stale_nodes.is_empty()) {
+            return Ok(verdict);
+        }
+        let checked =
+            Box::pin(self.stale_nodes.check(&self.pool.cluster.client, secret, suspicion, status)).await;
+        let problem = stale_nodes::problem(&secret.name, &status.stale_nodes, checked.err());
+        pass.wants_retry = problem.is_some();
+        Ok(problem.map_or(verdict, Verdict::from))
     }
 
     fn describe(&self, resource: &HSMSecret, observed: &Observed, status: &mut HSMSecretStatus) -> Duration {

@@ -83,3 +83,23 @@ async fn standalone_outlasts_a_kill_and_an_outage_but_not_a_successor() {
     assert!(!f.operator.exited().await.success());
     assert_eq!(audit.writes(), []);
 }
+
+#[tokio::test]
+async fn default_instances_of_two_namespaces_do_not_flood_the_api_server() {
+    let f = Fixture::start(OPERATOR).await;
+    let (home, mut command) = (f.namespace("operator").await, Command::new(OPERATOR));
+    command.args(["standalone", "--namespace", &home, "--watch-namespaces", f.tenant()]);
+    let _account = ManagerAccount::install(&f, &home, "rival", &mut command).await;
+    let rival = Process::spawn("the rival", command);
+    let (audit, began) = (f.audit().from_now(), std::time::Instant::now());
+    f.hsm_secret(f.tenant(), "disputed", json!({})).await;
+    eventually("one of them notices", async || {
+        (f.operator.log() + &rival.log()).contains("--default-instance=false")
+    })
+    .await;
+    // Each has a burst of ten repairs, and then one in ten seconds.
+    hsm_harness::stays(std::time::Duration::from_secs(3), "they have slowed down", async || {
+        audit.writes_to(f.tenant(), "hsmsecrets").len() as u64 <= 25 + began.elapsed().as_secs() / 5
+    })
+    .await;
+}

@@ -8,6 +8,7 @@ use hsm_supervisor::{Child, Context, Outcome, Retry, Worker};
 use kube::{Resource, ResourceExt, core::object::HasStatus};
 use tokio::time::Instant;
 
+use super::overwrites::Overwrites;
 use super::permits::{Lane, Permit, Permits, Waiter};
 use super::status::{self, Status};
 use super::{Inputs, Kind, StatusOf};
@@ -35,6 +36,7 @@ pub fn drive<K: Kind>(
         unreported: None,
         paused_until: None,
         waiter: None,
+        overwrites: Overwrites::default(),
         work: Retry::default(),
         reporting: Retry::default().named("status retry"),
     })
@@ -53,6 +55,7 @@ struct Driver<K: Kind> {
     unreported: Option<Box<Unreported<K>>>,
     paused_until: Option<Instant>,
     waiter: Option<Waiter>,
+    overwrites: Overwrites,
     /// The work and the status write fail, and back off, apart.
     work: Retry,
     reporting: Retry,
@@ -255,9 +258,13 @@ impl<K: Kind> Driver<K> {
         inputs: &mut Inputs,
         cx: &mut Context,
     ) {
+        if let Err(wait) = self.overwrites.admit(resource.status()) {
+            return cx.wake_after("status", wait);
+        }
         let cache = K::cache(&self.cluster);
         let written = status::publish(&self.cluster, cache, resource, status).await;
         if let Ok(revision) = &written {
+            self.overwrites.note(status);
             inputs.accept(cache, &self.key, revision.as_deref());
             status.show(cx);
             // After an etcd restore the cache does not take the reply in, until its watch has listed again.

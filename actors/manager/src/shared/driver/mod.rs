@@ -8,6 +8,7 @@ mod actor;
 mod follower;
 pub mod force_sync;
 mod inputs;
+mod overwrites;
 mod permits;
 mod status;
 

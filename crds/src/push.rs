@@ -109,6 +109,7 @@ pub struct PushSource {
 pub struct PushTemplate {
     /// The keys to store. A template sees each of the Secret's keys as a variable, and as keys["tls.crt"].
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    #[schemars(extend("maxProperties" = 10_000))]
     pub data: BTreeMap<String, String>,
     /// Store the Secret's own keys beside those of data.
     pub include_all_secrets: Option<bool>,

@@ -45,6 +45,11 @@ pub const TOKENS_DISAGREE: &str = "TokensDisagree";
 pub const TOKEN_FULL: &str = "TokenFull";
 pub const TOO_FEW_COPIES: &str = "TooFewCopies";
 
+/// An Event: a namespace takes too much of the manager's memory, and is not served.
+pub const NAMESPACE_SUSPENDED: &str = "NamespaceSuspended";
+/// It depends on a namespace that is suspended or cannot be listed.
+pub const NAMESPACE_UNAVAILABLE: &str = "NamespaceUnavailable";
+
 // Resources that write a Secret.
 /// The Secret exists and is not this resource's.
 pub const SECRET_CONFLICT: &str = "SecretConflict";

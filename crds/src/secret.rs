@@ -70,6 +70,7 @@ pub struct HSMSecretSpec {
     pub sync_interval: Option<i32>,
     /// Take only these keys of path, and rename them. Default: all keys.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 10_000))]
     pub keys: Vec<KeySelector>,
     /// Further paths to merge in. A later key replaces an earlier one of its name.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -143,6 +144,7 @@ pub struct Source {
     pub path: String,
     /// Take only these keys, and rename them. Default: all keys.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 10_000))]
     pub keys: Vec<KeySelector>,
 }
 
@@ -153,14 +155,17 @@ pub struct Source {
 pub struct SecretTemplate {
     /// The Secret's keys. A template sees each stored key as a variable, and as keys["tls.crt"].
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    #[schemars(extend("maxProperties" = 10_000))]
     pub data: BTreeMap<String, String>,
     /// Keep the stored keys beside those of data.
     pub include_all_secrets: Option<bool>,
     /// The Secret's labels. A template sees name, namespace and path, and no value.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    #[schemars(extend("maxProperties" = 10_000))]
     pub labels: BTreeMap<String, String>,
     /// The Secret's annotations. A template sees name, namespace and path, and no value.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    #[schemars(extend("maxProperties" = 10_000))]
     pub annotations: BTreeMap<String, String>,
 }
 

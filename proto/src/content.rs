@@ -10,6 +10,8 @@ use crate::{
 
 /// Kubernetes' limit on the values of one Secret.
 pub const MAX_SECRET_BYTES: usize = 1 << 20;
+/// In memory a key takes a hundred bytes or more, however short it is.
+pub const MAX_KEYS: usize = 10_000;
 const MAX_KEY_BYTES: usize = 253;
 /// Keys, owners and metadata together, so that a record's size has a bound too.
 const MAX_DESCRIPTIVE_BYTES: usize = 256 << 10;
@@ -34,6 +36,8 @@ pub enum ContentError {
         "the key names and metadata take {0} bytes, over the limit of {MAX_DESCRIPTIVE_BYTES}; split the secret"
     )]
     TooDescriptive(usize),
+    #[error("a secret holds at most {MAX_KEYS} keys and labels; split it")]
+    TooManyKeys,
     #[error("a metadata field has {0} bytes; shorten it to {MAX_METADATA_FIELD_BYTES}")]
     MetadataField(usize),
 }
@@ -99,6 +103,9 @@ impl Content {
             return Err(ContentError::TooLarge(self.value_bytes()));
         }
         let Metadata { description, labels, format, data_type, created_at, source } = &self.metadata;
+        if self.data.len() + labels.len() > MAX_KEYS {
+            return Err(ContentError::TooManyKeys);
+        }
         let fields = [description, format, data_type, created_at, source]
             .into_iter()
             .chain(labels.iter().flat_map(|(key, value)| [key, value]))

@@ -18,7 +18,9 @@ mod version;
 pub mod wire;
 
 pub use catalog::Summary;
-pub use content::{Content, ContentError, KeyName, MAX_SECRET_BYTES, Metadata, Owner, SourceVersion};
+pub use content::{
+    Content, ContentError, KeyName, MAX_KEYS, MAX_SECRET_BYTES, Metadata, Owner, SourceVersion,
+};
 pub use id::{IdError, Origin, StoreId, TokenId};
 pub use path::{PathError, SecretPath};
 pub use profile::{Encryption, Profile};

@@ -8,14 +8,14 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::{Stream, StreamExt, stream};
 use hyper_util::rt::TokioIo;
 use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
 use rustls::server::{ParsedCertificate, WebPkiClientVerifier};
 use rustls::{ClientConfig, RootCertStore, ServerConfig};
-use tokio::net::{TcpListener, TcpStream};
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::TcpStream;
 use tokio::sync::watch;
 use tokio_rustls::server::TlsStream;
 use tokio_rustls::{TlsAcceptor, TlsConnector};
@@ -28,8 +28,6 @@ pub const SERVER_NAME: &str = "hsm-agent";
 pub const CLIENT_NAME: &str = "hsm-manager";
 
 const HANDSHAKE_LIMIT: Duration = Duration::from_secs(10);
-/// Enough that idle connections cannot easily keep the manager out, and below the usual descriptor limit.
-const HANDSHAKES_AT_ONCE: usize = 512;
 /// A node that dies closes no connection. An unanswered ping is how we learn of it.
 const PING_INTERVAL: Duration = Duration::from_secs(5);
 const PING_LIMIT: Duration = Duration::from_secs(10);
@@ -117,43 +115,18 @@ impl TlsFiles {
         Identity::from_pem(&read(&self.cert)?, &read(&self.key)?, &read(&self.client_ca)?)?.into_server()
     }
 
-    async fn admit(&self, connection: TcpStream) -> Result<TlsStream<TcpStream>, TlsError> {
-        connection.set_nodelay(true)?;
-        let handshake =
-            tokio::time::timeout(HANDSHAKE_LIMIT, TlsAcceptor::from(self.load()?).accept(connection));
-        let stream = handshake.await.map_err(io::Error::from)??;
+    /// The handshake, which only the manager passes.
+    pub async fn admit<C: AsyncRead + AsyncWrite + Unpin>(
+        &self,
+        connection: C,
+    ) -> Result<TlsStream<C>, TlsError> {
+        let stream = TlsAcceptor::from(self.load()?).accept(connection).await?;
         let presented = stream.get_ref().1.peer_certificates().and_then(<[_]>::first);
         let certificate = ParsedCertificate::try_from(presented.ok_or(TlsError::NotTheManager)?)?;
         rustls::client::verify_server_name(&certificate, &name(CLIENT_NAME)?)
             .map_err(|_| TlsError::NotTheManager)?;
         Ok(stream)
     }
-}
-
-/// The manager's connections, for a gRPC server. Fails if the files are unusable now.
-pub fn incoming(
-    listener: TcpListener,
-    files: TlsFiles,
-) -> Result<impl Stream<Item = io::Result<TlsStream<TcpStream>>> + Send, TlsError> {
-    files.load()?;
-    let files = Arc::new(files);
-    let accepted = stream::unfold(listener, |listener| async {
-        loop {
-            match listener.accept().await {
-                Ok(connection) => return Some((connection, listener)),
-                // A transient error, such as a lack of file descriptors.
-                Err(_) => tokio::time::sleep(Duration::from_millis(100)).await,
-            }
-        }
-    });
-    let handshakes = accepted.map(move |(connection, peer)| {
-        let files = files.clone();
-        async move {
-            let admitted = files.admit(connection).await;
-            admitted.inspect_err(|error| tracing::warn!(%peer, "refused a connection: {error}")).ok()
-        }
-    });
-    Ok(handshakes.buffer_unordered(HANDSHAKES_AT_ONCE).filter_map(|stream| async { stream.map(Ok) }))
 }
 
 /// How the manager dials.

@@ -5,6 +5,9 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
+/// The actor whose last error says which namespaces are not served, one to a line.
+pub const NAMESPACES_ACTOR: &str = "namespaces";
+
 #[derive(Debug, Default, Serialize, Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
 pub struct ActorQuery {

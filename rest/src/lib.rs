@@ -68,6 +68,9 @@ pub struct Health {
     /// The operator's namespace.
     #[serde(default)]
     pub namespace: String,
+    /// How many namespaces are suspended or cannot be watched. The actor `namespaces` names them.
+    #[serde(default)]
+    pub failing_namespaces: usize,
 }
 
 #[derive(Debug, Serialize, Deserialize, ToSchema)]

@@ -14,8 +14,8 @@ pub struct Args {
     /// The HSMDevice that the token belongs to, for the log
     #[arg(long, value_name = "NAME")]
     device_name: Option<String>,
-    /// The address for both ports
-    #[arg(long, value_name = "IP", default_value = "0.0.0.0")]
+    /// The address for both ports; :: means all, of IPv4 too
+    #[arg(long, value_name = "IP", default_value = "::")]
     bind_address: IpAddr,
     #[command(flatten)]
     grpc: grpc_flags::Flags,

@@ -2,6 +2,7 @@
 
 mod agent;
 mod capabilities;
+mod cgroup;
 mod crds;
 mod discovery;
 mod election;

@@ -20,6 +20,9 @@ pub struct Scope {
     /// Also serve resources that have no parentRef; let only one instance do so for a namespace
     #[arg(long, default_value_t = true, num_args = 0..=1, require_equals = true, default_missing_value = "true", action = clap::ArgAction::Set)]
     default_instance: bool,
+    /// The memory to stay within, in MiB [default: the container's limit, if it has one]
+    #[arg(long, value_name = "MIB", value_parser = clap::value_parser!(u32).range(1..))]
+    memory_limit: Option<u32>,
     #[command(flatten)]
     capabilities: super::capabilities::Args,
 }
@@ -33,14 +36,18 @@ impl Scope {
             default_instance: self.default_instance,
             watch_namespaces,
             capabilities: self.capabilities.into(),
+            memory_limit: self
+                .memory_limit
+                .map(|limit| (limit as usize) << 20)
+                .or_else(super::cgroup::memory_limit),
         }
     }
 }
 
-/// An address, where Go's `:8081` means every interface.
+/// An address, where Go's `:8081` means every interface, of both IP families.
 pub fn parse_address(text: &str) -> Result<SocketAddr, String> {
     let whole = if text.starts_with(':') {
-        format!("0.0.0.0{text}")
+        format!("[::]{text}")
     } else {
         text.replacen("localhost:", "127.0.0.1:", 1)
     };

@@ -1,6 +1,7 @@
 //! The flags of the REST API and the metrics, and binding the ports of all servers.
 
 use std::{
+    collections::BTreeSet,
     convert::Infallible,
     net::{IpAddr, Ipv4Addr, SocketAddr},
     path::{Path, PathBuf},
@@ -8,8 +9,9 @@ use std::{
 };
 
 use clap::ArgAction;
+use hsm_listener::{Http, Limits, Port};
 use hsm_manager::{
-    shared::listener::{Certificate, CertificateSource, Listener},
+    shared::listener::{Certificate, CertificateSource},
     tree::{
         Manager,
         api::{self, Api, Forwarding, Leader},
@@ -60,14 +62,29 @@ fn optional_address(text: &str) -> Result<OptionalAddress, String> {
 /// The ports of the API and the probes.
 pub struct Ports {
     plain: Vec<SocketAddr>,
-    tls: Option<SocketAddr>,
+    tls: Vec<SocketAddr>,
     probes: Option<SocketAddr>,
 }
 
 impl Ports {
     pub fn new(api_on_loopback: Option<u16>, probes: Option<SocketAddr>) -> Self {
         let plain = api_on_loopback.map(|port| (Ipv4Addr::LOCALHOST, port).into());
-        Self { plain: plain.into_iter().collect(), tls: None, probes }
+        Self { plain: plain.into_iter().collect(), tls: Vec::new(), probes }
+    }
+}
+
+/// One port of the API, on each of its addresses.
+fn bind_api(addresses: &[SocketAddr], tls: Option<CertificateSource>) -> Outcome<Vec<Http>> {
+    let Some((first, others)) = addresses.split_first() else { return Ok(Vec::new()) };
+    let first = Port::bind(*first, Limits::API)?;
+    let others: Vec<_> = others.iter().map(|address| first.also_on(address.ip())).collect::<Outcome<_>>()?;
+    Ok([first].into_iter().chain(others).map(|port| http(port, tls.clone())).collect())
+}
+
+fn http(port: Port, tls: Option<CertificateSource>) -> Http {
+    match tls {
+        Some(source) => Http::over_tls(port, move || source.current()?.server()),
+        None => Http::plain(port),
     }
 }
 
@@ -83,25 +100,19 @@ impl Args {
     ) -> Outcome<Servers> {
         let certificate = forwarding.as_ref().map(|forwarding| forwarding.certificate.clone());
         let api = Api::new(manager.clone(), forwarding, self.api_rate_limit);
-        let mut listeners = Vec::new();
-        for address in ports.plain {
-            listeners.push(Listener::bind(address, None).await?);
-        }
-        if let Some(address) = ports.tls {
-            listeners.push(Listener::bind(address, certificate.clone()).await?);
-        }
+        let listeners = [bind_api(&ports.plain, None)?, bind_api(&ports.tls, certificate.clone())?].concat();
         let mut servers = Vec::new();
         if !listeners.is_empty() {
             servers.push(api::child(api.clone(), listeners));
         }
         let supplied = self.metrics_file(&self.metrics_cert_name);
-        if let Some(listener) = self.bind_metrics(certificate).await? {
+        if let Some(listener) = self.bind_metrics(certificate)? {
             let supplied = supplied.filter(|_| listener.is_tls());
             servers.extend(supplied.map(|file| metrics_certificate(file, manager.expiries.clone())));
             servers.push(metrics::child(manager.clone(), api, listener));
         }
         if let Some(address) = ports.probes {
-            servers.push(probes::child(manager.clone(), Listener::bind(address, None).await?));
+            servers.push(probes::child(manager.clone(), Http::plain(Port::bind(address, Limits::PROBES)?)));
         }
         Ok(servers)
     }
@@ -110,7 +121,7 @@ impl Args {
         self.metrics_cert_path.as_ref().filter(|path| !path.is_empty()).map(|path| Path::new(path).join(name))
     }
 
-    async fn bind_metrics(self, managed: Option<CertificateSource>) -> Outcome<Option<Listener>> {
+    fn bind_metrics(self, managed: Option<CertificateSource>) -> Outcome<Option<Http>> {
         let OptionalAddress(Some(address)) = self.metrics_bind_address else { return Ok(None) };
         let files = self.metrics_file(&self.metrics_cert_name).zip(self.metrics_file(&self.metrics_cert_key));
         let files = files.map(|(chain, key)| CertificateSource::Files { chain, key });
@@ -124,7 +135,7 @@ impl Args {
             (Some(false), _) => None,
             (_, source) => source,
         };
-        Ok(Some(Listener::bind(address, tls).await?))
+        Ok(Some(http(Port::bind(address, Limits::METRICS)?, tls)))
     }
 }
 
@@ -144,6 +155,9 @@ pub struct InCluster {
     /// The port of TLS on the pod's address; the same on every manager pod
     #[arg(long, value_name = "PORT", default_value_t = 8444)]
     api_tls_port: u16,
+    /// The pod's addresses of both IP families, on which those ports are served too
+    #[arg(long, env = "POD_IPS", value_delimiter = ',', value_name = "IPS")]
+    pod_ips: Vec<IpAddr>,
     #[command(flatten)]
     common: Args,
 }
@@ -174,9 +188,11 @@ impl InCluster {
         if self.enable_api {
             // Outside a pod there is no --pod-ip, and loopback is the safe default.
             let own = pod_ip.unwrap_or(Ipv4Addr::LOCALHOST.into());
-            ports.plain.extend(self.api_plain_http.then_some(SocketAddr::new(own, self.api_port)));
-            ports.plain.dedup();
-            ports.tls = Some(SocketAddr::new(own, self.api_tls_port));
+            for address in BTreeSet::from_iter(self.pod_ips.into_iter().chain([own])) {
+                let is_new = self.api_plain_http && address != Ipv4Addr::LOCALHOST;
+                ports.plain.extend(is_new.then_some(SocketAddr::new(address, self.api_port)));
+                ports.tls.push(SocketAddr::new(address, self.api_tls_port));
+            }
         }
         self.common
             .bind(manager, ports, Some(Forwarding { leader, certificate, tls_port: self.api_tls_port }))

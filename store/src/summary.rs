@@ -77,6 +77,11 @@ impl Store {
         paths.into_iter().filter_map(|path| resolver.best(path)).map(|best| u64::from(best.size)).sum()
     }
 
+    /// The paths of the fullest token, tombstones too. It costs no walk.
+    pub fn most_paths(&self) -> usize {
+        self.0.state.read().view.catalogs.values().map(|catalog| catalog.entries.len()).max().unwrap_or(0)
+    }
+
     /// The bytes that the smallest reachable token can hold, if any has a limit.
     pub fn capacity(&self) -> Option<u64> {
         self.0.state.read().connections.values().filter_map(|connection| connection.capacity).min()

@@ -1,20 +1,17 @@
 //! `/healthz` fails only for what a new process would cure; `/readyz` whenever the token cannot serve.
 
-use std::{convert::Infallible, net::TcpListener};
+use std::convert::Infallible;
 
 use axum::{Router, extract::State, http::StatusCode, routing::get};
+use hsm_listener::{Http, Port};
 use hsm_supervisor::Child;
 
 use crate::token::Handle;
 
-pub fn child(listener: TcpListener, token: Handle) -> Child<Infallible> {
+pub fn child(port: Port, token: Handle) -> Child<Infallible> {
     let routes = Router::new().route("/healthz", get(live)).route("/readyz", get(ready)).with_state(token);
-    Child::from_fn("health", move |cx| {
-        let serving = axum::serve(tokio::net::TcpListener::from_std(listener.try_clone()?)?, routes.clone());
-        cx.run(async { Ok(serving.await?) });
-        cx.report().healthy("Serving");
-        Ok(())
-    })
+    let server = Http::plain(port);
+    Child::from_fn("health", move |cx| server.serve(routes.clone(), cx))
 }
 
 async fn live(State(token): State<Handle>) -> (StatusCode, String) {

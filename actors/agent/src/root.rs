@@ -2,7 +2,7 @@
 
 use std::{
     fs, io,
-    net::{SocketAddr, TcpListener},
+    net::SocketAddr,
     os::unix::{
         fs::{FileTypeExt, PermissionsExt},
         net::UnixListener,
@@ -11,6 +11,7 @@ use std::{
     time::Duration,
 };
 
+use hsm_listener::{Limits, Port};
 use hsm_proto::tls::TlsFiles;
 use hsm_supervisor::{Child, Inspector, Outcome, Tree};
 
@@ -56,8 +57,13 @@ pub async fn run(config: AgentConfig, shutdown: impl Future<Output = ()>) -> Out
             children.push(grpc::on_socket(socket, &token, &inspector));
         }
         Listen::Tcp { grpc, health, tls } => {
-            children.push(grpc::on_port(bind_port("gRPC", *grpc)?, tls.clone(), &token, &inspector)?);
-            children.push(health::child(bind_port("health probes", *health)?, token.clone()));
+            children.push(grpc::on_port(
+                bind_port("gRPC", *grpc, Limits::GRPC)?,
+                tls.clone(),
+                &token,
+                &inspector,
+            )?);
+            children.push(health::child(bind_port("health probes", *health, Limits::PROBES)?, token.clone()));
         }
     }
     let root = Child::group("agent", children).stop_within(token::STOP_WITHIN + Duration::from_secs(3));
@@ -79,12 +85,10 @@ async fn hang(token: &Handle) -> &'static str {
     }
 }
 
-fn bind_port(purpose: &str, address: SocketAddr) -> Outcome<TcpListener> {
-    let listener = TcpListener::bind(address)
-        .map_err(|error| format!("cannot listen on {address} for {purpose}: {error}"))?;
-    listener.set_nonblocking(true)?;
-    tracing::info!(address = %listener.local_addr()?, "listening for {purpose}");
-    Ok(listener)
+fn bind_port(purpose: &str, address: SocketAddr, limits: Limits) -> Outcome<Port> {
+    let port = Port::bind(address, limits)?;
+    tracing::info!(address = %port.address()?, "listening for {purpose}");
+    Ok(port)
 }
 
 fn bind_socket(path: &Path) -> io::Result<UnixListener> {

@@ -1,37 +1,36 @@
 //! The gRPC server that the manager dials.
 
-use std::net::SocketAddr;
+use std::convert::Infallible;
 use std::sync::Arc;
 
 use futures::StreamExt;
 use futures::stream::{self, BoxStream};
+use hsm_listener::{Limits, Port, grpc};
 use hsm_proto::TreeService;
 use hsm_proto::wire::discovery_v1::discovery_server::{Discovery, DiscoveryServer};
 use hsm_proto::wire::discovery_v1::{WatchReply, WatchRequest};
-use hsm_supervisor::Outcome;
-use tokio::net::TcpListener;
+use hsm_supervisor::{Child, Outcome};
 use tokio_stream::wrappers::WatchStream;
-use tonic::transport::server::TcpIncoming;
 use tonic::{Request, Response, Status};
 
 use crate::root::Shared;
 
 struct Server(Arc<Shared>);
 
-pub(crate) async fn serve(shared: Arc<Shared>) -> Outcome {
-    let listener = listen(shared.settings.grpc_address).await?;
-    let router = tonic::transport::Server::builder()
-        .add_service(DiscoveryServer::new(Server(shared.clone())))
-        .add_service(TreeService::server(&shared.inspector));
-    match shared.settings.tls.clone() {
-        Some(files) => router.serve_with_incoming(hsm_proto::tls::incoming(listener, files)?).await?,
-        None => router.serve_with_incoming(TcpIncoming::from(listener)).await?,
-    }
-    Ok(())
+pub(crate) fn child(shared: &Arc<Shared>) -> Child<Infallible> {
+    let shared = shared.clone();
+    Child::from_fn("grpc", move |cx| {
+        cx.run(serve(shared.clone()));
+        Ok(())
+    })
 }
 
-pub(crate) async fn listen(address: SocketAddr) -> Result<TcpListener, String> {
-    TcpListener::bind(address).await.map_err(|error| format!("cannot listen on {address}: {error}"))
+async fn serve(shared: Arc<Shared>) -> Outcome {
+    let port = Port::bind(shared.settings.grpc_address, Limits::GRPC)?;
+    let services = grpc::server()
+        .add_service(DiscoveryServer::new(Server(shared.clone())))
+        .add_service(TreeService::server(&shared.inspector));
+    grpc::serve(port, shared.settings.tls.clone(), services).await
 }
 
 #[tonic::async_trait]

@@ -1,5 +1,6 @@
 //! The kubelet's probes.
 
+use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -7,18 +8,21 @@ use axum::Router;
 use axum::extract::State;
 use axum::http::StatusCode;
 use axum::routing::get;
-use hsm_supervisor::Outcome;
+use hsm_listener::{Http, Limits, Port};
+use hsm_supervisor::Child;
 
-use crate::grpc::listen;
 use crate::root::Shared;
 
 /// A scan takes milliseconds. One that is this late hangs in the kernel, and a restart is the only cure.
 const SCAN_LIMIT: Duration = Duration::from_secs(60);
 
-pub(crate) async fn serve(shared: Arc<Shared>) -> Outcome {
-    let listener = listen(shared.settings.health_address).await?;
-    let routes = Router::new().route("/healthz", get(probe)).route("/readyz", get(probe));
-    Ok(axum::serve(listener, routes.with_state(shared)).await?)
+pub(crate) fn child(shared: &Arc<Shared>) -> Child<Infallible> {
+    let address = shared.settings.health_address;
+    let routes =
+        Router::new().route("/healthz", get(probe)).route("/readyz", get(probe)).with_state(shared.clone());
+    Child::from_fn("health", move |cx| {
+        Http::plain(Port::bind(address, Limits::PROBES)?).serve(routes.clone(), cx)
+    })
 }
 
 async fn probe(State(shared): State<Arc<Shared>>) -> (StatusCode, &'static str) {

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use hsm_proto::discovery::Selectors;
 use hsm_proto::tls::TlsFiles;
-use hsm_supervisor::{Child, Inspector, Outcome, Worker};
+use hsm_supervisor::{Child, Inspector, Worker};
 
 use crate::findings::Findings;
 use crate::{Host, device_plugin, grpc, health, scanner, uevents};
@@ -45,8 +45,8 @@ pub fn tree(settings: Settings, inspector: Inspector) -> Child<Infallible> {
         // It only makes scans prompter, so its failures never end the process.
         uevents::child(shared.findings.scanner.waker()).budget(None),
         actor("device-plugin", &shared, device_plugin::DevicePlugin::new),
-        server("grpc", &shared, grpc::serve),
-        server("health", &shared, health::serve),
+        grpc::child(&shared),
+        health::child(&shared),
     ];
     Child::group("discovery", children)
 }
@@ -54,15 +54,4 @@ pub fn tree(settings: Settings, inspector: Inspector) -> Child<Infallible> {
 fn actor<W: Worker>(name: &str, shared: &Arc<Shared>, make: fn(Arc<Shared>) -> W) -> Child<W::Message> {
     let shared = shared.clone();
     Child::new(name, move || make(shared.clone()))
-}
-
-fn server<F>(name: &str, shared: &Arc<Shared>, serve: fn(Arc<Shared>) -> F) -> Child<Infallible>
-where
-    F: Future<Output = Outcome> + Send + 'static,
-{
-    let shared = shared.clone();
-    Child::from_fn(name, move |cx| {
-        cx.run(serve(shared.clone()));
-        Ok(())
-    })
 }

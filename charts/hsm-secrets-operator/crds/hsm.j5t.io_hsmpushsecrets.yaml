@@ -162,6 +162,7 @@ spec:
                             description: >-
                               The keys to store. A template sees each of the Secret's keys as a variable, and
                               as keys["tls.crt"].
+                            maxProperties: 10000
                             type: object
                           includeAllSecrets:
                             description: Store the Secret's own keys beside those of data.

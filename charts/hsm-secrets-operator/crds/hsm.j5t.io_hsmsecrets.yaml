@@ -102,6 +102,7 @@ spec:
                   required:
                   - key
                   type: object
+                maxItems: 10000
                 type: array
               parentRef:
                 description: "The operator instance that serves this resource. Default: the default instance."
@@ -170,6 +171,7 @@ spec:
                         required:
                         - key
                         type: object
+                      maxItems: 10000
                       type: array
                     path:
                       description: The path, on the same HSMDevice. This namespace must be allowed to read it.
@@ -199,6 +201,7 @@ spec:
                     description: >-
                       The Secret's annotations. A template sees name, namespace and path, and no
                       value.
+                    maxProperties: 10000
                     type: object
                   data:
                     additionalProperties:
@@ -206,6 +209,7 @@ spec:
                     description: >-
                       The Secret's keys. A template sees each stored key as a variable, and as
                       keys["tls.crt"].
+                    maxProperties: 10000
                     type: object
                   includeAllSecrets:
                     description: Keep the stored keys beside those of data.
@@ -215,6 +219,7 @@ spec:
                     additionalProperties:
                       type: string
                     description: The Secret's labels. A template sees name, namespace and path, and no value.
+                    maxProperties: 10000
                     type: object
                 type: object
             type: object

@@ -1,7 +1,7 @@
 //! Templates for a Secret's values, labels and annotations.
 //!
 //! They come from tenants, so they do no I/O, run on a budget, and fail with words that hold no value. The engine's
-//! budget does not bound nested lists, so all but `plain` templates run in a `sandbox`.
+//! budget does not bound nested lists, so all but `plain` templates of small values run in a `sandbox`.
 
 mod bytes;
 mod engine;
@@ -12,9 +12,13 @@ mod sandbox;
 
 use std::collections::BTreeMap;
 
+use hsm_proto::MAX_SECRET_BYTES;
 use serde::{Deserialize, Serialize};
 
 pub use self::sandbox::{SANDBOX_COMMAND, serve_sandbox};
+
+/// The engine's text can be four times the bytes that it stands for, and it keeps several copies.
+const MAX_IN_PROCESS_BYTES: usize = 256 << 10;
 
 /// A Secret's keys and values.
 pub type Data = BTreeMap<String, hsm_proto::Value>;
@@ -63,8 +67,17 @@ pub fn needs_sandbox(templates: &Strings) -> bool {
     !templates.values().all(|source| plain::is_plain(source))
 }
 
-async fn render(templates: &Strings, variables: &Data, purpose: Purpose) -> Result<Data, TemplateError> {
+/// The most that rendering these can take in this process, beyond `data` itself.
+pub fn most_bytes(templates: &Strings, data: &Data) -> usize {
     if needs_sandbox(templates) {
+        return MAX_SECRET_BYTES;
+    }
+    let largest = data.values().map(hsm_proto::Value::len).max().unwrap_or(0);
+    templates.values().map(|source| plain::most_output(source, largest)).fold(0, usize::saturating_add)
+}
+
+async fn render(templates: &Strings, variables: &Data, purpose: Purpose) -> Result<Data, TemplateError> {
+    if most_bytes(templates, variables) > MAX_IN_PROCESS_BYTES {
         Box::pin(sandbox::render(templates, variables, purpose)).await
     } else {
         engine::render(templates, variables, purpose)

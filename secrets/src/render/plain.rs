@@ -14,6 +14,16 @@ pub fn is_plain(source: &str) -> bool {
     })
 }
 
+/// The most bytes that a plain template gives, if no value is longer than `largest`.
+pub fn most_output(source: &str, largest: usize) -> usize {
+    let insertion = |rest: &str| {
+        let filters = rest.split_once("}}").map_or(rest, |(tag, _)| tag).matches('|').count();
+        // urlencode can make three bytes of one, and no filter makes more.
+        largest.saturating_mul(3usize.saturating_pow(filters.try_into().unwrap_or(u32::MAX)))
+    };
+    source.split("{{").skip(1).map(insertion).fold(source.len(), usize::saturating_add)
+}
+
 fn is_insertion(tag: &str) -> bool {
     let is_name =
         |text: &str, marks: &str| text.chars().all(|c| c.is_ascii_alphanumeric() || marks.contains(c));
@@ -30,6 +40,15 @@ fn is_insertion(tag: &str) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn each_insertion_and_each_filter_counts() {
+        let chain = format!("{{{{a{}}}}}", "|b64encode".repeat(99));
+        assert_eq!(
+            ["text", "{{a}}{{b|trim}}", &chain].map(|source| most_output(source, 100)),
+            [4, 415, usize::MAX]
+        );
+    }
 
     #[test]
     fn only_insertions_are_plain() {

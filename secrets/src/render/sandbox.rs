@@ -4,11 +4,12 @@
 use std::{
     collections::BTreeMap,
     io::{self, Read},
+    os::unix::process::ExitStatusExt,
     process::Stdio,
     time::Duration,
 };
 
-use rustix::process::{Resource, Rlimit, setrlimit};
+use rustix::process::{Resource, Rlimit, Signal, setrlimit};
 use serde::{Deserialize, Serialize};
 use tokio::{io::AsyncWriteExt, process::Command, sync::Semaphore};
 use zeroize::Zeroizing;
@@ -19,7 +20,7 @@ use crate::bytes::Base64;
 /// The subcommand under which this program must call [`serve_sandbox`].
 pub const SANDBOX_COMMAND: &str = "render-templates";
 /// It counts against the manager's container too, so there is one at a time.
-const MEMORY_BYTES: u64 = 96 << 20;
+const MEMORY_BYTES: u64 = 40 << 20;
 static ONE_AT_A_TIME: Semaphore = Semaphore::const_new(1);
 /// Several times what the engine's whole budget takes.
 const PROCESSOR_SECONDS: u64 = if cfg!(debug_assertions) { 5 } else { 1 };
@@ -78,6 +79,10 @@ async fn run(job: Job) -> io::Result<Result<Data, TemplateError>> {
             Ok(rendered.map(decode))
         }
         Some(1) => Err(io::Error::other("it could not limit itself, or read its task")),
+        // Its own limits end it with other signals.
+        None if [Signal::KILL, Signal::TERM].iter().any(|it| output.status.signal() == Some(it.as_raw())) => {
+            Err(io::Error::other("it was killed, perhaps since the container or the node is short of memory"))
+        }
         _ => Ok(Err(TemplateError::Runaway)),
     }
 }
@@ -87,10 +92,13 @@ pub fn serve_sandbox() -> io::Result<()> {
     for (resource, limit) in
         [(Resource::Core, 0), (Resource::Data, MEMORY_BYTES), (Resource::Cpu, PROCESSOR_SECONDS)]
     {
-        let lower =
-            rustix::process::getrlimit(resource).maximum.map_or(limit, |inherited| inherited.min(limit));
-        setrlimit(resource, Rlimit { current: Some(lower), maximum: Some(lower) })?;
+        let inherited = rustix::process::getrlimit(resource).maximum;
+        // At its hard limit of processor time it would get SIGKILL, like a process that the kernel ends for memory.
+        let [current, maximum] = [limit, limit + 1].map(|own| Some(inherited.map_or(own, |it| it.min(own))));
+        setrlimit(resource, Rlimit { current, maximum })?;
     }
+    // If memory runs out, the kernel is to end this process and not the manager. Not every sandbox has the file.
+    let _ = std::fs::write("/proc/self/oom_score_adj", "1000");
     let mut input = Vec::new();
     io::stdin().read_to_end(&mut input)?;
     let Job { templates, variables, purpose } = serde_json::from_slice(&std::mem::take(&mut input))?;

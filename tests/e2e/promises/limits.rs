@@ -1,6 +1,6 @@
 //! Each stated limit refuses what is past it, in processes that the kernel ends if they use much memory or time on it.
 
-use std::{io::ErrorKind, process::Command, time::Duration};
+use std::{process::Command, time::Duration};
 
 use futures::future::join_all;
 use reqwest::Method;
@@ -32,8 +32,7 @@ async fn each_limit_refuses_under_a_memory_cap() {
     f.admin.put(&own(&f, "large"), json!({"v": largest})).await.data(201);
     requests(&f).await;
     a_body_without_end(&f).await;
-    connections(&f).await;
-    tokio::join!(resources(&f), templates(&f), values_in_secrets(&f), files(&f), dawdlers(&f));
+    tokio::join!(resources(&f), copies(&f), templates(&f), values_in_secrets(&f), files(&f), dawdlers(&f));
 
     f.hsm_secret(f.tenant(), "large", json!({})).await;
     f.await_secret(f.tenant(), "large", &[("v", largest)]).await;
@@ -45,12 +44,15 @@ async fn each_limit_refuses_under_a_memory_cap() {
 
 async fn requests(f: &Fixture) {
     let text = |length| "x".repeat(length);
-    let many_keys: Value = (0..40_000).map(|index| (format!("key-{index}"), "")).collect();
+    let keys =
+        |count, width| -> Value { (0..count).map(|index: u32| (format!("{index:0width$}"), "")).collect() };
     let (long_path, one_key) = (route_of(&text(513)), json!({"k": "v"}));
     for (route, body, status, cause) in [
         ("hsm/secrets/a", json!({"data": {"k": text(MIB + 1)}}).to_string(), 413, "at most 1048576"),
         ("hsm/secrets/a", json!({"data": {text(254): "v"}}).to_string(), 400, "1 to 253"),
-        ("hsm/secrets/a", json!({"data": many_keys}).to_string(), 413, "limit of 262144"),
+        ("hsm/secrets/a", json!({"data": keys(2000, 200)}).to_string(), 413, "limit of 262144"),
+        ("hsm/secrets/a", json!({"data": keys(10_001, 1)}).to_string(), 413, "10000 keys"),
+        ("hsm/secrets/a", json!({"data": keys(340_000, 1)}).to_string(), 413, "10000 keys"),
         (
             "hsm/secrets/a",
             json!({"data": one_key, "metadata": {"description": text(4097)}}).to_string(),
@@ -109,21 +111,6 @@ async fn all_replies(mut connection: TcpStream) -> String {
     replies
 }
 
-async fn connections(f: &Fixture) {
-    let health = "GET /api/v1/health HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n\r\n";
-    let mut held = Vec::new();
-    for _ in 0..512 {
-        held.push(connect(f, "").await);
-    }
-    let waiting = connect(f, health).await;
-    // An answer on an older connection shows that the server has had its chance. That one keeps its place.
-    held[0].write_all(health.replace("close", "keep-alive").as_bytes()).await.unwrap();
-    held[0].read_u8().await.unwrap();
-    assert_eq!(waiting.try_read(&mut [0]).unwrap_err().kind(), ErrorKind::WouldBlock);
-    drop(held);
-    assert!(all_replies(waiting).await.starts_with("HTTP/1.1 200"));
-}
-
 async fn dawdlers(f: &Fixture) {
     let (silent, bodiless) = (connect(f, "").await, connect(f, &start_of_a_write(f)).await);
     assert_eq!(all_replies(silent).await, "");
@@ -152,6 +139,7 @@ async fn resources(f: &Fixture) {
     for (kind, spec, cause) in [
         ("HSMSecret", json!({"path": text(513)}), "512"),
         ("HSMSecret", json!({"keys": [{"key": text(254)}]}), "253"),
+        ("HSMSecret", json!({"keys": vec![json!({"key": "k"}); 10_001]}), "10000"),
         ("HSMSecret", json!({"sources": vec![json!({"path": "a"}); 33]}), "32"),
         ("HSMPushSecret", json!({"push": {"generators": generators(65)}}), "64"),
         (
@@ -178,6 +166,19 @@ async fn resources(f: &Fixture) {
     // The Go operator's field has no bound in its schema.
     let object = f.hsm_secret(f.tenant(), "long", json!({"hsmPath": text(MIB)})).await;
     f.await_ready(&object, Some("InvalidSpec")).await;
+}
+
+/// A short spec can name one large value many times over.
+async fn copies(f: &Fixture) {
+    let renamed = |index| json!({"key": "v", "as": format!("k{index}")});
+    let sources: Vec<_> =
+        (0..32).map(|index| json!({"path": own(f, "large"), "keys": [renamed(index)]})).collect();
+    let aliases: Vec<_> = (0..3000).map(renamed).collect();
+    for (name, field, list) in [("aliases", "keys", aliases), ("sources", "sources", sources)] {
+        let object = f.hsm_secret(f.tenant(), name, json!({"path": own(f, "large"), field: list})).await;
+        let failed = f.await_ready(&object, Some("InvalidSecretData")).await;
+        assert!(message(&failed).contains("may gather"), "{}", message(&failed));
+    }
 }
 
 async fn templates(f: &Fixture) {

@@ -1,7 +1,9 @@
 //! The promises that cut across every kind and route.
 
+mod crowds;
 mod leaks;
 mod limits;
+mod namespaces;
 mod tenancy;
 mod throttling;
 mod unreadable;

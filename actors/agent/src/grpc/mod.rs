@@ -2,30 +2,34 @@
 
 mod service;
 
-use std::{convert::Infallible, net::TcpListener, os::unix::net::UnixListener};
+use std::{convert::Infallible, os::unix::net::UnixListener};
 
-use futures::{FutureExt, future::BoxFuture};
+use futures::{FutureExt, TryFutureExt, future::BoxFuture};
+use hsm_listener::{Port, grpc};
 use hsm_proto::{
     TreeService,
-    tls::{self, TlsFiles},
+    tls::TlsFiles,
     wire::{MAX_MESSAGE_BYTES, agent_v1::agent_server::AgentServer},
 };
 use hsm_supervisor::{Child, Inspector, Outcome};
 use tokio_stream::wrappers::UnixListenerStream;
-use tonic::transport::server::{Router, Server, TcpIncoming};
+use tonic::transport::server::Router;
 
 use crate::token::Handle;
 
-type Serving = BoxFuture<'static, Result<(), tonic::transport::Error>>;
+type Serving = BoxFuture<'static, Outcome>;
 
 pub fn on_socket(socket: UnixListener, token: &Handle, inspector: &Inspector) -> Child<Infallible> {
     child(token.clone(), inspector.clone(), move |router| {
-        Ok(router.serve_with_incoming(UnixListenerStream::new(socket.try_clone()?.try_into()?)).boxed())
+        Ok(router
+            .serve_with_incoming(UnixListenerStream::new(socket.try_clone()?.try_into()?))
+            .err_into()
+            .boxed())
     })
 }
 
 pub fn on_port(
-    port: TcpListener,
+    port: Port,
     tls: Option<TlsFiles>,
     token: &Handle,
     inspector: &Inspector,
@@ -33,11 +37,7 @@ pub fn on_port(
     // A certificate that is missing at the start is a mistake in the command line, so it ends the process.
     tls.as_ref().map(TlsFiles::load).transpose()?;
     Ok(child(token.clone(), inspector.clone(), move |router| {
-        let port = tokio::net::TcpListener::from_std(port.try_clone()?)?;
-        Ok(match tls.clone() {
-            Some(files) => router.serve_with_incoming(tls::incoming(port, files)?).boxed(),
-            None => router.serve_with_incoming(TcpIncoming::from(port).with_nodelay(Some(true))).boxed(),
-        })
+        Ok(grpc::serve(port.clone(), tls.clone(), router).boxed())
     }))
 }
 
@@ -49,9 +49,8 @@ fn child(
     Child::from_fn("grpc", move |cx| {
         let agent =
             AgentServer::new(service::Service(token.clone())).max_decoding_message_size(MAX_MESSAGE_BYTES);
-        let serving =
-            serve(Server::builder().add_service(agent).add_service(TreeService::server(&inspector)))?;
-        cx.run(async { Ok(serving.await?) });
+        let serving = serve(grpc::server().add_service(agent).add_service(TreeService::server(&inspector)))?;
+        cx.run(serving);
         cx.report().healthy("Serving");
         Ok(())
     })

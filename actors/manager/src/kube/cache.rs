@@ -2,61 +2,53 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    fmt,
     sync::Arc,
+    time::Instant,
 };
 
-use hsm_supervisor::Waker;
+use hsm_supervisor::{Feed, Signal, Subscription, Waker};
 use kube::{Resource, core::ObjectMeta};
 use parking_lot::RwLock;
 
-use hsm_supervisor::{Feed, Signal, Subscription};
+use super::{
+    key::Key,
+    ledger::{Charge, Charged, Ledger},
+};
 
-/// An object's namespace, empty if it has none, and name.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Key {
-    pub namespace: Arc<str>,
-    pub name: Arc<str>,
-}
-
-impl Key {
-    pub fn new(namespace: &str, name: &str) -> Self {
-        Self { namespace: namespace.into(), name: name.into() }
-    }
-
-    pub fn of(object: &impl Resource) -> Self {
-        Self::named_in(object.meta())
-    }
-
-    pub(super) fn named_in(ObjectMeta { namespace, name, .. }: &ObjectMeta) -> Self {
-        Self::new(namespace.as_deref().unwrap_or_default(), name.as_deref().unwrap_or_default())
-    }
-}
-
-impl fmt::Display for Key {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match &*self.namespace {
-            "" => f.write_str(&self.name),
-            namespace => write!(f, "{namespace}/{}", self.name),
-        }
-    }
-}
+/// An object's key, and its place in the cache and in a list.
+const ENTRY_BYTES: usize = 256;
 
 /// The API server's resourceVersions of one kind are rising numbers.
 pub fn revision(metadata: &ObjectMeta) -> u64 {
     metadata.resource_version.as_deref().and_then(|text| text.parse().ok()).unwrap_or(0)
 }
 
+struct Entry<V> {
+    revision: u64,
+    object: Arc<V>,
+    charge: Option<Charge>,
+}
+
 struct Objects<V> {
-    by_key: BTreeMap<Key, (u64, Arc<V>)>,
+    by_key: BTreeMap<Key, Entry<V>>,
     /// How far each stream has come, by its namespace; the empty one is the whole cluster's.
     reached: BTreeMap<Arc<str>, u64>,
-    failing: BTreeSet<Arc<str>>,
+    /// The streams that have listed.
+    listed: BTreeSet<Arc<str>>,
+    /// Those that fail, and why.
+    failing: BTreeMap<Arc<str>, String>,
+    /// The namespaces that were suspended, and are not back yet. While one is listed again, it has the keys that the
+    /// watch has told of meanwhile.
+    dropped: BTreeMap<Arc<str>, Option<BTreeSet<Key>>>,
 }
+
+/// The ledger, and the bytes that an object costs.
+type Charging<V> = (Arc<Ledger>, fn(&V) -> usize);
 
 struct Inner<K, V> {
     objects: RwLock<Objects<V>>,
     project: fn(K) -> V,
+    charging: Option<Charging<V>>,
     signal: Signal<Key>,
     listed: tokio::sync::watch::Sender<bool>,
 }
@@ -76,19 +68,36 @@ impl<K: Resource + Clone> Default for Cache<K> {
     }
 }
 
+impl<K: Resource + 'static, V: Send + Sync + 'static> Cache<K, V> {
+    /// For a kind that tenants can create. Each object costs its namespace what `weigh` says.
+    pub fn charged(ledger: &Arc<Ledger>, project: fn(K) -> V, weigh: fn(&V) -> usize) -> Self {
+        let cache = Self::new(project, Some((ledger.clone(), weigh)));
+        ledger.register(&cache.0);
+        cache
+    }
+}
+
 impl<K: Resource, V> Cache<K, V> {
     pub fn projecting(project: fn(K) -> V) -> Self {
-        let objects = Objects { by_key: BTreeMap::new(), reached: BTreeMap::new(), failing: BTreeSet::new() };
+        Self::new(project, None)
+    }
+
+    fn new(project: fn(K) -> V, charging: Option<Charging<V>>) -> Self {
+        let (by_key, reached, listed, failing, dropped) = Default::default();
+        let objects = RwLock::new(Objects { by_key, reached, listed, failing, dropped });
         let listed = tokio::sync::watch::Sender::new(false);
-        Self(Arc::new(Inner { objects: RwLock::new(objects), project, signal: Signal::default(), listed }))
+        Self(Arc::new(Inner { objects, project, charging, signal: Signal::default(), listed }))
     }
 
     pub fn get(&self, key: &Key) -> Option<Arc<V>> {
-        self.0.objects.read().by_key.get(key).map(|(_, object)| object.clone())
+        self.0.objects.read().by_key.get(key).map(|entry| entry.object.clone())
     }
 
-    pub fn get_with_revision(&self, key: &Key) -> Option<(u64, Arc<V>)> {
-        self.0.objects.read().by_key.get(key).cloned()
+    /// The object, its revision, and the bytes that it is charged at.
+    pub fn entry(&self, key: &Key) -> Option<(Arc<V>, u64, usize)> {
+        let objects = self.0.objects.read();
+        let Entry { revision, object, charge } = objects.by_key.get(key)?;
+        Some((object.clone(), *revision, charge.as_ref().map_or(0, Charge::bytes)))
     }
 
     /// Tells this cache from the others.
@@ -97,27 +106,34 @@ impl<K: Resource, V> Cache<K, V> {
     }
 
     pub fn list(&self) -> Vec<(Key, Arc<V>)> {
-        self.0.objects.read().by_key.iter().map(|(key, (_, object))| (key.clone(), object.clone())).collect()
+        self.matching(|_| true)
     }
 
     /// Like [`list`](Self::list), but copies only what is wanted.
     pub fn matching(&self, wanted: impl Fn(&V) -> bool) -> Vec<(Key, Arc<V>)> {
         let objects = self.0.objects.read();
-        let found = objects.by_key.iter().filter(|(_, (_, object))| wanted(object));
-        found.map(|(key, (_, object))| (key.clone(), object.clone())).collect()
+        let found = objects.by_key.iter().filter(|(_, entry)| wanted(&entry.object));
+        found.map(|(key, entry)| (key.clone(), entry.object.clone())).collect()
     }
 
     pub fn list_in(&self, namespace: &str) -> Vec<(Key, Arc<V>)> {
         let objects = self.0.objects.read();
         let from_there = objects.by_key.range(Key::new(namespace, "")..);
         (from_there.take_while(|(key, _)| &*key.namespace == namespace))
-            .map(|(key, (_, object))| (key.clone(), object.clone()))
+            .map(|(key, entry)| (key.clone(), entry.object.clone()))
             .collect()
     }
 
-    /// Until then, a missing object may well exist.
+    /// Whether each stream has listed, or has failed in a namespace that may fail alone.
     pub fn is_listed(&self) -> bool {
         *self.0.listed.borrow()
+    }
+
+    /// Until then, an object that is missing from that namespace may well exist. Every subscriber is woken when the
+    /// answer changes.
+    pub fn is_listed_in(&self, namespace: &str) -> bool {
+        let Objects { listed, dropped, .. } = &*self.0.objects.read();
+        (listed.contains("") || listed.contains(namespace)) && !dropped.contains_key(namespace)
     }
 
     pub async fn listed(&self) {
@@ -128,7 +144,7 @@ impl<K: Resource, V> Cache<K, V> {
     /// Whether what it holds of that namespace may be from before an outage, and so from before an etcd restore.
     pub fn is_stale_in(&self, namespace: &str) -> bool {
         let failing = &self.0.objects.read().failing;
-        failing.contains(namespace) || failing.contains("")
+        failing.contains_key(namespace) || failing.contains_key("")
     }
 
     pub(super) fn is_failing(&self) -> bool {
@@ -147,48 +163,72 @@ impl<K: Resource, V> Cache<K, V> {
         self.0.signal.feed(waker)
     }
 
+    pub(super) fn ledger(&self) -> Option<&Ledger> {
+        self.0.charging.as_ref().map(|(ledger, _)| &**ledger)
+    }
+
+    fn entry_for(&self, key: &Key, object: K) -> Entry<V> {
+        let (revision, object) = (revision(object.meta()), (self.0.project)(object));
+        let charging = self.0.charging.as_ref();
+        let charge =
+            charging.map(|(ledger, weigh)| ledger.charge(&key.namespace, ENTRY_BYTES + weigh(&object)));
+        Entry { revision, object: Arc::new(object), charge }
+    }
+
+    /// Stores the object if `is_news` says so, given the revision that is held. Says whether it did.
+    fn put(&self, key: &Key, object: K, is_news: impl FnOnce(&mut Objects<V>, Option<u64>) -> bool) -> bool {
+        let mut objects = self.0.objects.write();
+        let held = objects.by_key.get(key).map(|entry| entry.revision);
+        let is_news = is_news(&mut objects, held);
+        if is_news {
+            objects.by_key.insert(key.clone(), self.entry_for(key, object));
+        }
+        is_news
+    }
+
+    /// Wakes the object's subscribers, after news from a stream.
+    fn announce(&self, key: &Key) {
+        self.ledger().inspect(|ledger| ledger.settle(Instant::now()));
+        self.0.signal.notify(key);
+    }
+
     /// Takes in the API server's reply to a write, so that the writer's next look is not stale.
     pub fn record(&self, written: K) {
-        let (key, revision) = (Key::of(&written), revision(written.meta()));
-        let mut objects = self.0.objects.write();
-        // If the watch is past this write it knows better: the object may be gone again.
-        let reached = objects.reached.get(&key.namespace).or(objects.reached.get("")).copied();
-        if reached < Some(revision) && objects.by_key.get(&key).is_none_or(|(held, _)| *held < revision) {
-            objects.by_key.insert(key.clone(), (revision, Arc::new((self.0.project)(written))));
-            drop(objects);
+        let (key, revision) = (Key::of(&written), Some(revision(written.meta())));
+        let is_news = |objects: &mut Objects<V>, held| {
+            // If the watch is past this write it knows better: the object may be gone again.
+            let reached = objects.reached.get(&key.namespace).or(objects.reached.get("")).copied();
+            reached < revision && held < revision && !objects.dropped.contains_key(&key.namespace)
+        };
+        if self.put(&key, written, is_news) {
             self.0.signal.notify(&key);
         }
     }
 
     /// An event of the stream `scope`: the object as it now is, or none if it is gone.
     pub(super) fn apply(&self, scope: &Arc<str>, key: Key, revision: u64, object: Option<K>) {
-        let mut objects = self.0.objects.write();
-        objects.reached.insert(scope.clone(), revision);
-        if objects
-            .by_key
-            .get(&key)
-            .is_some_and(|(held, _)| *held > revision || (*held == revision && object.is_some()))
-        {
-            return;
-        }
-        match object {
-            Some(object) => {
-                objects.by_key.insert(key.clone(), (revision, Arc::new((self.0.project)(object))))
+        let is_news = match object {
+            Some(object) => self.put(&key, object, |objects, held| {
+                objects.hear(scope, &key, revision) && held < Some(revision)
+            }),
+            None => {
+                let mut objects = self.0.objects.write();
+                let is_later = objects.by_key.get(&key).is_some_and(|held| held.revision <= revision);
+                objects.hear(scope, &key, revision) && is_later && objects.by_key.remove(&key).is_some()
             }
-            None => objects.by_key.remove(&key),
         };
-        drop(objects);
-        self.0.signal.notify(&key);
+        if is_news {
+            self.announce(&key);
+        }
     }
 
     /// An item of a list. It wins over what is held: revisions go back when etcd is restored.
-    pub(super) fn relist(&self, key: Key, object: K) {
-        let revision = revision(object.meta());
-        let mut objects = self.0.objects.write();
-        if objects.by_key.get(&key).is_none_or(|(held, _)| *held != revision) {
-            objects.by_key.insert(key.clone(), (revision, Arc::new((self.0.project)(object))));
-            drop(objects);
-            self.0.signal.notify(&key);
+    pub(super) fn relist(&self, key: &Key, object: K) {
+        let revision = Some(revision(object.meta()));
+        if self.put(key, object, |objects, held| {
+            held != revision && !objects.dropped.contains_key(&key.namespace)
+        }) {
+            self.announce(key);
         }
     }
 
@@ -199,8 +239,12 @@ impl<K: Resource, V> Cache<K, V> {
         let unlisted = |key: &Key| (scope.is_empty() || key.namespace == *scope) && !listed.contains(key);
         let gone: Vec<_> =
             objects.by_key.extract_if(.., |key, _| unlisted(key)).map(|(key, _)| key).collect();
+        let is_first = objects.listed.insert(scope.clone());
         drop(objects);
         gone.iter().for_each(|key| self.0.signal.notify(key));
+        if is_first {
+            self.0.signal.notify_everyone();
+        }
     }
 
     pub(super) fn set_listed(&self) {
@@ -209,12 +253,83 @@ impl<K: Resource, V> Cache<K, V> {
         }
     }
 
-    pub(super) fn set_failing(&self, scope: &Arc<str>, failing: bool) {
-        if failing {
-            self.0.objects.write().failing.insert(scope.clone());
-        } else if self.0.objects.write().failing.remove(scope) {
+    pub(super) fn set_failing(&self, scope: &Arc<str>, why: Option<String>) {
+        if let Some(why) = why {
+            self.0.objects.write().failing.insert(scope.clone(), why);
+        } else if self.0.objects.write().failing.remove(scope).is_some() {
+            self.0.signal.notify_everyone();
+        } else {
+            return;
+        }
+        self.ledger().inspect(|ledger| ledger.announce());
+    }
+
+    pub(super) fn dropped(&self) -> Vec<Arc<str>> {
+        self.0.objects.read().dropped.keys().cloned().collect()
+    }
+
+    /// From now on the watch's events of a dropped namespace count again. A list of it must follow.
+    pub(super) fn begin_readmission(&self, namespace: &Arc<str>) {
+        self.0.drop_namespace(namespace);
+        self.0.objects.write().dropped.insert(namespace.clone(), Some(BTreeSet::new()));
+    }
+
+    /// An item of that list. False if the namespace has been dropped again.
+    pub(super) fn readmit(&self, object: K) -> bool {
+        let key = Key::of(&object);
+        self.put(&key, object, |objects, _| {
+            objects
+                .dropped
+                .get(&key.namespace)
+                .and_then(Option::as_ref)
+                .is_some_and(|heard| !heard.contains(&key))
+        });
+        self.ledger().inspect(|ledger| ledger.settle(Instant::now()));
+        self.0.objects.read().dropped.get(&key.namespace).is_some_and(Option::is_some)
+    }
+
+    pub(super) fn end_readmission(&self, namespace: &Arc<str>) {
+        let mut objects = self.0.objects.write();
+        if objects.dropped.get(namespace).is_some_and(Option::is_some) {
+            objects.dropped.remove(namespace);
+            drop(objects);
+            self.list_in(namespace).iter().for_each(|(key, _)| self.0.signal.notify(key));
             self.0.signal.notify_everyone();
         }
+    }
+}
+
+impl<V> Objects<V> {
+    /// Notes an event of a watch, and says whether its namespace is taken in.
+    fn hear(&mut self, scope: &Arc<str>, key: &Key, revision: u64) -> bool {
+        self.reached.insert(scope.clone(), revision);
+        let readmitted = self.dropped.get_mut(&key.namespace).map(Option::as_mut);
+        readmitted.is_none_or(|heard| heard.map(|heard| heard.insert(key.clone())).is_some())
+    }
+}
+
+impl<K, V> Inner<K, V> {
+    fn drop_namespace(&self, namespace: &Arc<str>) {
+        let mut objects = self.objects.write();
+        let is_news = objects.dropped.insert(namespace.clone(), None).is_none();
+        let from_there =
+            objects.by_key.extract_if(Key::new(namespace, "").., |key, _| key.namespace == *namespace);
+        let gone: Vec<_> = from_there.map(|(key, _)| key).collect();
+        drop(objects);
+        gone.iter().for_each(|key| self.signal.notify(key));
+        if is_news {
+            self.signal.notify_everyone();
+        }
+    }
+}
+
+impl<K, V: Send + Sync> Charged for Inner<K, V> {
+    fn drop_namespace(&self, namespace: &Arc<str>) {
+        Inner::drop_namespace(self, namespace);
+    }
+
+    fn failures(&self) -> BTreeMap<Arc<str>, String> {
+        self.objects.read().failing.clone()
     }
 }
 
@@ -262,5 +377,32 @@ mod tests {
         ["a", "b"].into_iter().for_each(|namespace| cache.record(object(namespace, 1)));
         cache.keep_only(&"a".into(), &BTreeSet::new());
         assert_eq!((held(&cache, "a"), held(&cache, "b")), (None, Some(1)));
+    }
+
+    #[test]
+    fn a_namespace_is_dropped_whole_and_comes_back_as_the_watch_last_saw_it() {
+        let (ledger, all) = (Ledger::new(2500, "home"), "".into());
+        let cache = Cache::charged(&ledger, |object: ConfigMap| object, |_| 1000);
+        let named = |name: &str, revision| {
+            let mut object = object("a", revision);
+            object.metadata.name = Some(name.into());
+            object
+        };
+        cache.keep_only(&all, &BTreeSet::new());
+        for object in [object("b", 1), named("x", 2), named("y", 3), named("z", 4)] {
+            cache.apply(&all, Key::of(&object), revision(&object.metadata), Some(object));
+        }
+        cache.record(named("x", 9));
+        assert_eq!((cache.is_listed_in("a"), cache.list_in("a").len()), (false, 0));
+        assert_eq!((cache.is_listed_in("b"), held(&cache, "b")), (true, Some(1)));
+
+        cache.begin_readmission(&"a".into());
+        cache.apply(&all, Key::new("a", "y"), 10, None);
+        assert!(cache.readmit(named("x", 9)) && cache.readmit(named("y", 3)) && !cache.is_listed_in("a"));
+        cache.end_readmission(&"a".into());
+        assert_eq!(
+            (cache.is_listed_in("a"), cache.list_in("a").len(), held(&cache, "a")),
+            (true, 1, Some(9))
+        );
     }
 }

@@ -5,6 +5,11 @@ use serde_json::value::RawValue;
 
 use crate::kube::ApiError;
 
+/// Several times what etcd takes. Only a hub that is no API server sends more.
+const MAX_VALUE_BYTES: usize = 16 << 20;
+/// Up to here it costs little to parse an unfinished value again at each chunk.
+const SHORT_BYTES: usize = 32 << 10;
+
 pub struct Reader<R> {
     body: R,
     /// What has arrived and is not taken yet begins at `taken`.
@@ -45,8 +50,25 @@ impl<R: AsyncBufRead + Unpin> Reader<R> {
                 Some(Err(error)) if !error.is_eof() => return Err(ApiError::Unparsable),
                 _ => {}
             }
-            if !self.fill().await? {
+            if self.rest().len() > MAX_VALUE_BYTES {
+                return Err(ApiError::Unparsable);
+            }
+            if !self.fill_for_another_try().await? {
                 return Err(ApiError::Unreachable("its reply was cut short".into()));
+            }
+        }
+    }
+
+    /// Reads until the unfinished value has doubled or a line has ended, as each event of a watch does. Trying at
+    /// every chunk would take quadratic time. Says whether more came.
+    async fn fill_for_another_try(&mut self) -> Result<bool, ApiError> {
+        let tried = self.rest().len();
+        loop {
+            let before = self.rest().len();
+            let has_more = self.fill().await?;
+            let (length, new) = (self.rest().len(), self.rest().get(before..).unwrap_or_default());
+            if !has_more || tried < SHORT_BYTES || length >= 2 * tried || new.contains(&b'\n') {
+                return Ok(length > tried);
             }
         }
     }

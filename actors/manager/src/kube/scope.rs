@@ -31,6 +31,14 @@ impl<K: Watchable> Scope<K> {
         Self::of(client, namespaces.iter().map(String::as_str))
     }
 
+    /// Lets every namespace but this one fail alone.
+    pub fn needing_only(mut self, namespace: &str) -> Self {
+        for source in &mut self.sources {
+            source.may_fail_alone = !["", namespace].contains(&&*source.namespace);
+        }
+        self
+    }
+
     pub fn labelled(mut self, selector: &str) -> Self {
         self.sources.iter_mut().for_each(|source| source.labels = Some(selector.into()));
         self

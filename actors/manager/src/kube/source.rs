@@ -28,6 +28,8 @@ pub struct Source {
     pub client: Client,
     /// Empty for the whole cluster.
     pub namespace: Arc<str>,
+    /// Whether the rest goes on without it, while it cannot be listed.
+    pub may_fail_alone: bool,
     pub collection: Request,
     pub metadata_only: bool,
     pub labels: Option<String>,
@@ -57,11 +59,21 @@ impl Source {
         Self {
             client: client.clone(),
             namespace: namespace.into(),
+            may_fail_alone: false,
             collection: Request::new(K::url_path(&(), Some(namespace).filter(|name| !name.is_empty()))),
             metadata_only: K::metadata_api(),
             labels: None,
             fields: None,
             watch_seconds: 120,
+        }
+    }
+
+    /// The same objects, of one namespace.
+    pub(super) fn within<K: Watchable>(&self, namespace: &str) -> Self {
+        Self {
+            labels: self.labels.clone(),
+            fields: self.fields.clone(),
+            ..Self::of::<K>(&self.client, namespace)
         }
     }
 

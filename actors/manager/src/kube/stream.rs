@@ -2,6 +2,7 @@
 
 use std::{
     collections::BTreeSet,
+    convert::Infallible,
     sync::{
         Arc,
         atomic::{AtomicUsize, Ordering},
@@ -9,6 +10,7 @@ use std::{
     time::Duration,
 };
 
+use futures::{FutureExt, future::BoxFuture};
 use hsm_crds::reasons;
 use hsm_supervisor::{Backoff, Context, Outcome, Reporter, Retry};
 use k8s_openapi::api::core::v1::ObjectReference;
@@ -21,6 +23,7 @@ use tokio::{
 use super::{
     Cache, Key, Watchable,
     cache::revision,
+    readmit,
     source::{self, Sink, Source},
 };
 use crate::kube::{ApiError, Events};
@@ -33,7 +36,7 @@ const MOST_COMPLAINTS: usize = 32;
 /// An object that cannot be read, and why.
 type Complaint = Box<(ObjectReference, String)>;
 
-/// `unlisted` counts the cache's streams that have yet to list for the first time.
+/// `unlisted` counts the cache's streams that have yet to list for the first time, or to fail alone.
 pub fn start<K: Watchable, V: Send + Sync + 'static>(
     cache: Cache<K, V>,
     source: Source,
@@ -43,10 +46,20 @@ pub fn start<K: Watchable, V: Send + Sync + 'static>(
     let (complaints, waiting) = mpsc::channel(MOST_COMPLAINTS);
     cx.run(complain(Events::new(source.client.clone()), waiting));
     let (namespace, report, listed) = (source.namespace.clone(), cx.report(), BTreeSet::new());
-    cx.run(follow(
-        source,
-        Box::new(Stream { cache, namespace, report, unlisted, is_new: true, listed, complaints }),
-    ));
+    let (may_fail_alone, is_new) = (source.may_fail_alone, true);
+    let sink = Stream {
+        cache: cache.clone(),
+        namespace,
+        may_fail_alone,
+        report,
+        unlisted,
+        is_new,
+        listed,
+        complaints,
+    };
+    cx.run(
+        async move { follow_with(&source, Box::new(sink), &|| readmit::run(&cache, &source).boxed()).await },
+    );
 }
 
 async fn complain(events: Events, mut waiting: mpsc::Receiver<Complaint>) -> Outcome {
@@ -58,21 +71,36 @@ async fn complain(events: Events, mut waiting: mpsc::Receiver<Complaint>) -> Out
 }
 
 /// After any failure it lists again: the server may have come back with an etcd from the past.
-pub async fn follow(source: Source, mut sink: Box<dyn Sink>) -> Outcome {
+pub async fn follow(source: Source, sink: Box<dyn Sink>) -> Outcome {
+    follow_with(&source, sink, &|| std::future::pending().boxed()).await
+}
+
+/// What `beside` makes runs for as long as the watch goes on without a gap.
+async fn follow_with<'a>(
+    source: &Source,
+    mut sink: Box<dyn Sink>,
+    beside: &(dyn Fn() -> BoxFuture<'a, Infallible> + Sync),
+) -> Outcome {
     let mut retry = Retry::new(RELIST);
     loop {
-        let Err(error) = list_and_watch(&source, &mut *sink, &mut retry).await;
+        let Err(error) = match source.list(&mut *sink).await {
+            Ok(reached) => tokio::select! {
+                ended = watch(source, reached, &mut *sink, &mut retry) => ended,
+                never = beside() => Ok(never),
+            },
+            Err(error) => Err(error),
+        };
         sink.failed(&error);
         sleep(retry.next_delay()).await;
     }
 }
 
-async fn list_and_watch(
+async fn watch(
     source: &Source,
+    mut reached: String,
     sink: &mut dyn Sink,
     retry: &mut Retry,
-) -> Result<std::convert::Infallible, ApiError> {
-    let mut reached = source.list(sink).await?;
+) -> Result<Infallible, ApiError> {
     sink.list_ended();
     loop {
         let sound_at = Instant::now() + SOUND_WATCH;
@@ -88,6 +116,7 @@ async fn list_and_watch(
 struct Stream<K, V> {
     cache: Cache<K, V>,
     namespace: Arc<str>,
+    may_fail_alone: bool,
     report: Reporter,
     unlisted: Arc<AtomicUsize>,
     /// It is one of those.
@@ -102,17 +131,20 @@ impl<K: Watchable, V: Send + Sync> Sink for Stream<K, V> {
         let key = match serde_json::from_str::<K>(text) {
             Ok(object) => {
                 let key = Key::of(&object);
-                self.cache.relist(key.clone(), object);
+                self.cache.relist(&key, object);
                 key
             }
             Err(error) => Key::named_in(&self.pass_over(text, &error)?),
         };
-        self.listed.insert(key);
+        // The names of a suspended namespace would take memory too.
+        if self.cache.get(&key).is_some() {
+            self.listed.insert(key);
+        }
         Ok(())
     }
 
     fn watching(&mut self) {
-        self.cache.set_failing(&self.namespace, false);
+        self.cache.set_failing(&self.namespace, None);
         if self.unlisted.load(Ordering::SeqCst) == 0 && !self.cache.is_failing() {
             self.report.healthy("Watching");
         }
@@ -135,24 +167,34 @@ impl<K: Watchable, V: Send + Sync> Sink for Stream<K, V> {
 
     fn list_ended(&mut self) {
         self.cache.keep_only(&self.namespace, &std::mem::take(&mut self.listed));
+        self.stop_holding_up();
+    }
+
+    fn failed(&mut self, error: &ApiError) {
+        self.listed.clear();
+        let fix = match error.code() {
+            Some(404) => "; install the CRDs: hsm-operator crds | kubectl apply -f -",
+            Some(403) if self.may_fail_alone => {
+                "; create the namespace and run `helm upgrade` for its Role, or take it out of watchNamespaces"
+            }
+            _ => "",
+        };
+        let why = format!("cannot watch {}: {error}{fix}", K::plural(&()));
+        self.cache.set_failing(&self.namespace, Some(why.clone()));
+        self.report.troubled("Failing", why);
+        if self.may_fail_alone {
+            self.stop_holding_up();
+        }
+    }
+}
+
+impl<K: Watchable, V> Stream<K, V> {
+    fn stop_holding_up(&mut self) {
         if std::mem::take(&mut self.is_new) && self.unlisted.fetch_sub(1, Ordering::SeqCst) == 1 {
             self.cache.set_listed();
         }
     }
 
-    fn failed(&mut self, error: &ApiError) {
-        self.listed.clear();
-        self.cache.set_failing(&self.namespace, true);
-        let fix = if error.is_not_found() {
-            "; install the CRDs: hsm-operator crds | kubectl apply -f -"
-        } else {
-            ""
-        };
-        self.report.troubled("Failing", format!("cannot watch {}: {error}{fix}", K::plural(&())));
-    }
-}
-
-impl<K: Watchable, V> Stream<K, V> {
     /// What was last parsed stays in the cache: a bad edit must not read as a deletion.
     fn pass_over(&self, text: &str, cause: &serde_json::Error) -> Result<ObjectMeta, ApiError> {
         let metadata = source::metadata(text)?;

@@ -1,7 +1,7 @@
 //! What the caches leave out of an object.
 
 use hsm_crds::names::{self, labels};
-use k8s_openapi::api::core::v1::Secret;
+use k8s_openapi::api::core::v1::{Namespace, Secret};
 use kube::{Resource, core::PartialObjectMeta};
 
 /// On a Secret, it holds the values.
@@ -15,6 +15,13 @@ pub fn object<K: Resource + Clone>(mut object: K) -> K {
     }
     // Parsing leaves spare room in every list, and a clone has none.
     object.clone()
+}
+
+/// Only its labels matter.
+pub fn namespace(mut namespace: PartialObjectMeta<Namespace>) -> PartialObjectMeta<Namespace> {
+    let metadata = &mut namespace.metadata;
+    (metadata.annotations, metadata.finalizers, metadata.owner_references) = (None, None, None);
+    object(namespace)
 }
 
 /// Of a Secret that we do not manage, only the annotations addressed to us are kept.

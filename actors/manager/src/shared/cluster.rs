@@ -16,8 +16,11 @@ use kube::{
     core::{NamespaceResourceScope, PartialObjectMeta},
 };
 
-use super::{Settings, ownership};
-use crate::kube::{Cache, Events, Key, Scope, Watchable, trim};
+use super::{Settings, fair::Fair, heavy::HeavyPermits, ownership};
+use crate::kube::{Cache, Events, Footprint, Key, Ledger, Scope, Watchable, trim};
+
+/// What a resource's actor holds, with its timers and subscriptions.
+const ACTOR_BYTES: usize = 7 << 10;
 
 pub struct Caches {
     pub devices: Cache<HSMDevice>,
@@ -68,6 +71,9 @@ pub struct Shared {
     pub client: Client,
     pub events: Events,
     pub caches: Caches,
+    pub ledger: Arc<Ledger>,
+    pub(crate) heavy_passes: HeavyPermits,
+    pub(crate) heavy_pushes: HeavyPermits,
 }
 
 /// Cloning is cheap.
@@ -82,6 +88,11 @@ impl Deref for Cluster {
     }
 }
 
+/// The cache of a kind whose objects each get an actor.
+fn resources<K: Watchable + serde::Serialize>(ledger: &Arc<Ledger>) -> Cache<K> {
+    Cache::charged(ledger, trim::object, |resource| ACTOR_BYTES + Footprint::of(resource))
+}
+
 impl Cluster {
     pub fn new(mut settings: Settings, client: Client) -> Self {
         if !settings.watches_all() {
@@ -89,27 +100,45 @@ impl Cluster {
             settings.watch_namespaces.sort();
             settings.watch_namespaces.dedup();
         }
+        let ledger = Ledger::new(settings.allowance(), &settings.namespace);
         let caches = Caches {
-            devices: Cache::default(),
+            devices: resources(&ledger),
             pools: Cache::default(),
-            hsm_secrets: Cache::default(),
-            secrets: Cache::projecting(trim::secret),
-            namespaces: Cache::default(),
-            pushes: Cache::default(),
+            hsm_secrets: resources(&ledger),
+            secrets: Cache::charged(&ledger, trim::secret, Footprint::of),
+            namespaces: Cache::projecting(trim::namespace),
+            pushes: resources(&ledger),
             generators: Cache::default(),
             fan_outs: Cache::default(),
-            replicas: Cache::default(),
-            secret_services: Cache::default(),
+            replicas: resources(&ledger),
+            secret_services: resources(&ledger),
             own_deployments: Cache::default(),
-            services: Cache::projecting(ownership::project_service),
-            endpoint_slices: Cache::default(),
+            services: Cache::charged(&ledger, ownership::project_service, Footprint::of),
+            endpoint_slices: Cache::charged(&ledger, trim::object, Footprint::of),
         };
-        Self(Arc::new(Shared { settings, events: Events::new(client.clone()), client, caches }))
+        // A namespace can have two, one of them urgent.
+        let [heavy_passes, heavy_pushes] = [3; 2].map(|total| Arc::new(Fair::new(total, 1)));
+        let events = Events::new(client.clone());
+        Self(Arc::new(Shared { settings, client, events, caches, ledger, heavy_passes, heavy_pushes }))
     }
 
     /// The namespaces that this instance serves.
     pub fn watched<K: Watchable + Resource<Scope = NamespaceResourceScope>>(&self) -> Scope<K> {
         Scope::namespaces(&self.client, &self.settings.watch_namespaces)
+            .needing_only(&self.settings.namespace)
+    }
+
+    /// Whether the caches have that namespace's Secrets and HSMSecrets. Otherwise their absence proves nothing.
+    pub fn knows(&self, namespace: &str) -> bool {
+        self.caches.secrets.is_listed_in(namespace) && self.caches.hsm_secrets.is_listed_in(namespace)
+    }
+
+    /// The namespaces that this instance should serve, and does not know.
+    pub fn unknown_namespaces(&self) -> Vec<String> {
+        let mut all = self.settings.watch_namespaces.clone();
+        all.extend(self.caches.namespaces.list().iter().map(|(key, _)| key.name.to_string()));
+        all.retain(|namespace| !self.knows(namespace));
+        all
     }
 
     /// The operator's namespace alone.

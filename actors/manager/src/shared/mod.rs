@@ -3,7 +3,9 @@
 pub mod access;
 mod cluster;
 pub mod driver;
+pub mod fair;
 pub mod generator;
+pub mod heavy;
 pub mod listener;
 pub mod metrics;
 pub mod ownership;

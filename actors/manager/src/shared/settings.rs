@@ -6,6 +6,9 @@ use hsm_crds::ParentRef;
 use http::Uri;
 pub use ipnet::IpNet;
 
+/// The program itself, and the most that connections, requests, passes and the template sandbox take together.
+const WORKING_BYTES: usize = 128 << 20;
+
 #[derive(Debug, Clone)]
 pub struct Settings {
     /// The operator's own, where HSMDevices are honoured.
@@ -17,9 +20,16 @@ pub struct Settings {
     /// None means all.
     pub watch_namespaces: Vec<String>,
     pub capabilities: Capabilities,
+    /// The bytes at which the kernel ends this process.
+    pub memory_limit: Option<usize>,
 }
 
 impl Settings {
+    /// The bytes that the namespaces' objects may take together. Under a small limit they still get half.
+    pub fn allowance(&self) -> usize {
+        self.memory_limit.map_or(usize::MAX, |limit| limit - WORKING_BYTES.min(limit / 2))
+    }
+
     pub fn serves(&self, parent: Option<&ParentRef>) -> bool {
         parent.map_or(self.default_instance, |parent| parent.names(&self.instance, &self.namespace))
     }

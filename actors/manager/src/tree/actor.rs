@@ -12,7 +12,7 @@ use crate::{
         capabilities,
         lease::lease,
         manager::Manager,
-        pool,
+        namespaces, pool,
         watch::watch,
         workloads::{Platform, workloads},
     },
@@ -105,6 +105,7 @@ impl Root {
     async fn start_watches(&mut self, cx: &mut Context) {
         let manager = self.manager.clone();
         let caches = &manager.caches;
+        cx.spawn(namespaces::child(&manager)).await;
         self.watch(cx, &caches.devices, manager.watched()).await;
         self.watch(cx, &caches.pools, manager.at_home()).await;
         self.watch(cx, &caches.hsm_secrets, manager.watched()).await;

@@ -9,6 +9,7 @@ mod generators;
 pub mod lease;
 pub mod manager;
 pub mod metrics;
+mod namespaces;
 pub mod pool;
 pub mod probes;
 mod reload;

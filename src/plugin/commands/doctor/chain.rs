@@ -28,7 +28,7 @@ pub enum Link {
 #[serde(rename_all = "lowercase")]
 pub enum Severity {
     Ok,
-    /// One token or node fails here, and another carries on.
+    /// One token, node or namespace fails here, and another carries on.
     Warning,
     /// The user may not look.
     Skipped,
@@ -92,6 +92,17 @@ pub fn of_crds(served: &[String]) -> Check {
             ),
         ),
     }
+}
+
+/// `problems` has a line for each namespace that is not served.
+pub fn of_namespaces(count: usize, problems: Option<String>) -> Vec<Check> {
+    let problems = problems.unwrap_or_else(|| {
+        format!(
+            "it does not serve {}; an administrator's `kubectl hsm doctor` says why",
+            counted(count, "namespace")
+        )
+    });
+    problems.lines().map(|problem| Check::new(Link::Manager, Severity::Warning, problem)).collect()
 }
 
 /// The link at which a token is stuck.

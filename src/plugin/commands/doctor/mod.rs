@@ -5,6 +5,7 @@ mod certificates;
 mod chain;
 
 use hsm_crds::{HSMDevice, HSMPool, HSMSecret, names::pool_name};
+use hsm_rest::{ActorQuery, ActorTree, NAMESPACES_ACTOR};
 use k8s_openapi::api::core::v1::Secret;
 use kube::{Api, ResourceExt};
 use serde_json::json;
@@ -115,6 +116,10 @@ async fn manager(options: &Options, cluster: &Cluster) -> (Vec<Check>, Option<St
         Ok((health, client)) => {
             let mut checks =
                 vec![Check::ok(Link::Manager, format!("it answers, in namespace {}", health.namespace))];
+            if health.failing_namespaces > 0 {
+                let problems = namespace_problems(&client).await;
+                checks.extend(chain::of_namespaces(health.failing_namespaces, problems));
+            }
             checks.extend(certificates::checks(&client).await);
             (checks, Some(health.namespace))
         }
@@ -129,6 +134,12 @@ async fn manager(options: &Options, cluster: &Cluster) -> (Vec<Check>, Option<St
             (vec![check], service.ok().and_then(|service| service.namespace()).or(options.namespace.clone()))
         }
     }
+}
+
+/// `None` if the user may not see the actors.
+async fn namespace_problems(client: &Client<'_>) -> Option<String> {
+    let query = ActorQuery { path: Some(NAMESPACES_ACTOR.into()), ..ActorQuery::default() };
+    client.query::<ActorTree>(&["debug", "actors"], &query).await.ok()?.root.own.last_error
 }
 
 async fn devices(cluster: &Cluster, namespace: &str, wanted: Option<&str>) -> Result<Vec<Check>> {

@@ -9,12 +9,12 @@ use kube::{Resource, ResourceExt, core::object::HasStatus};
 use tokio::time::Instant;
 
 use super::overwrites::Overwrites;
-use super::permits::{Lane, Permit, Permits, Waiter};
+use super::permits::{Need, Permit, Permits, Waiter};
 use super::status::{self, Status};
 use super::{Inputs, Kind, StatusOf};
 use crate::kube::{ApiError, Key, revision, set_finalizer};
 use crate::shared::problem::Verdict;
-use crate::shared::{Cluster, metrics};
+use crate::shared::{Cluster, heavy, metrics};
 
 /// The actor of the resource at `key`. `make` gives its memory for each life.
 pub fn drive<K: Kind>(
@@ -33,6 +33,7 @@ pub fn drive<K: Kind>(
         inputs: None,
         is_due: false,
         changes: 0,
+        is_large: false,
         unreported: None,
         paused_until: None,
         waiter: None,
@@ -52,6 +53,8 @@ struct Driver<K: Kind> {
     is_due: bool,
     /// How often one has, up to 2. The first passes of all resources come together, and later ones go ahead of them.
     changes: u8,
+    /// The last pass met large data, so the next asks for a heavy permit from the start.
+    is_large: bool,
     unreported: Option<Box<Unreported<K>>>,
     paused_until: Option<Instant>,
     waiter: Option<Waiter>,
@@ -81,14 +84,20 @@ pub struct Pass<'a> {
     /// Set it to leave the status as it is, whatever the pass gives.
     pub keeps_status: bool,
     permit: &'a mut Permit,
+    permits: &'a Permits,
+    namespace: &'a Arc<str>,
 }
 
 impl Pass<'_> {
-    /// Gives the permit to another resource while a token does `work`, which can take minutes.
+    /// Gives the permit to another resource before a token does `work`, which can take minutes.
     pub async fn without_permit<T>(&mut self, work: impl Future<Output = T>) -> T {
-        self.permit.lend(work).await
+        self.permits.trade(self.permit, self.namespace).await;
+        work.await
     }
 }
+
+/// A pass met large data without a heavy permit, and was cancelled.
+struct TooLarge;
 
 impl<K: Kind> Worker for Driver<K> {
     type Message = Infallible;
@@ -99,18 +108,11 @@ impl<K: Kind> Worker for Driver<K> {
             return Ok(());
         }
         let mut inputs = self.inputs.take().unwrap_or_else(|| Inputs::new(cx.waker()));
-        // A permit that came while it was waited for is dropped with this, unless it is used.
-        let waiter = self.waiter.take();
-        if let Some(resource) = inputs.get(K::cache(&self.cluster), &self.key) {
-            #[cfg(feature = "test-hooks")]
-            assert!(
-                !resource.annotations().contains_key("hsm.j5t.io/debug-panic"),
-                "the debug-panic annotation asks for this"
-            );
-            match self.look(&resource, &mut inputs, cx) {
-                Ok(observed) => Box::pin(self.reconcile(&resource, &observed, &mut inputs, waiter, cx)).await,
-                Err(state) => cx.report().healthy(state),
-            }
+        let (ledger, namespace) = (self.cluster.ledger.clone(), self.key.namespace.clone());
+        if ledger.unless_suspended(&namespace, Box::pin(self.turn(&mut inputs, cx))).await.is_none() {
+            // Its parent is about to stop it, unless the namespace is back before that.
+            inputs.watch(K::cache(&self.cluster), &self.key);
+            self.is_due = true;
         }
         self.inputs = Some(inputs);
         Ok(())
@@ -118,6 +120,30 @@ impl<K: Kind> Worker for Driver<K> {
 }
 
 impl<K: Kind> Driver<K> {
+    async fn turn(&mut self, inputs: &mut Inputs, cx: &mut Context) {
+        // A permit that came while it was waited for is dropped with this, unless it is used.
+        let waiter = self.waiter.take();
+        inputs.largest = 0;
+        let Some(resource) = inputs.get(K::cache(&self.cluster), &self.key) else { return };
+        #[cfg(feature = "test-hooks")]
+        assert!(
+            !resource.annotations().contains_key("hsm.j5t.io/debug-panic"),
+            "the debug-panic annotation asks for this"
+        );
+        match self.look(&resource, inputs, cx) {
+            Ok(observed) => Box::pin(self.reconcile(&resource, &observed, inputs, waiter, cx)).await,
+            Err(state) => cx.report().healthy(state),
+        }
+    }
+
+    /// Until then, what is missing from the caches may well exist.
+    fn is_listed(&self, inputs: &mut Inputs) -> bool {
+        let (caches, namespace) = (&self.cluster.caches, &*self.key.namespace);
+        inputs.is_listed_in(K::cache(&self.cluster), namespace)
+            && inputs.is_listed_in(&caches.secrets, namespace)
+            && inputs.is_listed_in(&caches.hsm_secrets, namespace)
+    }
+
     fn look(
         &mut self,
         resource: &K::Resource,
@@ -131,6 +157,8 @@ impl<K: Kind> Driver<K> {
         let has_finalizer = K::finalizer(resource).is_some_and(|(name, _)| has(resource, name));
         let observed = if is_deleting && !has_finalizer {
             Err("Deleting")
+        } else if !self.is_listed(inputs) {
+            Err("Listing")
         } else {
             self.kind.observe(resource, inputs, cx)
         };
@@ -153,12 +181,14 @@ impl<K: Kind> Driver<K> {
         mut waiter: Option<Waiter>,
         cx: &mut Context,
     ) {
+        // The reply to each write holds the whole object.
+        let routine = Need { is_urgent: false, is_heavy: inputs.largest > heavy::LARGE_BYTES };
         // The finalizer comes first, so that nothing is written that a deletion would miss.
         if let Some((name, wanted)) =
             K::finalizer(resource).filter(|(name, wanted)| has(resource, name) != *wanted)
         {
             if !self.reporting.is_waiting()
-                && let Some(_permit) = self.permit(waiter, Lane::Routine, false, cx)
+                && let Some(_permit) = self.permit(waiter, routine, cx)
             {
                 let set =
                     set_finalizer(&self.cluster.client, K::cache(&self.cluster), resource, name, wanted)
@@ -176,11 +206,16 @@ impl<K: Kind> Driver<K> {
                 self.work.succeeded(cx);
                 recalled
             } else {
-                let lane = if self.changes > 1 { Lane::Urgent } else { Lane::Routine };
-                let Some(granted) = self.permit(waiter.take(), lane, K::may_be_slow(resource), cx) else {
+                let is_heavy = routine.is_heavy || self.is_large || K::may_be_slow(resource);
+                let Some(granted) =
+                    self.permit(waiter.take(), Need { is_urgent: self.changes > 1, is_heavy }, cx)
+                else {
                     return;
                 };
-                self.pass(resource, observed, &mut status, inputs, permit.insert(granted), cx).await
+                match self.pass(resource, observed, &mut status, inputs, permit.insert(granted), cx).await {
+                    Ok(verdict) => verdict,
+                    Err(TooLarge) => return cx.waker().wake(),
+                }
             };
             self.is_due = false;
             let Some(verdict) = verdict else { return };
@@ -205,16 +240,15 @@ impl<K: Kind> Driver<K> {
             return cx.wake_after("status", left);
         }
         if !self.reporting.is_waiting()
-            && let Some(_permit) = permit.or_else(|| self.permit(waiter, Lane::Routine, false, cx))
+            && let Some(_permit) = permit.or_else(|| self.permit(waiter, routine, cx))
         {
             self.report(resource, &status, inputs, cx).await;
         }
     }
 
     /// `None` if the actor has to wait. It is woken when it has one.
-    fn permit(&mut self, waiter: Option<Waiter>, lane: Lane, is_slow: bool, cx: &Context) -> Option<Permit> {
-        let slow_in = is_slow.then_some(&self.key.namespace);
-        match self.permits.take(waiter, lane, slow_in, cx) {
+    fn permit(&mut self, waiter: Option<Waiter>, need: Need, cx: &Context) -> Option<Permit> {
+        match self.permits.take(waiter, need, &self.key.namespace, cx) {
             Ok(permit) => Some(permit),
             Err(waiter) => {
                 self.waiter = Some(waiter);
@@ -232,11 +266,23 @@ impl<K: Kind> Driver<K> {
         inputs: &mut Inputs,
         permit: &mut Permit,
         cx: &mut Context,
-    ) -> Option<Verdict> {
-        let is_early = self.work.is_waiting();
-        let mut pass = Pass { cx, inputs, is_early, wants_retry: false, keeps_status: false, permit };
-        let result = Box::pin(self.kind.apply(resource, observed, status, &mut pass)).await;
-        let Pass { wants_retry, keeps_status, .. } = pass;
+    ) -> Result<Option<Verdict>, TooLarge> {
+        let (is_early, is_heavy) = (self.work.is_waiting(), permit.is_heavy);
+        let (permits, namespace) = (&*self.permits, &self.key.namespace);
+        let mut pass = Pass {
+            cx,
+            inputs,
+            is_early,
+            wants_retry: false,
+            keeps_status: false,
+            permit,
+            permits,
+            namespace,
+        };
+        let (result, is_large) =
+            heavy::run(is_heavy, Box::pin(self.kind.apply(resource, observed, status, &mut pass))).await;
+        self.is_large = is_large;
+        let (result, Pass { wants_retry, keeps_status, .. }) = (result.ok_or(TooLarge)?, pass);
         if !(wants_retry || result.as_ref().is_err_and(|failure| failure.transient)) {
             self.work.succeeded(cx);
         } else if !is_early {
@@ -245,10 +291,9 @@ impl<K: Kind> Driver<K> {
         self.paused_until = (!K::PAUSE.is_zero()).then(|| Instant::now() + K::PAUSE);
         // A pass can learn of inputs that `observe` has yet to subscribe to.
         cx.waker().wake();
-        let verdict =
-            Some(result.unwrap_or_else(|failure| failure.problem.into())).filter(|_| !keeps_status)?;
-        metrics::record_sync(&K::Resource::kind(&()), verdict.reason, cx.busy_for());
-        Some(verdict)
+        let verdict = (!keeps_status).then(|| result.unwrap_or_else(|failure| failure.problem.into()));
+        Ok(verdict
+            .inspect(|verdict| metrics::record_sync(&K::Resource::kind(&()), verdict.reason, cx.busy_for())))
     }
 
     async fn report(

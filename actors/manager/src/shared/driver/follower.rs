@@ -20,7 +20,9 @@ pub struct Follower<K> {
 impl<K: Kind> Follower<K> {
     /// The children are named `<prefix>/<key>`, and changes to the resources wake `cx`.
     pub fn new(prefix: &'static str, cluster: &Cluster, cx: &Context) -> Self {
-        let (changed, (permits, kind)) = (K::cache(cluster).feed(cx.waker()), Default::default());
+        let (changed, kind) = (K::cache(cluster).feed(cx.waker()), Default::default());
+        let heavy = if K::WRITES_TO_TOKENS { &cluster.heavy_pushes } else { &cluster.heavy_passes };
+        let permits = Arc::new(Permits::new(heavy.clone()));
         Self { cluster: cluster.clone(), prefix, changed, reconsiders_all: true, permits, kind }
     }
 

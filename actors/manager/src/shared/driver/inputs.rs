@@ -30,18 +30,22 @@ pub struct Inputs {
     facts: u64,
     earlier_facts: u64,
     has_changed: bool,
+    /// The bytes of the largest object of this look.
+    pub(super) largest: usize,
 }
 
 impl Inputs {
     pub(super) fn new(waker: Waker) -> Self {
-        Self { waker, all: Vec::new(), facts: 0, earlier_facts: 0, has_changed: false }
+        Self { waker, all: Vec::new(), facts: 0, earlier_facts: 0, has_changed: false, largest: 0 }
     }
 
     /// An object, any change of which calls for a pass.
     pub fn get<K: Resource, V>(&mut self, cache: &Cache<K, V>, key: &Key) -> Option<Arc<V>> {
         let index = self.index((cache.id(), key), |waker| cache.subscribe(key.clone(), waker));
-        let (revision, object) = cache.get_with_revision(key).unzip();
-        let revision = revision.unwrap_or_default();
+        let (object, revision, bytes) = cache
+            .entry(key)
+            .map_or((None, 0, 0), |(object, revision, bytes)| (Some(object), revision, bytes));
+        self.largest = self.largest.max(bytes);
         self.has_changed |= std::mem::replace(&mut self.all[index].revision, revision) != revision;
         object
     }
@@ -51,7 +55,16 @@ impl Inputs {
         self.subscribe((cache.id(), key), |waker| cache.subscribe(key.clone(), waker));
     }
 
-    /// The same for every object of a kind, and for the end of its first listing.
+    /// Whether the cache has the whole namespace. If not, the actor is woken when it may have.
+    pub fn is_listed_in<K: Resource, V>(&mut self, cache: &Cache<K, V>, namespace: &str) -> bool {
+        cache.is_listed_in(namespace) || {
+            // No object has this key, so only news for everyone wakes the actor.
+            self.watch(cache, &Key::new("", ""));
+            cache.is_listed_in(namespace)
+        }
+    }
+
+    /// Like [`watch`](Self::watch), for every object of a kind, and for the end of its first listing.
     pub fn watch_all<K: Resource, V>(&mut self, cache: &Cache<K, V>) {
         self.subscribe(cache.id(), |waker| cache.subscribe_all(waker));
     }

@@ -35,6 +35,8 @@ pub trait Kind: Send + Sync + Sized + 'static {
 
     /// The least time between two passes.
     const PAUSE: Duration = Duration::ZERO;
+    /// Whether a pass can wait minutes for a token. Such a kind's heavy passes hold up no other kind's.
+    const WRITES_TO_TOKENS: bool = false;
 
     fn cache(cluster: &Cluster) -> &Cache<Self::Resource>;
 

@@ -1,122 +1,100 @@
-//! Bounds how many actors use the API server at once. Each kind has permits of its own in each
-//! pool, so that a hung token or a flood of one kind holds up no other.
+//! Bounds how many actors use the API server at once. Each kind has permits of its own in each pool, so that a hung
+//! token or a flood of one kind holds up no other. No namespace gets all of them.
 //!
 //! An actor that has to wait returns from its handler and is woken when it has one. So a backlog of ten thousand
 //! holds no half-built request, and any of them can still notice that its work has become urgent.
 
-use std::{
-    collections::HashMap,
-    sync::{Arc, Weak},
-};
+use std::sync::Arc;
 
-use futures::future::OptionFuture;
+use futures::FutureExt;
 use hsm_supervisor::{Context, Task};
-use parking_lot::Mutex;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
+use tokio::sync::oneshot;
 
-/// Enough to keep an API server busy, and well below its default limit of 200 writes in flight.
-const ROUTINE_PERMITS: usize = 32;
-const URGENT_PERMITS: usize = 16;
+use crate::shared::fair::{Fair, Held};
+use crate::shared::heavy::{self, HeavyPermits};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Lane {
-    /// First syncs and status updates, which come in floods.
-    Routine,
-    /// Something has changed since the actor first looked.
-    Urgent,
+/// What a permit is asked for.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Need {
+    /// Something has changed since the actor first looked. First syncs and status updates come in floods.
+    pub is_urgent: bool,
+    /// The work is large or slow.
+    pub is_heavy: bool,
 }
 
 pub struct Permits {
-    routine: Arc<Semaphore>,
-    urgent: Arc<Semaphore>,
-    gates: Mutex<Gates>,
-}
-
-/// By namespace. Each lasts while someone is in it or waits at it.
-type Gates = HashMap<(Arc<str>, Lane), Weak<Semaphore>>;
-
-impl Default for Permits {
-    fn default() -> Self {
-        Self {
-            routine: Arc::new(Semaphore::new(ROUTINE_PERMITS)),
-            urgent: Arc::new(Semaphore::new(URGENT_PERMITS)),
-            gates: Mutex::default(),
-        }
-    }
+    routine: Fair,
+    urgent: Fair,
+    /// For passes that wait for a token.
+    waiting: Fair,
+    heavy: HeavyPermits,
 }
 
 /// Ends when dropped.
 pub struct Permit {
-    lane: Option<OwnedSemaphorePermit>,
-    _gate: Option<OwnedSemaphorePermit>,
+    _held: Held,
+    pub is_heavy: bool,
+    is_traded: bool,
 }
 
-impl Permit {
-    /// Gives its place in the lane up during `work`, and then waits for another.
-    pub async fn lend<T>(&mut self, work: impl Future<Output = T>) -> T {
-        let lane = self.lane.take().map(|place| place.semaphore().clone());
-        let done = work.await;
-        self.lane = OptionFuture::from(lane.map(Semaphore::acquire_owned)).await.and_then(Result::ok);
-        done
-    }
-}
-
-/// A place in a lane's queue. Dropping it gives the place up.
+/// A place in a queue. Dropping it gives the place up.
 pub struct Waiter {
-    lane: Lane,
+    need: Need,
     permit: oneshot::Receiver<Permit>,
     _waiting: Task,
 }
 
 impl Permits {
+    /// One namespace's share keeps an API server busy, and all stay well below its default of 200 writes in flight.
+    pub fn new(heavy: HeavyPermits) -> Self {
+        Self { routine: Fair::new(40, 32), urgent: Fair::new(24, 16), waiting: Fair::new(128, 64), heavy }
+    }
+
     /// A permit now, or else a waiter and a wake-up later. `waiter` is the one from the last call, if any.
-    ///
-    /// Work that its author can make slow names its namespace in `slow_in`. A namespace has one such permit in a
-    /// lane at a time, so that it cannot take up all of them.
     pub fn take(
         &self,
         waiter: Option<Waiter>,
-        lane: Lane,
-        slow_in: Option<&Arc<str>>,
+        need: Need,
+        namespace: &Arc<str>,
         cx: &Context,
     ) -> Result<Permit, Waiter> {
-        if let Some(mut waiter) = waiter {
+        if let Some(mut waiter) = waiter.filter(|waiter| waiter.need.is_heavy == need.is_heavy) {
             match waiter.permit.try_recv() {
                 Ok(permit) => return Ok(permit),
-                Err(_) if waiter.lane == lane => return Err(waiter),
+                Err(_) if waiter.need == need => return Err(waiter),
                 Err(_) => {}
             }
         }
-        let queue = if lane == Lane::Urgent { &self.urgent } else { &self.routine }.clone();
-        let gate = slow_in.map(|namespace| self.gate(namespace, lane));
-        let at_once = || {
-            let _gate = gate.clone().map(Semaphore::try_acquire_owned).transpose()?;
-            let lane =
-                self.routine.clone().try_acquire_owned().or_else(|_| queue.clone().try_acquire_owned());
-            lane.map(|lane| Permit { lane: Some(lane), _gate })
+        let permit_of = move |_held| Permit { _held, is_heavy: need.is_heavy, is_traded: false };
+        let (tenant, lane) =
+            ((namespace.clone(), need.is_urgent), if need.is_urgent { &self.urgent } else { &self.routine });
+        let at_once = match need.is_heavy {
+            true => self.heavy.try_take(&tenant),
+            false => self.routine.try_take(namespace).or_else(|| lane.try_take(namespace)),
         };
-        if let Ok(permit) = at_once() {
-            return Ok(permit);
+        if let Some(held) = at_once {
+            return Ok(permit_of(held));
         }
+        let turn = match need.is_heavy {
+            true => self.heavy.take(&tenant, 1).left_future(),
+            false => lane.take(namespace, 1).right_future(),
+        };
         let ((grant, permit), waker) = (oneshot::channel(), cx.waker());
         let waiting = cx.task(async move {
-            let _gate = OptionFuture::from(gate.map(Semaphore::acquire_owned)).await.transpose()?;
-            if grant.send(Permit { lane: Some(queue.acquire_owned().await?), _gate }).is_ok() {
+            if grant.send(permit_of(turn.await)).is_ok() {
                 waker.wake();
             }
             Ok(())
         });
-        Err(Waiter { lane, permit, _waiting: waiting })
+        Err(Waiter { need, permit, _waiting: waiting })
     }
 
-    fn gate(&self, namespace: &Arc<str>, lane: Lane) -> Arc<Semaphore> {
-        let (mut gates, key) = (self.gates.lock(), (namespace.clone(), lane));
-        gates.get(&key).and_then(Weak::upgrade).unwrap_or_else(|| {
-            gates.retain(|_, gate| gate.strong_count() > 0);
-            let gate = Arc::new(Semaphore::new(1));
-            gates.insert(key, Arc::downgrade(&gate));
-            gate
-        })
+    /// Frees the permit for another resource, in exchange for a place among those that wait for a token. A pass that
+    /// holds large data keeps it.
+    pub async fn trade(&self, permit: &mut Permit, namespace: &Arc<str>) {
+        if !permit.is_traded && !heavy::is_large() {
+            (permit._held, permit.is_traded) = (self.waiting.take(namespace, 1).await, true);
+        }
     }
 }
 
@@ -128,7 +106,7 @@ mod tests {
 
     use super::*;
 
-    /// Fills the routine lane, queues behind it, and says when its permit has come.
+    /// Takes its namespace's routine permits, queues behind them, and says when its permit has come.
     struct Probe {
         permits: Permits,
         held: Vec<Permit>,
@@ -140,35 +118,35 @@ mod tests {
         type Message = Infallible;
 
         async fn wake(&mut self, cx: &mut Context) -> Outcome {
+            let take = |waiter, namespace: &str, is_urgent, is_heavy| {
+                self.permits.take(waiter, Need { is_urgent, is_heavy }, &namespace.into(), cx)
+            };
             if self.waiter.is_some() {
-                assert!(self.permits.take(self.waiter.take(), Lane::Routine, None, cx).is_ok());
+                assert!(take(self.waiter.take(), "a", false, false).is_ok());
                 self.done.notify_one();
                 return Ok(());
             }
-            let slow =
-                |namespace: &str, lane| self.permits.take(None, lane, Some(&namespace.into()), cx).ok();
-            let permits =
-                [("a", Lane::Routine), ("a", Lane::Routine), ("a", Lane::Urgent), ("b", Lane::Routine)]
-                    .map(|(namespace, lane)| slow(namespace, lane));
-            assert_eq!(permits.map(|permit| permit.is_some()), [true, false, true, true]);
+            let heavy = [("a", false), ("a", false), ("a", true), ("b", false)]
+                .map(|(namespace, is_urgent)| take(None, namespace, is_urgent, true).ok());
+            assert_eq!(heavy.map(|permit| permit.is_some()), [true, false, true, true]);
 
-            self.held =
-                std::iter::from_fn(|| self.permits.take(None, Lane::Routine, None, cx).ok()).collect();
-            assert_eq!(self.held.len(), ROUTINE_PERMITS);
-            let queued = self.permits.take(None, Lane::Routine, None, cx).err();
-            assert!(self.permits.take(queued, Lane::Urgent, None, cx).is_ok());
-            self.waiter = self.permits.take(None, Lane::Routine, None, cx).err();
+            self.held = std::iter::from_fn(|| take(None, "a", false, false).ok()).collect();
+            assert_eq!(self.held.len(), 32);
+            assert!(take(None, "b", false, false).is_ok());
+            let queued = take(None, "a", false, false).err();
+            assert!(take(queued, "a", true, false).is_ok());
+            self.waiter = take(None, "a", false, false).err();
             self.held.pop();
             Ok(())
         }
     }
 
     #[tokio::test]
-    async fn urgent_work_leaves_the_backlog_and_the_rest_is_woken_in_order() {
+    async fn urgent_work_and_other_namespaces_pass_the_backlog_and_the_rest_is_woken() {
         let done = Arc::new(tokio::sync::Notify::new());
         let signal = done.clone();
         let probe = move || Probe {
-            permits: Permits::default(),
+            permits: Permits::new(Arc::new(Fair::new(3, 1))),
             held: Vec::new(),
             waiter: None,
             done: signal.clone(),

@@ -10,14 +10,14 @@ use std::{
 
 pub use consumers::Consumer;
 use hsm_crds::HSMDevice;
-use hsm_proto::SecretPath;
-use hsm_store::Store;
+use hsm_proto::{Record, SecretPath};
+use hsm_store::{Store, StoreError};
 use parking_lot::Mutex;
 pub use write::{Author, Edited, Precondition, WriteError};
 
 use super::access::{self, Denied, Subject, Verb, WriteLimiter};
-use super::{Cluster, driver::Inputs};
-use crate::kube::Key;
+use super::{Cluster, driver::Inputs, heavy};
+use crate::kube::{Footprint, Key};
 
 /// It gives no access to a PIN or to a single token. Cloning is cheap.
 #[derive(Clone)]
@@ -51,6 +51,16 @@ impl SecretStore {
     pub(crate) fn as_namespace<T>(&self, namespace: &str, act: impl FnOnce(Subject) -> T) -> T {
         let object = self.cluster.caches.namespaces.get(&Key::new("", namespace));
         act(Subject { namespace, labels: object.as_ref().and_then(|object| object.metadata.labels.as_ref()) })
+    }
+
+    /// Reads a record, and has the pass start again with a heavy permit if it is large.
+    pub(crate) async fn read_in_pass(&self, path: &SecretPath) -> Result<Option<Record>, StoreError> {
+        heavy::declare(self.store.bytes_at(path) as usize).await;
+        let record = self.store.read(path).await?;
+        let entries = record.iter().filter_map(Record::content).flat_map(|content| &content.data);
+        heavy::declare(Footprint::of_entries(entries.map(|(key, value)| (key.as_str().len(), value.len()))))
+            .await;
+        Ok(record)
     }
 
     pub fn may(

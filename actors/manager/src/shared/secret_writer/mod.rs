@@ -25,7 +25,7 @@ pub use self::error::WriteError;
 pub use self::marks::writers_of;
 pub use self::origin::{Origin, Regression, last_origin};
 pub use self::plan::Withdrawal;
-pub use self::read::SecretContent;
+pub use self::read::{SecretContent, footprint};
 pub use self::target::TargetSecret;
 pub use self::validate::{check_type, is_label_value, is_name};
 pub use self::writer::{SecretWriter, WrittenSecret};

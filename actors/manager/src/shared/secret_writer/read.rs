@@ -1,14 +1,16 @@
 //! Reading one Secret, and asking who wants to write one.
 
+use futures::AsyncReadExt;
 use hsm_crds::{HSMSecret, SecretReplica};
 use k8s_openapi::api::core::v1::Secret;
-use kube::core::{ObjectMeta, PartialObjectMetaExt};
+use kube::core::{ObjectMeta, PartialObjectMetaExt, Request};
 use kube::{Api, Resource};
+use zeroize::Zeroizing;
 
 use super::{Data, Origin, writers_of};
 use crate::kube::Key;
-use crate::kube::{ApiError, request};
-use crate::shared::Cluster;
+use crate::kube::{ApiError, Footprint, request};
+use crate::shared::{Cluster, heavy};
 use crate::shared::{
     driver::Inputs,
     ownership::{Holder, controller},
@@ -39,6 +41,11 @@ impl From<Secret> for SecretContent {
     }
 }
 
+/// The memory that a Secret's keys and values take.
+pub fn footprint(data: &Data) -> usize {
+    Footprint::of_entries(data.iter().map(|(key, value)| (key.len(), value.len())))
+}
+
 impl Cluster {
     pub(crate) fn secrets_in(&self, namespace: &str) -> Api<Secret> {
         Api::namespaced(self.client.clone(), namespace)
@@ -46,9 +53,20 @@ impl Cluster {
 
     /// The watch holds no values, so they are read when its metadata shows a change.
     pub(crate) async fn read_secret(&self, key: &Key) -> Result<Option<SecretContent>, ApiError> {
-        Ok(request(self.secrets_in(&key.namespace).get_opt(&key.name))
-            .await?
-            .map(|secret| self.note_secret(secret)))
+        let collection = Request::new(Secret::url_path(&(), Some(&key.namespace)));
+        let http = collection.get(&key.name, &Default::default()).map_err(kube::Error::BuildRequest)?;
+        let most = if heavy::is_permitted() { u64::MAX } else { heavy::LARGE_BYTES as u64 + 1 };
+        let mut json = Zeroizing::new(Vec::new());
+        let read = async {
+            let mut body = Box::pin(self.client.request_stream(http).await?).take(most);
+            body.read_to_end(&mut json).await.map_err(kube::Error::ReadEvents)
+        };
+        match request(read).await {
+            Err(error) if error.is_not_found() => return Ok(None),
+            other => other?,
+        };
+        heavy::declare(Footprint::of_json(&json).bytes()).await;
+        Ok(Some(self.note_secret(serde_json::from_slice(&json).map_err(|_| ApiError::Unparsable)?)))
     }
 
     /// Takes in the API server's reply, so that the next look at the cache is not behind it.
@@ -83,8 +101,11 @@ impl Cluster {
             return secret
                 .is_some_and(|it| controller(&it.metadata).is_some_and(|by| Holder::from(by) == *holder));
         }
-        let is_listed =
-            if is_replica { self.caches.replicas.is_listed() } else { holder.kind == HSMSecret::kind(&()) };
+        let is_listed = if is_replica {
+            self.caches.replicas.is_listed_in(&secret.namespace)
+        } else {
+            holder.kind == HSMSecret::kind(&()) && self.knows(&secret.namespace)
+        };
         !is_listed || self.target_of(holder, &secret.namespace).is_some_and(|(name, _)| name == *secret.name)
     }
 

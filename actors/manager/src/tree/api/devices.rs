@@ -34,6 +34,7 @@ pub async fn health(State(api): State<Arc<Api>>) -> Result {
         active_nodes,
         timestamp: Timestamp::now(),
         namespace: api.namespace().into(),
+        failing_namespaces: api.manager.ledger.failing_namespaces(),
     };
     ok("Health", health)
 }

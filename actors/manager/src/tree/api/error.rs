@@ -89,7 +89,7 @@ impl From<PathError> for ApiError {
 impl From<ContentError> for ApiError {
     fn from(error: ContentError) -> Self {
         match error {
-            ContentError::TooLarge(_) | ContentError::TooDescriptive(_) => {
+            ContentError::TooLarge(_) | ContentError::TooDescriptive(_) | ContentError::TooManyKeys => {
                 Self::new(StatusCode::PAYLOAD_TOO_LARGE, "too_large", error)
             }
             _ => Self::bad_request("invalid_secret", error),

@@ -14,6 +14,7 @@ use axum::{
     middleware::Next,
     response::Response,
 };
+use hsm_listener::{Limits, Peer};
 use hsm_supervisor::{Outcome, describe};
 use hyper_util::rt::TokioIo;
 use ring::hmac;
@@ -24,7 +25,7 @@ use super::{
     Api,
     error::{ApiError, Result},
 };
-use crate::shared::listener::{Certificate, CertificateSource, Peer};
+use crate::shared::listener::{Certificate, CertificateSource};
 
 /// Carries the caller's address, signed. It also stops two pods that each take the other for the leader from
 /// passing a request back and forth.
@@ -103,7 +104,9 @@ async fn relay(
         Outcome::Ok(connector.connect(SERVER_NAME.try_into()?, stream).await?)
     };
     let stream = tokio::time::timeout(CONNECT_DEADLINE, connect).await??;
-    let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
+    let mut client = hyper::client::conn::http1::Builder::new();
+    let (mut sender, connection) =
+        client.max_buf_size(Limits::API.header_bytes).handshake(TokioIo::new(stream)).await?;
     tokio::spawn(connection);
     *request.uri_mut() = request.uri().path_and_query().map_or("/", |target| target.as_str()).parse()?;
     *request.version_mut() = Version::HTTP_11;

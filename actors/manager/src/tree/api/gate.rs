@@ -9,12 +9,14 @@ use axum::{
     middleware::Next,
     response::{IntoResponse, Response},
 };
+use hsm_listener::Slot;
 use hsm_proto::SecretPath;
 
 use super::{
     Api, DeviceQuery, Peer,
     auth::{Caller, Right},
     error::{ApiError, Result},
+    load::hold_until_sent,
 };
 
 /// The console polls these, and they touch no secret.
@@ -24,14 +26,16 @@ fn route_of(request: &Request) -> String {
     request.extensions().get::<MatchedPath>().map_or("unknown", MatchedPath::as_str).to_owned()
 }
 
-/// Establishes the [`Caller`], and leaves the audit line.
+/// Establishes the [`Caller`], counts the request against its tenant, and leaves the audit line.
 pub async fn authenticate(
     State(api): State<Arc<Api>>,
     Extension(Peer(peer)): Extension<Peer>,
     mut request: Request,
     next: Next,
 ) -> Result {
+    let protection = request.extensions().get().map(Slot::protect);
     let caller = api.guard.authenticate(request.headers(), peer).await?;
+    let visit = api.load.admit(&caller, protection)?;
     let method = request.method().clone();
     let route = route_of(&request);
     let device = DeviceQuery::of(request.uri()).ok().flatten();
@@ -43,6 +47,7 @@ pub async fn authenticate(
             .map(|(_, text)| if text.parse::<SecretPath>().is_ok() { text } else { "(malformed)" }.to_owned())
     });
     request.extensions_mut().insert(caller.clone());
+    request.extensions_mut().insert(visit.clone());
     // On a task of its own, a write and its audit line complete even if the client goes away.
     let handled = tokio::spawn(async move {
         let response = next.run(request).await;
@@ -51,7 +56,7 @@ pub async fn authenticate(
         if !(quiet && response.status().is_success()) {
             tracing::info!(target: "audit", user = caller.username, %peer, %method, %route, path, key, serial, device, status, "request");
         }
-        response
+        hold_until_sent(response, visit)
     });
     handled.await.map_err(|_| {
         ApiError::new(StatusCode::INTERNAL_SERVER_ERROR, "internal_error", "the request failed unexpectedly")

@@ -14,6 +14,7 @@ mod error;
 mod forward;
 mod gate;
 mod introspection;
+mod load;
 mod openapi;
 mod rate;
 mod request;
@@ -24,11 +25,12 @@ mod tokens;
 use std::{net::IpAddr, sync::Arc, time::Duration};
 
 use crate::{
-    shared::{Unbound, listener::Peer},
+    shared::Unbound,
     tree::{Manager, pool::Pool},
 };
 use axum::http::{HeaderMap, StatusCode, Uri};
 use hsm_crds::HSMDevice;
+use hsm_listener::Peer;
 use serde::Deserialize;
 use utoipa::IntoParams;
 
@@ -36,10 +38,12 @@ pub use self::{
     actor::child,
     error::ApiError,
     forward::{Forwarding, Leader},
+    load::hold_until_sent,
 };
 use self::{
     auth::{Guard, Right},
     error::Result,
+    load::Load,
     rate::RateLimit,
 };
 
@@ -51,6 +55,7 @@ pub struct Api {
     /// `None` under `standalone`, whose standby forwards nothing.
     forwarding: Option<Forwarding>,
     guard: Guard,
+    load: Load,
     /// A wrong old PIN costs the token nothing, so only this bounds guessing.
     pin_guesses: RateLimit<()>,
 }
@@ -71,7 +76,7 @@ impl DeviceQuery {
 impl Api {
     pub fn new(manager: Manager, forwarding: Option<Forwarding>, requests_per_second: u32) -> Arc<Self> {
         let guard = Guard::new(manager.client.clone(), &manager.settings.namespace, requests_per_second);
-        Arc::new(Self { manager, forwarding, guard, pin_guesses: RateLimit::new(1) })
+        Arc::new(Self { manager, forwarding, guard, load: Load::new(), pin_guesses: RateLimit::new(1) })
     }
 
     /// Whether the caller may get `/metrics`.

@@ -7,9 +7,12 @@ use axum::{
     extract::Query,
     http::{StatusCode, Uri},
 };
-use http_body_util::{BodyExt, LengthLimitError, Limited};
+use hsm_proto::Value;
+use http_body_util::BodyExt;
 use serde::de::DeserializeOwned;
 use serde_json::error::Category;
+use tokio::time::{Instant, timeout_at};
+use zeroize::Zeroizing;
 
 use super::error::{ApiError, Result};
 use hsm_rest::Object;
@@ -38,21 +41,38 @@ impl Shape {
         Self { code: "invalid_request", example, limit: MAX_SMALL_BODY_BYTES }
     }
 
-    /// No body counts as `{}`, and the Content-Type is ignored: scripts send all sorts.
     pub async fn read<T: DeserializeOwned>(&self, body: Body) -> Result<T> {
-        let too_large = || {
-            let message = format!("the request's body is over the limit of {} bytes", self.limit);
-            ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, "too_large", message)
-        };
-        if body.size_hint().lower() > self.limit as u64 {
-            return Err(too_large());
+        self.parse(self.receive(body).await?)
+    }
+
+    fn too_large(&self) -> ApiError {
+        let message = format!("the request's body is over the limit of {} bytes", self.limit);
+        ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, "too_large", message)
+    }
+
+    /// The length that the body has declared, or else the limit.
+    pub fn most_bytes(&self, body: &Body) -> Result<usize> {
+        let declared = body.size_hint().exact().map_or(Ok(self.limit), usize::try_from);
+        declared.ok().filter(|length| *length <= self.limit).ok_or_else(|| self.too_large())
+    }
+
+    pub async fn receive(&self, mut body: Body) -> Result<Value> {
+        // It never grows, so it leaves no copy behind.
+        let mut bytes = Zeroizing::new(Vec::with_capacity(self.most_bytes(&body)?));
+        let cut_short = || ApiError::bad_request(self.code, "the request's body did not arrive whole");
+        let deadline = Instant::now() + BODY_DEADLINE;
+        while let Some(frame) = timeout_at(deadline, body.frame()).await.map_err(|_| cut_short())? {
+            let data = frame.map_err(|_| cut_short())?.into_data().unwrap_or_default();
+            if bytes.len() + data.len() > self.limit {
+                return Err(self.too_large());
+            }
+            bytes.extend_from_slice(&data);
         }
-        let bytes = match tokio::time::timeout(BODY_DEADLINE, Limited::new(body, self.limit).collect()).await
-        {
-            Ok(Ok(collected)) => hsm_proto::Value::new(collected.to_bytes()),
-            Ok(Err(error)) if error.is::<LengthLimitError>() => return Err(too_large()),
-            _ => return Err(ApiError::bad_request(self.code, "the request's body did not arrive whole")),
-        };
+        Ok(Value::new(std::mem::take(&mut *bytes)))
+    }
+
+    /// No body counts as `{}`, and the Content-Type is ignored: scripts send all sorts.
+    pub fn parse<T: DeserializeOwned>(&self, bytes: Value) -> Result<T> {
         let json = bytes.expose().strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes.expose());
         let parsed = serde_json::from_slice(if json.is_empty() { b"{}" } else { json });
         parsed.map(|Object(request)| request).map_err(|error| {

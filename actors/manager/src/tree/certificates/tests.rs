@@ -1,14 +1,15 @@
 use std::{net::SocketAddr, path::Path, time::Duration};
 
+use hsm_listener::{Limits, Port, grpc};
 use hsm_proto::{
     TreeService,
-    tls::{Dialer, Identity, TlsFiles, incoming},
+    tls::{Dialer, Identity, TlsFiles},
     wire::tree_v1::{SnapshotRequest, tree_client::TreeClient},
 };
 use k8s_openapi::{ByteString, api::core::v1::Secret};
 use kube::ResourceExt;
 use time::OffsetDateTime;
-use tokio::{net::TcpListener, sync::watch};
+use tokio::sync::watch;
 
 use super::{
     authority::{AUTHORITY_VALIDITY, Credential},
@@ -123,11 +124,10 @@ fn mount(directory: &Path, secret: &Secret) {
 
 async fn serve(directory: &Path) -> SocketAddr {
     let [cert, key, client_ca] = ["tls.crt", "tls.key", "ca.crt"].map(|name| directory.join(name));
-    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-    let address = listener.local_addr().unwrap();
-    let connections = incoming(listener, TlsFiles { cert, key, client_ca }).unwrap();
-    let service = TreeService::server(&Default::default());
-    tokio::spawn(tonic::transport::Server::builder().serve_with_incoming(service, connections));
+    let port = Port::bind("127.0.0.1:0".parse().unwrap(), Limits::GRPC).unwrap();
+    let address = port.address().unwrap();
+    let services = grpc::server().add_service(TreeService::server(&Default::default()));
+    tokio::spawn(grpc::serve(port, Some(TlsFiles { cert, key, client_ca }), services));
     address
 }
 

@@ -37,6 +37,8 @@ struct Writes {
 pub struct Place {
     namespace: Arc<str>,
     is_chosen: bool,
+    /// Otherwise the child may exist, although the cache lacks it.
+    is_listed: bool,
     child: Option<Arc<HSMSecret>>,
 }
 
@@ -70,8 +72,10 @@ impl Kind for FanOut {
             for (Key { name: namespace, .. }, object) in caches.namespaces.list() {
                 let (key, is_chosen) = (Key::new(&namespace, &name), selection.matches(&object.metadata));
                 if is_chosen || caches.hsm_secrets.get(&key).is_some() {
-                    inputs.note((&namespace, is_chosen));
-                    places.push(Place { namespace, is_chosen, child: inputs.get(&caches.hsm_secrets, &key) });
+                    let child = inputs.get(&caches.hsm_secrets, &key);
+                    let is_listed = caches.hsm_secrets.is_listed_in(&namespace);
+                    inputs.note((&namespace, is_chosen, is_listed));
+                    places.push(Place { namespace, is_chosen, is_listed, child });
                 }
             }
             places
@@ -88,10 +92,15 @@ impl Kind for FanOut {
         let (places, generation) = (places.as_ref().map_err(Problem::clone)?, parent.metadata.generation);
         let mut earlier = std::mem::take(&mut self.writes);
         let (mut ready, mut failures, mut requests) = (0, Vec::new(), Vec::new());
-        for Place { namespace, is_chosen, child } in places {
+        for Place { namespace, is_chosen, is_listed, child } in places {
             let mut writes = earlier.remove(namespace).unwrap_or_default();
             let failure = writes.failure.take();
             match plan::step(parent, namespace, *is_chosen, child.as_deref()) {
+                _ if !is_listed => failures.push(NamespaceFailure {
+                    namespace: namespace.to_string(),
+                    reason: reasons::NAMESPACE_UNAVAILABLE.into(),
+                    message: "the namespace is suspended; its Events say why".into(),
+                }),
                 Step::Ignore | Step::Pending => {}
                 Step::Ready => ready += 1,
                 Step::Failing(failure) => failures.push(failure),

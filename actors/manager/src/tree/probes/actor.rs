@@ -3,13 +3,12 @@
 use std::convert::Infallible;
 
 use axum::{Router, extract::State, http::StatusCode, routing::get};
+use hsm_listener::Http;
 use hsm_supervisor::Child;
 
-use crate::{shared::listener::Listener, tree::Manager};
+use crate::tree::Manager;
 
-pub fn child(manager: Manager, listener: Listener) -> Child<Infallible> {
-    // With a limit, idle connections could keep the kubelet out, and it would kill the pod.
-    let listener = listener.without_connection_limit();
+pub fn child(manager: Manager, listener: Http) -> Child<Infallible> {
     let routes = Router::new().route("/healthz", get(async || "ok")).route("/readyz", get(ready));
     Child::from_fn("probes", move |cx| listener.serve(routes.clone().with_state(manager.clone()), cx))
 }

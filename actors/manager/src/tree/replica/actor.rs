@@ -6,14 +6,14 @@ use hsm_supervisor::Context;
 use jiff::Timestamp;
 use kube::ResourceExt;
 
-use super::plan::{self, Step};
+use super::plan::{self, Source, Step};
 use super::source::{self, Reader};
 use crate::kube::{Cache, Key};
-use crate::shared::Cluster;
 use crate::shared::driver::{Inputs, Kind, Pass};
 use crate::shared::ownership::Holder;
 use crate::shared::problem::{Failure, Problem, Verdict};
-use crate::shared::secret_writer::{Owner, SecretWriter, TargetSecret, Withdrawal};
+use crate::shared::secret_writer::{Owner, SecretWriter, TargetSecret, Withdrawal, footprint};
+use crate::shared::{Cluster, heavy};
 
 pub struct Replica {
     cluster: Cluster,
@@ -63,7 +63,8 @@ impl Kind for Replica {
         inputs.get(&caches.secrets, &input);
         self.cluster.observe_secret(&copy, &Holder::of(resource), inputs);
         self.source.observe(inputs);
-        if !caches.replicas.is_listed() || !caches.own_deployments.is_listed() {
+        inputs.note(caches.secrets.is_listed_in(&input.namespace));
+        if !caches.own_deployments.is_listed() {
             return Err("Listing");
         }
         let observed = if self.is_uninstalling() {
@@ -93,6 +94,9 @@ impl Kind for Replica {
     ) -> Result<Verdict, Failure> {
         let (cluster, copy) = (&self.cluster, copy.as_ref().map_err(Problem::clone)?);
         let source = self.source.read(cluster, &copy.namespace, &resource.spec.source, pass.cx).await?;
+        if let Source::Present(content) = &source {
+            heavy::declare(footprint(&content.data)).await;
+        }
         let owner = Owner::of(resource).having_written(status.secret_ref.as_ref());
         let (target, existing) =
             (TargetSecret { cluster, secret: copy, owner: &owner }, cluster.caches.secrets.get(copy));

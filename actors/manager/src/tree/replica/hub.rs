@@ -12,7 +12,7 @@ use k8s_openapi::api::core::v1::Secret;
 use kube::{Client, core::ObjectMeta};
 
 use super::plan::Source;
-use crate::kube::{self as api, ApiError, Sink, stream};
+use crate::kube::{self as api, ApiError, Charge, Footprint, Ledger, Sink, stream};
 use crate::shared::{problem::Problem, secret_writer::SecretContent};
 
 /// Named like the other watches, so that it shows beside them in the tree and in the metrics.
@@ -20,13 +20,19 @@ pub const CHILD: &str = "watch/hub";
 /// Shorter than for this cluster, as a hub's credential can be revoked, and the way to it is longer.
 const WATCH_SECONDS: u32 = 30;
 
+/// A client with its TLS connection and buffers.
+const CONNECTION_BYTES: usize = 128 << 10;
+
+/// The ledger, and the namespace that pays for a watch.
+type Payer = (Arc<Ledger>, Arc<str>);
+
 pub struct Hub {
     source: Arc<Published<Source>>,
     _subscription: Subscription,
 }
 
 impl Hub {
-    pub async fn watch(client: &Client, from: &ReplicaSource, cx: &mut Context) -> Self {
+    pub async fn watch(client: &Client, from: &ReplicaSource, payer: Payer, cx: &mut Context) -> Self {
         let source = Arc::new(Published::default());
         let fields = Some(format!("metadata.name={}", from.name));
         let secret = api::Source {
@@ -34,7 +40,7 @@ impl Hub {
             watch_seconds: WATCH_SECONDS,
             ..api::Source::of::<Secret>(client, &from.namespace)
         };
-        let watch = Watch { secret, source: source.clone() };
+        let watch = Watch { secret, source: source.clone(), payer };
         let _subscription = source.subscribe(cx.waker());
         cx.spawn(Child::new(CHILD, move || watch.clone())).await;
         Self { source, _subscription }
@@ -49,6 +55,7 @@ impl Hub {
 struct Watch {
     secret: api::Source,
     source: Arc<Published<Source>>,
+    payer: Payer,
 }
 
 impl Worker for Watch {
@@ -58,6 +65,8 @@ impl Worker for Watch {
         cx.report().healthy("Listing");
         let sink = Events {
             source: self.source.clone(),
+            payer: self.payer.clone(),
+            charge: self.payer.0.charge(&self.payer.1, CONNECTION_BYTES),
             report: cx.report(),
             listed: None,
             is_watching: false,
@@ -70,6 +79,8 @@ impl Worker for Watch {
 
 struct Events {
     source: Arc<Published<Source>>,
+    payer: Payer,
+    charge: Charge,
     report: Reporter,
     /// It counts once a watch is accepted too. A hub that allows only the list would otherwise flap.
     listed: Option<Source>,
@@ -78,13 +89,18 @@ struct Events {
     is_silent: bool,
 }
 
-fn parse(text: &str) -> Result<Arc<SecretContent>, ApiError> {
-    Ok(Arc::new(serde_json::from_str::<Secret>(text).map_err(|_| ApiError::Unparsable)?.into()))
+impl Events {
+    fn parse(&mut self, text: &str) -> Result<Arc<SecretContent>, ApiError> {
+        // The connection's buffer grows with what it carries, and stays so.
+        let bytes = CONNECTION_BYTES + text.len() + Footprint::of_json(text.as_bytes()).bytes();
+        self.charge = self.payer.0.charge(&self.payer.1, bytes);
+        Ok(Arc::new(serde_json::from_str::<Secret>(text).map_err(|_| ApiError::Unparsable)?.into()))
+    }
 }
 
 impl Sink for Events {
     fn listed(&mut self, secret: &str) -> Result<(), ApiError> {
-        self.listed = Some(Source::Present(parse(secret)?));
+        self.listed = Some(Source::Present(self.parse(secret)?));
         Ok(())
     }
 
@@ -108,7 +124,7 @@ impl Sink for Events {
     }
 
     fn applied(&mut self, secret: &str) -> Result<Option<String>, ApiError> {
-        let content = parse(secret)?;
+        let content = self.parse(secret)?;
         self.source.set(Source::Present(content.clone()));
         Ok(content.meta.resource_version.clone())
     }

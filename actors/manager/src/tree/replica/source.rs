@@ -29,18 +29,13 @@ pub fn local_input(namespace: &str, source: &ReplicaSource) -> Key {
 
 #[derive(Default)]
 pub struct Reader {
-    /// For this fingerprint of the spec's source and its local input.
-    opened: Option<(u64, Result<Opened, Problem>)>,
-}
-
-enum Opened {
-    Hub(Hub),
-    Local(Source),
+    /// For this fingerprint of the spec's source and its kubeconfig.
+    opened: Option<(u64, Result<Hub, Problem>)>,
 }
 
 impl Reader {
     pub fn observe(&self, inputs: &mut Inputs) {
-        if let Some((_, Ok(Opened::Hub(hub)))) = &self.opened {
+        if let Some((_, Ok(hub))) = &self.opened {
             match hub.source() {
                 Source::Present(content) => inputs.note((&content.meta.uid, &content.meta.resource_version)),
                 Source::Failing(problem) => inputs.note(problem),
@@ -54,7 +49,7 @@ impl Reader {
         cx.remove(hub::CHILD);
     }
 
-    /// Asks the API server only when the spec or the local input has changed.
+    /// A source in this cluster is read each time: kept, it would cost its size for each of its replicas.
     pub async fn read(
         &mut self,
         cluster: &Cluster,
@@ -63,24 +58,23 @@ impl Reader {
         cx: &mut Context,
     ) -> Result<Source, Failure> {
         let input = local_input(namespace, source);
+        let Some(reference) = &source.kubeconfig_secret_ref else {
+            self.close(cx);
+            return read_local(cluster, namespace, &input).await;
+        };
         let inputs = fingerprint((format!("{source:?}"), cluster.secret_revision(&input)));
         let opened = match self.opened.take().filter(|(opened_for, _)| *opened_for == inputs) {
             Some((_, opened)) => opened,
             None => {
                 self.close(cx);
-                let opened = match &source.kubeconfig_secret_ref {
-                    Some(reference) => connect(cluster, &input, source, reference, cx).await.map(Opened::Hub),
-                    None => read_local(cluster, namespace, &input).await.map(Opened::Local),
-                };
-                match opened {
+                match connect(cluster, &input, source, reference, cx).await {
                     Err(failure) if failure.transient => return Err(failure),
                     other => other.map_err(|failure| failure.problem),
                 }
             }
         };
         match &self.opened.insert((inputs, opened)).1 {
-            Ok(Opened::Hub(hub)) => Ok(hub.source()),
-            Ok(Opened::Local(source)) => Ok(source.clone()),
+            Ok(hub) => Ok(hub.source()),
             Err(problem) => Err(problem.clone().into()),
         }
     }
@@ -116,7 +110,7 @@ async fn connect(
     )?;
     let client = Client::try_from(config)
         .map_err(|_| invalid(reasons::INVALID_KUBECONFIG, &"its token, certificate or key is malformed"))?;
-    Ok(Hub::watch(&client, source, cx).await)
+    Ok(Hub::watch(&client, source, (cluster.ledger.clone(), secret.namespace.clone()), cx).await)
 }
 
 async fn read_local(cluster: &Cluster, namespace: &str, secret: &Key) -> Result<Source, Failure> {
@@ -124,6 +118,13 @@ async fn read_local(cluster: &Cluster, namespace: &str, secret: &Key) -> Result<
         let message =
             format!("namespace {} is not among the operator's --watch-namespaces", secret.namespace);
         return Err(Problem::new(reasons::ACCESS_DENIED, message).into());
+    }
+    if !cluster.caches.secrets.is_listed_in(&secret.namespace) {
+        let message = format!(
+            "namespace {} is suspended or cannot be listed, so the copy stays as it is; see `kubectl hsm doctor`",
+            secret.namespace
+        );
+        return Err(Problem::new(reasons::NAMESPACE_UNAVAILABLE, message).into());
     }
     let grants = |meta: &ObjectMeta| {
         let list = meta.annotations.as_ref().and_then(|all| all.get(annotations::REPLICATE_TO));

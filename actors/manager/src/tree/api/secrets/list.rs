@@ -15,6 +15,7 @@ use crate::tree::api::{
     Api, DeviceQuery,
     auth::{Caller, Right},
     error::{ApiError, Result, ok},
+    load::Visit,
     request,
 };
 use hsm_rest::{ListQuery, SecretList, Success};
@@ -23,12 +24,15 @@ use hsm_rest::{ListQuery, SecretList, Success};
 const MOST_PATHS_ASKED_ABOUT: usize = 200;
 const BY_NAME: &str = "paths that a Role grants by name may show only under a narrower prefix";
 const REVIEWS_AT_ONCE: usize = 8;
+/// Its entry in the listing, the right that is asked about, and its part of the reply.
+const BYTES_PER_PATH: usize = 512;
 
 /// The paths that the caller may list
 #[utoipa::path(get, path = "/api/v1/hsm/secrets", params(ListQuery, DeviceQuery), responses((status = 200, body = Success<SecretList>)))]
 pub async fn list(
     State(api): State<Arc<Api>>,
     Extension(caller): Extension<Arc<Caller>>,
+    Extension(visit): Extension<Arc<Visit>>,
     uri: Uri,
 ) -> Result {
     let query: ListQuery = request::query(&uri)?;
@@ -40,6 +44,7 @@ pub async fn list(
         keep_visible(&api, &caller, wanted, &mut Vec::new()).await?;
     }
     let (pool, device) = bound?;
+    visit.reserve(pool.store.most_paths() * BYTES_PER_PATH).await?;
     let mut found = pool.store.list().await.map_err(|error| ApiError::of_store(error, "list_failed"))?;
     found.retain(|listed| {
         !matches!(listed.state, PathState::Deleted(_)) && listed.path.as_str().starts_with(wanted)

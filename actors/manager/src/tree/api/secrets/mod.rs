@@ -25,6 +25,7 @@ use super::{
     Api,
     auth::{Caller, Right},
     error::{ApiError, Result},
+    load::Visit,
 };
 use crate::shared::secret_store::Author;
 use hsm_rest::SecretItem;
@@ -45,6 +46,7 @@ pub struct AllowedPath {
     pool: Pool,
     device: Arc<HSMDevice>,
     caller: Arc<Caller>,
+    visit: Arc<Visit>,
 }
 
 impl FromRequestParts<Arc<Api>> for AllowedPath {
@@ -61,16 +63,25 @@ impl FromRequestParts<Arc<Api>> for AllowedPath {
             _ => ("update", Verb::Write),
         };
         let namespace = path.namespace().unwrap_or(api.namespace()).to_owned();
-        let caller: &Arc<Caller> =
-            parts.extensions.get().ok_or_else(|| ApiError::unavailable("auth_unavailable", "no caller"))?;
+        let known = parts.extensions.get::<Arc<Caller>>().zip(parts.extensions.get::<Arc<Visit>>().cloned());
+        let (caller, visit) = known.ok_or_else(|| ApiError::unavailable("auth_unavailable", "no caller"))?;
         api.guard.reviewer.require(caller, Right::values(verb, &namespace, path.as_str())).await?;
         let (pool, device) = api.pool(&parts.uri).await?;
         pool.secrets.may(&device, &namespace, access, &path)?;
-        Ok(Self { path, namespace, pool, device, caller: caller.clone() })
+        Ok(Self { path, namespace, pool, device, caller: caller.clone(), visit })
     }
 }
 
+/// A record is held as it arrives, decoded, edited, and encoded again, and short keys decode to many times their size.
+const BYTES_PER_STORED_BYTE: usize = 16;
+
 impl AllowedPath {
+    /// Waits for the memory to read a body of this length, and the stored secret.
+    async fn reserve(&self, body_bytes: usize) -> Result<()> {
+        let bytes = body_bytes + self.pool.store.bytes_at(&self.path) as usize;
+        self.visit.reserve(bytes * BYTES_PER_STORED_BYTE).await
+    }
+
     /// The namespaces that may read the path, or just `*`.
     fn readers(&self) -> Vec<String> {
         let manager = &self.pool.cluster;

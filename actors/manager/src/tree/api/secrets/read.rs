@@ -23,6 +23,7 @@ impl AllowedPath {
     }
 
     async fn record(&self, code: &'static str) -> Result<Record> {
+        self.reserve(0).await?;
         let record = self
             .pool
             .store

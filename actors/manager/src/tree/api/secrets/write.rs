@@ -7,18 +7,22 @@ use axum::{
     extract::State,
     http::{HeaderMap, Method, StatusCode, Uri, header},
 };
-use hsm_proto::KeyName;
+use hsm_proto::{ContentError, KeyName, MAX_KEYS};
 use hsm_rest::{Deleted, DeviceResult, SecretWrite, Success, WriteResult, Written};
 use hsm_secrets::edit::{Edit, EditError, KeyEdit};
 use hsm_store::StoreError;
 
 use super::{AllowedPath, InUrl, author, preconditions::check_preconditions, read::tagged};
+use crate::kube::Footprint;
 use crate::shared::secret_store::{Edited, Precondition, WriteError};
 use crate::tree::api::{
     Api, DeviceQuery,
     error::{ApiError, Result, reply},
     request::{MAX_BODY_BYTES, Shape},
 };
+
+/// Those of a body that are no keys.
+const OTHER_FIELDS: usize = 32;
 
 /// `merge` is for PATCH.
 fn to_edit(body: SecretWrite, merge: bool) -> Result<Edit> {
@@ -118,7 +122,14 @@ pub async fn write(
 ) -> Result {
     let example =
         r#"{"data": {"KEY": "text"}, "dataBase64": {"KEY": "base64"}, "metadata": {"description": "text"}}"#;
-    let body = Shape { code: "parse_error", example, limit: MAX_BODY_BYTES }.read(body).await?;
+    let shape = Shape { code: "parse_error", example, limit: MAX_BODY_BYTES };
+    allowed.reserve(shape.most_bytes(&body)?).await?;
+    let json = shape.receive(body).await?;
+    // Each key may be named again in `ifAbsent` or `rename`.
+    if Footprint::of_json(json.expose()).items > 2 * MAX_KEYS + OTHER_FIELDS {
+        return Err(ContentError::TooManyKeys.into());
+    }
+    let body = shape.parse(json)?;
     let merge = method == Method::PATCH;
     let edited = allowed.edit(&api, &headers, to_edit(body, merge)?).await?;
     let copies =
@@ -142,6 +153,7 @@ pub async fn write(
 #[utoipa::path(delete, path = "/api/v1/hsm/secrets/{path}", params(InUrl, DeviceQuery),
     responses((status = 200, body = Success<Deleted>), (status = 206, description = "A reachable token lags", body = Success<Deleted>)))]
 pub async fn delete(State(api): State<Arc<Api>>, allowed: AllowedPath, headers: HeaderMap) -> Result {
+    allowed.reserve(0).await?;
     deleted(&allowed, None, &allowed.edit(&api, &headers, Edit::Delete).await?)
 }
 
@@ -156,6 +168,7 @@ pub async fn delete_key(
 ) -> Result {
     let segment = uri.path().rsplit('/').next().unwrap_or_default();
     let key: KeyName = percent_encoding::percent_decode_str(segment).decode_utf8_lossy().parse()?;
+    allowed.reserve(0).await?;
     let edited = allowed.edit(&api, &headers, Edit::DeleteKey(key.clone())).await?;
     deleted(&allowed, Some(key), &edited)
 }

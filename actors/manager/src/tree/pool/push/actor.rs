@@ -14,14 +14,14 @@ use kube::ResourceExt;
 use super::pass::{Pushed, Pusher};
 use super::{deletion, feedback, wanted};
 use crate::kube::{Cache, Key, set_finalizer};
-use crate::shared::Cluster;
 use crate::shared::driver::{Inputs, Kind, Pass};
 use crate::shared::problem::{Failure, Verdict};
 use crate::shared::secret_store::SecretStore;
+use crate::shared::{Cluster, heavy};
 
 /// A timer stands still while the machine sleeps, and rotation follows the wall clock.
 const LONGEST_SLEEP: Duration = Duration::from_secs(3600);
-const SHORTEST_RESYNC: Duration = Duration::from_millis(100);
+const SHORTEST_RESYNC: Duration = Duration::from_secs(1);
 
 pub struct Push {
     pool: SecretStore,
@@ -75,6 +75,8 @@ impl Kind for Push {
     type Resource = HSMPushSecret;
     type Observed = Arc<HSMDevice>;
 
+    const WRITES_TO_TOKENS: bool = true;
+
     fn cache(cluster: &Cluster) -> &Cache<HSMPushSecret> {
         &cluster.caches.pushes
     }
@@ -104,8 +106,7 @@ impl Kind for Push {
         }
         let has_generators =
             caches.generators.is_listed() || generators.is_empty() || !cluster.settings.watches_all();
-        let device =
-            pool.device().filter(|_| caches.pushes.is_listed() && has_generators).ok_or("Listing")?;
+        let device = pool.device().filter(|_| has_generators).ok_or("Listing")?;
         let source = super::source_key(resource).and_then(|key| inputs.get(&caches.secrets, &key));
         let destination = Pusher { pool, resource, device: &device }.destination();
         inputs.note(&destination);
@@ -136,6 +137,8 @@ impl Kind for Push {
         if resource.metadata.deletion_timestamp.is_none() {
             return Ok(self.last.insert(Box::new(pusher.push(status, pass).await?)).verdict.clone());
         }
+        let stored = pusher.destination().map_or(0, |path| self.pool.store.bytes_at(&path));
+        heavy::declare(stored as usize).await;
         match pass.without_permit(pusher.clean_up(status)).await {
             Ok(()) => {
                 let (name, _) = deletion::finalizer(resource);

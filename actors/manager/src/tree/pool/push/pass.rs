@@ -110,8 +110,9 @@ impl Pusher<'_> {
         let Self { pool, resource, .. } = *self;
         // Before the record, so that no Secret seems ahead of it only by a write in between.
         let consumers = pool.consumers_of(path);
-        let record = pool.store.read(path).await?;
+        let record = pool.read_in_pass(path).await?;
         let stored = record.as_ref().and_then(Record::content).cloned().unwrap_or_default();
+        self.check_consumers_are_known(path, &stored)?;
         let forced = evidence::is_forced(resource, status);
         let Gathered { wanted, has_source, problem } =
             wanted::gather(&pool.cluster, resource, (&pool.name, path), &stored, blind, forced).await?;
@@ -157,6 +158,23 @@ impl Pusher<'_> {
                 .flat_map(|consumer| [consumer.secret.clone(), consumer.writer.clone()])
                 .collect(),
         }))
+    }
+
+    /// A Secret in a namespace that cannot be seen may hold the value that a missing key had.
+    fn check_consumers_are_known(&self, path: &SecretPath, stored: &Content) -> Result<(), Failure> {
+        let mut keys = self.resource.spec.push.generators.iter().map(|entry| &*entry.destination_secret_name);
+        if keys.all(|key| stored.data.contains_key(key)) {
+            return Ok(());
+        }
+        let reads = |namespace: &String| self.pool.may(self.device, namespace, Verb::Read, path).is_ok();
+        if !self.pool.cluster.unknown_namespaces().iter().any(reads) {
+            return Ok(());
+        }
+        let message = format!(
+            "a namespace that may read {path} is suspended or cannot be listed, so no key is generated until it is \
+             back; see `kubectl hsm doctor`"
+        );
+        Err(Failure::transient(Problem::new(reasons::NAMESPACE_UNAVAILABLE, message)))
     }
 
     /// Says in status which state of the source is about to be pushed. A later push on the token than status knows of

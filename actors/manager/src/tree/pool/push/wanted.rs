@@ -11,7 +11,7 @@ use super::feedback::{self, Place};
 use super::plan::{Generation, Wanted};
 use super::{owner_name, source_key};
 use crate::kube::{Key, revision};
-use crate::shared::{Cluster, generator};
+use crate::shared::{Cluster, generator, heavy};
 use crate::shared::{
     problem::{Failure, Problem},
     secret_writer::SecretContent,
@@ -110,6 +110,7 @@ async fn source_keys(
 ) -> Result<Option<BTreeMap<KeyName, Value>>, Failure> {
     let data = match template_of(resource) {
         Some(shape) => {
+            heavy::declare(template::most_bytes(&shape.data, &secret.data)).await;
             template::render_data(&shape.data, shape.include_all_secrets == Some(true), secret.data).await?
         }
         None => secret.data,

@@ -1,10 +1,12 @@
 //! One pass of an HSMSecret: read the token, then write the Secret.
 
+use std::collections::BTreeMap;
+
 use hsm_crds::{DeletionPolicy, HSMDevice, HSMSecret, reasons};
 use hsm_proto::{Record, SecretPath};
 
 use super::plan::{self, Intent};
-use super::render::render;
+use super::render::Gathered;
 use super::status::SyncState;
 use crate::kube::Key;
 use crate::shared::problem::{Failure, Problem};
@@ -26,8 +28,8 @@ impl Sync<'_> {
         let failure = |error| Failure::with_secret(&self.secret.name, &error);
         match intent {
             Intent::Sync(planned) => {
-                let (origin, main, sources) = self.read(planned).await?;
-                let desired = render(self.resource, origin.clone(), &main, &sources).await?;
+                let (origin, gathered) = self.read(planned).await?;
+                let desired = gathered.render(self.resource, origin.clone()).await?;
                 let written = writer.write(&target, &desired).await.map_err(failure)?;
                 target.leave(earlier).await?;
                 Ok(SyncState::Synced(Box::new(origin), Box::new(written)))
@@ -46,24 +48,28 @@ impl Sync<'_> {
     }
 
     /// The records may be newer than planned, so the origin is made again from what was read.
-    async fn read(&self, planned: &Origin) -> Result<(Origin, Record, Vec<Record>), Failure> {
+    async fn read(&self, planned: &Origin) -> Result<(Origin, Gathered), Failure> {
+        let (spec, mut gathered) = (&self.resource.spec, Gathered::default());
         let main = self.read_one(&planned.path, false).await?;
-        let deletes = self.resource.spec.deletion_policy == Some(DeletionPolicy::Delete);
-        let mut sources = Vec::new();
-        for path in self.resource.spec.sources.iter().filter_map(|source| source.path.parse().ok()) {
-            sources.push(self.read_one(&path, deletes).await?);
+        let version = main.version();
+        gathered.add_main(main, &spec.keys).await?;
+        let (deletes, mut versions) = (spec.deletion_policy == Some(DeletionPolicy::Delete), BTreeMap::new());
+        // One at a time, since all together could be 32 times what a Secret holds.
+        for source in &spec.sources {
+            let Ok(path) = source.path.parse() else { continue };
+            let record = self.read_one(&path, deletes).await?;
+            gathered.add(&record, &source.keys).await?;
+            versions.insert(path, record.version());
         }
-        let versions = sources.iter().map(|record| (record.path().clone(), record.version())).collect();
-        let origin =
-            plan::origin(self.device, self.pool.store.id(), planned.path.clone(), main.version(), versions);
+        let origin = plan::origin(self.device, self.pool.store.id(), planned.path.clone(), version, versions);
         origin
             .follows(planned)
             .map_err(|regression| Failure::transient(Problem::new(reasons::STALE_TOKEN, regression)))?;
-        Ok((origin, main, sources))
+        Ok((origin, gathered))
     }
 
     async fn read_one(&self, path: &SecretPath, may_be_deleted: bool) -> Result<Record, Failure> {
-        let record = self.pool.store.read(path).await?;
+        let record = self.pool.read_in_pass(path).await?;
         let gone = || Failure::transient(plan::deleted(path, false));
         record.filter(|record| may_be_deleted || !record.is_tombstone()).ok_or_else(gone)
     }

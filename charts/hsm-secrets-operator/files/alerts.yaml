@@ -70,6 +70,13 @@ groups:
         annotations:
           summary: The certificate {{ $labels.certificate }} has expired.
           description: New connections that depend on it fail. Run `kubectl hsm doctor` for the fix.
+      - alert: HSMNamespacesFailing
+        expr: max_over_time(hsm_failing_namespaces[2m]) > 0 or hsm_allowance_used_ratio > 0.85
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: A namespace is not served, or the manager's memory is so full that one is about to be suspended.
+          description: Run `kubectl hsm doctor`. If it names no namespace, raise the manager's memory limit.
       - alert: HSMActorsRestarting
         expr: increase(hsm_actor_restarts_total[15m]) > 10
         labels: {severity: warning}

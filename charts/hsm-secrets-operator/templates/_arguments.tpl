@@ -53,7 +53,7 @@
 {{/* The manager's environment, as a YAML list. Of two entries with one name the last counts: Helm 4 refuses both. */}}
 {{- define "hsm.environment" -}}
 {{- $all := list (dict "name" "OPERATOR_NAME" "value" (include "hsm.manager" .)) }}
-{{- range list (list "POD_NAMESPACE" "metadata.namespace") (list "POD_NAME" "metadata.name") (list "POD_IP" "status.podIP") }}
+{{- range list (list "POD_NAMESPACE" "metadata.namespace") (list "POD_NAME" "metadata.name") (list "POD_IP" "status.podIP") (list "POD_IPS" "status.podIPs") }}
 {{- $all = append $all (dict "name" (first .) "valueFrom" (dict "fieldRef" (dict "fieldPath" (last .)))) }}
 {{- end }}
 {{- $seen := dict }}

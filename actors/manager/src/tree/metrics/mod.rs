@@ -52,10 +52,8 @@ async fn render(manager: &Manager) -> Result<String, std::fmt::Error> {
     scrape.add("tasks", "Asynchronous tasks in this process", ConstGauge::new(tasks as i64));
     let failing = ConstGauge::new(manager.ledger.failing_namespaces() as i64);
     scrape.add("failing_namespaces", "Namespaces that are suspended or cannot be watched", failing);
-    if manager.settings.memory_limit.is_some() {
-        let used = ConstGauge::new(manager.ledger.total() as f64 / manager.ledger.allowance as f64);
-        scrape.add("allowance_used_ratio", "How much of their memory allowance the namespaces take", used);
-    }
+    let used = ConstGauge::new(manager.ledger.total() as f64 / manager.ledger.allowance as f64);
+    scrape.add("allowance_used_ratio", "How much of their memory allowance the namespaces take", used);
     scrape.add("syncs", "Passes over resources", SYNCS.count.clone());
     scrape.add("sync_duration_seconds", "How long a pass takes", SYNCS.seconds.clone());
     scrape.add("api_requests", "Requests to the REST API", REQUESTS.count.clone());

@@ -16,7 +16,7 @@ BUILD_FLAGS ?=
 # buildah 1.28 leaves this empty in a FROM line, and would then compile under emulation.
 BUILDPLATFORM ?= linux/$(shell uname -m | sed 's/x86_64/amd64/; s/aarch64/arm64/')
 
-.PHONY: help build demo dev test test-oldest soak fuzz-api test-cluster test-image bench bench-cluster cluster lint image plugin dist
+.PHONY: help build demo dev test test-oldest soak fuzz-api test-cluster test-ipv6 test-image bench bench-cluster cluster lint image plugin dist
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-14s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -56,6 +56,9 @@ test-cluster: ## Install the chart on two real nodes and test it; needs root. ON
 	@$(SETUP) cluster
 	cargo test --locked --workspace --test cluster --no-run
 	$(CLUSTER) $(BINARIES)/debug/hsm-operator cargo test --frozen --workspace --test cluster -- --test-threads=1 $(ONLY)
+
+test-ipv6: ## Install the chart on those nodes with IPv6 alone, and then with both families; needs root
+	for families in 6 '4 6'; do IP_FAMILIES=$$families $(MAKE) --no-print-directory test-cluster ONLY=network:: || exit; done
 
 test-image: ## Build the whole image from a clone of HEAD, and sync a secret with it on those nodes; needs root. ONLY= as above
 	@$(SETUP) cluster registry

@@ -11,6 +11,7 @@ mod both_helms;
 mod consumers;
 mod failures;
 mod installation;
+mod network;
 mod node;
 mod plugin;
 mod release;

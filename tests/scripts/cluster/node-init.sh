@@ -4,6 +4,8 @@
 set -euo pipefail
 # shellcheck source=tests/scripts/env.sh
 . "$(dirname "$0")/../env.sh"
+# shellcheck source=tests/scripts/cluster/network.sh
+. "$scripts/cluster/network.sh"
 n=$1 name=node-$1
 node=$HSM_CLUSTER/$name
 
@@ -65,11 +67,13 @@ cover_sysctls() {
     done
 }
 
+range() { echo "[{\"subnet\": \"$(pods "$1" "$n")\"}]"; }
+
 write_configuration() {
     mkdir /run/cni.d
     cat >/run/cni.d/10-bridge.conflist <<JSON
 {"cniVersion": "1.0.0", "name": "pods", "plugins": [{"type": "bridge", "bridge": "cni0", "isDefaultGateway": true,
- "hairpinMode": true, "ipam": {"type": "host-local", "ranges": [[{"subnet": "10.244.$n.0/24"}]]}}]}
+ "hairpinMode": true, "ipam": {"type": "host-local", "ranges": [$(each range)]}}]}
 JSON
     cat >/run/containerd.toml <<TOML
 version = 2
@@ -96,7 +100,7 @@ oomScoreAdj: 0
 maxOpenFiles: $(ulimit -Hn)
 resolvConf: ""
 clusterDomain: cluster.local
-clusterDNS: [10.77.0.1]
+clusterDNS: ["$(machine "${families[0]}" 1)"]
 volumePluginDir: /var/lib/kubelet/volumeplugins
 # A pod learns of a renewed Secret this often.
 syncFrequency: 10s
@@ -116,15 +120,19 @@ cover_sysctls
 mount --make-rshared /
 echo 1 >/proc/sys/net/ipv4/ip_forward
 echo 1 >/proc/sys/net/bridge/bridge-nf-call-iptables
+if [[ ${families[*]} == *6* ]]; then
+    echo 1 >/proc/sys/net/ipv6/conf/all/forwarding
+    echo 1 >/proc/sys/net/bridge/bridge-nf-call-ip6tables
+fi
 write_configuration
 
 containerd --config /run/containerd.toml >>"$node/containerd.log" 2>&1 &
 wait_for 60 test -S /run/containerd/containerd.sock || die "containerd did not start"
 [[ $(ctr -n k8s.io images list -q) == *hsm-operator:next* ]] || load_images
-kube-proxy --kubeconfig="$HSM_CLUSTER/proxy.kubeconfig" --cluster-cidr=10.244.0.0/16 --oom-score-adj=0 \
+kube-proxy --kubeconfig="$HSM_CLUSTER/proxy.kubeconfig" --cluster-cidr="$(each all_pods)" --oom-score-adj=0 \
     --conntrack-max-per-core=0 >>"$node/kube-proxy.log" 2>&1 &
 while true; do
-    kubelet --config /run/kubelet.yaml --kubeconfig "$node.kubeconfig" --node-ip "10.77.0.1$n" \
+    kubelet --config /run/kubelet.yaml --kubeconfig "$node.kubeconfig" --node-ip "$(each machine "1$n")" \
         >>"$node/kubelet.log" 2>&1 &
     echo $! >"$node/kubelet.pid"
     wait $! || sleep 1

@@ -7,6 +7,8 @@
 set -euo pipefail
 # shellcheck source=tests/scripts/env.sh
 . "$(dirname "$0")/../env.sh"
+# shellcheck source=tests/scripts/cluster/network.sh
+. "$scripts/cluster/network.sh"
 
 # This cluster's directory in each cgroup hierarchy.
 cgroups() {
@@ -46,23 +48,26 @@ remove_cgroups() {
 }
 
 connect() {
-    local other=$((3 - n))
+    local other=$((3 - n)) family
     ip netns add "$name"
     ip link add "$name" type veth peer name eth0 address "02:00:00:00:00:1$n" netns "$name"
     ip link set "$name" master nodes up
-    ip route replace "10.244.$n.0/24" via "10.77.0.1$n"
-    ip -n "$name" -batch - <<IP
-link set lo up
-link set eth0 up
-address add 10.77.0.1$n/24 dev eth0
-route add 10.244.$other.0/24 via 10.77.0.1$other
-route add 10.96.0.0/16 dev eth0
+    ip -n "$name" link set lo up
+    ip -n "$name" link set eth0 up
+    for family in "${families[@]}"; do
+        ip route replace "$(pods "$family" "$n")" via "$(machine "$family" "1$n")"
+        ip -n "$name" -batch - <<IP
+address add $(interface "$family" "1$n") dev eth0
+route add $(pods "$family" $other) via $(machine "$family" "1$other")
+route add $(services "$family") dev eth0
 IP
+    done
 }
 
 start() {
     mkdir -p "$node"/var/{lib,log}
-    "$scripts/identity.sh" "$HSM_CLUSTER" "$name" "/O=system:nodes/CN=system:node:$name" "IP:10.77.0.1$n"
+    "$scripts/identity.sh" "$HSM_CLUSTER" "$name" "/O=system:nodes/CN=system:node:$name" \
+        "IP:$(machine "${families[0]}" "1$n")"
     connect
     (
         join_cgroups

@@ -8,6 +8,8 @@
 set -euo pipefail
 # shellcheck source=tests/scripts/env.sh
 . "$(dirname "$0")/../env.sh"
+# shellcheck source=tests/scripts/cluster/network.sh
+. "$scripts/cluster/network.sh"
 
 outside() {
     ((EUID == 0)) || die "the cluster needs root, for network namespaces, mounts and cgroups"
@@ -26,7 +28,7 @@ nodes_are_ready() {
 }
 
 inside() {
-    local state=$1 dir n
+    local state=$1 dir n family address
     trap 'exit 1' INT TERM HUP
     say "Starting the cluster"
     mkdir -p /run/netns
@@ -34,10 +36,11 @@ inside() {
     ip link set lo up
     # A fixed address, or the bridge would change its own whenever a node goes.
     ip link add nodes address 02:00:00:00:00:01 type bridge
-    ip address add 10.77.0.1/24 dev nodes
+    for family in "${families[@]}"; do ip -batch - <<<"address add $(interface "$family" 1) dev nodes"; done
     ip link set nodes up
 
-    coproc plane { TMPDIR=$state exec "$scripts/control-plane.sh" 10.77.0.1; }
+    address=$(machine "${families[0]}" 1)
+    coproc plane { TMPDIR=$state SERVICE_RANGES=$(each services) exec "$scripts/control-plane.sh" "$address"; }
     read -r dir <&"${plane[0]}" || die "the control plane did not start"
     mv "$state/images" "$dir/"
     export HSM_CLUSTER=$dir KUBECONFIG=$dir/admin.kubeconfig KUBECACHEDIR=$dir/kubectl-cache
@@ -47,8 +50,8 @@ inside() {
     "$scripts/identity.sh" "$dir" proxy /CN=system:kube-proxy
     kube-scheduler --kubeconfig="$dir/scheduler.kubeconfig" --secure-port=0 --leader-elect=false \
         >"$dir/kube-scheduler.log" 2>&1 &
-    printf '.:53 {\n bind 10.77.0.1\n kubernetes cluster.local {\n  kubeconfig %s test\n }\n}\n' \
-        "$KUBECONFIG" >"$dir/Corefile"
+    printf '.:53 {\n bind %s\n kubernetes cluster.local {\n  kubeconfig %s test\n }\n}\n' \
+        "$address" "$KUBECONFIG" >"$dir/Corefile"
     coredns -conf "$dir/Corefile" >"$dir/coredns.log" 2>&1 &
 
     for n in 1 2; do "$scripts/cluster/node.sh" start $n; done

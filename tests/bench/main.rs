@@ -4,6 +4,7 @@
 // A helper that cannot do its job ends the benchmark.
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
+mod abuse;
 mod capacity;
 mod cold;
 mod report;
@@ -21,6 +22,8 @@ enum Part {
     Steady,
     Memory,
     Token,
+    /// Needs root, so it runs only when it is named
+    Abuse,
     Capacity,
 }
 
@@ -37,6 +40,8 @@ struct Args {
     sizes: Vec<usize>,
     #[arg(long, default_value_t = 120)]
     idle_seconds: u64,
+    #[arg(long, default_value_t = 120)]
+    abuse_seconds: u64,
 }
 
 #[tokio::main]
@@ -59,6 +64,9 @@ async fn main() {
     }
     if wanted(Part::Capacity) {
         capacity::measure(&mut report).await;
+    }
+    if args.parts.contains(&Part::Abuse) {
+        abuse::measure(std::time::Duration::from_secs(args.abuse_seconds), &mut report).await;
     }
     println!("{report}");
 }

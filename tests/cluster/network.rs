@@ -21,7 +21,8 @@ async fn every_port_answers_on_each_family() {
         let list = format!("kubectl get -n {NAMESPACE} {objects} -o 'jsonpath={{.items[0].{field}}}'");
         let addresses: Vec<IpAddr> =
             installation.shell(&list).await.split_whitespace().map(|text| text.parse().unwrap()).collect();
-        let found: String = addresses.iter().map(|address| if address.is_ipv4() { '4' } else { '6' }).collect();
+        let found: String =
+            addresses.iter().map(|address| if address.is_ipv4() { '4' } else { '6' }).collect();
         assert_eq!(found, families, "{objects}");
         for address in addresses {
             let url = format!("{scheme}://{}/{path}", SocketAddr::new(address, port));

@@ -60,7 +60,7 @@ free_port() {
 }
 
 ready_or_dead() { ! kill -0 "${pids[$1]}" || answers "$2"; }
-answers() { curl -fsS -m 5 --noproxy '*' --cacert "$dir/ca.crt" --cert "$dir/admin.crt" --key "$dir/admin.key" "$1"; }
+answers() { curl -gfsS -m 5 --noproxy '*' --cacert "$dir/ca.crt" --cert "$dir/admin.crt" --key "$dir/admin.key" "$1"; }
 
 # await PROCESS URL
 await() {
@@ -120,6 +120,7 @@ restore_etcd() {
 
 port=$(free_port)
 server=https://$address:$port
+[[ $address != *:* ]] || server="https://[$address]:$port"
 etcd=http://127.0.0.1:$(free_port)
 peer=http://127.0.0.1:$(free_port)
 echo "$server" >"$dir/server"
@@ -132,7 +133,7 @@ openssl ecparam -name prime256v1 -genkey -noout -out "$dir/sa.key"
 openssl pkey -in "$dir/sa.key" -pubout -out "$dir/sa.pub"
 "$scripts/identity.sh" "$dir" admin /O=system:masters/CN=admin
 "$scripts/identity.sh" "$dir" controllers /CN=system:kube-controller-manager
-"$scripts/identity.sh" "$dir" apiserver /CN=kube-apiserver "IP:$address,IP:10.96.0.1,DNS:kubernetes.default.svc"
+"$scripts/identity.sh" "$dir" apiserver /CN=kube-apiserver "IP:$address,IP:10.96.0.1,IP:fd96::1,DNS:kubernetes.default.svc"
 
 start_on_etcd
 

@@ -5,6 +5,7 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::future::OptionFuture;
 use hsm_crds::reasons;
 use hsm_supervisor::{Child, Context, Outcome, Worker};
 use jiff::Timestamp;
@@ -32,6 +33,7 @@ pub fn child(cluster: &Cluster, settings: &ReloadSettings) -> Child<Infallible> 
         inputs: None,
         tenants: BTreeMap::new(),
         stale: BTreeSet::new(),
+        unlisted: BTreeSet::new(),
         failed: BTreeMap::new(),
         retry: Retry::default(),
     })
@@ -51,6 +53,8 @@ struct Reload {
     tenants: BTreeMap<Arc<str>, Tenant>,
     /// Namespaces to assess again.
     stale: BTreeSet<Arc<str>>,
+    /// Those that are to be assessed once the caches have them.
+    unlisted: BTreeSet<Arc<str>>,
     /// Those that wait for the retry, and why.
     failed: BTreeMap<Arc<str>, String>,
     retry: Retry,
@@ -106,6 +110,10 @@ impl Worker for Reload {
     }
 }
 
+fn is_listed(cluster: &Cluster, workloads: &Workloads, namespace: &str) -> bool {
+    cluster.knows(namespace) && workloads.is_listed_in(namespace)
+}
+
 impl Reload {
     fn gather(&mut self, inputs: &Inputs) {
         let reloader = self.settings.reloader_annotation;
@@ -121,6 +129,8 @@ impl Reload {
         let is_used =
             |key: &Key| self.tenants.get(&key.namespace).is_some_and(|tenant| tenant.uses(&key.name));
         self.stale.extend(inputs.secrets.take().into_iter().filter(is_used).map(|key| key.namespace));
+        let is_back = |namespace: &Arc<str>| is_listed(&self.cluster, &inputs.workloads, namespace);
+        self.stale.extend(self.unlisted.extract_if(.., is_back));
         let second = Timestamp::now().as_second();
         let unfinished = self.tenants.iter().filter(|(namespace, tenant)| {
             !self.failed.contains_key(*namespace)
@@ -132,7 +142,23 @@ impl Reload {
         }
     }
 
+    /// Passes over a namespace that the caches lack, whose Secrets and workloads would seem deleted.
     async fn assess(&mut self, namespace: &Arc<str>, workloads: &Workloads) -> Result<(), StateError> {
+        let cluster = self.cluster.clone();
+        let if_listed = async {
+            OptionFuture::from(
+                is_listed(&cluster, workloads, namespace).then(|| self.assess_listed(namespace, workloads)),
+            )
+            .await
+        };
+        cluster.ledger.unless_suspended(namespace, if_listed).await.flatten().unwrap_or_else(|| {
+            self.tenants.remove(namespace);
+            self.unlisted.insert(namespace.clone());
+            Ok(())
+        })
+    }
+
+    async fn assess_listed(&mut self, namespace: &Arc<str>, workloads: &Workloads) -> Result<(), StateError> {
         let mut tenant = match self.tenants.remove(namespace) {
             Some(tenant) => tenant,
             None => Tenant::new(ReloadState::load(&self.cluster, namespace).await?),

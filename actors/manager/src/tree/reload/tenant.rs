@@ -13,7 +13,7 @@ use super::progress;
 use super::state::{ReloadState, StateError};
 use super::turns::PER_TURN;
 use super::workload::Workload;
-use crate::kube::Key;
+use crate::kube::{Charge, Footprint, Key};
 use crate::shared::Cluster;
 
 /// A Secret that never stops changing puts a restart off by at most this many quiet periods.
@@ -21,6 +21,8 @@ const LONGEST_WAIT: u32 = 10;
 
 /// Of Secrets, before the other namespaces are looked at again.
 const READS_PER_TURN: usize = 50;
+
+const DIGEST_BYTES: usize = 32;
 
 /// Between tries to stamp a workload.
 const REFUSED: Backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(300));
@@ -33,7 +35,7 @@ pub struct Tenant {
     /// Its turn ended before all was read or announced, so it must be assessed again.
     pub has_more: bool,
     /// Of the Secrets in use, by name, with the resourceVersion that they are of.
-    digests: BTreeMap<String, (Option<String>, Digests)>,
+    digests: BTreeMap<String, (Option<String>, Digests, Charge)>,
 }
 
 pub struct Pending {
@@ -73,7 +75,7 @@ impl Tenant {
         self.announce(cluster).await;
         let (key, now) = (self.state.key(), Instant::now());
         let source = |name: &str| match self.digests.get(name) {
-            Some((_, digests)) => Source::Managed(digests),
+            Some((_, digests, _)) => Source::Managed(digests),
             None if cluster.caches.secrets.get(&Key::new(namespace, name)).is_none() => Source::Missing,
             None => Source::Other,
         };
@@ -146,7 +148,7 @@ impl Tenant {
                 .secrets
                 .get(&key)
                 .filter(|secret| cluster.own_writers(&secret.metadata).next().is_some());
-            let known = self.digests.get(name).map(|(revision, _)| revision);
+            let known = self.digests.get(name).map(|(revision, ..)| revision);
             let secret = match cached {
                 Some(cached) if known == Some(&cached.metadata.resource_version) => continue,
                 Some(_) if reads == READS_PER_TURN => return Ok(false),
@@ -157,9 +159,15 @@ impl Tenant {
                 None => None,
             };
             match secret {
-                Some(secret) => self
-                    .digests
-                    .insert(name.to_owned(), (secret.meta.resource_version, Digests::of(&secret.data))),
+                Some(secret) => {
+                    let bytes =
+                        Footprint::of_entries(secret.data.keys().map(|key| (key.len(), DIGEST_BYTES)));
+                    let charge = cluster.ledger.charge(&key.namespace, bytes);
+                    self.digests.insert(
+                        name.to_owned(),
+                        (secret.meta.resource_version, Digests::of(&secret.data), charge),
+                    )
+                }
                 None => self.digests.remove(name),
             };
         }

@@ -12,7 +12,7 @@ use kube::{Api, Client, Resource};
 use serde_json::json;
 
 use super::workload::Workload;
-use crate::kube::{ApiError, request};
+use crate::kube::{ApiError, Footprint, request};
 use crate::shared::Cluster;
 use crate::{
     kube::{Cache, Key, Watchable},
@@ -31,9 +31,12 @@ pub struct Workloads {
 
 impl Workloads {
     pub async fn watch(cluster: &Cluster, cx: &mut Context) -> Self {
-        let deployments = Cache::projecting(|object| Workload::of_deployment(object).map(Arc::new));
-        let stateful_sets = Cache::projecting(|object| Workload::of_stateful_set(object).map(Arc::new));
-        let daemon_sets = Cache::projecting(|object| Workload::of_daemon_set(object).map(Arc::new));
+        let deployments =
+            Cache::charged(&cluster.ledger, |object| Workload::of_deployment(object).map(Arc::new), weigh);
+        let stateful_sets =
+            Cache::charged(&cluster.ledger, |object| Workload::of_stateful_set(object).map(Arc::new), weigh);
+        let daemon_sets =
+            Cache::charged(&cluster.ledger, |object| Workload::of_daemon_set(object).map(Arc::new), weigh);
         let feeds =
             [deployments.feed(cx.waker()), stateful_sets.feed(cx.waker()), daemon_sets.feed(cx.waker())];
         cx.spawn(watch(&deployments, cluster.watched())).await;
@@ -44,6 +47,12 @@ impl Workloads {
 
     pub fn is_listed(&self) -> bool {
         self.deployments.is_listed() && self.stateful_sets.is_listed() && self.daemon_sets.is_listed()
+    }
+
+    pub fn is_listed_in(&self, namespace: &str) -> bool {
+        self.deployments.is_listed_in(namespace)
+            && self.stateful_sets.is_listed_in(namespace)
+            && self.daemon_sets.is_listed_in(namespace)
     }
 
     /// The namespaces in which a workload has changed since the last call.
@@ -68,6 +77,15 @@ impl Workloads {
             _ => patch(client, &self.deployments, workload, stamp).await,
         }
     }
+}
+
+/// Its uses are kept here, and again in the saved state.
+fn weigh(workload: &Option<Arc<Workload>>) -> usize {
+    workload.as_ref().map_or(0, |workload| {
+        let uses = workload.uses.keys().map(|it| (it.secret.len(), it.key.as_ref().map_or(0, String::len)));
+        let stamp = workload.stamp.as_ref().map_or(0, String::len);
+        2 * (size_of::<Workload>() + stamp + Footprint::of(&workload.reference) + Footprint::of_entries(uses))
+    })
 }
 
 async fn patch<K>(

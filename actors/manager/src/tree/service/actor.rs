@@ -10,26 +10,36 @@ use kube::{Api, Resource, ResourceExt};
 use super::address::{self, Skip};
 use super::objects;
 use super::plan::{self, Entries, Existing, Plan, Step};
-use crate::kube::{ApiError, Cache, Key, delete, owner_stands, post, put, quota, request, trim};
-use crate::shared::Cluster;
+use crate::kube::{ApiError, Cache, Charge, Key, delete, owner_stands, post, put, quota, request, trim};
 use crate::shared::driver::{Inputs, Kind, Pass};
 use crate::shared::problem::{Failure, Problem, Verdict};
 use crate::shared::rate::Limiter;
+use crate::shared::{Cluster, heavy};
 
 /// A Secret can have more keys than a status has room for.
 const MOST_SKIPPED_LISTED: usize = 100;
+/// An entry, with its subscriptions. A pass also copies each Service and slice of its namespace, which is as much.
+const ENTRY_BYTES: usize = 1024;
 
 pub struct Services {
     cluster: Cluster,
     entries: Entries,
     /// The Secret's resourceVersion when they were read.
     read_at: Option<String>,
+    /// For the entries. Many SecretServices can read one Secret.
+    charge: Option<Charge>,
     repairs: Limiter,
 }
 
 impl Services {
     pub fn new(cluster: &Cluster) -> Self {
-        Self { cluster: cluster.clone(), entries: Entries::new(), read_at: None, repairs: Limiter::default() }
+        Self {
+            cluster: cluster.clone(),
+            entries: Entries::new(),
+            read_at: None,
+            charge: None,
+            repairs: Limiter::default(),
+        }
     }
 
     /// Says whether the entries are new.
@@ -46,6 +56,9 @@ impl Services {
             (key.clone(), address::parse(key, value.expose(), ranges))
         };
         self.entries = found.data.iter().map(parse).collect();
+        let addresses = self.entries.values().flatten().map(|all| size_of_val(&all[..])).sum::<usize>();
+        self.charge =
+            Some(self.cluster.ledger.charge(&secret.namespace, self.entries.len() * ENTRY_BYTES + addresses));
         self.read_at = found.meta.resource_version;
         Ok(true)
     }
@@ -148,9 +161,9 @@ impl Kind for Services {
         _: &mut Context,
     ) -> Result<Key, &'static str> {
         let (caches, namespace) = (&self.cluster.caches, resource.namespace().unwrap_or_default());
-        if !caches.services.is_listed() || !caches.endpoint_slices.is_listed() {
-            inputs.watch_all(&caches.services);
-            inputs.watch_all(&caches.endpoint_slices);
+        if !inputs.is_listed_in(&caches.services, &namespace)
+            || !inputs.is_listed_in(&caches.endpoint_slices, &namespace)
+        {
             return Err("Listing");
         }
         for (key, slices) in self.wanted() {
@@ -169,6 +182,8 @@ impl Kind for Services {
         status: &mut SecretServiceStatus,
         pass: &mut Pass<'_>,
     ) -> Result<Verdict, Failure> {
+        let slices = self.cluster.caches.endpoint_slices.list_in(&secret.namespace).len();
+        heavy::declare((slices + self.entries.len()) * ENTRY_BYTES).await;
         let are_new = self.read(secret).await?;
         let Plan { mut steps, mut skipped } =
             plan::plan(resource, &self.entries, &self.existing(&secret.namespace).await?);

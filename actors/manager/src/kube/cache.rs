@@ -147,8 +147,9 @@ impl<K: Resource, V> Cache<K, V> {
         failing.contains_key(namespace) || failing.contains_key("")
     }
 
-    pub(super) fn is_failing(&self) -> bool {
-        !self.0.objects.read().failing.is_empty()
+    /// Why the first of its failing streams fails.
+    pub(super) fn failure(&self) -> Option<String> {
+        self.0.objects.read().failing.values().next().cloned()
     }
 
     pub fn subscribe(&self, key: Key, waker: Waker) -> Subscription {

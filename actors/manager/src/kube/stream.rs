@@ -145,9 +145,7 @@ impl<K: Watchable, V: Send + Sync> Sink for Stream<K, V> {
 
     fn watching(&mut self) {
         self.cache.set_failing(&self.namespace, None);
-        if self.unlisted.load(Ordering::SeqCst) == 0 && !self.cache.is_failing() {
-            self.report.healthy("Watching");
-        }
+        self.show();
     }
 
     fn applied(&mut self, text: &str) -> Result<Option<String>, ApiError> {
@@ -180,8 +178,8 @@ impl<K: Watchable, V: Send + Sync> Sink for Stream<K, V> {
             _ => "",
         };
         let why = format!("cannot watch {}: {error}{fix}", K::plural(&()));
-        self.cache.set_failing(&self.namespace, Some(why.clone()));
-        self.report.troubled("Failing", why);
+        self.cache.set_failing(&self.namespace, Some(why));
+        self.show();
         if self.may_fail_alone {
             self.stop_holding_up();
         }
@@ -189,6 +187,15 @@ impl<K: Watchable, V: Send + Sync> Sink for Stream<K, V> {
 }
 
 impl<K: Watchable, V> Stream<K, V> {
+    /// All streams of a cache share one actor. If each showed its own failure, every retry would be logged as news.
+    fn show(&self) {
+        match self.cache.failure() {
+            Some(why) => self.report.troubled("Failing", why),
+            None if self.unlisted.load(Ordering::SeqCst) == 0 => self.report.healthy("Watching"),
+            None => {}
+        }
+    }
+
     fn stop_holding_up(&mut self) {
         if std::mem::take(&mut self.is_new) && self.unlisted.fetch_sub(1, Ordering::SeqCst) == 1 {
             self.cache.set_listed();

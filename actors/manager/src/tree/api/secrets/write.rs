@@ -11,6 +11,7 @@ use hsm_proto::{ContentError, KeyName, MAX_KEYS};
 use hsm_rest::{Deleted, DeviceResult, SecretWrite, Success, WriteResult, Written};
 use hsm_secrets::edit::{Edit, EditError, KeyEdit};
 use hsm_store::StoreError;
+use serde::de::IgnoredAny;
 
 use super::{AllowedPath, InUrl, author, preconditions::check_preconditions, read::tagged};
 use crate::kube::Footprint;
@@ -127,6 +128,7 @@ pub async fn write(
     let json = shape.receive(body).await?;
     // Each key may be named again in `ifAbsent` or `rename`.
     if Footprint::of_json(json.expose()).items > 2 * MAX_KEYS + OTHER_FIELDS {
+        shape.parse::<IgnoredAny>(json)?;
         return Err(ContentError::TooManyKeys.into());
     }
     let body = shape.parse(json)?;

@@ -2,6 +2,12 @@
 
 use crate::{RecordError, SecretPath, Version, VersionVector, wire::agent_v1::CatalogEntry};
 
+/// The most secrets and tombstones that writes may make in a store. Each costs the manager and the agent memory, however
+/// small it is. A store that has more is still opened, mirrored and restored.
+pub const MAX_PATHS: usize = 50_000;
+/// The most of them below `ns/N`, so that no namespace takes them all.
+pub const MAX_NAMESPACE_PATHS: usize = 20_000;
+
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Summary {
     pub version: Version,

@@ -17,7 +17,7 @@ mod tree_service;
 mod version;
 pub mod wire;
 
-pub use catalog::Summary;
+pub use catalog::{MAX_NAMESPACE_PATHS, MAX_PATHS, Summary};
 pub use content::{
     Content, ContentError, KeyName, MAX_KEYS, MAX_SECRET_BYTES, Metadata, Owner, SourceVersion,
 };

@@ -1,6 +1,9 @@
 //! One version of one secret, with its encoding.
 
-use std::{mem, sync::Arc};
+use std::{
+    mem,
+    sync::{Arc, OnceLock},
+};
 
 use prost::Message;
 
@@ -30,13 +33,44 @@ pub enum RecordError {
 #[derive(Debug, Clone, PartialEq)]
 pub struct Record(Arc<Parts>);
 
-#[derive(Debug, PartialEq)]
+#[derive(Debug)]
 struct Parts {
     path: SecretPath,
     version: Version,
     seen: VersionVector,
-    content: Option<Content>,
+    /// `None` for a tombstone.
+    content_bytes: Option<usize>,
+    /// Decoded when it is first asked for. Most records are only held or passed on, and would take twice the memory.
+    content: OnceLock<Option<Box<Content>>>,
     encoded: Value,
+}
+
+impl PartialEq for Parts {
+    fn eq(&self, other: &Self) -> bool {
+        (&self.path, self.version, &self.seen, self.content_bytes, &self.encoded)
+            == (&other.path, other.version, &other.seen, other.content_bytes, &other.encoded)
+    }
+}
+
+/// Takes the content out of a message.
+fn take_content(message: &mut wire::Record) -> Result<Option<Content>, RecordError> {
+    if message.deleted && !message.entries.is_empty() {
+        return Err(RecordError::TombstoneWithKeys);
+    }
+    let mut content = Content { metadata: message.metadata.take().unwrap_or_default(), ..Content::default() };
+    for mut entry in mem::take(&mut message.removed) {
+        content.owners.extend(entry.key.parse().ok().zip(entry.owner.take()));
+    }
+    for mut entry in mem::take(&mut message.entries) {
+        let key: KeyName = entry.key.parse()?;
+        if let Some(owner) = entry.owner.take() {
+            content.owners.insert(key.clone(), owner);
+        }
+        if content.data.insert(key, Value::new(mem::take(&mut entry.value))).is_some() {
+            return Err(RecordError::DuplicateKey);
+        }
+    }
+    Ok((!message.deleted).then_some(content))
 }
 
 impl Record {
@@ -72,7 +106,9 @@ impl Record {
                 })
                 .collect();
         }
-        Self(Arc::new(Parts { path, version, seen, content, encoded: Value::new(message.encode_to_vec()) }))
+        let content_bytes = content.as_ref().map(Content::stored_bytes);
+        let encoded = Value::new(message.encode_to_vec());
+        Self(Arc::new(Parts { path, version, seen, content_bytes, content: OnceLock::new(), encoded }))
     }
 
     /// A new write that begins on the token `origin`, and replaces the records that had seen `replaced`.
@@ -88,28 +124,14 @@ impl Record {
     }
 
     pub fn decode(bytes: &[u8]) -> Result<Self, RecordError> {
-        let message = wire::Record::decode(bytes).map_err(|_| RecordError::Malformed)?;
-        if message.deleted && !message.entries.is_empty() {
-            return Err(RecordError::TombstoneWithKeys);
-        }
-        let mut content = Content { metadata: message.metadata.unwrap_or_default(), ..Content::default() };
-        for mut entry in message.removed {
-            content.owners.extend(entry.key.parse().ok().zip(entry.owner.take()));
-        }
-        for mut entry in message.entries {
-            let key: KeyName = entry.key.parse()?;
-            if let Some(owner) = entry.owner.take() {
-                content.owners.insert(key.clone(), owner);
-            }
-            if content.data.insert(key, Value::new(mem::take(&mut entry.value))).is_some() {
-                return Err(RecordError::DuplicateKey);
-            }
-        }
+        let mut message = wire::Record::decode(bytes).map_err(|_| RecordError::Malformed)?;
+        let content_bytes = take_content(&mut message)?.as_ref().map(Content::stored_bytes);
         Ok(Self(Arc::new(Parts {
             path: message.path.parse()?,
             version: message.version.ok_or(RecordError::NoVersion)?.into(),
             seen: VersionVector::from_wire(&message.seen),
-            content: (!message.deleted).then_some(content),
+            content_bytes,
+            content: OnceLock::new(),
             encoded: Value::new(bytes),
         })))
     }
@@ -118,13 +140,14 @@ impl Record {
     pub fn moved_to(&self, path: SecretPath) -> Self {
         // Of a repeated singular field the last counts, so appending keeps every other byte.
         let field = wire::Record { path: path.to_string(), ..wire::Record::default() }.encode_to_vec();
-        let Parts { version, seen, content, encoded, .. } = &*self.0;
+        let Parts { version, seen, content_bytes, encoded, .. } = &*self.0;
         let encoded = Value::new([encoded.expose(), &field].concat());
         Self(Arc::new(Parts {
             path,
             version: *version,
             seen: seen.clone(),
-            content: content.clone(),
+            content_bytes: *content_bytes,
+            content: OnceLock::new(),
             encoded,
         }))
     }
@@ -143,11 +166,18 @@ impl Record {
 
     /// `None` for a tombstone.
     pub fn content(&self) -> Option<&Content> {
-        self.0.content.as_ref()
+        // The bytes were checked, or made, with the record, so neither step fails.
+        let decode = || take_content(&mut wire::Record::decode(self.encoded().expose()).ok()?).ok()?;
+        self.0.content.get_or_init(|| decode().map(Box::new)).as_deref()
+    }
+
+    /// [`Content::stored_bytes`], without decoding it. 0 for a tombstone.
+    pub fn content_bytes(&self) -> usize {
+        self.0.content_bytes.unwrap_or(0)
     }
 
     pub fn is_tombstone(&self) -> bool {
-        self.0.content.is_none()
+        self.0.content_bytes.is_none()
     }
 
     /// The stored form, which holds the values.
@@ -207,7 +237,8 @@ mod tests {
         ) {
             let mut content = Content::new(data.into_iter().map(|(k, v)| (k.parse().unwrap(), Value::new(v))));
             content.metadata.description = description;
-            let original = record(Some(content));
+            let original = record(Some(content.clone()));
+            prop_assert_eq!(original.content(), Some(&content));
             prop_assert_eq!(Record::decode(original.encoded().expose()), Ok(original));
         }
     }

@@ -139,7 +139,11 @@ impl VersionVector {
     pub fn note(&mut self, origin: Origin, clock: u64) {
         match self.0.binary_search_by_key(&origin, |(origin, _)| *origin) {
             Ok(index) => self.0[index].1 = self.0[index].1.max(clock),
-            Err(index) => self.0.insert(index, (origin, clock)),
+            Err(index) => {
+                // Each record has a vector, and most have one origin.
+                self.0.reserve_exact(1);
+                self.0.insert(index, (origin, clock));
+            }
         }
     }
 

@@ -2,7 +2,7 @@
 
 use zeroize::Zeroize;
 
-/// The largest gRPC message but for a catalog: a dozen of the largest records.
+/// The largest gRPC message: a dozen of the largest records.
 pub const MAX_MESSAGE_BYTES: usize = 16 << 20;
 
 pub use agent::v1 as agent_v1;

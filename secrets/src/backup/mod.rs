@@ -82,6 +82,11 @@ impl Backup {
     }
 }
 
+/// Reads a file that may be a backup. One that is has no limit on its size, since taking it had none.
+pub fn read_file(path: &std::path::Path) -> Result<Value, crate::import::ImportError> {
+    crate::import::read_long_file(path, Backup::recognises)
+}
+
 /// Writes a new file, durably. It never replaces one: that may be the last good backup.
 pub fn save(path: &std::path::Path, sealed: &[u8]) -> Result<(), BackupError> {
     use std::io::Write;
@@ -96,4 +101,22 @@ pub fn save(path: &std::path::Path, sealed: &[u8]) -> Result<(), BackupError> {
     let directory = path.parent().filter(|parent| !parent.as_os_str().is_empty());
     let _ = std::fs::File::open(directory.unwrap_or(".".as_ref())).and_then(|directory| directory.sync_all());
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_backup_is_read_past_the_limit_on_files() {
+        let (file, length) = (tempfile::NamedTempFile::new().unwrap(), 257 << 20);
+        for (start, expected) in [("age-encryption.org/v1", Some(length)), ("PASSWORD=", None)] {
+            std::fs::write(&file, start).and_then(|()| file.as_file().set_len(length as u64)).unwrap();
+            // Zeroing so much takes a debug build many seconds.
+            assert_eq!(
+                read_file(file.path()).ok().map(|read| std::mem::ManuallyDrop::new(read).len()),
+                expected
+            );
+        }
+    }
 }

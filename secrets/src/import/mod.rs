@@ -22,7 +22,7 @@ use std::{
 use hsm_proto::{Content, KeyName, SecretPath};
 
 use self::document::Node;
-pub use self::sources::{ValueSources, Values, read_file};
+pub use self::sources::{ValueSources, Values, read_file, read_long_file};
 use crate::edit::KeyEdit;
 
 /// What is wrong with an input, and where.

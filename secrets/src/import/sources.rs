@@ -13,7 +13,7 @@ use hsm_proto::{KeyName, Value};
 use super::{Format, ImportError, Problem, document::Pairs, text};
 
 const STDIN: &str = "-";
-/// Far above any store, and a stop for a device that never ends.
+/// Far above any input but a backup, and a stop for a device that never ends.
 const MAX_FILE_BYTES: u64 = 256 << 20;
 
 // No Debug: the literals are values.
@@ -138,17 +138,23 @@ pub(super) fn display_name(file: &Path) -> String {
 
 /// The exact bytes of a file, or of standard input for `-`.
 pub fn read_file(file: &Path) -> Result<Value, ImportError> {
+    read_long_file(file, |_| false)
+}
+
+/// Reads on past the limit if `may_be_long` says so of the file's start.
+pub fn read_long_file(file: &Path, may_be_long: impl Fn(&[u8]) -> bool) -> Result<Value, ImportError> {
     let read = || {
-        let source: Box<dyn Read> =
+        let mut source: Box<dyn Read> =
             if file == Path::new(STDIN) { Box::new(io::stdin()) } else { Box::new(File::open(file)?) };
         let mut bytes = Vec::new();
-        source.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)?;
-        let value = Value::new(bytes);
-        if value.len() as u64 > MAX_FILE_BYTES {
-            Err(io::Error::other("it is over 256 MiB"))
-        } else {
-            Ok(value)
+        source.by_ref().take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)?;
+        let is_long = bytes.len() as u64 > MAX_FILE_BYTES;
+        let is_refused = is_long && !may_be_long(&bytes);
+        if is_long && !is_refused {
+            source.read_to_end(&mut bytes)?;
         }
+        let value = Value::new(bytes);
+        if is_refused { Err(io::Error::other("it is over 256 MiB")) } else { Ok(value) }
     };
     read().map_err(|error| Problem::new(format!("cannot be read: {error}")).of(display_name(file)))
 }

@@ -46,7 +46,7 @@ impl List {
             .as_deref()
             .map(|prefix| prefix.trim_end_matches('/'))
             .filter(|prefix| !prefix.is_empty());
-        let present = session.store.catalog().iter().filter(|(_, entry)| !entry.record.is_tombstone());
+        let present = session.store.catalog().iter().filter(|(_, entry)| !entry.summary().deleted);
         print_lines(
             present.map(|(path, _)| path).filter(|path| prefix.is_none_or(|prefix| path.is_under(prefix))),
         )?;
@@ -74,7 +74,8 @@ enum Shown<'a> {
 impl Get {
     pub fn run(self, access: &Access) -> Outcome {
         let session = access.open()?;
-        let content = session.store.get(&self.path)?.and_then(Record::content);
+        let record = session.store.get(&self.path)?;
+        let content = record.as_ref().and_then(Record::content);
         let data = &content.ok_or_else(|| no_secret(&self.path))?.data;
         if let Some(key) = self.key {
             let missing = || format!("{} has no key {key:?}; its keys are {}", self.path, names(data.keys()));
@@ -117,7 +118,8 @@ impl Put {
         let edit = Edit::Keys(KeyEdit::given(given, values.nulls, !self.merge));
 
         let mut session = access.open()?;
-        let stored = session.stored(path, &edit)?;
+        let reading = session.stored(path, &edit)?;
+        let stored = reading.as_stored();
         let body = edit.plan(stored, session.store.has_old_objects(path))?.body;
         let is_dropped = |key: &&KeyName| {
             body.as_ref().and_then(Body::content).is_some_and(|new| !new.data.contains_key(*key))
@@ -146,7 +148,8 @@ impl Delete {
     pub fn run(self, access: &Access) -> Outcome {
         let path = &self.path;
         let mut session = access.open()?;
-        let stored = session.stored(path, &Edit::Delete)?;
+        let reading = session.stored(path, &Edit::Delete)?;
+        let stored = reading.as_stored();
         // A mistyped path fails. A tombstone does not, so that the command can be run again after a crash.
         if matches!(stored, Stored::Nothing) {
             return Err(no_secret(path));

@@ -8,9 +8,9 @@ use std::{
 use hsm_agent::{
     StoreError, TokenConfig, TokenError,
     pkcs11::{FinalTry, Library, Rejections, Token, Writer},
-    store::{Change, Precondition, Store, Write},
+    store::{Change, Precondition, Shortage, Store, Write},
 };
-use hsm_proto::{Origin, SecretPath, StoreId, VersionVector, now_millis};
+use hsm_proto::{MAX_PATHS, Origin, Record, SecretPath, StoreId, VersionVector, now_millis};
 use hsm_secrets::edit::{Body, Edit, Stored, mint};
 use hsm_supervisor::Failure;
 
@@ -28,6 +28,15 @@ pub struct Access {
 pub struct Session {
     pub token: Token,
     pub store: Store,
+}
+
+/// What a path was found to hold.
+pub struct Reading(Result<Option<Record>, StoreError>);
+
+impl Reading {
+    pub fn as_stored(&self) -> Stored<'_> {
+        self.0.as_ref().map_or(Stored::Unreadable, |record| record.as_ref().into())
+    }
 }
 
 /// What to store at a path.
@@ -62,10 +71,10 @@ impl Access {
 
 impl Session {
     /// What `edit` starts from. Only one that replaces everything goes ahead on a path that cannot be read.
-    pub fn stored(&self, path: &SecretPath, edit: &Edit) -> Result<Stored<'_>, StoreError> {
+    pub fn stored(&self, path: &SecretPath, edit: &Edit) -> Result<Reading, StoreError> {
         match self.store.get(path) {
-            Err(_) if edit.replaces_everything() => Ok(Stored::Unreadable),
-            read => read.map(Stored::from),
+            Err(error) if !edit.replaces_everything() => Err(error),
+            read => Ok(Reading(read)),
         }
     }
 
@@ -86,11 +95,19 @@ impl Session {
         updates: &[Update],
         origin: Origin,
     ) -> Result<(Vec<Change>, VersionVector), StoreError> {
+        let catalog = self.store.catalog();
+        // What was stored once can be restored, however much it is.
+        let is_new =
+            |(path, body): &&Update| matches!(body, Body::Content(_)) && catalog.get(path.as_str()).is_none();
+        let new = updates.iter().filter(is_new).count();
+        if new > 0 && catalog.len() + new > MAX_PATHS {
+            return Err(Shortage::Paths(catalog.len() + new).into());
+        }
         let version = mint(self.store.highest_clock(), updates.iter().map(|(_, body)| body), now_millis())?;
         // Also where it only restores: a mirror must learn that this token has something new.
         let commit = VersionVector::from(vec![(origin, version.clock)]);
         let change = |(path, body): &Update| {
-            let replaced = self.store.catalog().get(path).map(|entry| entry.record.seen().clone());
+            let replaced = catalog.get(path.as_str()).map(|entry| entry.summary().seen);
             let record = body.to_record(path, version, &replaced.unwrap_or_default(), &commit);
             Change { record, precondition: Precondition::None }
         };

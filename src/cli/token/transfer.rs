@@ -1,6 +1,7 @@
 //! The verbs that move many secrets at once. Each checks all of its input before it writes.
 
 use std::{
+    collections::BTreeMap,
     io::{IsTerminal, stdout},
     path::PathBuf,
 };
@@ -44,7 +45,7 @@ pub struct Import {
 
 impl Import {
     pub fn run(self, access: &Access) -> Outcome {
-        let file = import::read_file(&self.file)?;
+        let file = backup::read_file(&self.file)?;
         if Backup::recognises(file.expose()) {
             let import::Options { format, path, prefix } = &self.options;
             if self.replace || self.skip_existing || format.is_some() || path.is_some() || prefix.is_some() {
@@ -77,7 +78,7 @@ impl Import {
             let stored = session
                 .stored(&path, &edit)
                 .map_err(|error| format!("{error}. Nothing was imported; --replace writes it regardless"))?;
-            let plan = edit.plan(stored, false).map_err(|error| format!("{path}: {error}"))?;
+            let plan = edit.plan(stored.as_stored(), false).map_err(|error| format!("{path}: {error}"))?;
             match plan.body {
                 None => lines.push(format!("{path} unchanged")),
                 Some(_) if plan.existed && self.skip_existing => {
@@ -98,9 +99,11 @@ impl Import {
         backup.check_clocks(now, self.force)?;
         let mut session = access.open()?;
         let store = &session.store;
-        let stored = |path: &SecretPath| match store.get(path) {
-            Ok(Some(record)) => Stored::Record(record),
-            Err(StoreError::Doubtful { .. }) => Stored::Unreadable,
+        let held: BTreeMap<_, _> =
+            backup.records.iter().map(|record| (record.path(), store.get(record.path()))).collect();
+        let stored = |path: &SecretPath| match held.get(path) {
+            Some(Ok(Some(record))) => Stored::Record(record),
+            Some(Err(StoreError::Doubtful { .. })) => Stored::Unreadable,
             _ => Stored::Nothing,
         };
         let purge_horizon = store.lineage().map(|lineage| lineage.purge_horizon.clone()).unwrap_or_default();
@@ -141,8 +144,7 @@ impl Import {
 /// Gives a token that now equals the backup the version vector of its source, so that a pool finds it up to date.
 fn catch_up(Session { token, store }: &mut Session, backup: &Backup) -> Result<(), StoreError> {
     let Some((token_id, store_id)) = store.token_id().zip(store.store_id()) else { return Ok(()) };
-    let records = store.catalog().values().map(|entry| &entry.record);
-    if store.is_damaged() || !backup.is_all_of(store_id, records) {
+    if store.is_damaged() || !backup.is_all_of(store_id, store.records()?.iter()) {
         return Ok(());
     }
     if !backup.purge_horizon.is_empty() {
@@ -187,7 +189,7 @@ impl Export {
             store_id: session.store.store_id(),
             seen: lineage.filter(|_| !is_incomplete).map(|lineage| lineage.seen.clone()).unwrap_or_default(),
             purge_horizon: lineage.map(|lineage| lineage.purge_horizon.clone()).unwrap_or_default(),
-            records: session.store.catalog().values().map(|entry| entry.record.clone()).collect(),
+            records: session.store.records()?,
         };
         let sealed = backup.seal(&self.recipients)?;
         match output {

@@ -2,9 +2,9 @@
 
 use std::{collections::BTreeMap, mem, sync::Arc};
 
-use hsm_proto::{Record, SecretPath, Value, Version, wire::record::v1 as wire};
+use hsm_proto::{Record, SecretPath, Summary, Value, Version, wire::record::v1 as wire};
 use prost::{Message, encoding::encoded_len_varint};
-use zeroize::Zeroize;
+use zeroize::{Zeroize, Zeroizing};
 
 use super::{
     Malformed,
@@ -36,6 +36,22 @@ struct Whole {
 pub enum Item {
     Record(Record),
     Piece(Arc<Piece>),
+}
+
+/// A whole record. It shares its bytes with the pages' items, so that they are in memory once.
+#[derive(Debug, Clone)]
+pub enum Held {
+    Record(Record),
+    Pieces(Arc<Pieces>),
+}
+
+/// Pieces that were found to join, and what their record said of itself.
+#[derive(Debug)]
+pub struct Pieces {
+    /// By offset.
+    pieces: Vec<Arc<Piece>>,
+    summary: Summary,
+    content_bytes: usize,
 }
 
 #[derive(Debug, Default, PartialEq)]
@@ -142,16 +158,69 @@ impl Whole {
         }
     }
 
-    /// Pieces may repeat or overlap, as when pages of two commits are salvaged together.
-    fn join(&self, mut pieces: Vec<&Piece>) -> Option<Record> {
+    fn join(&self, mut pieces: Vec<Arc<Piece>>) -> Option<Held> {
         pieces.sort_by_key(|piece| piece.offset);
-        let mut bytes =
-            zeroize::Zeroizing::new(Vec::with_capacity(pieces.iter().map(|piece| piece.data.len()).sum()));
-        for piece in pieces {
-            let known = bytes.len().checked_sub(piece.offset)?;
-            bytes.extend_from_slice(piece.data.expose().get(known..).unwrap_or_default());
+        let record = Record::decode(&concatenate(&pieces)).ok().filter(|record| Self::of(record) == *self)?;
+        let (summary, content_bytes) = (record.summary(), record.content_bytes());
+        Some(Held::Pieces(Arc::new(Pieces { pieces, summary, content_bytes })))
+    }
+}
+
+/// Up to the first gap. Pieces may repeat or overlap, as when pages of two commits are salvaged together.
+fn concatenate(by_offset: &[Arc<Piece>]) -> Zeroizing<Vec<u8>> {
+    let mut bytes = Zeroizing::new(Vec::with_capacity(by_offset.iter().map(|piece| piece.data.len()).sum()));
+    for piece in by_offset {
+        let Some(known) = bytes.len().checked_sub(piece.offset) else { break };
+        bytes.extend_from_slice(piece.data.expose().get(known..).unwrap_or_default());
+    }
+    bytes
+}
+
+impl Held {
+    pub fn summary(&self) -> Summary {
+        match self {
+            Self::Record(record) => record.summary(),
+            Self::Pieces(joined) => joined.summary.clone(),
         }
-        Record::decode(&bytes).ok().filter(|record| Self::of(record) == *self)
+    }
+
+    pub fn version(&self) -> Version {
+        match self {
+            Self::Record(record) => record.version(),
+            Self::Pieces(joined) => joined.summary.version,
+        }
+    }
+
+    pub fn content_bytes(&self) -> usize {
+        match self {
+            Self::Record(record) => record.content_bytes(),
+            Self::Pieces(joined) => joined.content_bytes,
+        }
+    }
+
+    /// A copy of the stored form.
+    pub fn encoded(&self) -> Zeroizing<Vec<u8>> {
+        match self {
+            Self::Record(record) => Zeroizing::new(record.encoded().expose().to_vec()),
+            Self::Pieces(joined) => concatenate(&joined.pieces),
+        }
+    }
+
+    pub fn record(&self) -> Result<Record, Malformed> {
+        match self {
+            Self::Record(record) => Ok(record.clone()),
+            Self::Pieces(_) => Record::decode(&self.encoded()).map_err(|_| Malformed),
+        }
+    }
+}
+
+impl PartialEq for Held {
+    fn eq(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Record(own), Self::Record(other)) if std::ptr::eq(own.encoded(), other.encoded()) => true,
+            (Self::Pieces(own), Self::Pieces(other)) if Arc::ptr_eq(own, other) => true,
+            _ => self.version() == other.version() && self.encoded() == other.encoded(),
+        }
     }
 }
 
@@ -197,19 +266,19 @@ impl Body {
 }
 
 /// The highest whole version of each path. `None` is a path of which only some pieces remain.
-pub fn assemble<'a>(items: impl IntoIterator<Item = &'a Item>) -> BTreeMap<SecretPath, Option<Record>> {
-    let mut paths = BTreeMap::<SecretPath, Option<Record>>::new();
-    let mut offer = |path: &SecretPath, record: Option<Record>| {
+pub fn assemble<'a>(items: impl IntoIterator<Item = &'a Item>) -> BTreeMap<SecretPath, Option<Held>> {
+    let mut paths = BTreeMap::<SecretPath, Option<Held>>::new();
+    let mut offer = |path: &SecretPath, record: Option<Held>| {
         let held = paths.entry(path.clone()).or_default();
-        if record.as_ref().map(Record::version) > held.as_ref().map(Record::version) {
+        if record.as_ref().map(Held::version) > held.as_ref().map(Held::version) {
             *held = record;
         }
     };
-    let mut pieces = BTreeMap::<&Whole, Vec<&Piece>>::new();
+    let mut pieces = BTreeMap::<&Whole, Vec<Arc<Piece>>>::new();
     for item in items {
         match item {
-            Item::Record(record) => offer(record.path(), Some(record.clone())),
-            Item::Piece(piece) => pieces.entry(&piece.whole).or_default().push(piece),
+            Item::Record(record) => offer(record.path(), Some(Held::Record(record.clone()))),
+            Item::Piece(piece) => pieces.entry(&piece.whole).or_default().push(piece.clone()),
         }
     }
     pieces.into_iter().for_each(|(whole, pieces)| offer(&whole.path, whole.join(pieces)));
@@ -233,7 +302,7 @@ mod tests {
     }
 
     fn only(items: &[Item]) -> Option<Record> {
-        assemble(items).into_values().next().unwrap()
+        assemble(items).into_values().next().unwrap().map(|held| held.record().unwrap())
     }
 
     #[test]

@@ -1,16 +1,13 @@
 //! The `grpc` actor: serves the manager on a port or a Unix socket.
 
+mod in_flight;
 mod service;
 
 use std::{convert::Infallible, os::unix::net::UnixListener};
 
 use futures::{FutureExt, TryFutureExt, future::BoxFuture};
 use hsm_listener::{Port, grpc};
-use hsm_proto::{
-    TreeService,
-    tls::TlsFiles,
-    wire::{MAX_MESSAGE_BYTES, agent_v1::agent_server::AgentServer},
-};
+use hsm_proto::{TreeService, tls::TlsFiles};
 use hsm_supervisor::{Child, Inspector, Outcome};
 use tokio_stream::wrappers::UnixListenerStream;
 use tonic::transport::server::Router;
@@ -47,8 +44,7 @@ fn child(
     serve: impl Fn(Router) -> Outcome<Serving> + Send + Sync + 'static,
 ) -> Child<Infallible> {
     Child::from_fn("grpc", move |cx| {
-        let agent =
-            AgentServer::new(service::Service(token.clone())).max_decoding_message_size(MAX_MESSAGE_BYTES);
+        let agent = service::server(token.clone());
         let serving = serve(grpc::server().add_service(agent).add_service(TreeService::server(&inspector)))?;
         cx.run(serving);
         cx.report().healthy("Serving");

@@ -2,14 +2,25 @@
 
 use std::{mem, sync::Arc};
 
-use futures::{StreamExt, stream::BoxStream};
+use futures::{
+    StreamExt,
+    stream::{self, BoxStream},
+};
 use hsm_proto::{
     Pin, Record, VersionVector,
-    wire::agent_v1::{self as wire, agent_server::Agent, change},
+    wire::{
+        MAX_MESSAGE_BYTES,
+        agent_v1::{
+            self as wire,
+            agent_server::{Agent, AgentServer},
+            change,
+        },
+    },
 };
 use tokio_stream::wrappers::WatchStream;
 use tonic::{Code, Response, Status};
 
+use super::in_flight::{Bounded, Replies};
 use crate::{
     error::{StoreError, TokenError},
     pkcs11::{FinalTry, Initiative},
@@ -22,7 +33,13 @@ const MAX_RANDOM_BYTES: u32 = 1024;
 type Answer<T> = Result<Response<T>, Status>;
 type Call<T> = tonic::Request<T>;
 
-pub struct Service(pub Handle);
+pub struct Service(Handle, Replies);
+
+pub fn server(token: Handle) -> Bounded<AgentServer<Service>> {
+    Bounded::new(
+        AgentServer::new(Service(token, Replies::default())).max_decoding_message_size(MAX_MESSAGE_BYTES),
+    )
+}
 
 impl From<Refusal> for Status {
     fn from(refusal: Refusal) -> Self {
@@ -71,8 +88,8 @@ impl Agent for Service {
     async fn watch_catalog(&self, _: Call<wire::Empty>) -> Answer<Self::WatchCatalogStream> {
         let mut sent: Option<Arc<View>> = None;
         let events = WatchStream::new(self.0.views())
-            .map(move |view| Ok(view.event_since(sent.replace(view.clone()).as_deref())));
-        Ok(Response::new(events.boxed()))
+            .flat_map(move |view| stream::iter(view.clone().event_since(sent.replace(view).as_deref())));
+        Ok(Response::new(events.map(Ok).boxed()))
     }
 
     async fn get_info(&self, _: Call<wire::Empty>) -> Answer<wire::Info> {
@@ -87,10 +104,19 @@ impl Agent for Service {
         if !view.is_open() {
             return Err(Refusal::NotOpen(view.status.message.clone()).into());
         }
-        let held = call.get_ref().paths.iter().filter_map(|path| view.catalog.get(path.as_str()));
-        Ok(Response::new(wire::ReadReply {
-            records: held.map(|entry| entry.record.encoded().expose().to_vec()).collect(),
-        }))
+        let held: Vec<_> = call.get_ref().paths.iter().filter_map(|path| view.catalog.get(path)).collect();
+        let bytes = held.iter().map(|entry| entry.summary().size as usize).sum();
+        if bytes > MAX_MESSAGE_BYTES {
+            let message = format!(
+                "these records take {bytes} bytes, and a reply holds {MAX_MESSAGE_BYTES}; ask for fewer"
+            );
+            return Err(Status::invalid_argument(message));
+        }
+        let share = self.1.share(bytes).await;
+        let records = held.iter().map(|entry| mem::take(&mut *entry.held.encoded())).collect();
+        let mut reply = Response::new(wire::ReadReply { records });
+        reply.extensions_mut().insert(share);
+        Ok(reply)
     }
 
     async fn write(&self, call: Call<wire::WriteRequest>) -> Answer<wire::Committed> {

@@ -15,7 +15,7 @@ use cryptoki::{
 };
 use hsm_proto::Value;
 
-use super::{Profile, Token, library::CallError};
+use super::{Profile, Token, library::CallError, softhsm::Files};
 use crate::{
     error::TokenError,
     format::{header::Point, label},
@@ -27,6 +27,8 @@ const P256: [u8; 10] = [0x06, 0x08, 0x2a, 0x86, 0x48, 0xce, 0x3d, 0x03, 0x01, 0x
 const SHARED_SECRET_BYTES: usize = 32;
 const APPLICATION: &[u8] = b"hsm-operator";
 const HANDLES_A_CALL: NonZeroUsize = NonZeroUsize::MIN.saturating_add(255);
+/// SoftHSM keeps a shell of each destroyed object until it is finalised, which we do after this many.
+const SOFTHSM_DESTROYS: usize = 16_384;
 
 #[derive(Debug, Default)]
 pub(super) struct Objects {
@@ -35,6 +37,8 @@ pub(super) struct Objects {
     handles: BTreeSet<u64>,
     others: usize,
     unidentified: usize,
+    /// Since the module was initialised.
+    destroyed: usize,
 }
 
 impl Token {
@@ -121,6 +125,8 @@ impl Token {
 
     fn destroy_object(&mut self, object: ObjectHandle) -> Result<bool, TokenError> {
         let outcome = self.connection()?.call("C_DestroyObject", |session| session.destroy_object(object));
+        self.objects.destroyed += 1;
+        self.files.iter_mut().for_each(Files::note_own_change);
         Ok(self.unless_lost(outcome)?.is_ok())
     }
 
@@ -200,6 +206,7 @@ impl Medium for Token {
         application.truncate(APPLICATION.len());
         template.extend([Attribute::Application(application), Attribute::Value(value.expose().to_vec())]);
         let outcome = self.connection()?.call("C_CreateObject", |session| session.create_object(&template));
+        self.files.iter_mut().for_each(Files::note_own_change);
         if let Some(Attribute::Value(copy)) = template.pop() {
             drop(Value::new(copy));
         }
@@ -235,9 +242,13 @@ impl Medium for Token {
         Ok(is_gone)
     }
 
-    fn settle(&mut self) -> Result<(), TokenError> {
+    fn settle(&mut self) -> Result<Option<Listing>, TokenError> {
         self.flush()?;
-        if self.description.profile.caches() { self.log_in_again() } else { Ok(()) }
+        let is_cluttered = self.files.is_some() && self.objects.destroyed >= SOFTHSM_DESTROYS;
+        if !self.description.profile.caches() && !is_cluttered {
+            return Ok(None);
+        }
+        self.log_in_again().map(|()| Some(self.listing()))
     }
 
     fn reconnect(&mut self) -> Result<(), TokenError> {
@@ -245,10 +256,24 @@ impl Medium for Token {
     }
 
     fn probe(&mut self) -> Result<(), TokenError> {
+        self.files.iter_mut().for_each(Files::note_search);
         let present: BTreeSet<_> = self.data_objects()?.iter().map(ObjectHandle::handle).collect();
         self.check_alive()?;
         self.check_same_files()?;
-        if present == self.objects.handles { Ok(()) } else { Err(TokenError::Changed) }
+        if present != self.objects.handles {
+            return Err(TokenError::Changed);
+        }
+        self.files.iter_mut().for_each(Files::note_as_known);
+        Ok(())
+    }
+
+    /// For a search, SoftHSM opens the file of every object.
+    fn probe_for_write(&mut self) -> Result<(), TokenError> {
+        if !self.files.as_mut().is_some_and(Files::are_as_known) {
+            return self.probe();
+        }
+        self.check_alive()?;
+        self.check_same_files()
     }
 
     fn generate_key(&mut self) -> Result<(), TokenError> {

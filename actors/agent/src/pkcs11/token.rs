@@ -17,7 +17,7 @@ use super::{
     origin::CreationStamp,
     search::search,
     select::{Purpose, choose, list_tokens},
-    softhsm::{self, Flusher, journal},
+    softhsm::{self, Files, journal},
 };
 use crate::{config::TokenConfig, error::TokenError, store::Settings};
 
@@ -80,7 +80,7 @@ pub struct Token {
     /// A SoftHSM token's own directory.
     directory: Option<PathBuf>,
     pub(super) creation_stamp: CreationStamp,
-    flusher: Option<Flusher>,
+    pub(super) files: Option<Files>,
     _claims: Vec<Claim>,
 }
 
@@ -127,7 +127,7 @@ impl Token {
             library: library.clone(),
             config: config.clone(),
             creation_stamp: directory.as_deref().map(CreationStamp::of).unwrap_or_default(),
-            flusher: directory.clone().map(Flusher::new),
+            files: directory.clone().map(Files::new),
             directory,
             description,
             pin: None,
@@ -323,7 +323,7 @@ impl Token {
     }
 
     pub(super) fn flush(&mut self) -> Result<(), TokenError> {
-        let outcome = self.flusher.as_mut().map_or(Ok(()), Flusher::flush);
+        let outcome = self.files.as_mut().map_or(Ok(()), Files::flush);
         outcome.map_err(|error| TokenError::Call { function: "fsync", code: error.to_string() })
     }
 

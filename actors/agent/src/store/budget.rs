@@ -2,6 +2,8 @@
 
 use std::{iter::Sum, ops::Add};
 
+use hsm_proto::MAX_PATHS;
+
 use crate::format::cipher::SEAL_BYTES;
 
 /// What a token spends on an object beside its value: a descriptor, and rounding to its blocks.
@@ -124,6 +126,11 @@ pub enum Shortage {
          the page size if the token allows it; else back up, and restore onto a blank token in a new HSMDevice"
     )]
     Origins(usize),
+    #[error(
+        "the store would have {0} secrets and tombstones, and holds at most {MAX_PATHS}; delete some and purge them, or \
+         use another token in a new HSMDevice"
+    )]
+    Paths(usize),
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -2,9 +2,12 @@
 
 use std::collections::BTreeSet;
 
-use hsm_proto::wire::agent_v1::{CheckReport, Usage};
+use hsm_proto::{
+    Summary,
+    wire::agent_v1::{CheckReport, Usage},
+};
 
-use super::{Entry, Store};
+use super::Store;
 use crate::format::label;
 
 fn count(number: impl TryInto<u32>) -> u32 {
@@ -14,11 +17,7 @@ fn count(number: impl TryInto<u32>) -> u32 {
 impl Store {
     /// Objects that we are done with and that the token will not give up.
     fn undeletable(&self) -> BTreeSet<&String> {
-        let replaced = self
-            .old
-            .entries
-            .iter()
-            .filter(|(path, _)| self.catalog.get(*path).is_some_and(|held| !held.old_layout));
+        let replaced = self.old.entries.iter().filter(|(path, _)| self.in_pages(path).is_some());
         let unwanted =
             replaced.flat_map(|(_, entry)| entry.labels.iter().map(|(label, _)| label)).chain(self.garbage());
         unwanted.filter(|label| self.unreadable.contains(*label)).chain(&self.stuck).collect()
@@ -40,12 +39,13 @@ impl Store {
     }
 
     pub fn report(&self) -> CheckReport {
-        let entries =
-            |wanted: fn(&Entry) -> bool| count(self.catalog.values().filter(|entry| wanted(entry)).count());
+        let entries = |wanted: fn(&Summary) -> bool| {
+            count(self.catalog.iter().filter(|(_, entry)| wanted(&entry.summary())).count())
+        };
         CheckReport {
-            secrets: entries(|entry| !entry.record.is_tombstone()),
-            tombstones: entries(|entry| entry.record.is_tombstone()),
-            old_layout: entries(|entry| entry.old_layout && !entry.record.is_tombstone()),
+            secrets: entries(|entry| !entry.deleted),
+            tombstones: entries(|entry| entry.deleted),
+            old_layout: entries(|entry| entry.old_layout && !entry.deleted),
             pages: count(self.layout.pages.len()),
             usage: Some(self.usage()),
             problems: self.problems(),

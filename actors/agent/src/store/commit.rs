@@ -1,6 +1,6 @@
 //! Carries out planned commits: create, verify, and only then destroy.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::collections::BTreeSet;
 
 use hsm_proto::Value;
 
@@ -11,7 +11,10 @@ use super::{
 use crate::{
     config::Encryption,
     error::{StoreError, TokenError},
-    format::{label, page::Body},
+    format::{
+        label,
+        page::{Body, Held, assemble},
+    },
 };
 
 impl Store {
@@ -40,7 +43,7 @@ impl Store {
     /// What comes before any write.
     pub(super) fn prepare(&mut self, medium: &mut dyn Medium) -> Result<(), StoreError> {
         self.check_encryption()?;
-        medium.probe()?;
+        medium.probe_for_write()?;
         self.tidy(medium)
     }
 
@@ -115,33 +118,35 @@ impl Store {
         for (label, value) in objects {
             medium.create(label, value)?;
         }
-        medium.settle()?;
+        let relisted = medium.settle()?;
         for (label, value) in objects {
             if !medium.read(label)?.iter().flatten().any(|kept| kept == value) {
                 return Err(StoreError::NotKept);
             }
         }
-        // Settling may have listed the token afresh. Whatever else changed, our plan did not know of it.
+        // Whatever else a fresh listing shows to have changed, our plan did not know of it.
+        let Some(listing) = relisted else { return Ok(()) };
         let pages = self.layout.pages.keys().map(|number| label::of_page(*number));
         let expected: BTreeSet<_> =
             pages.chain(self.others.keys().chain(objects.iter().map(|(label, _)| label)).cloned()).collect();
-        if !expected.iter().eq(&medium.listing().labels) {
+        if !expected.iter().eq(&listing.labels) {
             return Err(TokenError::Changed.into());
         }
         Ok(())
     }
 
     pub(super) fn carry_out(&mut self, medium: &mut dyn Medium, plan: Plan) -> Result<(), StoreError> {
-        plan.steps.iter().try_for_each(|step| self.commit(medium, step))
+        plan.steps.into_iter().try_for_each(|step| self.commit(medium, &step))
     }
 
     fn commit(&mut self, medium: &mut dyn Medium, Step { commit, edits }: &Step) -> Result<(), StoreError> {
         let cipher = &self.keys.as_ref().ok_or(StoreError::NotSetUp)?.cipher;
+        let mark = self.layout.mark(commit, commit.pages.len());
         let mut sealed = Vec::new();
         for (number, page) in commit.numbered() {
             let is_last = sealed.len() + 1 == commit.pages.len();
             let label = label::of_page(number);
-            let value = cipher.seal(&label, &Body::encode(&page.items, is_last.then_some(&commit.mark)))?;
+            let value = cipher.seal(&label, &Body::encode(&page.items, is_last.then_some(&mark)))?;
             sealed.push((label, value));
         }
         self.store_objects(medium, &sealed)?;
@@ -150,13 +155,15 @@ impl Store {
         let spaces = commit.retired.iter().map(|number| self.layout.pages.get(number).map(|page| page.space));
         self.others.extend(retired.iter().cloned().zip(spaces.map(Option::unwrap_or_default)));
         self.layout.apply(commit);
-        let catalog = Arc::make_mut(&mut self.catalog);
+        // The catalog takes the pages' own items. They hold all of each edit, and nothing older of its path.
+        let edited: BTreeSet<_> = edits.iter().map(|edit| &edit.path).collect();
+        let items = commit.pages.iter().flat_map(|page| &page.items);
+        let mut stored = assemble(items.filter(|item| edited.contains(item.path())));
         for edit in edits {
             self.broken.remove(&edit.path);
-            match edit.record.clone() {
-                Some(record) => catalog.insert(edit.path.clone(), Entry { record, old_layout: false }),
-                None => catalog.remove(&edit.path),
-            };
+            let shared = stored.remove(&edit.path).flatten();
+            let held = edit.record.clone().map(|record| shared.unwrap_or(Held::Record(record)));
+            self.catalog.set(&edit.path, held.map(|held| Entry { held, old_layout: false }));
         }
         self.recount();
 

@@ -1,7 +1,8 @@
 //! Which page holds what: the state that commits are planned against.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    cmp::Reverse,
+    collections::{BTreeMap, BTreeSet, BinaryHeap},
     sync::Arc,
 };
 
@@ -40,6 +41,13 @@ impl Page {
     pub fn holds(&self, path: &SecretPath) -> bool {
         self.items.binary_search_by(|item| item.path().cmp(path)).is_ok()
     }
+
+    pub fn holds_any(&self, paths: &BTreeSet<&SecretPath>) -> bool {
+        match paths.len() < self.items.len() {
+            true => paths.iter().any(|path| self.holds(path)),
+            false => self.items.iter().any(|item| paths.contains(item.path())),
+        }
+    }
 }
 
 /// Cheap to clone, which is how a write is rehearsed.
@@ -60,16 +68,19 @@ pub struct Layout {
 /// One atomic step: create `pages`, verify them, destroy `retired`.
 #[derive(Debug, Clone)]
 pub struct Commit {
-    /// Numbered from `mark.first`; the last carries the mark.
+    /// Numbered from `first`; the last carries the mark.
     pub pages: Vec<Arc<Page>>,
-    pub mark: CommitMark,
+    pub first: PageNumber,
     /// The mark's witness comes first.
     pub retired: Vec<PageNumber>,
+    pub lineage: Lineage,
+    /// The lost pages are listed no longer.
+    pub accept_loss: bool,
 }
 
 impl Commit {
     pub fn numbered(&self) -> impl Iterator<Item = (PageNumber, &Arc<Page>)> {
-        (self.mark.first..).zip(&self.pages)
+        (self.first..).zip(&self.pages)
     }
 
     pub fn space(&self) -> Space {
@@ -111,17 +122,35 @@ impl Layout {
     }
 
     /// Page numbers, the emptiest page first.
-    pub fn by_fill(&self) -> Vec<PageNumber> {
-        let mut pages: Vec<_> = self.pages.iter().map(|(number, page)| (page.fill, *number)).collect();
-        pages.sort_unstable();
-        pages.into_iter().map(|(_, number)| number).collect()
+    pub fn by_fill(&self) -> impl Iterator<Item = PageNumber> + use<> {
+        // A heap, since most callers take one or two.
+        let mut pages: BinaryHeap<_> =
+            self.pages.iter().map(|(number, page)| Reverse((page.fill, *number))).collect();
+        std::iter::from_fn(move || pages.pop().map(|Reverse((_, number))| number))
+    }
+
+    /// The mark of a commit that makes `pages` pages from this layout. It lists every page, so a plan, which may
+    /// have hundreds of commits, keeps none.
+    pub fn mark(&self, commit: &Commit, pages: usize) -> CommitMark {
+        let lost = self.lost.iter().filter(|_| !commit.accept_loss);
+        let mut live: BTreeSet<_> =
+            self.pages.keys().chain(lost).copied().chain((commit.first..).take(pages)).collect();
+        for number in &commit.retired {
+            live.remove(number);
+        }
+        let witness = commit.retired.first().copied();
+        CommitMark { first: commit.first, live, witness, lineage: commit.lineage.clone() }
     }
 
     pub fn apply(&mut self, commit: &Commit) {
-        self.pages.retain(|number, _| commit.mark.live.contains(number));
-        self.lost.retain(|number| commit.mark.live.contains(number));
+        for number in &commit.retired {
+            self.pages.remove(number);
+        }
+        if commit.accept_loss {
+            self.lost.clear();
+        }
         self.pages.extend(commit.numbered().map(|(number, page)| (number, page.clone())));
-        self.next = self.next.max(commit.mark.first + commit.pages.len() as u64);
-        self.lineage = commit.mark.lineage.clone();
+        self.next = self.next.max(commit.first + commit.pages.len() as u64);
+        self.lineage = commit.lineage.clone();
     }
 }

@@ -1,4 +1,4 @@
-//! Reads a whole token into memory. It writes nothing.
+//! Reads a whole token into memory, one page at a time. It writes nothing.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -19,23 +19,31 @@ use crate::{
         cipher::{Cipher, DataKey},
         commit_mark::{CommitMark, Lineage},
         header::{Header, HeaderFault},
-        label,
+        label::{self, PageNumber},
         old_layout::{Doubt, OldEntry},
-        page::{Body, assemble},
+        page::{Body, Held, assemble},
     },
 };
 
 /// The values under each label; `None` for one that cannot be read.
 pub(super) type Objects = BTreeMap<String, Vec<Option<Value>>>;
 
+/// The pages that are in memory already.
+type Known = BTreeMap<PageNumber, Arc<Page>>;
+
 impl Store {
     /// A lost login can look like damage, so anything amiss is confirmed on a fresh connection.
     pub fn load(medium: &mut dyn Medium, settings: Settings) -> Result<Self, StoreError> {
-        match Self::read(medium, settings) {
+        Self::load_beside(&Known::new(), medium, settings)
+    }
+
+    fn load_beside(known: &Known, medium: &mut dyn Medium, settings: Settings) -> Result<Self, StoreError> {
+        match Self::read(known, medium, settings) {
             Ok((store, false)) => Ok(store),
-            Ok((_, true)) | Err(StoreError::Unusable(_)) => {
+            first @ (Ok((_, true)) | Err(StoreError::Unusable(_))) => {
+                drop(first);
                 medium.reconnect()?;
-                Ok(Self::read(medium, settings)?.0)
+                Ok(Self::read(known, medium, settings)?.0)
             }
             Err(error) => Err(error),
         }
@@ -44,25 +52,40 @@ impl Store {
     /// Reads everything from the token again.
     pub fn reload(&mut self, medium: &mut dyn Medium) -> Result<(), StoreError> {
         medium.reconnect()?;
-        *self = Self::load(medium, self.settings)?;
+        *self = Self::load_beside(&self.layout.pages, medium, self.settings)?;
         Ok(())
     }
 
     /// Also says whether anything is amiss.
-    fn read(medium: &mut dyn Medium, settings: Settings) -> Result<(Self, bool), StoreError> {
+    fn read(known: &Known, medium: &mut dyn Medium, settings: Settings) -> Result<(Self, bool), StoreError> {
         let listing = medium.listing();
-        let mut objects = Objects::new();
-        for label in listing.labels {
-            let values = medium.read(&label)?;
-            objects.insert(label, values);
+        let lengths =
+            |values: &[Option<Value>]| Vec::from_iter(values.iter().map(|value| Some(value.as_ref()?.len())));
+        let (mut objects, mut sizes) = (Objects::new(), BTreeMap::new());
+        for label in listing.labels.iter().filter(|label| label::page_number(label).is_none()) {
+            let values = medium.read(label)?;
+            sizes.insert(label.clone(), lengths(&values));
+            objects.insert(label.clone(), values);
         }
-        let keys = unlock(medium, &objects);
-        let mut old = read_old_layout(medium, &objects)?;
+        let keys = unlock(medium, &objects, &listing.labels);
+        let mut old = read_old_layout(medium, objects)?;
+        let mut found = Found::new();
+        if let Ok(Some(Keys { cipher, .. })) = &keys {
+            for (label, number) in
+                listing.labels.iter().filter_map(|label| Some((label, label::page_number(label)?)))
+            {
+                let values = medium.read(label)?;
+                sizes.insert(label.clone(), lengths(&values));
+                found.insert(
+                    number,
+                    open_page(cipher, label, &values).map(|body| share(body, known.get(&number))),
+                );
+            }
+        }
         // A token that was pulled, or logged us out, lists nothing and says that all is well.
         medium.probe()?;
         let keys = keys?;
 
-        let found = keys.as_ref().map(|keys| open_pages(&keys.cipher, &objects)).unwrap_or_default();
         let had_pages = keys.as_ref().is_some_and(|keys| !keys.unsound_copies.contains(&label::HEADERS[1]));
         let survey = survey(&found, had_pages);
         let first_store_id = keys.as_ref().map_or(StoreId([0; 16]), |keys| keys.header.store_id);
@@ -74,7 +97,7 @@ impl Store {
             let Some(Body { items, mark }) = body.filter(|_| survey.live.contains(&number)) else { continue };
             let page = Page::new(items, mark.as_ref().map_or(0, CommitMark::stored_len), &settings.budget);
             layout.pages.insert(number, Arc::new(page));
-            opaque += objects.remove(&label::of_page(number)).map_or(0, |copies| copies.len() - 1);
+            opaque += sizes.remove(&label::of_page(number)).map_or(0, |copies| copies.len() - 1);
         }
 
         // An object that is not a lost page could be a key of any old entry.
@@ -86,29 +109,30 @@ impl Store {
         let is_current = |entry: &OldEntry| layout.lost.is_empty() || entry.is_all_by_go_operator();
         let current = old.entries.iter().filter(|(_, entry)| is_current(entry));
         let old_records = current.filter_map(|(path, entry)| Some((path.clone(), entry.record()?.clone())));
-        let mut catalog: super::Catalog =
-            old_records.map(|(path, record)| (path, Entry { record, old_layout: true })).collect();
+        let mut catalog: BTreeMap<_, _> = old_records
+            .map(|(path, record)| (path, Entry { held: Held::Record(record), old_layout: true }))
+            .collect();
         let mut broken = BTreeSet::new();
         for (path, record) in assemble(layout.pages.values().flat_map(|page| &page.items)) {
             catalog.remove(&path);
             match record {
-                Some(record) => _ = catalog.insert(path, Entry { record, old_layout: false }),
+                Some(held) => _ = catalog.insert(path, Entry { held, old_layout: false }),
                 None => _ = broken.insert(path),
             }
         }
 
-        let unreadable = objects.iter().filter(|(_, values)| values.contains(&None));
-        let space = |values: &[Option<Value>]| {
-            values.iter().map(|value| Space::of_object(value.as_ref().map_or(0, Value::len))).sum()
+        let unreadable = sizes.iter().filter(|(_, lengths)| lengths.contains(&None));
+        let space = |lengths: &[Option<usize>]| {
+            lengths.iter().map(|length| Space::of_object(length.unwrap_or(0))).sum()
         };
         let mut store = Self {
             settings,
             keys,
             layout,
-            catalog: Arc::new(catalog),
+            catalog: catalog.into_iter().collect(),
             old,
             broken,
-            others: objects.iter().map(|(label, values)| (label.clone(), space(values))).collect(),
+            others: sizes.iter().map(|(label, lengths)| (label.clone(), space(lengths))).collect(),
             opaque,
             unidentified: listing.unidentified,
             unreadable: unreadable.map(|(label, _)| label.clone()).collect(),
@@ -126,7 +150,7 @@ impl Store {
 
 /// `None` for a token on which set-up may begin again: one without a page, and without a header
 /// whose key is there.
-fn unlock(medium: &mut dyn Medium, objects: &Objects) -> Result<Option<Keys>, StoreError> {
+fn unlock(medium: &mut dyn Medium, objects: &Objects, labels: &[String]) -> Result<Option<Keys>, StoreError> {
     let copies = |label: &str| {
         objects.get(label).into_iter().flatten().flatten().map(|value| Header::decode(value.expose()))
     };
@@ -140,7 +164,7 @@ fn unlock(medium: &mut dyn Medium, objects: &Objects) -> Result<Option<Keys>, St
         }
     }
     let is_header = |label: &str| label::HEADERS.contains(&label);
-    let has_pages = objects.keys().any(|label| label.starts_with(label::PREFIX) && !is_header(label));
+    let has_pages = labels.iter().any(|label| label.starts_with(label::PREFIX) && !is_header(label));
     let missing = |what: Unusable| if has_pages { Err(what.into()) } else { Ok(None) };
     let Some(header) = header else { return missing(Unusable::MissingHeader) };
     if decoded.iter().flatten().any(|other| other != header) {
@@ -167,9 +191,8 @@ fn unlock(medium: &mut dyn Medium, objects: &Objects) -> Result<Option<Keys>, St
     Ok(Some(Keys { cipher: Cipher::new(header, key), header: header.clone(), unsound_copies }))
 }
 
-fn open_pages(cipher: &Cipher, objects: &Objects) -> Found {
-    let open =
-        |label: &str, sealed: &Value| Body::decode(cipher.open(label, sealed.expose()).ok()?.expose()).ok();
+fn open_page(cipher: &Cipher, label: &str, copies: &[Option<Value>]) -> Option<Body> {
+    let open = |sealed: &Value| Body::decode(cipher.open(label, sealed.expose()).ok()?.expose()).ok();
     // Only a token that hid an object for a while shows one number twice. Neither copy is dropped.
     let join = |mut body: Body, other: Body| {
         body.items.extend(other.items);
@@ -179,11 +202,14 @@ fn open_pages(cipher: &Cipher, objects: &Objects) -> Found {
         }
         body
     };
-    let page = |(label, values): (&String, &Vec<Option<Value>>)| {
-        Some((
-            label::page_number(label)?,
-            values.iter().flatten().filter_map(|sealed| open(label, sealed)).reduce(join),
-        ))
-    };
-    objects.iter().filter_map(page).collect()
+    copies.iter().flatten().filter_map(open).reduce(join)
+}
+
+/// Takes the items of the page in memory if they are equal, so that reading a store again does not hold it twice.
+fn share(mut body: Body, known: Option<&Arc<Page>>) -> Body {
+    body.items.sort_by(|a, b| a.path().cmp(b.path()));
+    if let Some(known) = known.filter(|known| known.items == body.items) {
+        body.items.clone_from(&known.items);
+    }
+    body
 }

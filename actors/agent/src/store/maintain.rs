@@ -1,8 +1,6 @@
 //! The rare changes that a person asks for: purging, and accepting a loss.
 
-use std::sync::Arc;
-
-use hsm_proto::{Record, TokenId, VersionVector};
+use hsm_proto::{Summary, TokenId, VersionVector};
 
 use super::{Medium, Store, plan::Edit};
 use crate::error::StoreError;
@@ -21,9 +19,9 @@ impl Store {
             return Err(StoreError::Damaged);
         }
         self.guarded(medium, Self::prepare)?;
-        let is_covered = |record: &&Record| record.is_tombstone() && horizon.covers(record.seen());
-        let tombstones: Vec<_> =
-            self.catalog.values().map(|entry| &entry.record).filter(is_covered).cloned().collect();
+        let is_covered = |summary: Summary| summary.deleted && horizon.covers(&summary.seen);
+        let covered = self.catalog.iter().filter(|(_, entry)| is_covered(entry.summary()));
+        let tombstones: Vec<_> = covered.filter_map(|(_, entry)| entry.held.record().ok()).collect();
         let mut edits = Vec::new();
         for tombstone in tombstones {
             let path = tombstone.path();
@@ -33,8 +31,8 @@ impl Store {
             if self.old.entries.contains_key(path) {
                 continue;
             }
-            match self.catalog.get(path).is_some_and(|entry| entry.old_layout) {
-                true => _ = Arc::make_mut(&mut self.catalog).remove(path),
+            match self.catalog.get(path.as_str()).is_some_and(|entry| entry.old_layout) {
+                true => self.catalog.set(path, None),
                 false => edits.push(Edit::dropping(path.clone())),
             }
         }

@@ -32,14 +32,19 @@ pub trait Medium {
     /// Destroys every object with this label; false if some would not go.
     fn destroy(&mut self, label: &str) -> Result<bool, TokenError>;
 
-    /// Makes `listing` and `read` show what the token really keeps.
-    fn settle(&mut self) -> Result<(), TokenError>;
+    /// Makes `read` show what the token really keeps. Gives the new listing, if that took one.
+    fn settle(&mut self) -> Result<Option<Listing>, TokenError>;
 
     /// Drops every cache: finalises the module, initialises it, logs in and lists.
     fn reconnect(&mut self) -> Result<(), TokenError>;
 
     /// Fails unless the token answers, we are logged in, and it holds the objects that we know of.
     fn probe(&mut self) -> Result<(), TokenError>;
+
+    /// As `probe`, but it need not go through the objects if it can tell otherwise that none has changed.
+    fn probe_for_write(&mut self) -> Result<(), TokenError> {
+        self.probe()
+    }
 
     fn generate_key(&mut self) -> Result<(), TokenError>;
 

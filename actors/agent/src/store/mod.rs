@@ -5,6 +5,7 @@
 //! token only through a [`Medium`]. After an error that needs a reset, load it again.
 
 mod budget;
+mod catalog;
 mod check;
 mod commit;
 mod layout;
@@ -20,16 +21,14 @@ mod survey;
 mod tests;
 mod write;
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    sync::Arc,
-};
+use std::collections::{BTreeMap, BTreeSet};
 
-use hsm_proto::{Record, SecretPath, StoreId, Summary, TokenId};
+use hsm_proto::{Record, SecretPath, StoreId, TokenId};
 
 use self::layout::Layout;
 pub use self::{
     budget::{Budget, Room, Shortage, Space},
+    catalog::{Catalog, Entry},
     medium::{Listing, Medium},
     old_layout::{Migration, MigrationRequest},
     write::{Change, Precondition, Write},
@@ -46,22 +45,6 @@ pub struct Settings {
     pub encryption: Encryption,
 }
 
-#[derive(Debug, Clone, PartialEq)]
-pub struct Entry {
-    pub record: Record,
-    /// It is held in the Go operator's layout.
-    pub old_layout: bool,
-}
-
-impl Entry {
-    pub fn summary(&self) -> Summary {
-        Summary { old_layout: self.old_layout, ..self.record.summary() }
-    }
-}
-
-/// Every path that can be served, tombstones included.
-pub type Catalog = BTreeMap<SecretPath, Entry>;
-
 /// A header, and the cipher that it led to.
 struct Keys {
     header: Header,
@@ -74,7 +57,7 @@ pub struct Store {
     settings: Settings,
     keys: Option<Keys>,
     layout: Layout,
-    catalog: Arc<Catalog>,
+    catalog: Catalog,
     old: OldLayout,
     /// Paths of which only some pieces remain.
     broken: BTreeSet<SecretPath>,
@@ -90,14 +73,29 @@ pub struct Store {
 }
 
 impl Store {
-    pub fn catalog(&self) -> &Arc<Catalog> {
+    pub fn catalog(&self) -> &Catalog {
         &self.catalog
     }
 
     /// `Ok(None)` only if the path is certainly absent.
-    pub fn get(&self, path: &SecretPath) -> Result<Option<&Record>, StoreError> {
-        if let Some(entry) = self.catalog.get(path) {
-            return Ok(Some(&entry.record));
+    pub fn get(&self, path: &SecretPath) -> Result<Option<Record>, StoreError> {
+        let record = |entry: &Entry| entry.held.record().map_err(|_| StoreError::Unknown(path.clone()));
+        self.entry(path)?.map(record).transpose()
+    }
+
+    /// Every record, tombstones too, in the order of the paths.
+    pub fn records(&self) -> Result<Vec<Record>, StoreError> {
+        self.catalog.iter().filter_map(|(path, _)| self.get(path).transpose()).collect()
+    }
+
+    /// The path's entry, unless that is in the old layout.
+    fn in_pages(&self, path: &SecretPath) -> Option<&Entry> {
+        self.catalog.get(path.as_str()).filter(|entry| !entry.old_layout)
+    }
+
+    fn entry(&self, path: &SecretPath) -> Result<Option<&Entry>, StoreError> {
+        if let Some(entry) = self.catalog.get(path.as_str()) {
+            return Ok(Some(entry));
         }
         match self.old.entries.get(path).map(|entry| &entry.reading) {
             Some(Err(doubt)) => Err(StoreError::Doubtful { path: path.clone(), why: doubt.to_string() }),
@@ -135,7 +133,7 @@ impl Store {
     /// The latest clock that this token knows of. A new version must be above it.
     pub fn highest_clock(&self) -> u64 {
         let Lineage { seen, purge_horizon, .. } = &self.layout.lineage;
-        let clocks = self.catalog.values().map(|entry| entry.record.version().clock);
+        let clocks = self.catalog.iter().map(|(_, entry)| entry.held.version().clock);
         clocks.fold(seen.highest_clock().max(purge_horizon.highest_clock()), u64::max)
     }
 

@@ -19,6 +19,9 @@ use crate::{
     },
 };
 
+/// A commit is in memory several times over while it is made.
+const RUN_BYTES: usize = 2 << 20;
+
 #[derive(Debug, Clone, Copy)]
 pub struct MigrationRequest {
     pub dry_run: bool,
@@ -46,11 +49,11 @@ struct Conversions {
     skipped: BTreeMap<SecretPath, String>,
 }
 
-pub(super) fn read_old_layout(medium: &mut dyn Medium, objects: &Objects) -> Result<OldLayout, StoreError> {
+pub(super) fn read_old_layout(medium: &mut dyn Medium, objects: Objects) -> Result<OldLayout, StoreError> {
     let mut old = Vec::new();
-    for (label, values) in objects.iter().filter(|(label, _)| !label.starts_with(label::PREFIX)) {
-        let by_go_operator = medium.has_application(label, GO_APPLICATION)?;
-        old.push(OldObjects { label: label.clone(), values: values.clone(), by_go_operator });
+    for (label, values) in objects.into_iter().filter(|(label, _)| !label.starts_with(label::PREFIX)) {
+        let by_go_operator = medium.has_application(&label, GO_APPLICATION)?;
+        old.push(OldObjects { label, values, by_go_operator });
     }
     Ok(old_layout::read(&old))
 }
@@ -63,19 +66,23 @@ impl Store {
 
     /// The old entries that are not served, and that no record replaces.
     pub(super) fn doubts(&self) -> impl Iterator<Item = (&SecretPath, &Doubt)> {
-        let unserved = self.old.entries.iter().filter(|(path, _)| !self.catalog.contains_key(*path));
+        let unserved = self.old.entries.iter().filter(|(path, _)| self.catalog.get(path.as_str()).is_none());
         unserved.filter_map(|(path, entry)| Some((path, entry.reading.as_ref().err()?)))
     }
 
     /// Whether the Go operator wrote this path after we did, as it may have during a roll-back. The
     /// record still ranks higher, but the old objects may be the only copy of something.
     pub(super) fn old_entry_is_later(&self, path: &SecretPath) -> bool {
-        let held = self.catalog.get(path).filter(|entry| !entry.old_layout).map(|entry| &entry.record);
-        let (Some(held), Some(old)) = (held, self.old.entries.get(path)) else { return false };
+        let (Some(entry), Some(old)) = (self.in_pages(path), self.old.entries.get(path)) else {
+            return false;
+        };
+        if old.written_at <= entry.held.version().clock {
+            return false;
+        }
+        let held = entry.held.record().ok();
+        let held = held.as_ref().and_then(Record::content);
         let mut values = old.record().and_then(Record::content).into_iter().flat_map(|content| &content.data);
-        old.written_at > held.version().clock
-            && values
-                .any(|(key, value)| held.content().and_then(|content| content.data.get(key)) != Some(value))
+        values.any(|(key, value)| held.and_then(|content| content.data.get(key)) != Some(value))
     }
 
     pub(super) fn remove_old(
@@ -135,14 +142,20 @@ impl Store {
                 layout.other =
                     layout.other.less(labels.filter_map(|label| self.others.get(label)).copied().sum());
             }
-            let (mut plan, mut refused) = plan_what_fits(&layout, &edits);
-            if !request.dry_run && !plan.steps.is_empty() {
+            let mut refused = plan_what_fits(&layout, &edits).1;
+            let paths: Vec<_> = edits.iter().map(|edit| edit.path.clone()).collect();
+            if !request.dry_run && refused.len() < edits.len() {
                 self.set_up(medium, request.store_id)?;
-                (plan, refused) = plan_what_fits(&self.layout, &edits);
-                self.guarded(medium, |store, medium| store.carry_out(medium, plan))?;
+                refused.clear();
+                // Run by run, so that each record's old bytes are freed when its pages are made.
+                while !edits.is_empty() {
+                    let run: Vec<_> = edits.drain(..run_length(&edits)).collect();
+                    let (plan, mut left) = plan_what_fits(&self.layout, &run);
+                    self.guarded(medium, |store, medium| store.carry_out(medium, plan))?;
+                    refused.append(&mut left);
+                }
             }
-            migrated
-                .extend(edits.into_iter().map(|edit| edit.path).filter(|path| !refused.contains_key(path)));
+            migrated.extend(paths.into_iter().filter(|path| !refused.contains_key(path)));
             without_room = refused.len();
             skipped.extend(refused);
         }
@@ -153,7 +166,7 @@ impl Store {
     fn conversions(&self, adopt: bool) -> Conversions {
         let mut conversions = Conversions::default();
         for (path, entry) in &self.old.entries {
-            let is_replaced = self.catalog.get(path).is_some_and(|held| !held.old_layout);
+            let is_replaced = self.in_pages(path).is_some();
             if let Some(obstacle) = self.obstacle(path, entry, is_replaced, adopt) {
                 conversions.skipped.insert(path.clone(), obstacle);
             } else if let Some(record) = entry.record().filter(|_| !is_replaced) {
@@ -192,11 +205,25 @@ impl Store {
     }
 }
 
+/// How many of the first edits are converted together.
+fn run_length(edits: &[Edit]) -> usize {
+    let mut bytes = 0;
+    let has_room = |edit: &&Edit| {
+        let before = bytes;
+        bytes += edit.record.as_ref().map_or(0, |record| record.encoded().len());
+        before < RUN_BYTES
+    };
+    edits.iter().take_while(has_room).count()
+}
+
 /// Also says, of each edit that does not fit, what to free.
 fn plan_what_fits(layout: &Layout, edits: &[Edit]) -> (Plan, BTreeMap<SecretPath, String>) {
     let mut plan = Plan::new(layout);
     let mut refused = BTreeMap::new();
-    let mut runs = vec![edits];
+    let (mut runs, mut rest) = (Vec::new(), edits);
+    while let Some(run) = rest.split_off(..run_length(rest)).filter(|run| !run.is_empty()) {
+        runs.insert(0, run);
+    }
     while let Some(run) = runs.pop() {
         match (plan.add(run, None), run) {
             (Ok(()), _) => {}

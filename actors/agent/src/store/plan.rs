@@ -10,11 +10,7 @@ use super::{
     pack::{Bin, absorb, pack},
     survey::FIRST_PAGE,
 };
-use crate::format::{
-    commit_mark::{CommitMark, Lineage},
-    label::PageNumber,
-    page::Item,
-};
+use crate::format::{commit_mark::Lineage, label::PageNumber, page::Item};
 
 /// How many pages one compaction step rewrites at most.
 const COMPACTION_WIDTH: usize = 8;
@@ -148,8 +144,8 @@ impl Plan {
         packing: Packing,
         is_good: impl Fn(&Layout) -> bool,
     ) -> bool {
-        let touched =
-            self.layout.pages.iter().filter(|(_, page)| edits.iter().any(|edit| page.holds(&edit.path)));
+        let edited = edits.iter().map(|edit| &edit.path).collect();
+        let touched = self.layout.pages.iter().filter(|(_, page)| page.holds_any(&edited));
         let touched = touched.map(|(number, _)| *number).collect();
         self.rewrite(touched, edits, ending, packing, is_good)
     }
@@ -159,8 +155,8 @@ impl Plan {
         let measure =
             |layout: &Layout| (layout.pages.len(), layout.pages.values().map(|page| page.fill).min());
         let before = measure(&self.layout);
-        let emptiest = self.layout.by_fill();
-        (2..=emptiest.len().min(COMPACTION_WIDTH)).rev().any(|width| {
+        let emptiest: Vec<_> = self.layout.by_fill().take(COMPACTION_WIDTH).collect();
+        (2..=emptiest.len()).rev().any(|width| {
             self.rewrite(emptiest[..width].to_vec(), &[], None, Packing::Tight, |after| {
                 measure(after) < before
             })
@@ -215,9 +211,8 @@ fn draft(
             .flat_map(|item| item.clone().cut(budget.page_room()))
             .collect()
     };
-    let mut untouched = layout.by_fill();
-    untouched.retain(|number| !retired.contains(number));
-    let mut untouched = untouched.into_iter();
+    let touched = BTreeSet::from_iter(retired.iter().copied());
+    let mut untouched = layout.by_fill().filter(|number| !touched.contains(number));
     // Every commit retires a page, to be its witness.
     if retired.is_empty() {
         retired.extend(untouched.next());
@@ -248,15 +243,9 @@ fn draft(
         lineage.seen.join(&wanted.seen);
         lineage.purge_horizon.join(&wanted.purge_horizon);
     }
-    let mut live: BTreeSet<_> =
-        layout.pages.keys().copied().chain((layout.next..).take(bins.len())).collect();
-    for number in &retired {
-        live.remove(number);
-    }
-    if !ending.is_some_and(|ending| ending.accept_loss) {
-        live.extend(&layout.lost);
-    }
-    let mut mark = CommitMark { first: layout.next, live, witness: retired.first().copied(), lineage };
+    let accept_loss = ending.is_some_and(|ending| ending.accept_loss);
+    let commit = Commit { pages: Vec::new(), first: layout.next, retired, lineage, accept_loss };
+    let mut mark = layout.mark(&commit, bins.len());
     if bins.last().is_none_or(|last| last.fill + mark.stored_len() > budget.page_capacity()) {
         mark.live.insert(layout.next + bins.len() as u64);
         bins.push(Bin::default());
@@ -266,5 +255,5 @@ fn draft(
     let page =
         |(index, bin): (usize, Bin)| Page::new(bin.items, if index == last { mark_bytes } else { 0 }, budget);
     let pages = bins.into_iter().enumerate().map(page).map(Arc::new).collect();
-    (mark_bytes <= budget.page_capacity()).then_some(Commit { pages, mark, retired })
+    (mark_bytes <= budget.page_capacity()).then_some(Commit { pages, ..commit })
 }

@@ -146,9 +146,9 @@ impl Store {
             if !paths.insert(path) {
                 return Err(StoreError::Repeated(path.clone()));
             }
-            let held = match self.get(path) {
+            let held = match self.entry(path) {
                 Err(_) if *precondition == Precondition::None => None,
-                known => known?.map(Record::version),
+                known => known?.map(|entry| entry.held.version()),
             };
             match (held, *precondition) {
                 (Some(held), _) if held == record.version() => continue,
@@ -168,7 +168,6 @@ impl Store {
     /// Stores `record`, and then removes what the old layout has for its path.
     pub(super) fn edit(&self, record: &Record, adopt: bool) -> Edit {
         let path = record.path();
-        let in_pages = self.catalog.get(path).filter(|entry| !entry.old_layout);
         let old = self.old.entries.get(path).filter(|_| adopt || !self.old_entry_is_later(path));
         let old_labels: Vec<_> =
             old.iter().flat_map(|entry| entry.removable(path, adopt)).map(String::from).collect();
@@ -178,14 +177,12 @@ impl Store {
         Edit {
             path: path.clone(),
             record: Some(record.clone()),
-            grows: in_pages.is_none_or(|entry| weight(record) > weight(&entry.record)),
+            // As its writer sees it, without the clocks, which may lengthen by themselves.
+            grows: self
+                .in_pages(path)
+                .is_none_or(|entry| record.content_bytes() > entry.held.content_bytes()),
             frees: freed.filter_map(|label| self.others.get(label)).copied().sum(),
             old_labels,
         }
     }
-}
-
-/// A record's size as its writer sees it, without the clocks, which may lengthen by themselves.
-fn weight(record: &Record) -> usize {
-    record.content().map_or(0, hsm_proto::Content::stored_bytes)
 }

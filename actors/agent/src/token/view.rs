@@ -10,18 +10,20 @@ use hsm_proto::{
 use crate::{
     error::{TokenError, Unusable},
     pkcs11::{Token, TokenDescription, Writer},
-    store::{Catalog, Entry, Store},
+    store::{Catalog, Store},
 };
 
 pub const STARTING: &str = "Starting";
 pub const NEEDS_PIN: &str = "NeedsPin";
+/// In one message: about 100 KB, and 600 KB with the longest paths.
+const PATHS_A_PART: usize = 1024;
 
 #[derive(Debug, Clone, Default)]
 pub struct View {
     pub revision: u64,
     pub status: TokenStatus,
     /// Empty unless the token is open.
-    pub catalog: Arc<Catalog>,
+    pub catalog: Catalog,
 }
 
 fn reason_for(error: &TokenError) -> &'static str {
@@ -155,38 +157,37 @@ impl View {
     }
 
     pub(super) fn shows_same_as(&self, other: &Self) -> bool {
-        let both_empty = self.catalog.is_empty() && other.catalog.is_empty();
-        self.status == other.status && (both_empty || Arc::ptr_eq(&self.catalog, &other.catalog))
+        self.status == other.status && self.catalog.is_same_snapshot(&other.catalog)
     }
 
-    /// The difference between `earlier` and this view, however many views lay between.
-    pub fn event_since(&self, earlier: Option<&Self>) -> CatalogEvent {
+    /// The difference between `earlier` and this view, however many views lay between: one event, in parts.
+    pub fn event_since(
+        self: Arc<Self>,
+        earlier: Option<&Self>,
+    ) -> impl Iterator<Item = CatalogEvent> + use<> {
         let is_same_token = |earlier: &&Self| {
             earlier.status.state == self.status.state && earlier.status.token_id == self.status.token_id
         };
-        let known = earlier.filter(is_same_token).map(|earlier| &earlier.catalog);
-        let is_same = |old: &Entry, new: &Entry| {
-            old.old_layout == new.old_layout
-                && (std::ptr::eq(old.record.encoded(), new.record.encoded()) || old == new)
+        let (whole, paths) = match earlier.filter(is_same_token) {
+            Some(earlier) => (false, self.catalog.changed_since(&earlier.catalog)),
+            None => (true, self.catalog.iter().map(|(path, _)| path.clone()).collect()),
         };
-        let mut before = known.into_iter().flat_map(|known| known.iter()).peekable();
-        let mut changed = Vec::new();
-        let mut removed = Vec::new();
-        for (path, new) in self.catalog.iter() {
-            while let Some((gone, _)) = before.next_if(|(next, _)| *next < path) {
-                removed.push(gone.to_string());
+        let parts = paths.len().div_ceil(PATHS_A_PART).max(1);
+        let mut paths = paths.into_iter();
+        (1..=parts).map(move |part| {
+            let mut event = CatalogEvent {
+                revision: self.revision,
+                status: (part == parts).then(|| self.status.clone()),
+                whole: whole && part == 1,
+                ..CatalogEvent::default()
+            };
+            for path in paths.by_ref().take(PATHS_A_PART) {
+                match self.catalog.get(path.as_str()) {
+                    Some(entry) => event.entries.push(entry.summary().to_wire(&path)),
+                    None => event.removed.push(path.to_string()),
+                }
             }
-            if !before.next_if(|(next, _)| *next == path).is_some_and(|(_, old)| is_same(old, new)) {
-                changed.push(new.summary().to_wire(path));
-            }
-        }
-        removed.extend(before.map(|(path, _)| path.to_string()));
-        CatalogEvent {
-            revision: self.revision,
-            status: Some(self.status.clone()),
-            whole: known.is_none(),
-            entries: changed,
-            removed,
-        }
+            event
+        })
     }
 }

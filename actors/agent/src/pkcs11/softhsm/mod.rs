@@ -1,15 +1,16 @@
 //! SoftHSM keeps its tokens in a directory, which we can choose, lock, flush and guard against a crash.
 
-mod flusher;
+mod files;
 pub(super) mod journal;
 mod token_file;
+mod watch;
 
 use std::{
     env, fs, io,
     path::{Path, PathBuf},
 };
 
-pub(super) use self::flusher::Flusher;
+pub(super) use self::files::Files;
 use self::token_file::TokenFile;
 
 const CONFIGURATION: &str = "SOFTHSM2_CONF";

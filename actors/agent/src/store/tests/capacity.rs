@@ -1,4 +1,7 @@
+use std::sync::Arc;
+
 use super::*;
+use crate::format::page::{Held, Item};
 
 /// Two keys and 40 bytes of values, under a path and clocks as long as a pool of three would give it.
 fn typical(token: &mut TokenInMemory, number: usize) -> Record {
@@ -23,7 +26,7 @@ fn a_pico_holds_a_thousand_secrets_through_ten_thousand_updates_of_one_page_each
     assert_eq!((token.card.objects.len(), token.card.writes() - writes), (objects, 20_000));
     let before = token.store.catalog().clone();
     token.reopen();
-    assert!(before.len() == 1000 && *token.store.catalog() == before);
+    assert!(before.len() == 1000 && token.store.catalog().iter().eq(before.iter()));
     update(&mut token, Some(1000));
 }
 
@@ -107,7 +110,7 @@ fn gaps_spread_over_many_pages_are_gathered_for_a_large_secret() {
     let before = token.store.catalog().clone();
     token.put("large", 4000).unwrap();
     token.reopen();
-    assert!(before.iter().all(|(path, entry)| token.store.catalog()[path] == *entry));
+    assert!(before.iter().all(|(path, entry)| token.store.catalog().get(path.as_str()) == Some(entry)));
 }
 
 #[test]
@@ -122,4 +125,21 @@ fn a_batch_too_large_for_one_commit_goes_in_several_or_not_at_all() {
     let message = token.write(&records).unwrap_err().to_string();
     assert!(message.contains(&format!("room for {}", token.store.usage().free_bytes())), "{message}");
     assert_eq!(token.card.writes(), writes);
+}
+
+#[test]
+fn a_large_record_is_in_memory_once_also_while_the_token_is_read_again() {
+    let mut token = TokenInMemory::new(settings(Profile::SoftHsm, None));
+    token.fill(3, 50_000);
+    let before = token.store.layout.clone();
+    for has_reloaded in [false, true] {
+        assert!(token.store.catalog().iter().all(|(_, entry)| matches!(entry.held, Held::Pieces(_))));
+        let items = token.store.layout.pages.values().flat_map(|page| &page.items);
+        for pair in items.zip(before.pages.values().flat_map(|page| &page.items)) {
+            let (Item::Piece(now), Item::Piece(then)) = pair else { panic!("a record was not cut") };
+            // The catalog, the page, and after the reload also the earlier page.
+            assert!(Arc::ptr_eq(now, then) && Arc::strong_count(now) == 2 + usize::from(has_reloaded));
+        }
+        token.store.reload(&mut token.card).unwrap();
+    }
 }

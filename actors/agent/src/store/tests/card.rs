@@ -142,8 +142,8 @@ impl Medium for Card {
         self.alive().map(|()| self.objects.iter().all(|object| object.label != label))
     }
 
-    fn settle(&mut self) -> Result<(), TokenError> {
-        self.reconnect()
+    fn settle(&mut self) -> Result<Option<Listing>, TokenError> {
+        self.reconnect().map(|()| Some(self.listing()))
     }
 
     fn reconnect(&mut self) -> Result<(), TokenError> {

@@ -45,10 +45,10 @@ fn any_damaged_page_costs_only_its_own_records_and_heals_from_a_copy() {
                 let expected = if page.holds(path) {
                     Err(StoreError::Unknown(path.clone()))
                 } else {
-                    Ok(Some(&entry.record))
+                    Ok(Some(entry.held.record().unwrap()))
                 };
                 assert_eq!(token.store.get(path), expected);
-                lost.extend(page.holds(path).then(|| entry.record.clone()));
+                lost.extend(page.holds(path).then(|| entry.held.record().unwrap()));
             }
             let create = token.request(&lost, Precondition::Absent);
             assert!(matches!(token.store.write(&mut token.card, &create), Err(StoreError::Unknown(_))));
@@ -57,7 +57,13 @@ fn any_damaged_page_costs_only_its_own_records_and_heals_from_a_copy() {
             token.store.accept_damage(&mut token.card, token.store.token_id().unwrap()).unwrap();
             token.reopen();
             assert_eq!(token.problems(), "");
-            assert!(sound.store.catalog().iter().all(|(path, entry)| token.store.catalog()[path] == *entry));
+            assert!(
+                sound
+                    .store
+                    .catalog()
+                    .iter()
+                    .all(|(path, entry)| token.store.catalog().get(path.as_str()) == Some(entry))
+            );
         }
     }
 }
@@ -88,8 +94,8 @@ fn a_page_that_reads_again_is_served_again_and_never_above_a_newer_write() {
     assert!(!token.store.is_damaged());
     for (path, entry) in before.iter() {
         assert_eq!(
-            token.store.catalog()[path].record,
-            *if path == newer.path() { &newer } else { &entry.record }
+            token.store.get(path).unwrap().unwrap(),
+            if path == newer.path() { newer.clone() } else { entry.held.record().unwrap() }
         );
     }
     // Purging its tombstone must take the hidden older copy too.

@@ -102,7 +102,7 @@ impl TokenInMemory {
     }
 
     fn get(&self, path: &str) -> Result<Option<Record>, StoreError> {
-        self.store.get(&path.parse().unwrap()).map(Option::<&Record>::cloned)
+        self.store.get(&path.parse().unwrap())
     }
 
     fn problems(&self) -> String {
@@ -178,7 +178,7 @@ fn a_purge_drops_only_the_tombstones_below_its_horizon() {
     token.put("late", None).unwrap();
     token.store.purge(&mut token.card, token.store.token_id().unwrap(), &horizon).unwrap();
     token.reopen();
-    assert_eq!(Vec::from_iter(token.store.catalog().keys().map(|path| path.as_str())), ["kept", "late"]);
+    assert_eq!(Vec::from_iter(token.store.catalog().iter().map(|(path, _)| path.as_str())), ["kept", "late"]);
     assert_eq!(token.store.lineage().unwrap().purge_horizon, horizon);
 }
 
@@ -206,7 +206,7 @@ fn pages_written_under_a_larger_page_size_can_still_be_changed() {
     };
     token.put("s0", 10).and(token.put("new", 10)).unwrap();
     token.reopen();
-    assert!(
-        before.iter().all(|(path, entry)| path.as_str() == "s0" || token.store.catalog()[path] == *entry)
-    );
+    assert!(before.iter().all(
+        |(path, entry)| path.as_str() == "s0" || token.store.catalog().get(path.as_str()) == Some(entry)
+    ));
 }

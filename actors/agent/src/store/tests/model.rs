@@ -32,7 +32,7 @@ fn faults() -> impl Strategy<Value = Vec<(usize, Fault)>> {
 }
 
 fn held(token: &TokenInMemory) -> Model {
-    token.store.catalog().iter().map(|(path, entry)| (path.to_string(), entry.record.clone())).collect()
+    token.store.records().unwrap().into_iter().map(|record| (record.path().to_string(), record)).collect()
 }
 
 fn run(objects: u64, history: Vec<(Action, Vec<(usize, Fault)>)>) {

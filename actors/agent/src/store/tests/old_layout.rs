@@ -16,7 +16,7 @@ fn go_token(secrets: usize, size: usize, settings: Settings) -> TokenInMemory {
 }
 
 fn records(token: &TokenInMemory) -> Vec<Record> {
-    token.store.catalog().values().map(|entry| entry.record.clone()).collect()
+    token.store.records().unwrap()
 }
 
 fn migrate(token: &mut TokenInMemory, request: MigrationRequest) -> Result<Migration, StoreError> {

@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use hsm_proto::{
-    Record, SecretPath,
+    Record, RecordError, SecretPath, Summary,
     wire::{MAX_MESSAGE_BYTES, agent_v1 as wire, agent_v1::agent_client::AgentClient},
 };
 use tonic::{Code, Response, Status, Streaming, transport::Channel};
@@ -54,17 +54,52 @@ impl Agent {
         AgentClient::new((*self.channel).clone()).max_decoding_message_size(MAX_MESSAGE_BYTES)
     }
 
-    pub async fn watch_catalog(&self) -> Result<Streaming<wire::CatalogEvent>, AgentError> {
-        // The whole catalog is one message, which only the token's capacity bounds.
-        let mut client = self.client().max_decoding_message_size(usize::MAX);
-        within(QUICK, client.watch_catalog(wire::Empty {})).await
+    pub async fn watch_catalog(&self) -> Result<CatalogUpdates, AgentError> {
+        within(QUICK, self.client().watch_catalog(wire::Empty {})).await.map(CatalogUpdates)
     }
 
     pub async fn read(&self, paths: &[SecretPath]) -> Result<Vec<Record>, AgentError> {
         let paths = paths.iter().map(SecretPath::to_string).collect();
         let reply = within(QUICK, self.client().read(wire::ReadRequest { paths })).await?;
         let records: Result<_, _> = reply.records.iter().map(|bytes| Record::decode(bytes)).collect();
-        records.map_err(|error| AgentError::Refused(error.to_string()))
+        Ok(records?)
+    }
+}
+
+impl From<RecordError> for AgentError {
+    fn from(error: RecordError) -> Self {
+        Self::Refused(error.to_string())
+    }
+}
+
+/// One event of a token's catalog, with all of its parts.
+#[derive(Debug, Default)]
+pub struct CatalogUpdate {
+    pub revision: u64,
+    pub status: wire::TokenStatus,
+    /// `entries` replaces the catalog instead of amending it.
+    pub whole: bool,
+    pub entries: Vec<(SecretPath, Summary)>,
+    pub removed: Vec<SecretPath>,
+}
+
+pub struct CatalogUpdates(Streaming<wire::CatalogEvent>);
+
+impl CatalogUpdates {
+    /// `None` once the agent has stopped. Never a part alone, whose missing paths would seem absent.
+    pub async fn next_update(&mut self) -> Result<Option<CatalogUpdate>, AgentError> {
+        let mut update = CatalogUpdate::default();
+        while let Some(part) = self.0.message().await? {
+            update.whole |= part.whole;
+            for entry in &part.entries {
+                update.entries.push(Summary::from_wire(entry)?);
+            }
+            update.removed.extend(part.removed.iter().filter_map(|path| path.parse().ok()));
+            if let Some(status) = part.status {
+                return Ok(Some(CatalogUpdate { revision: part.revision, status, ..update }));
+            }
+        }
+        Ok(None)
     }
 }
 
@@ -92,10 +127,10 @@ mod tests {
 
     use super::*;
 
-    /// Filling a real token this far would take minutes.
-    fn agent_that_announces(event: wire::CatalogEvent) -> Agent {
+    /// A real agent cannot be made to stop between two parts.
+    fn agent_that_announces(parts: Vec<wire::CatalogEvent>) -> Agent {
         let announce = service_fn(move |_: tonic::Request<wire::Empty>| {
-            future::ok(Response::new(stream::iter([Ok(event.clone())])))
+            future::ok(Response::new(stream::iter(parts.clone().into_iter().map(Ok))))
         });
         let service = service_fn(move |request: http::Request<Body>| {
             let announce = announce.clone();
@@ -112,12 +147,21 @@ mod tests {
     }
 
     #[tokio::test]
-    async fn a_catalog_may_be_larger_than_any_other_message() {
-        let entry = wire::CatalogEntry { path: "p".repeat(512), ..Default::default() };
-        let count = MAX_MESSAGE_BYTES / entry.path.len() + 1;
-        let agent =
-            agent_that_announces(wire::CatalogEvent { entries: vec![entry; count], ..Default::default() });
-        let event = agent.watch_catalog().await.unwrap().message().await.unwrap().unwrap();
-        assert_eq!(event.entries.len(), count);
+    async fn a_catalog_in_parts_is_taken_whole_or_not_at_all() {
+        let part = |path: &str, whole, is_last: bool| wire::CatalogEvent {
+            entries: vec![wire::CatalogEntry {
+                path: path.into(),
+                version: Some(Default::default()),
+                ..Default::default()
+            }],
+            status: is_last.then(Default::default),
+            whole,
+            ..Default::default()
+        };
+        let parts = vec![part("a", true, false), part("b", false, true), part("c", true, false)];
+        let mut updates = agent_that_announces(parts).watch_catalog().await.unwrap();
+        let update = updates.next_update().await.unwrap().unwrap();
+        assert_eq!((update.whole, update.entries.len()), (true, 2));
+        assert!(updates.next_update().await.unwrap().is_none());
     }
 }

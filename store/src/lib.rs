@@ -10,7 +10,10 @@
 pub mod agent;
 mod commit;
 mod error;
+mod export;
 mod high_water;
+mod in_flight;
+mod index;
 mod lineage;
 mod migrate;
 mod mirror;
@@ -30,6 +33,7 @@ mod write;
 mod write_plan;
 
 pub use error::StoreError;
+pub use export::Export;
 pub use lineage::Lineage;
 pub use migrate::{Migration, SettledDispute};
 pub use mirror_plan::Plan as MirrorPlan;

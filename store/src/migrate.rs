@@ -33,11 +33,8 @@ impl Store {
             let view = &self.0.state.read().view;
             let resolver = Resolver::new(view);
             let may_differ = view.catalogs.len() > 1 && view.comparisons.epoch > 0;
-            let paths = if may_differ { view.paths() } else { Vec::new() };
-            (
-                view.comparisons.epoch,
-                paths.into_iter().filter(|path| resolver.needs_comparing(path)).cloned().collect(),
-            )
+            let paths = view.index.in_question.iter().take_while(|_| may_differ);
+            (view.comparisons.epoch, paths.filter(|path| resolver.needs_comparing(path)).cloned().collect())
         };
         let mut results = Vec::new();
         for path in paths {

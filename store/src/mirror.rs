@@ -8,8 +8,8 @@ use jiff::Timestamp;
 use super::{
     Serial, Store, StoreError,
     commit::Change,
+    in_flight::next_batch,
     mirror_plan::{self, Copy, Plan, Step},
-    read::next_batch,
     resolve::Resolver,
 };
 
@@ -133,6 +133,9 @@ impl Store {
         let (marks, coverage) = (state.view.marks.clone(), Resolver::new(&state.view).coverage);
         if in_sync {
             state.view.note_agreement(serial);
+        }
+        if state.view.marks != marks {
+            state.view.reindex();
         }
         let mut recovered = false;
         if let Some(connection) = state.connections.get_mut(serial) {

@@ -67,10 +67,10 @@ pub fn plan(view: &View, serial: &Serial) -> Plan {
         return plan;
     }
     let resolver = Resolver::new(view);
-    let has_old_layout = view.catalogs.len() > 1 && catalog.has_old_layout();
+    let has_old_layout = view.catalogs.len() > 1 && view.index.token(serial).old_layout_entries > 0;
     let (mut copies, mut incomplete, mut strays) = (Vec::new(), false, false);
     // A lone token has nobody to differ from.
-    for path in if view.catalogs.len() > 1 { view.paths_in_question(catalog) } else { Vec::new() } {
+    for path in view.index.in_question.iter().take_while(|_| view.catalogs.len() > 1) {
         let held = catalog.entries.get(path);
         let best = resolver.best(path).filter(|best| held.is_none_or(|held| held.version <= best.version));
         let Some(best) = best else {

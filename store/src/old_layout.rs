@@ -63,17 +63,6 @@ impl Comparisons {
     }
 }
 
-impl Catalog {
-    /// Entries keep these versions when they are copied or migrated into pages.
-    pub fn has_go_versions(&self) -> bool {
-        self.entries.values().any(|entry| entry.version.is_legacy())
-    }
-
-    pub fn has_old_layout(&self) -> bool {
-        self.entries.values().any(|entry| entry.old_layout)
-    }
-}
-
 /// Why a Go-written entry is not copied to a token.
 pub enum Exception {
     NotCompared,
@@ -124,20 +113,23 @@ impl Resolver<'_> {
     /// Whether this sound token was a mirror of every damaged one, by what the tokens themselves show. A pool that
     /// has lost its state has no mark to say that it also got their Go-written entries, which no version vector counts.
     pub fn mirrors_the_damaged(&self, serial: &str) -> bool {
-        let View { catalogs, marks, .. } = self.view;
+        let View { catalogs, marks, index, .. } = self.view;
         let Some(sound) = catalogs.get(serial).filter(|_| self.coverage == Coverage::Damaged) else {
             return false;
         };
+        // Entries keep these versions when they are copied or migrated into pages.
+        let has_go_versions = |serial: &str| index.token(serial).go_versions > 0;
         let was_mirrored = |(other, damaged): (&Serial, &Catalog)| {
             let has_what_it_lost =
                 sound.entries.iter().any(|(path, entry)| self.may_have_lost(other, path, entry.version));
             let vectors_count_it_all =
-                !damaged.seen.is_empty() && !damaged.has_go_versions() && !sound.has_go_versions();
+                !damaged.seen.is_empty() && !has_go_versions(other) && !has_go_versions(serial);
             !marks.has_agreed(other)
                 && sound.store_id == damaged.store_id
                 && sound.seen.covers(&damaged.seen)
                 && (has_what_it_lost || vectors_count_it_all)
         };
-        !sound.has_old_layout() && catalogs.iter().filter(|(_, catalog)| catalog.damaged).all(was_mirrored)
+        index.token(serial).old_layout_entries == 0
+            && catalogs.iter().filter(|(_, catalog)| catalog.damaged).all(was_mirrored)
     }
 }

@@ -7,7 +7,7 @@ use hsm_supervisor::Reply;
 
 use super::{
     Serial, Store, StoreError, Write,
-    read::BATCH_BYTES,
+    in_flight::{BATCH_BYTES, weight},
     resolve::Resolver,
     write_plan::{self, Body, Route},
 };
@@ -79,7 +79,7 @@ impl WriteQueue {
                     if batch.first().is_some_and(|(_, first)| first.origins != route.origins) {
                         self.queue.push_back(queued);
                     } else {
-                        bytes += queued.write.bytes();
+                        bytes += weight(queued.write.bytes());
                         batch.push((queued, route));
                     }
                 }

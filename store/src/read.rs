@@ -5,15 +5,13 @@ use std::{collections::BTreeMap, time::Duration};
 use futures::{StreamExt, stream::FuturesUnordered};
 use hsm_proto::{Record, SecretPath, Value, Version, wire::agent_v1::RandomRequest};
 
-use super::{PathState, Serial, Store, StoreError, Unknown, resolve::Resolver};
+use super::{PathState, Serial, Store, StoreError, Unknown, in_flight::weight, resolve::Resolver};
 use crate::agent::{self, Agent, AgentError};
 
 /// An agent reads from memory, so one that takes longer than this is hedged: the next token is asked as well.
 const HEDGE_AFTER: Duration = Duration::from_millis(250);
 /// Longer than the pool waits for its tokens when it starts.
 pub(super) const START_UP: Duration = Duration::from_secs(45);
-/// Well inside a gRPC message, with room for one more record of the largest size.
-pub(super) const BATCH_BYTES: usize = 4 << 20;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Listed {
@@ -23,20 +21,6 @@ pub struct Listed {
     pub size: u32,
     /// Tokens within reach that hold that version.
     pub copies: usize,
-}
-
-/// Cuts off the first items, as many as one request can carry.
-pub(super) fn next_batch<'a, T>(items: &mut &'a [T], size: impl Fn(&T) -> usize) -> &'a [T] {
-    let (mut count, mut bytes) = (0, 0);
-    while let Some(item) = items.get(count)
-        && bytes < BATCH_BYTES
-    {
-        bytes += size(item);
-        count += 1;
-    }
-    let (batch, rest) = items.split_at(count);
-    *items = rest;
-    batch
 }
 
 impl Store {
@@ -53,9 +37,14 @@ impl Store {
         self.wait_for(START_UP, look).await.unwrap_or(starting)
     }
 
+    /// Until every token has had its chance to open, or that has taken too long.
+    pub async fn wait_until_started(&self) {
+        self.wait_for(START_UP, |state| state.view.started.then_some(())).await;
+    }
+
     /// Every path with an entry, tombstones too, in order. An outage is an error, never an empty list.
     pub async fn list(&self) -> Result<Vec<Listed>, StoreError> {
-        self.wait_for(START_UP, |state| state.view.started.then_some(())).await;
+        self.wait_until_started().await;
         let state = self.0.state.read();
         let resolver = Resolver::new(&state.view);
         if let Some(outage) = resolver.outage() {
@@ -92,30 +81,10 @@ impl Store {
         Ok(Some(record))
     }
 
-    /// Every record, tombstones too, for a backup; it fails rather than leave a doubtful one out.
-    pub async fn read_all(&self) -> Result<Vec<Record>, StoreError> {
-        let mut wanted = Vec::new();
-        for listed in self.list().await? {
-            match self.lookup_when_started(&listed.path).await {
-                PathState::Present(version) | PathState::Deleted(version) => wanted.push((listed, version)),
-                PathState::Absent => {}
-                PathState::Unknown(why) => {
-                    return Err(StoreError::Refused(format!("{} cannot be read: {why}", listed.path)));
-                }
-            }
-        }
-        let (mut rest, mut records) = (&wanted[..], Vec::new());
-        while !rest.is_empty() {
-            let batch = next_batch(&mut rest, |(listed, _)| listed.size as usize);
-            let batch: Vec<_> =
-                batch.iter().map(|(listed, version)| (listed.path.clone(), *version)).collect();
-            records.extend(self.fetch(&batch).await?);
-        }
-        Ok(records)
-    }
-
     /// These versions or later ones, in the order asked. A failed read is an error, never an absence.
     pub(super) async fn fetch(&self, wanted: &[(SecretPath, Version)]) -> Result<Vec<Record>, StoreError> {
+        let bytes = wanted.iter().map(|(path, _)| weight(self.bytes_at(path) as usize)).sum();
+        let _room = self.0.reads.wait_for(bytes).await?;
         let mut by_holders: BTreeMap<Vec<Serial>, Vec<(SecretPath, Version)>> = BTreeMap::new();
         {
             let state = self.0.state.read();

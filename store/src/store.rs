@@ -7,19 +7,20 @@ use std::{
 };
 
 use hsm_proto::{
-    RecordError, SecretPath, StoreId, Summary, TokenId, VersionVector, is_far_ahead, now_millis,
-    wire::agent_v1::{CatalogEvent, TokenState, TokenStatus},
+    SecretPath, StoreId, TokenId, VersionVector, is_far_ahead, now_millis,
+    wire::agent_v1::{TokenState, TokenStatus},
 };
 use hsm_supervisor::{Address, Signal, Subscription, Tick, Waker};
 use jiff::Timestamp;
 use parking_lot::RwLock;
 
 use super::{
+    in_flight::Room,
     queue::Queued,
     resolve::{Resolver, Unknown},
     view::{Catalog, HighWaterMarks, Serial, View},
 };
-use crate::agent::Agent;
+use crate::agent::{Agent, CatalogUpdate};
 
 /// What the pool allows of the token under one serial.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -72,6 +73,8 @@ pub(super) struct Inner {
     pub anything: Signal<()>,
     pub tick: Tick,
     pub writer: Address<Queued>,
+    pub reads: Room,
+    pub writes: Room,
 }
 
 /// Lookups answer from memory; only reads and writes reach an agent. Cloning is cheap.
@@ -91,7 +94,8 @@ impl Store {
             closing: false,
         };
         let (paths, anything, tick, writer) = Default::default();
-        Self(Arc::new(Inner { state: RwLock::new(state), paths, anything, tick, writer }))
+        let (reads, writes) = (Room::for_reads(), Room::for_writes());
+        Self(Arc::new(Inner { state: RwLock::new(state), paths, anything, tick, writer, reads, writes }))
     }
 
     pub fn id(&self) -> StoreId {
@@ -152,6 +156,7 @@ impl Store {
     pub(super) fn change_everything(&self, change: impl FnOnce(&mut State)) {
         let mut state = self.0.state.write();
         change(&mut state);
+        state.view.reindex();
         state.view.raise_marks();
         drop(state);
         self.0.paths.notify_everyone();
@@ -190,17 +195,16 @@ impl Store {
         }
     }
 
-    /// Takes in one event of a token's catalog. `None` asks for the whole catalog, because this
-    /// event amends one that was not kept.
+    /// Takes in one update of a token's catalog. `None` asks for the whole catalog, because this
+    /// update amends one that was not kept.
     pub fn observe(
         &self,
         serial: &Serial,
         agent: &Agent,
-        event: &CatalogEvent,
+        update: CatalogUpdate,
         admission: Admission,
-    ) -> Result<Option<Acceptance>, RecordError> {
-        let status = event.status.clone().unwrap_or_default();
-        let entries = event.entries.iter().map(Summary::from_wire).collect::<Result<Vec<_>, _>>()?;
+    ) -> Option<Acceptance> {
+        let CatalogUpdate { revision, status, whole, entries, removed } = update;
         let mut catalog = catalog_of(&status);
         let mut state = self.0.state.write();
         let known = state.connections.contains_key(serial);
@@ -212,8 +216,8 @@ impl Store {
             Acceptance::Closed
         } else if admission.bound_to.is_some_and(|bound| catalog.token_id != Some(bound)) {
             Acceptance::Replaced
-        } else if !known && !event.whole {
-            return Ok(None);
+        } else if !known && !whole {
+            return None;
         } else if !known
             && is_far_ahead(clock, now_millis().max(state.view.marks.clock))
             && !state.view.is_fresh()
@@ -222,7 +226,7 @@ impl Store {
         } else if let Some(id) = other_store.filter(|_| !known && has_history && state.view.is_fresh()) {
             state.view.marks.store_id = id;
             Acceptance::Serving
-        } else if other_store.is_some() && event.whole && !entries.is_empty() && !admission.may_merge {
+        } else if other_store.is_some() && whole && !entries.is_empty() && !admission.may_merge {
             Acceptance::Foreign(entries.len())
         } else {
             Acceptance::Serving
@@ -230,32 +234,38 @@ impl Store {
         if acceptance != Acceptance::Serving {
             drop(state);
             self.withdraw(serial);
-            return Ok(Some(acceptance));
+            return Some(acceptance);
         }
 
         let coverage = Resolver::new(&state.view).coverage;
         let previous = state.view.catalogs.remove(serial).unwrap_or_default();
         let same_doubts = (previous.damaged, &previous.doubtful, &previous.horizon)
             == (catalog.damaged, &catalog.doubtful, &catalog.horizon);
-        if event.whole {
-            state.view.comparisons.repeat_all();
+        let view = &mut state.view;
+        // A restored record may be ahead of every token's own clock.
+        view.marks.clock = view.marks.clock.max(clock);
+        let mut touched = Vec::new();
+        if whole {
+            view.comparisons.repeat_all();
+            entries.iter().for_each(|(path, entry)| view.comparisons.note_entry(path, entry));
+            catalog.entries = entries.into_iter().map(|(path, entry)| (view.shared(&path), entry)).collect();
+            view.catalogs.insert(serial.clone(), catalog);
+            view.reindex();
         } else {
-            catalog.entries = previous.entries;
+            let has_purged = previous.horizon != catalog.horizon;
+            view.catalogs.insert(serial.clone(), Catalog { entries: previous.entries, ..catalog });
+            if has_purged {
+                view.reindex();
+            }
+            let removed = removed.into_iter().map(|path| (path, None));
+            for (path, entry) in removed.chain(entries.into_iter().map(|(path, entry)| (path, Some(entry)))) {
+                view.amend(serial, &path, entry);
+                touched.push(path);
+            }
         }
-        let mut touched: Vec<SecretPath> =
-            event.removed.iter().filter_map(|path| path.parse().ok()).collect();
-        touched.iter().for_each(|path| drop(catalog.entries.remove(path)));
-        for (path, entry) in entries {
-            // A restored record may be ahead of every token's own clock.
-            state.view.marks.clock = state.view.marks.clock.max(entry.version.clock);
-            state.view.comparisons.note_entry(&path, &entry);
-            touched.push(path.clone());
-            catalog.entries.insert(path, entry);
-        }
-        state.view.catalogs.insert(serial.clone(), catalog);
         state.view.raise_marks();
-        state.note_connection(serial, agent, event.revision, &status);
-        let everything = event.whole || !same_doubts || Resolver::new(&state.view).coverage != coverage;
+        state.note_connection(serial, agent, revision, &status);
+        let everything = whole || !same_doubts || Resolver::new(&state.view).coverage != coverage;
         drop(state);
 
         if everything {
@@ -264,7 +274,7 @@ impl Store {
             touched.iter().for_each(|path| self.0.paths.notify(path));
         }
         self.announce();
-        Ok(Some(Acceptance::Serving))
+        Some(Acceptance::Serving)
     }
 }
 

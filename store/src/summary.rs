@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use hsm_proto::{SecretPath, Version};
 use jiff::Timestamp;
 
-use super::{Serial, Store, Unknown, mirror_plan, old_layout::identifies_value, resolve::Resolver};
+use super::{Serial, Store, Unknown, mirror_plan, resolve::Resolver};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct MemberVersion {
@@ -62,19 +62,9 @@ impl Store {
         Resolver::new(&self.0.state.read().view).best(path).map_or(0, |best| best.size.into())
     }
 
-    /// The same, summed over the paths under `prefix`.
-    pub fn bytes_under(&self, prefix: &str) -> u64 {
-        let state = self.0.state.read();
-        let resolver = Resolver::new(&state.view);
-        let from_there = (std::ops::Bound::Included(prefix), std::ops::Bound::Unbounded);
-        let paths: std::collections::BTreeSet<_> = (state.view.catalogs.values())
-            .flat_map(|catalog| {
-                let paths = catalog.entries.range::<str, _>(from_there).map(|(path, _)| path);
-                paths.take_while(|path| path.as_str().starts_with(prefix))
-            })
-            .filter(|path| path.is_under(prefix))
-            .collect();
-        paths.into_iter().filter_map(|path| resolver.best(path)).map(|best| u64::from(best.size)).sum()
+    /// The same, summed over the paths below `ns/<namespace>`.
+    pub fn bytes_of_namespace(&self, namespace: &str) -> u64 {
+        self.0.state.read().view.index.namespace(namespace).bytes as u64
     }
 
     /// The paths of the fullest token, tombstones too. It costs no walk.
@@ -87,31 +77,24 @@ impl Store {
         self.0.state.read().connections.values().filter_map(|connection| connection.capacity).min()
     }
 
-    /// Walks every path.
+    /// Walks only the paths on which tokens differ.
     pub fn summary(&self) -> StoreSummary {
         let state = self.0.state.read();
         let resolver = Resolver::new(&state.view);
-        let mut summary = StoreSummary { outage: resolver.outage(), ..StoreSummary::default() };
-        for path in state.view.paths() {
-            match resolver.best(path) {
-                None => {}
-                Some(best) if best.deleted => summary.tombstones += 1,
-                Some(best) => {
-                    summary.secrets += 1;
-                    let copies = resolver
-                        .votes(path)
-                        .filter(|(_, held)| held.version == best.version || !identifies_value(best.version));
-                    summary.single_copy += usize::from(copies.count() == 1);
-                    summary.conflicts.extend(path.is_conflict().then(|| path.clone()));
-                }
-            }
-        }
+        let index = &state.view.index;
+        let mut summary = StoreSummary {
+            outage: resolver.outage(),
+            secrets: index.secrets,
+            tombstones: index.tombstones,
+            single_copy: index.single_copy,
+            conflicts: index.conflicts.iter().cloned().collect(),
+            tokens: BTreeMap::new(),
+        };
         for (serial, catalog) in &state.view.catalogs {
             let (plan, connection) = (mirror_plan::plan(&state.view, serial), state.connections.get(serial));
-            let live = || catalog.entries.values().filter(|entry| !entry.deleted);
             let token = TokenSummary {
-                secrets: live().count(),
-                old_layout: live().filter(|entry| entry.old_layout).count(),
+                secrets: index.token(serial).secrets,
+                old_layout: index.token(serial).old_layout_secrets,
                 in_sync: plan.is_in_sync()
                     && summary.outage.is_none()
                     && !catalog.damaged

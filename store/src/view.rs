@@ -9,7 +9,8 @@ use hsm_proto::{Origin, SecretPath, StoreId, Summary, TokenId, Version, VersionV
 use serde::{Deserialize, Serialize};
 
 use super::{
-    old_layout::{Comparisons, identifies_value},
+    index::Index,
+    old_layout::Comparisons,
     resolve::{Coverage, Resolver},
 };
 
@@ -78,6 +79,7 @@ pub struct View {
     /// Every token has had its chance to open since the manager started.
     pub started: bool,
     pub comparisons: Comparisons,
+    pub index: Index,
 }
 
 impl View {
@@ -88,6 +90,7 @@ impl View {
             mirrors: true,
             started: false,
             comparisons: Comparisons::default(),
+            index: Index::default(),
         }
     }
 
@@ -110,25 +113,10 @@ impl View {
         paths
     }
 
-    /// The paths on which some other token may differ from `own`, in order.
-    pub fn paths_in_question<'a>(&'a self, own: &'a Catalog) -> Vec<&'a SecretPath> {
-        let mut paths = Vec::new();
-        for other in self.catalogs.values().filter(|other| !std::ptr::eq(*other, own)) {
-            let (mut theirs, same_horizon) = (other.entries.iter().peekable(), other.horizon == own.horizon);
-            for (path, held) in &own.entries {
-                while let Some((lacking, _)) = theirs.next_if(|(next, _)| *next < path) {
-                    paths.push(lacking);
-                }
-                let twin = theirs.next_if(|(next, _)| *next == path).map(|(_, entry)| entry.version);
-                if twin != Some(held.version) || !identifies_value(held.version) || !same_horizon {
-                    paths.push(path);
-                }
-            }
-            paths.extend(theirs.map(|(path, _)| path));
-        }
-        paths.sort();
-        paths.dedup();
-        paths
+    /// The path as some catalog has it already, so that its text is in memory once.
+    pub fn shared(&self, path: &SecretPath) -> SecretPath {
+        let known = self.catalogs.values().find_map(|catalog| catalog.entries.get_key_value(path));
+        known.map_or(path, |(known, _)| known).clone()
     }
 
     /// The pool has no history yet, so it takes on that of the first token to bring one.
@@ -157,10 +145,10 @@ impl View {
         let resolver = Resolver::new(self);
         let whole =
             self.started && (resolver.coverage == Coverage::Whole || resolver.mirrors_the_damaged(serial));
-        if let Some(catalog) = self.catalogs.get(serial).filter(|catalog| whole && !catalog.damaged) {
+        if whole && self.catalogs.get(serial).is_some_and(|catalog| !catalog.damaged) {
             let mark = self.marks.members.entry(serial.clone()).or_default();
             mark.agreed = true;
-            mark.holds_old = catalog.has_go_versions();
+            mark.holds_old = self.index.token(serial).go_versions > 0;
         }
     }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use hsm_proto::{SecretPath, Version};
 use tokio::time::Instant;
 
-use super::{Serial, Store, StoreError, Write, queue::Queued, store::State};
+use super::{Serial, Store, StoreError, Write, in_flight::weight, queue::Queued, store::State};
 use crate::agent;
 
 /// The least that a write waits for a reachable token to copy it. Slow tokens get as long as the
@@ -27,6 +27,7 @@ impl Store {
     /// Returns once every reachable token holds the write or is late, and `minCopies` of them do.
     pub async fn write(&self, write: Write) -> Result<Receipt, StoreError> {
         write.body.check()?;
+        let _room = self.0.writes.take(weight(write.bytes()))?;
         let path = write.path.clone();
         self.lookup_when_started(&path).await;
         let began = Instant::now();

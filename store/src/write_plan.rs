@@ -1,10 +1,11 @@
 //! Whether a write may go ahead, what it replaces, and on which token it begins. Pure.
 
-use hsm_proto::{Content, Record, SecretPath, Version, VersionVector};
+use hsm_proto::{Content, MAX_NAMESPACE_PATHS, MAX_PATHS, Record, SecretPath, Version, VersionVector};
 pub use hsm_secrets::edit::Body;
 
 use super::{
     StoreError,
+    index::Index,
     resolve::{PathState, Resolver, Unknown},
     view::{Catalog, Serial},
 };
@@ -101,12 +102,31 @@ pub fn route(resolver: &Resolver, write: &Write, min_copies: usize) -> Result<Ro
         };
         (catalog.damaged, lags)
     });
-    if origins.is_empty() {
-        return Err(Unknown::Stale.into());
+    let Some((first, _)) = origins.first() else { return Err(Unknown::Stale.into()) };
+    // What was stored once can be restored, however much it is.
+    if held().next().is_none()
+        && !matches!(write.body, Body::Restored(_))
+        && let Some(message) = lack_of_paths(&view.index, path)
+    {
+        return Err(StoreError::Full { serial: (*first).clone(), message });
     }
     Ok(Route {
         origins: origins.into_iter().map(|(serial, _)| serial.clone()).collect(),
         replaces,
         above: held().map(|held| held.version.clock).fold(view.marks.clock, u64::max),
     })
+}
+
+/// Why there is no room for one more path.
+fn lack_of_paths(index: &Index, path: &SecretPath) -> Option<String> {
+    let (whose, limit) =
+        match path.namespace().filter(|name| index.namespace(name).paths >= MAX_NAMESPACE_PATHS) {
+            Some(name) => (format!("namespace {name}"), MAX_NAMESPACE_PATHS),
+            None if index.secrets + index.tombstones >= MAX_PATHS => ("the store".into(), MAX_PATHS),
+            None => return None,
+        };
+    Some(format!(
+        "{whose} has reached its limit of {limit} secrets and tombstones; delete some and run `kubectl hsm purge`, or \
+         add an HSMDevice"
+    ))
 }

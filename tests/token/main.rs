@@ -12,6 +12,7 @@ mod copies;
 mod crash;
 mod damage;
 mod golden;
+mod large;
 mod offline;
 mod old_layout;
 mod pins;

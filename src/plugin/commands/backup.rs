@@ -15,12 +15,9 @@ use crate::plugin::{
     output::{self, counted},
 };
 use hsm_rest::{Base64, Dump, DumpQuery, RestoreRequest, Restored, RestoredPath};
-use hsm_secrets::{
-    backup::{self, Identities, Recipients},
-    import::read_file,
-};
+use hsm_secrets::backup::{self, Identities, Recipients, read_file};
 
-/// With one more record of the largest size, and in base64, this stays under the limit on a body.
+/// A larger record goes alone.
 const BATCH_BYTES: usize = 1 << 20;
 /// A few commits, so that a request ends within its timeout on a slow token.
 const BATCH_RECORDS: usize = 250;
@@ -53,10 +50,15 @@ impl Backup {
         }
         let client = Client::connect(options).await?;
         let query = DumpQuery { allow_incomplete: Some(self.allow_incomplete) };
-        let dump: Dump = client.query(&["hsm", "backup"], &query).await?;
+        let dump: Dump = client.query(&["hsm", "backup"], &query).await.map_err(|error| match error {
+            Error::Unreachable(cause) => Error::Unreachable(format!(
+                "{cause}. No backup was made; if a token was lost meanwhile, the operator's log says so"
+            )),
+            other => other,
+        })?;
         output::warn(&dump.warnings);
         let records =
-            dump.records.iter().map(|record| Record::decode(record.0.expose()).map_err(Error::stopped));
+            dump.records.into_iter().map(|record| Record::decode(record.0.expose()).map_err(Error::stopped));
         let backup = backup::Backup {
             created_at: jiff::Timestamp::now(),
             store_id: Some(dump.store_id),
@@ -110,7 +112,9 @@ impl Restore {
         while records.peek().is_some() {
             let mut batch = Vec::new();
             let mut bytes = 0;
-            while let Some(record) = records.next_if(|_| bytes < BATCH_BYTES && batch.len() < BATCH_RECORDS) {
+            while let Some(record) = records.next_if(|next| {
+                batch.is_empty() || (bytes + next.len() <= BATCH_BYTES && batch.len() < BATCH_RECORDS)
+            }) {
                 bytes += record.len();
                 batch.push(Base64(record.clone()));
             }

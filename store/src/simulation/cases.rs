@@ -1,6 +1,6 @@
 //! Histories worth telling one by one.
 
-use hsm_proto::{SecretPath, Summary, Version, VersionVector};
+use hsm_proto::{MAX_NAMESPACE_PATHS, MAX_PATHS, Record, SecretPath, Summary, Version, VersionVector};
 
 use super::world::World;
 use crate::{
@@ -186,4 +186,23 @@ fn a_token_gives_up_a_loser_only_in_the_commit_that_keeps_it() {
         copies.iter().map(|copy| (&copy.path, copy.keep_at.is_some())).collect::<Vec<_>>(),
         [(&x(), true)]
     );
+}
+
+#[test]
+fn past_the_limits_on_paths_only_a_new_one_is_refused() {
+    let mut view = World::new(1).put("x").view();
+    let entry = view.entry("t1", &x()).cloned().unwrap();
+    let mut refusals = |folder: &str, count| {
+        let paths = (0..count).map(|number| format!("{folder}/{number}").parse().unwrap());
+        view.catalogs.get_mut("t1").unwrap().entries.extend(paths.map(|path| (path, entry.clone())));
+        view.reindex();
+        let write = |path: &str| Write::new(path.parse().unwrap(), Expected::Anything, None);
+        let restored = Record::new("ns/a/old".parse().unwrap(), entry.version, entry.seen.clone(), None);
+        [write("ns/a/new"), write("ns/b/new"), write("ns/a/0"), Write::restore(restored)].map(|write| {
+            matches!(write_plan::route(&Resolver::new(&view), &write, 1), Err(StoreError::Full { .. }))
+        })
+    };
+    assert_eq!(refusals("ns/a", MAX_NAMESPACE_PATHS - 1), [false; 4]);
+    assert_eq!(refusals("ns/a", MAX_NAMESPACE_PATHS), [true, false, false, false]);
+    assert_eq!(refusals("other", MAX_PATHS - MAX_NAMESPACE_PATHS - 1), [true, true, false, false]);
 }

@@ -77,6 +77,7 @@ impl World {
         let mut view = View { started: true, ..View::new(self.marks.clone()) };
         let plugged = self.tokens.iter().filter(|(_, token)| token.plugged);
         view.catalogs = plugged.map(|(serial, token)| (serial.clone(), token.catalog.clone())).collect();
+        view.reindex();
         view.raise_marks();
         self.marks = view.marks.clone();
         view

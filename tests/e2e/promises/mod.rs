@@ -1,5 +1,6 @@
 //! The promises that cut across every kind and route.
 
+mod capacity;
 mod crowds;
 mod leaks;
 mod limits;

@@ -147,7 +147,7 @@ impl SecretStore {
         let size = content.map_or(0, |content| (content.stored_bytes() + path.as_str().len()) as u64);
         let added = size.saturating_sub(self.store.bytes_at(path));
         let growth = if added > 0 && path.namespace() == Some(namespace) {
-            let used = self.store.bytes_under(&format!("ns/{namespace}"));
+            let used = self.store.bytes_of_namespace(namespace);
             Growth { used, added, capacity: self.store.capacity() }
         } else {
             Growth::default()

@@ -1,11 +1,24 @@
 //! A store's records, out and in. The plugin does the encrypting, so no backup key reaches the cluster.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
 
-use axum::{Extension, body::Body, extract::State, http::Uri};
-use futures::future::join_all;
+use axum::{
+    Extension,
+    body::{Body, Bytes},
+    extract::State,
+    http::{StatusCode, Uri, header},
+    response::IntoResponse,
+};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use futures::{StreamExt, TryStreamExt, future::join_all, stream};
 use hsm_proto::{Record, SecretPath, VersionVector, now_millis};
-use hsm_store::{Expected, Store, StoreError, Unknown, Write};
+use hsm_store::{Expected, PathState, Store, StoreError, Unknown, Write};
+use tokio::sync::{Semaphore, SemaphorePermit};
+use zeroize::Zeroizing;
 
 use super::{
     Api, DeviceQuery,
@@ -14,11 +27,28 @@ use super::{
     request::{self, MAX_BODY_BYTES, Shape},
     secrets::{author, guesses},
 };
-use hsm_rest::{Base64, Dump, DumpQuery, RestoreRequest, Restored, RestoredPath, Success};
+use hsm_rest::{Dump, DumpQuery, RestoreRequest, Restored, RestoredPath, Success};
 use hsm_secrets::{
     backup::{Action, Backup, Destination},
     edit::Stored,
 };
+
+/// Each holds a listing of the store and a batch of records.
+static BACKUPS: Semaphore = Semaphore::const_new(2);
+/// It holds a body, its records, and what the store has at their paths.
+static RESTORES: Semaphore = Semaphore::const_new(1);
+const WAIT_FOR_TURN: Duration = Duration::from_secs(5);
+/// How much of what the store holds a restore compares at a time. Short records may replace long ones.
+const COMPARED_BYTES: u64 = 2 << 20;
+/// And how many records it writes at a time.
+const RUN_RECORDS: usize = 250;
+
+async fn turn(turns: &'static Semaphore, what: &str) -> Result<SemaphorePermit<'static>> {
+    let turn = tokio::time::timeout(WAIT_FOR_TURN, turns.acquire()).await.ok().and_then(|turn| turn.ok());
+    turn.ok_or_else(|| {
+        ApiError::rate_limited(format!("another {what} is under way; try again"), WAIT_FOR_TURN)
+    })
+}
 
 /// Every record, unencrypted, for `kubectl hsm backup`
 #[utoipa::path(get, path = "/api/v1/hsm/backup", params(DumpQuery, DeviceQuery), responses((status = 200, body = Success<Dump>)))]
@@ -26,37 +56,59 @@ pub async fn dump(State(api): State<Arc<Api>>, uri: Uri) -> Result {
     let failed = |error| ApiError::of_store(error, "backup_failed");
     let allow_incomplete = request::query::<DumpQuery>(&uri)?.allow_incomplete == Some(true);
     let store = api.pool(&uri).await?.0.store.clone();
-    let listed = store.list().await.map_err(failed)?;
-    // Taken before the records, so that it claims no write that they lack.
+    let turn = turn(&BACKUPS, "backup").await?;
+    store.wait_until_started().await;
+    // Taken before the paths, so that it claims no write that they lack.
     let lineage = store.lineage();
+    let mut export = store.export().await.map_err(failed)?;
     let mut warnings = Vec::from_iter(
         (!lineage.is_whole)
             .then(|| "a token is damaged or away, and what only it held is missing".to_owned()),
     );
-    let records = match store.read_all().await {
-        Err(StoreError::Refused(_)) => {
-            let mut readable = Vec::new();
-            for entry in listed {
-                match store.read(&entry.path).await {
-                    Ok(record) => readable.extend(record),
-                    Err(error) => warnings.push(format!("{} cannot be read: {error}", entry.path)),
-                }
-            }
-            readable
-        }
-        other => other.map_err(failed)?,
-    };
+    warnings.extend(export.unreadable.iter().map(|(path, why)| format!("{path} cannot be read: {why}")));
     if let Some(first) = warnings.first().filter(|_| !allow_incomplete) {
         return Err(failed(StoreError::Refused(format!("{first}; --allow-incomplete saves the rest"))));
     }
-    let dump = Dump {
+    let (head, tail) = around_records(Dump {
         store_id: store.id(),
         seen: if warnings.is_empty() { lineage.seen } else { VersionVector::default() },
         purge_horizon: lineage.purge_horizon,
-        records: records.iter().map(|record| Base64(record.encoded().clone())).collect(),
+        records: Vec::new(),
         warnings,
-    };
-    ok("Records read", dump)
+    })?;
+    // Until here a failure has a status. Later it breaks the connection, so that no part passes for a backup.
+    let first = in_json(&export.next_records().await.map_err(failed)?, "");
+    let rest = stream::try_unfold((export, turn), |(mut export, turn)| async move {
+        let records = export.next_records().await?;
+        Ok((!records.is_empty()).then(|| (in_json(&records, ","), (export, turn))))
+    });
+    let rest = rest.inspect_err(|error: &StoreError| tracing::warn!("a backup was broken off: {error}"));
+    let body = stream::iter([Ok(head), Ok(first)]).chain(rest).chain(stream::iter([Ok(tail)]));
+    Ok(([(header::CONTENT_TYPE, "application/json")], Body::from_stream(body)).into_response())
+}
+
+/// The reply's text before its records, and after them.
+fn around_records(data: Dump) -> Result<(Bytes, Bytes)> {
+    const OPENING: &str = r#""records":["#;
+    let reply = serde_json::to_string(&Success { success: true, message: "Records read".into(), data });
+    let parts = reply.as_ref().ok().and_then(|reply| reply.split_once(OPENING));
+    let parts = parts.map(|(head, tail)| (format!("{head}{OPENING}").into(), tail.to_owned().into()));
+    parts.ok_or_else(|| {
+        ApiError::new(StatusCode::INTERNAL_SERVER_ERROR, "backup_failed", "cannot make the reply")
+    })
+}
+
+/// Elements of a JSON array, the first of them after `lead`.
+fn in_json(records: &[Record], lead: &str) -> Bytes {
+    // Sized so that it never moves and leaves a copy behind.
+    let length = records.iter().map(|record| record.encoded().len().div_ceil(3) * 4 + 3).sum();
+    let mut text = Zeroizing::new(String::with_capacity(length));
+    for (index, record) in records.iter().enumerate() {
+        text.extend([if index == 0 { lead } else { "," }, "\""]);
+        BASE64_STANDARD.encode_string(record.encoded().expose(), &mut text);
+        text.push('"');
+    }
+    Bytes::from_owner(text)
 }
 
 /// Put records of a backup back; without `force`, never over a newer version
@@ -70,9 +122,10 @@ pub async fn restore(
 ) -> Result {
     let shape =
         Shape { limit: MAX_BODY_BYTES, ..Shape::small(r#"{"storeId": "...", "records": ["base64"]}"#) };
+    let _turn = turn(&RESTORES, "restore").await?;
     let RestoreRequest { store_id, records, force, dry_run } = shape.read(body).await?;
     let records = records
-        .iter()
+        .into_iter()
         .map(|record| Record::decode(record.0.expose()))
         .collect::<std::result::Result<Vec<_>, _>>();
     let records = records.map_err(|error| ApiError::bad_request(shape.code, error))?;
@@ -81,11 +134,16 @@ pub async fn restore(
     backup.check_clocks(now, force).map_err(|error| ApiError::bad_request(shape.code, error))?;
     let (pool, device) = api.pool(&uri).await?;
     let store = &pool.store;
-    let holdings = Holdings::read(store, &backup.records)
-        .await
-        .map_err(|error| ApiError::of_store(error, "restore_failed"))?;
-    let compared: Vec<_> = holdings.0.values().flatten().filter(|stored| !stored.is_tombstone()).collect();
-    guesses::check_restore(&api, &caller, &compared).await?;
+    let failed = |error| ApiError::of_store(error, "restore_failed");
+    store.wait_until_started().await;
+    if let Some(outage) = store.outage().filter(|outage| *outage != Unknown::Stale) {
+        return Err(failed(outage.into()));
+    }
+    // Asked before anything is written, and below of any secret that has appeared since.
+    let is_live = |record: &&Record| matches!(store.lookup(record.path()), PathState::Present(_));
+    let live: Vec<_> = backup.records.iter().filter(is_live).collect();
+    guesses::check_restore(&api, &caller, &live).await?;
+    let cleared: BTreeSet<_> = live.into_iter().map(Record::path).collect();
 
     let lineage = store.lineage();
     let joined = store_id.filter(|_| lineage.is_blank && !backup.is_far_ahead(now));
@@ -97,9 +155,8 @@ pub async fn restore(
     let destination =
         Destination { store_id: Some(store_id), purge_horizon: lineage.purge_horizon, force, now, in_use };
     let author = author(&caller, api.namespace(), &device);
-    let carry_out = async |record: &Record, action: Action| {
+    let carry_out = async |record: &Record, action: Action, stored: Stored<'_>| {
         let path = record.path();
-        let stored = holdings.at(path);
         let mut outcome = RestoredPath {
             path: path.to_string(),
             written: action.writes(),
@@ -126,20 +183,40 @@ pub async fn restore(
     };
     let awaited_tokens =
         store.absent_members().iter().filter(|_| lineage.is_stale).map(ToString::to_string).collect();
-    let mut outcomes = Vec::new();
-    for (record, action) in backup.plan(&destination, |path| holdings.at(path)) {
-        outcomes.push(carry_out(record, action));
+    let (mut paths, mut rest) = (Vec::new(), &backup.records[..]);
+    while !rest.is_empty() {
+        let holdings = Holdings::read_first(store, rest).await.map_err(failed)?;
+        let (run, later) = rest.split_at(holdings.count);
+        let held = holdings.held.values().flatten();
+        let compared: Vec<_> =
+            held.filter(|held| !held.is_tombstone() && !cleared.contains(held.path())).collect();
+        guesses::check_restore(&api, &caller, &compared).await?;
+        let run = Backup { store_id: backup.store_id, records: run.to_vec(), ..Backup::default() };
+        let mut outcomes = Vec::new();
+        for (record, action) in run.plan(&destination, |path| holdings.at(path)) {
+            outcomes.push(carry_out(record, action, holdings.at(record.path())));
+        }
+        paths.extend(join_all(outcomes).await);
+        rest = later;
     }
-    ok("Restore handled", Restored { paths: join_all(outcomes).await, awaited_tokens })
+    ok("Restore handled", Restored { paths, awaited_tokens })
 }
 
-/// What the store has at the backup's paths; `None` where that cannot be read.
-struct Holdings(BTreeMap<SecretPath, Option<Record>>);
+/// What the store has at the paths of the first `count` records.
+struct Holdings {
+    count: usize,
+    /// `None` where that cannot be read.
+    held: BTreeMap<SecretPath, Option<Record>>,
+}
 
 impl Holdings {
-    async fn read(store: &Store, records: &[Record]) -> std::result::Result<Self, StoreError> {
-        let mut holdings = BTreeMap::new();
-        for path in records.iter().map(Record::path) {
+    async fn read_first(store: &Store, records: &[Record]) -> std::result::Result<Self, StoreError> {
+        let (mut holdings, mut count, mut bytes) = (BTreeMap::new(), 0, 0);
+        for path in records.iter().take(RUN_RECORDS).map(Record::path) {
+            if bytes >= COMPARED_BYTES {
+                break;
+            }
+            (count, bytes) = (count + 1, bytes + store.bytes_at(path));
             match store.read_even_if_stale(path).await {
                 Ok(Some(record)) => _ = holdings.insert(path.clone(), Some(record)),
                 Ok(None) | Err(StoreError::Unknown(Unknown::Damaged)) => {}
@@ -149,11 +226,11 @@ impl Holdings {
                 Err(error) => return Err(error),
             }
         }
-        Ok(Self(holdings))
+        Ok(Self { count, held: holdings })
     }
 
     fn at(&self, path: &SecretPath) -> Stored<'_> {
-        self.0
+        self.held
             .get(path)
             .map_or(Stored::Nothing, |stored| stored.as_ref().map_or(Stored::Unreadable, Stored::Record))
     }

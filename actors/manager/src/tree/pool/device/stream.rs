@@ -97,21 +97,21 @@ impl Follower {
     /// `Ok` asks for a new stream, which begins with the whole catalog.
     async fn follow(&self, retry: &mut Retry) -> Result<(), AgentError> {
         let mut stream = self.agent.watch_catalog().await?;
-        while let Some(mut event) = stream.message().await? {
+        while let Some(update) = stream.next_update().await? {
             retry.reset();
             let wanted = self.wanted.lock();
             let Some(device) = self.pool.device().filter(|_| *wanted) else { return Ok(()) };
             let admission = self.pool.state.read(|state| admission::of(&device.spec, state, &self.serial));
-            let observed = self.pool.store.observe(&self.serial, &self.agent, &event, admission);
-            let Some(acceptance) = observed.map_err(|error| AgentError::Refused(error.to_string()))? else {
+            let (status, revision) = (update.status.clone(), update.revision);
+            let Some(acceptance) = self.pool.store.observe(&self.serial, &self.agent, update, admission)
+            else {
                 return Ok(());
             };
-            let status = event.status.take().unwrap_or_default();
             self.state.set(StreamState::Receiving(Box::new(AgentStatus {
                 status,
                 acceptance,
                 admission,
-                revision: event.revision,
+                revision,
             })));
         }
         Err(AgentError::Unavailable("the agent has stopped".into()))

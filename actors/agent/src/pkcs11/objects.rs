@@ -27,7 +27,7 @@ const P256: [u8; 10] = [0x06, 0x08, 0x2a, 0x86, 0x48, 0xce, 0x3d, 0x03, 0x01, 0x
 const SHARED_SECRET_BYTES: usize = 32;
 const APPLICATION: &[u8] = b"hsm-operator";
 const HANDLES_A_CALL: NonZeroUsize = NonZeroUsize::MIN.saturating_add(255);
-/// SoftHSM keeps a shell of each destroyed object until it is finalised, which we do after this many.
+/// SoftHSM keeps about 800 bytes of each destroyed object until it is finalised, which we do after this many.
 const SOFTHSM_DESTROYS: usize = 16_384;
 
 #[derive(Debug, Default)]

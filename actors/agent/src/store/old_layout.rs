@@ -147,7 +147,7 @@ impl Store {
             if !request.dry_run && refused.len() < edits.len() {
                 self.set_up(medium, request.store_id)?;
                 refused.clear();
-                // Run by run, so that each record's old bytes are freed when its pages are made.
+                // Run by run, so that the pages of a large store are not all planned at once.
                 while !edits.is_empty() {
                     let run: Vec<_> = edits.drain(..run_length(&edits)).collect();
                     let (plan, mut left) = plan_what_fits(&self.layout, &run);

@@ -17,7 +17,8 @@ async fn calls(agent: &Served, function: &str) -> u64 {
 async fn a_write_to_many_pages_searches_none_unless_someone_else_has_touched_them() {
     let offline = OfflineToken::softhsm();
     let agent = Served::open(&offline, &format!("{QUIET} --page-size 2048")).await;
-    agent.write(&[record("large", 1, Some(&vec![7; 500_000]))]).await.unwrap();
+    let large = |number| record(&format!("large{number}"), 1, Some(&vec![7; 100_000]));
+    agent.write(&Vec::from_iter((0..5).map(large))).await.unwrap();
     agent.write(&[record("a", 2, Some(b"1"))]).await.unwrap();
     let before = (calls(&agent, "C_FindObjects").await, calls(&agent, "C_CreateObject").await);
     agent.write(&[record("a", 3, Some(b"2"))]).await.unwrap();

@@ -84,7 +84,8 @@ async fn requests(f: &Fixture) {
 async fn unknown_tokens(f: &Fixture) {
     let stranger = Caller { token: "not-a-token".into(), ..f.admin.clone() };
     eventually("they are slowed down", async || {
-        let replies = join_all((0..300).map(|_| stranger.get("info"))).await;
+        // Fewer than the port has room for, so that each is answered.
+        let replies = join_all((0..200).map(|_| stranger.get("info"))).await;
         replies.iter().any(|reply| reply.status == 429 && reply.body.to_string().contains("limit of 50"))
     })
     .await;

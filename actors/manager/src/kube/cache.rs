@@ -382,7 +382,7 @@ mod tests {
 
     #[test]
     fn a_namespace_is_dropped_whole_and_comes_back_as_the_watch_last_saw_it() {
-        let (ledger, all) = (Ledger::new(2500, "home"), "".into());
+        let (ledger, all) = (Ledger::new(3000, "home"), "".into());
         let cache = Cache::charged(&ledger, |object: ConfigMap| object, |_| 1000);
         let named = |name: &str, revision| {
             let mut object = object("a", revision);

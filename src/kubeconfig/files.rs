@@ -102,6 +102,10 @@ pub async fn select(
         config::KubeconfigError::ParseProxyUrl(_) => KubeconfigError(
             "its proxy-url, or HTTPS_PROXY, is no URL; percent-encode the user and the password in it".into(),
         ),
+        config::KubeconfigError::LoadClusterOfContext(cluster) => KubeconfigError(format!(
+            "its context {} names the cluster {cluster}, which it lacks; see `kubectl config get-clusters`",
+            options.context.as_deref().unwrap_or_default()
+        )),
         other => KubeconfigError::of(other),
     })?;
     if !matches!(config.cluster_url.scheme_str(), Some("https" | "http")) {

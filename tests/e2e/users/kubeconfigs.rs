@@ -131,6 +131,10 @@ async fn files_merge_as_for_kubectl(desk: &Desk) {
 
     let broken = f.file("broken", "users:\n- name: a\n  user: {token: canary\n");
     desk.plugin(&broken, &[]).await.fails("at line").hides("canary");
+    let dangling =
+        json!({"contexts": [{"name": "c", "context": {"cluster": "gone"}}], "current-context": "c"});
+    let dangling = f.file("dangling", with(dangling, "clusters", json!([{"name": "other"}])).to_string());
+    desk.plugin(&dangling, &[]).await.fails("names the cluster gone, which it lacks");
 }
 
 async fn proxies_are_used_and_left_out(desk: &Desk) {

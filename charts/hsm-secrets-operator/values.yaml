@@ -22,7 +22,7 @@ controllerManager:
   replicas: 1
   resources:
     requests: {cpu: 10m, memory: 64Mi}
-    limits: {memory: 256Mi}
+    limits: {memory: 384Mi}
   securityContext:
     allowPrivilegeEscalation: false
     readOnlyRootFilesystem: true

@@ -13,7 +13,7 @@ use tokio::{
 use crate::support::*;
 
 const MIB: usize = 1 << 20;
-/// What the chart gives a manager. It counts stacks and what the allocator has reserved, not only what is in use.
+/// What the chart gives an agent. It counts stacks and what the allocator has reserved, not only what is in use.
 const MEMORY: u64 = 256 << 20;
 /// Of the processor and a debug build, so a busy machine does not count.
 const SECONDS: u64 = 60;

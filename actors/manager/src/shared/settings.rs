@@ -7,7 +7,7 @@ use http::Uri;
 pub use ipnet::IpNet;
 
 /// The program itself, and the most that connections, requests, passes and the template sandbox take together.
-const WORKING_BYTES: usize = 128 << 20;
+const WORKING_BYTES: usize = 192 << 20;
 
 #[derive(Debug, Clone)]
 pub struct Settings {
@@ -25,9 +25,9 @@ pub struct Settings {
 }
 
 impl Settings {
-    /// The bytes that the namespaces' objects may take together. Under a small limit they still get half.
+    /// The bytes that the namespaces' objects may take together. Under a small limit they still get three eighths.
     pub fn allowance(&self) -> usize {
-        self.memory_limit.map_or(usize::MAX, |limit| limit - WORKING_BYTES.min(limit / 2))
+        self.memory_limit.map_or(usize::MAX, |limit| limit - WORKING_BYTES.min(limit / 8 * 5))
     }
 
     pub fn serves(&self, parent: Option<&ParentRef>) -> bool {

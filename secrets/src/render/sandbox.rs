@@ -19,12 +19,25 @@ use crate::bytes::Base64;
 
 /// The subcommand under which this program must call [`serve_sandbox`].
 pub const SANDBOX_COMMAND: &str = "render-templates";
-/// It counts against the manager's container too, so there is one at a time.
-const MEMORY_BYTES: u64 = 40 << 20;
-static ONE_AT_A_TIME: Semaphore = Semaphore::const_new(1);
 /// Several times what the engine's whole budget takes.
 const PROCESSOR_SECONDS: u64 = if cfg!(debug_assertions) { 5 } else { 1 };
-const DEADLINE: Duration = Duration::from_secs(60);
+
+/// A sandbox counts against the manager's container too, so a queue runs one at a time.
+struct Queue {
+    turn: Semaphore,
+    memory_bytes: u64,
+    deadline: Duration,
+}
+
+/// Small jobs are tried here first, so that they need not wait behind a runaway.
+static QUICK: Queue = Queue {
+    turn: Semaphore::const_new(1),
+    memory_bytes: 12 << 20,
+    deadline: Duration::from_secs(PROCESSOR_SECONDS),
+};
+const MAX_QUICK_INPUT_BYTES: usize = 256 << 10;
+static FULL: Queue =
+    Queue { turn: Semaphore::const_new(1), memory_bytes: 40 << 20, deadline: Duration::from_secs(60) };
 
 /// Values as they travel through the pipes.
 type Encoded = BTreeMap<String, Base64>;
@@ -34,6 +47,7 @@ struct Job {
     templates: Strings,
     variables: Encoded,
     purpose: Purpose,
+    memory_bytes: u64,
 }
 
 fn encode(data: &Data) -> Encoded {
@@ -49,10 +63,24 @@ pub(super) async fn render(
     variables: &Data,
     purpose: Purpose,
 ) -> Result<Data, TemplateError> {
-    let _alone = ONE_AT_A_TIME.acquire().await;
-    let job = Job { templates: templates.clone(), variables: encode(variables), purpose };
-    let ended = tokio::time::timeout(DEADLINE, run(job)).await.unwrap_or_else(|late| Err(late.into()));
-    ended.map_err(|error| TemplateError::NoSandbox(error.to_string()))?
+    let run_in = async |queue: &Queue| {
+        let _alone = queue.turn.acquire().await;
+        let memory_bytes = queue.memory_bytes;
+        let job = Job { templates: templates.clone(), variables: encode(variables), purpose, memory_bytes };
+        let ended = tokio::time::timeout(queue.deadline, run(job)).await;
+        let ended = ended.unwrap_or_else(|late| Err(late.into()));
+        ended.map_err(|error| TemplateError::NoSandbox(error.to_string()))?
+    };
+    let input_bytes = templates.iter().map(|(key, source)| key.len() + source.len()).sum::<usize>()
+        + variables.iter().map(|(key, value)| key.len() + value.len()).sum::<usize>();
+    if input_bytes <= MAX_QUICK_INPUT_BYTES {
+        match run_in(&QUICK).await {
+            // Only the full limits may decide that a template takes too much.
+            Err(TemplateError::Runaway | TemplateError::NoSandbox(_)) => {}
+            answer => return answer,
+        }
+    }
+    run_in(&FULL).await
 }
 
 async fn run(job: Job) -> io::Result<Result<Data, TemplateError>> {
@@ -89,19 +117,23 @@ async fn run(job: Job) -> io::Result<Result<Data, TemplateError>> {
 
 /// The other end: one job from standard input, and its result to standard output.
 pub fn serve_sandbox() -> io::Result<()> {
-    for (resource, limit) in
-        [(Resource::Core, 0), (Resource::Data, MEMORY_BYTES), (Resource::Cpu, PROCESSOR_SECONDS)]
-    {
-        let inherited = rustix::process::getrlimit(resource).maximum;
-        // At its hard limit of processor time it would get SIGKILL, like a process that the kernel ends for memory.
-        let [current, maximum] = [limit, limit + 1].map(|own| Some(inherited.map_or(own, |it| it.min(own))));
-        setrlimit(resource, Rlimit { current, maximum })?;
-    }
+    restrict(Resource::Core, 0)?;
+    restrict(Resource::Data, FULL.memory_bytes)?;
+    restrict(Resource::Cpu, PROCESSOR_SECONDS)?;
     // If memory runs out, the kernel is to end this process and not the manager. Not every sandbox has the file.
     let _ = std::fs::write("/proc/self/oom_score_adj", "1000");
     let mut input = Vec::new();
     io::stdin().read_to_end(&mut input)?;
-    let Job { templates, variables, purpose } = serde_json::from_slice(&std::mem::take(&mut input))?;
+    let Job { templates, variables, purpose, memory_bytes } =
+        serde_json::from_slice(&std::mem::take(&mut input))?;
+    restrict(Resource::Data, memory_bytes)?;
     let rendered = engine::render(&templates, &decode(variables), purpose);
     Ok(serde_json::to_writer(io::stdout().lock(), &rendered.map(|data| encode(&data)))?)
+}
+
+fn restrict(resource: Resource, limit: u64) -> io::Result<()> {
+    let inherited = rustix::process::getrlimit(resource).maximum;
+    // At its hard limit of processor time it would get SIGKILL, like a process that the kernel ends for memory.
+    let [current, maximum] = [limit, limit + 1].map(|own| Some(inherited.map_or(own, |it| it.min(own))));
+    Ok(setrlimit(resource, Rlimit { current, maximum })?)
 }

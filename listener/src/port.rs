@@ -36,7 +36,7 @@ impl Limits {
         header_bytes: 32 << 10,
     };
     pub const METRICS: Self = Self { connections: 64, grace: Duration::from_millis(25), ..Self::API };
-    /// The kubelet waits a second, and kills a pod that keeps it waiting. So a flood must not hold up the backlog.
+    /// The kubelet waits a few seconds, and kills a pod that keeps it waiting. So a flood must not hold up the backlog.
     pub const PROBES: Self = Self {
         connections: 128,
         grace: Duration::from_millis(5),

@@ -42,6 +42,9 @@ struct Args {
     idle_seconds: u64,
     #[arg(long, default_value_t = 120)]
     abuse_seconds: u64,
+    /// The manager's memory cap under abuse, in place of the chart's
+    #[arg(long)]
+    abuse_manager_mib: Option<u64>,
 }
 
 #[tokio::main]
@@ -66,7 +69,8 @@ async fn main() {
         capacity::measure(&mut report).await;
     }
     if args.parts.contains(&Part::Abuse) {
-        abuse::measure(std::time::Duration::from_secs(args.abuse_seconds), &mut report).await;
+        let duration = std::time::Duration::from_secs(args.abuse_seconds);
+        abuse::measure(duration, args.abuse_manager_mib, &mut report).await;
     }
     println!("{report}");
 }

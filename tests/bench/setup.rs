@@ -46,9 +46,19 @@ pub fn secrets(namespace: &str, count: usize) -> impl Iterator<Item = (String, V
         .map(move |name| (format!("ns/{namespace}/{name}"), data(&name).into_iter().collect()))
 }
 
+/// The MiB that the chart allows `controllerManager`, `agent` or `discovery`.
+pub fn chart_memory_limit(part: &str) -> u64 {
+    let values =
+        std::fs::read_to_string(hsm_harness::repo_path("charts/hsm-secrets-operator/values.yaml")).unwrap();
+    let values: Value = serde_saphyr::from_str(&values).unwrap();
+    let limit = values[part]["resources"]["limits"]["memory"].as_str().unwrap();
+    limit.strip_suffix("Mi").unwrap().parse().unwrap()
+}
+
 /// The operator is ready to start. Its token is SoftHSM's or, if `counted`, that behind the strict token.
 pub async fn prepare(plane: &ControlPlane, count: usize, counted: bool) -> FixtureBuilder {
-    let mut builder = Fixture::prepare_on(plane, OPERATOR, &[SERIAL]).await.watching_all_namespaces();
+    let builder = Fixture::prepare_on(plane, OPERATOR, &[SERIAL]).await.watching_all_namespaces();
+    let mut builder = builder.arg(format!("--memory-limit={}", chart_memory_limit("controllerManager")));
     let (token, tenant) = (builder.tokens.get(SERIAL), builder.tenants[0].clone());
     if count > 0 {
         import(&token, &hsm_harness::softhsm_module(), PIN, secrets(&tenant, count)).await;

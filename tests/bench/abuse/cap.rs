@@ -25,13 +25,8 @@ impl Cap {
         Self { group, mib }
     }
 
-    /// The chart's limit for `controllerManager`, `agent` or `discovery`.
     pub fn of_chart(part: &str) -> Self {
-        let values =
-            fs::read_to_string(hsm_harness::repo_path("charts/hsm-secrets-operator/values.yaml")).unwrap();
-        let values: serde_json::Value = serde_saphyr::from_str(&values).unwrap();
-        let limit = values[part]["resources"]["limits"]["memory"].as_str().unwrap();
-        Self::new(limit.strip_suffix("Mi").unwrap().parse().unwrap())
+        Self::new(crate::setup::chart_memory_limit(part))
     }
 
     /// The same command, which starts inside the group.

@@ -30,18 +30,22 @@ use crate::{
 };
 
 const BYSTANDER_SECONDS: f64 = 5.0;
-/// The kubelet's default.
-const PROBE_SECONDS: f64 = 1.0;
+/// The `timeoutSeconds` of the operator's pods.
+const PROBE_SECONDS: f64 = 5.0;
 const PAUSE: Duration = Duration::from_millis(250);
 
-pub async fn measure(duration: Duration, report: &mut Report) {
+pub async fn measure(duration: Duration, manager_mib: Option<u64>, report: &mut Report) {
     let files = getrlimit(Resource::Nofile);
     assert!(
         files.maximum.is_none_or(|most| most >= 20_000),
         "the clients need 20,000 open files: raise ulimit -Hn"
     );
     setrlimit(Resource::Nofile, rustix::process::Rlimit { current: files.maximum, ..files }).unwrap();
-    let caps = ["controllerManager", "agent", "agent"].map(Cap::of_chart);
+    let caps = [
+        manager_mib.map_or_else(|| Cap::of_chart("controllerManager"), Cap::new),
+        Cap::of_chart("agent"),
+        Cap::of_chart("agent"),
+    ];
     let plane = ControlPlane::start();
     let (mut f, tenants) = prepare(&plane).await;
     let spare = Tokens::inside(OPERATOR, plane.directory());
@@ -55,7 +59,6 @@ pub async fn measure(duration: Duration, report: &mut Report) {
     f.await_token("a", "Ready").await;
     let second_pool = Tokens::inside(OPERATOR, plane.directory());
     hang_a_token(&f, &second_pool, &caps[2]).await;
-    let agents_before = agents(&f);
     let _standbys: Vec<_> = (0..19).map(|_| standby(&plain)).collect();
 
     let mut bystanders = [Bystander::start(&f, "plain", Value::Null).await, Bystander::templated(&f).await];
@@ -85,7 +88,7 @@ pub async fn measure(duration: Duration, report: &mut Report) {
     }
     let probes: Samples = probes.into_iter().flat_map(|it| it.0).collect();
     let met = probes.percentile(100) <= PROBE_SECONDS;
-    report.row("Under abuse: a probe", format!("{probes:.3} s of {}", probes.0.len()), "1 s at most", met);
+    report.row("Under abuse: a probe", format!("{probes:.3} s of {}", probes.0.len()), "5 s at most", met);
     let processes = [f.operator.id(), agent, node.servers[0].process.id(), node.servers[1].process.id()];
     let names = ["manager with its sandbox", "agent of the full store", "flooded agent", "flooded discovery"];
     for (index, name) in names.into_iter().enumerate() {
@@ -96,14 +99,13 @@ pub async fn measure(duration: Duration, report: &mut Report) {
     let tree = f.admin.get("debug/actors").await.data(200);
     let ended = node.servers.iter_mut().filter_map(|it| it.process.exit_status().map(|_| it.name)).count()
         + usize::from(f.operator.exit_status().is_some())
-        + agents_before.iter().filter(|agent| !agents(&f).contains(agent)).count();
-    let restarts = restarts(&tree["root"]);
-    report.row(
-        "Under abuse: restarts",
-        format!("{ended} processes, {restarts} actors"),
-        "None",
-        ended as u64 + restarts == 0,
-    );
+        + usize::from(!agents(&f).contains(&agent));
+    // An agent ends itself to get out of a call that hangs. That is the token's doing, and no tenant's.
+    let (of_hung, others): (Vec<_>, Vec<_>) =
+        restarted(&tree["root"]).into_iter().partition(|path| path.contains("hung"));
+    let met = ended == 0 && others.is_empty() && caps[2].kills() == 0;
+    report.row("Under abuse: restarts", format!("{ended} processes, actors {others:?}"), "None", met);
+    report.figure("Under abuse: actors restarted for the hung token", format!("{of_hung:?}"));
     let failing = f.admin.get("health").await.data(200)["failing_namespaces"].take();
     report.figure("Under abuse: namespaces that fail alone at the end", failing.to_string());
 }
@@ -159,12 +161,14 @@ async fn crowd(f: &Fixture, tenants: &Tenants, node: &Node) -> Clients {
         caller.grant(f, Some(namespace), json!({"resources": [VALUES], "verbs": EVERY_VERB})).await;
         caller
     };
-    let (mut clients, uploader, many_keys) =
-        (Clients::default(), writer(&tenants.uploads).await, writer(&tenants.keys).await);
+    let (clients, uploader, many_keys) =
+        (Clients::new(), writer(&tenants.uploads).await, writer(&tenants.keys).await);
 
-    clients.repeat(10, f.admin.request(Method::GET, "hsm/backup"));
+    // With connections of its own, which end with the crowd's runtime.
+    let admin = Caller { http: http_client().build().unwrap(), ..f.admin.clone() };
+    clients.repeat(10, admin.request(Method::GET, "hsm/backup"));
     clients.slow_uploads(700, f.api_port, &uploader);
-    clients.many_keys(80, &many_keys);
+    clients.many_keys(80, &Caller { http: admin.http, ..many_keys });
     clients.deaf_readers(5_120, f.api_port);
     clients.unfinished_headers(8_000, f.health_port);
     for served in &node.servers {
@@ -174,9 +178,10 @@ async fn crowd(f: &Fixture, tenants: &Tenants, node: &Node) -> Clients {
     clients
 }
 
-fn restarts(actor: &Value) -> u64 {
-    actor["restarts"].as_u64().unwrap()
-        + actor["children"].as_array().into_iter().flatten().map(restarts).sum::<u64>()
+/// The paths of the actors that have restarted.
+fn restarted(actor: &Value) -> Vec<&str> {
+    let own = actor["path"].as_str().filter(|_| actor["restarts"] != 0);
+    own.into_iter().chain(actor["children"].as_array().into_iter().flatten().flat_map(restarted)).collect()
 }
 
 /// On a connection of its own, as the kubelet's are.

@@ -76,7 +76,12 @@ impl Caller {
 
 pub fn http_client() -> reqwest::ClientBuilder {
     hsm_proto::tls::provider().install_default().ok();
-    reqwest::Client::builder().no_proxy().tls_certs_only([]).redirect(reqwest::redirect::Policy::none())
+    reqwest::Client::builder()
+        .no_proxy()
+        .tls_certs_only([])
+        .redirect(reqwest::redirect::Policy::none())
+        // The operator closes an idle connection, which a test that blocks its runtime notices too late.
+        .pool_idle_timeout(std::time::Duration::from_secs(5))
 }
 
 /// The route of a secret.

@@ -15,6 +15,7 @@ pub fn serve<F: Future<Output = Outcome> + Send + 'static>(main: impl FnOnce(Shu
     let outcome = runtime.block_on(async {
         let mut terminate = signal(SignalKind::terminate())?;
         let mut interrupt = signal(SignalKind::interrupt())?;
+        // As a task, so that a panic too leads to the bounded shutdown below.
         tokio::spawn(main(Box::pin(async move {
             tokio::select! {
                 _ = terminate.recv() => {}

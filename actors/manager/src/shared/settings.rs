@@ -6,7 +6,7 @@ use hsm_crds::ParentRef;
 use http::Uri;
 pub use ipnet::IpNet;
 
-/// The program itself, and the most that connections, requests, passes and the template sandbox take together.
+/// The program itself, and the most that connections, requests, passes and template sandboxes take together.
 const WORKING_BYTES: usize = 192 << 20;
 
 #[derive(Debug, Clone)]

@@ -12,8 +12,6 @@ use crate::{
     setup,
 };
 
-/// The chart's limit for an agent, in MiB.
-const AGENT_LIMIT: f64 = 256.0;
 /// What a store may add to an idle manager. The rest of its limit is for requests, renders and caches.
 const MANAGER_SHARE: f64 = 56.0;
 const WRITES: usize = 31;
@@ -73,14 +71,15 @@ pub async fn measure(report: &mut Report) {
 }
 
 async fn full(plane: &ControlPlane, filling: Filling, idle: f64, report: &mut Report) {
+    let agent_limit = setup::chart_memory_limit("agent") as f64;
     // The peaks are those of the whole run so far.
     let mut row = |step: &str, result: String, fixture: &Fixture| {
         let (manager, agent) = (setup::peak_memory(fixture.operator.id()), agent_peak(fixture));
         report.row(
             &format!("Full with {}: {step}", filling.count()),
             format!("{result}; manager {manager:.0} MiB, agent {agent:.0} MiB"),
-            &format!("{MANAGER_SHARE} MiB above idle, {AGENT_LIMIT} MiB"),
-            manager <= idle + MANAGER_SHARE && agent <= AGENT_LIMIT,
+            &format!("{MANAGER_SHARE} MiB above idle, {agent_limit} MiB"),
+            manager <= idle + MANAGER_SHARE && agent <= agent_limit,
         );
     };
     let since = |started: Instant| format!("{:.1} s", started.elapsed().as_secs_f64());

@@ -81,11 +81,7 @@ impl Manager {
 
     /// The process of the agent that it runs for a token.
     pub fn agent(&self, serial: &str) -> Option<u32> {
-        let serves = |id: &u32| {
-            std::fs::read_to_string(format!("/proc/{id}/cmdline"))
-                .is_ok_and(|line| line.contains(&format!("--serial={serial}")))
-        };
-        self.process.lock().children().into_iter().find(serves)
+        self.process.lock().children_with(&format!("--serial={serial}")).first().copied()
     }
 
     /// Losing the Lease is the only reason for a manager to end by itself.

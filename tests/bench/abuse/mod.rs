@@ -102,7 +102,7 @@ pub async fn measure(duration: Duration, manager_mib: Option<u64>, report: &mut 
         + usize::from(!agents(&f).contains(&agent));
     // An agent ends itself to get out of a call that hangs. That is the token's doing, and no tenant's.
     let (of_hung, others): (Vec<_>, Vec<_>) =
-        restarted(&tree["root"]).into_iter().partition(|path| path.contains("hung"));
+        restarted(&tree["root"]).into_iter().partition(|path| *path == "pool/hung-pool/device/hung/agent");
     let met = ended == 0 && others.is_empty() && caps[2].kills() == 0;
     report.row("Under abuse: restarts", format!("{ended} processes, actors {others:?}"), "None", met);
     report.figure("Under abuse: actors restarted for the hung token", format!("{of_hung:?}"));
@@ -127,11 +127,7 @@ async fn prepare(plane: &ControlPlane) -> (Fixture, Tenants) {
 
 /// The operator's children, without a template's sandbox.
 fn agents(f: &Fixture) -> Vec<u32> {
-    let is_agent = |process: &u32| {
-        let line = std::fs::read_to_string(format!("/proc/{process}/cmdline")).unwrap_or_default();
-        line.split('\0').any(|word| word == "agent")
-    };
-    f.operator.children().into_iter().filter(is_agent).collect()
+    f.operator.children_with("agent")
 }
 
 /// Adds the HSMDevice `hung`, whose token never finishes its next write.

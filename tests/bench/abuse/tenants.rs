@@ -1,7 +1,7 @@
 //! Namespaces whose objects cost the manager as much as they can.
 
 use futures::{StreamExt, stream};
-use hsm_harness::{Cluster, FixtureBuilder, resource};
+use hsm_harness::{Cluster, FixtureBuilder, endless_template, resource};
 use serde_json::{Value, json};
 
 pub struct Tenants {
@@ -64,11 +64,7 @@ impl Tenants {
         apply_all(cluster, (0..200).map(|index| object("HSMSecret", &self.sources, index, sources(index))))
             .await;
 
-        let endless = format!(
-            "{{% set a = 1 %}}{{% set b = 1 %}}{}{{{{ a == b }}}}",
-            "{% set a = [a, a] %}{% set b = [b, b] %}".repeat(60)
-        );
-        let runaways = ["{{ ([value] * 1000) | string }}", &endless];
+        let runaways = ["{{ ([value] * 1000) | string }}", &endless_template()];
         let template =
             |index: usize| json!({"path": large(0), "template": {"data": {"k": runaways[index % 2]}}});
         apply_all(

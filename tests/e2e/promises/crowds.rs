@@ -1,5 +1,6 @@
 //! However much one tenant or client asks for at once, another is served.
 
+use hsm_secrets::render::SANDBOX_COMMAND;
 use rustix::process::{Pid, Signal, kill_process};
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
@@ -85,14 +86,6 @@ async fn large_secrets_take_turns_and_all_arrive() {
     await_silence(&f).await;
 }
 
-/// It compares two lists of 2^60 items, in one step of the engine.
-fn endless_template() -> String {
-    format!(
-        "{{% set a = 1 %}}{{% set b = 1 %}}{}{{{{ a == b }}}}",
-        "{% set a = [a, a] %}{% set b = [b, b] %}".repeat(60)
-    )
-}
-
 #[tokio::test]
 async fn a_render_that_is_killed_is_tried_again() {
     let f = Fixture::start(crate::OPERATOR).await;
@@ -118,18 +111,10 @@ async fn a_small_render_passes_a_large_one_that_is_stuck() {
     let mut builder = prepare().await;
     let other = builder.add_tenant().await;
     let f = builder.start_ready().await;
-    let agents = f.operator.children();
     store(&f, &own(&f, "slow"), &[("k", &"x".repeat(500_000))]).await;
     f.hsm_secret(f.tenant(), "slow", json!({"template": {"data": {"k": endless_template()}}})).await;
-    let stuck = eventually("its sandbox starts", async || {
-        let child = f.operator.children().into_iter().find(|child| !agents.contains(child))?;
-        // Until it has run the new program, the manager's thread waits for it.
-        std::fs::read_to_string(format!("/proc/{child}/cmdline"))
-            .ok()?
-            .contains("render-templates")
-            .then_some(child)
-    })
-    .await;
+    let stuck =
+        eventually("its sandbox starts", async || f.operator.children_with(SANDBOX_COMMAND).pop()).await;
     let signal = |signal| kill_process(Pid::from_raw(stuck as i32).unwrap(), signal).unwrap();
     signal(Signal::STOP);
 

@@ -207,13 +207,7 @@ async fn templates(f: &Fixture) {
         (one("{{ ('[' * 100000) | fromjson }}"), "JSON"),
         // The engine's own budget misses these.
         (one("{{ ([v] * 1000) | string }}"), "too much memory"),
-        (
-            one(&format!(
-                "{{% set a = 1 %}}{{% set b = 1 %}}{}{{{{ a == b }}}}",
-                "{% set a = [a, a] %}{% set b = [b, b] %}".repeat(60)
-            )),
-            "too many steps",
-        ),
+        (one(&endless_template()), "too many steps"),
         (one(&format!("{{% set v = {}v{} %}}", "[".repeat(50), "]".repeat(50)).repeat(3000)), "simplify"),
         (one("{% for _ in [1] %}{{ loop.cycle() }}{% endfor %}"), "engine fails"),
     ] {

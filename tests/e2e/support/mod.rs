@@ -3,7 +3,9 @@
 mod leaks;
 mod objects;
 
-pub use hsm_harness::{Caller, EVERY_VERB, Fixture, Reply, Run, VALUES, http_client, route_of};
+pub use hsm_harness::{
+    Caller, EVERY_VERB, Fixture, Reply, Run, VALUES, endless_template, http_client, route_of,
+};
 
 pub use self::{leaks::*, objects::*};
 

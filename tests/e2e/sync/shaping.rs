@@ -122,10 +122,8 @@ async fn one_namespaces_runaway_templates_do_not_hold_up_anothers_secrets() {
     for path in [own(&f, "app"), format!("ns/{neighbour}/app")] {
         store(&f, &path, &[("k", "v")]).await;
     }
-    let doubling = "{% set a = [a, a] %}{% set b = [b, b] %}".repeat(60);
-    let endless = format!("{{% set a = 1 %}}{{% set b = 1 %}}{doubling}{{{{ a == b }}}}");
     for index in 0..MANY {
-        let spec = json!({"path": own(&f, "app"), "template": {"data": {"out": endless}}});
+        let spec = json!({"path": own(&f, "app"), "template": {"data": {"out": endless_template()}}});
         f.hsm_secret(f.tenant(), &format!("runaway-{index}"), spec).await;
     }
     f.hsm_secret(&neighbour, "app", json!({"template": {"data": {"out": "{{ k ~ k }}"}}})).await;

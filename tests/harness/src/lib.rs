@@ -54,3 +54,9 @@ pub fn unique_name(prefix: &str) -> String {
     let suffix: String = std::iter::repeat_with(fastrand::lowercase).take(6).collect();
     format!("{prefix}-{suffix}")
 }
+
+/// It compares two lists of 2^60 items in one step of the engine, so only the sandbox's limits end it.
+pub fn endless_template() -> String {
+    let doubling = "{% set a = [a, a] %}{% set b = [b, b] %}".repeat(60);
+    format!("{{% set a = 1 %}}{{% set b = 1 %}}{doubling}{{{{ a == b }}}}")
+}

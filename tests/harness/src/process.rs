@@ -45,6 +45,15 @@ impl Process {
         children_of(self.id())
     }
 
+    /// Those of them that were given this argument.
+    pub fn children_with(&self, argument: &str) -> Vec<u32> {
+        let has_it = |id: &u32| {
+            let line = std::fs::read_to_string(format!("/proc/{id}/cmdline"));
+            line.is_ok_and(|line| line.split('\0').any(|word| word == argument))
+        };
+        self.children().into_iter().filter(has_it).collect()
+    }
+
     /// `None` while it runs.
     pub fn exit_status(&mut self) -> Option<ExitStatus> {
         self.child.try_wait().unwrap()

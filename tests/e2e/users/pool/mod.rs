@@ -160,11 +160,7 @@ impl PoolSteps for Fixture {
     }
 
     fn agent(&self, serial: &str) -> Option<u32> {
-        let flag = format!("--serial={serial}\0");
-        let serves = |id: &u32| {
-            std::fs::read_to_string(format!("/proc/{id}/cmdline")).is_ok_and(|line| line.contains(&flag))
-        };
-        self.operator.children().into_iter().find(serves)
+        self.operator.children_with(&format!("--serial={serial}")).first().copied()
     }
 
     async fn event_reasons(&self) -> Vec<String> {

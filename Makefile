@@ -36,11 +36,11 @@ dev: ## Leave the demo's set-up running, to try things by hand
 	@tests/scripts/dev.sh
 
 test: ## Run every test that needs no root
-	@$(SETUP) control-plane token helm gitops browser
+	@$(SETUP) control-plane token modules helm gitops browser
 	cargo test --locked --workspace --no-fail-fast
 
 test-oldest: ## Run the end-to-end tests on the oldest Kubernetes that the chart accepts. ONLY=name picks some
-	@$(SETUP) control-plane oldest-kubernetes token helm gitops browser
+	@$(SETUP) control-plane oldest-kubernetes token modules helm gitops browser
 	HSM_KUBERNETES=$(HSM_CACHE)/oldest-kubernetes cargo test --locked --workspace --test e2e -- $(ONLY)
 
 soak: ## Write under faults and check the promises. DURATION=5m by default; SEED=n repeats a run's choices
@@ -78,7 +78,7 @@ cluster: build ## Open a shell beside that cluster, which lasts until the shell 
 	$(CLUSTER) $(BINARIES)/debug/hsm-operator bash
 
 bench: ## Measure the release build against a bare client. ONLY="cold steady memory token capacity" picks parts; ONLY=abuse needs root
-	@$(SETUP) control-plane token helm
+	@$(SETUP) control-plane token modules helm
 	$(BENCH) -- $(ONLY)
 
 lint: ## Run the formatters' checks and the linters

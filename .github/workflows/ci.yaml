@@ -25,6 +25,8 @@ jobs:
     steps:
       - uses: actions/checkout@v6
       - run: rustup toolchain install 1.95 --profile minimal && rustup default 1.95
+      # The tests of token software need user namespaces.
+      - run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
       - run: make test-oldest
 
   image:

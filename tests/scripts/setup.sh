@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Installs what the demo and the tests need, unless it is on PATH or in KUBEBUILDER_ASSETS.
 #
-#   setup.sh GROUP...     control-plane, oldest-kubernetes, token, helm, gitops, lint, browser, cluster, registry
+#   setup.sh GROUP...     control-plane, oldest-kubernetes, token, modules, helm, gitops, lint, browser, cluster, registry
 #
 # Single binaries go into .cache/ (or $HSM_CACHE). Libraries and daemons come from the system's
 # package manager, which is the only step that needs root.
@@ -99,22 +99,27 @@ etcd_is_recent() {
     [[ $(etcd --version 2>/dev/null) =~ Version:\ 3\.([0-9]+) ]] && ((BASH_REMATCH[1] >= 5))
 }
 
-# from_debian PACKAGE TOOL: unpacks Debian 13's package, which also runs on Debian 12. It starts no service, and
-# leaves the system's sources alone.
-from_debian() {
-    local keyring=/usr/share/keyrings/debian-archive-keyring.gpg apt=$work/apt-$1 mirror
-    mirror=$(debian_mirror) || true
-    [[ $mirror && -f $keyring ]] || return 1
-    say "Unpacking $2 from Debian 13 into $cache/bin"
-    mkdir -p "$apt"/{lists/partial,cache,none}
-    : >"$apt/status"
-    echo "deb [signed-by=$keyring] $mirror trixie main" >"$apt/sources.list"
+# debian_13 ARGUMENT...: runs apt-get in $work/apt as on an empty Debian 13, and leaves the system's sources alone.
+debian_13() {
+    local keyring=/usr/share/keyrings/debian-archive-keyring.gpg apt=$work/apt mirror
     local options=(-qq -o "Dir::Etc::sourcelist=$apt/sources.list" -o "Dir::Etc::sourceparts=$apt/none"
         -o "Dir::State::lists=$apt/lists" -o "Dir::State::status=$apt/status" -o "Dir::Cache=$apt/cache"
-        -o "APT::Sandbox::User=$(id -un)")
-    (cd "$apt" && apt-get "${options[@]}" update && apt-get "${options[@]}" download "$1") >&2 &&
-        dpkg-deb -x "$apt/$1"_*.deb "$apt/root" &&
-        install "$apt/root/usr/bin/$2" "$cache/bin/$2"
+        -o "APT::Sandbox::User=$(id -un)" -o Debug::NoLocking=true)
+    if [[ ! -f $apt/sources.list ]]; then
+        mirror=$(debian_mirror) || mirror=${DEBIAN_MIRROR:-}
+        [[ $mirror && -f $keyring ]] || return 1
+        mkdir -p "$apt"/{lists/partial,cache/archives/partial,none}
+        : >"$apt/status"
+        echo "deb [signed-by=$keyring] $mirror trixie main" >"$apt/sources.list"
+        apt-get "${options[@]}" update >&2 || return 1
+    fi
+    (cd "$apt" && apt-get "${options[@]}" "$@") >&2
+}
+
+# from_debian PACKAGE TOOL: unpacks Debian 13's package, which also runs on Debian 12. It starts no service.
+from_debian() {
+    say "Unpacking $2 from Debian 13 into $cache/bin"
+    debian_13 download "$1" && dpkg-deb -x "$work/apt/$1"_*.deb "$work/$1" && install "$work/$1/usr/bin/$2" "$cache/bin/$2"
 }
 
 group_control-plane() {
@@ -138,6 +143,23 @@ group_oldest-kubernetes() {
 group_token() {
     packages "softhsm2:$(softhsm_module || echo /usr/lib/softhsm/libsofthsm2.so)" opensc:pkcs11-tool age:age \
         faketime:faketime strace:strace
+}
+
+# The token software in the image's versions, with all that it links to. Tests mount it over /usr in a namespace.
+group_modules() {
+    local root=$cache/debian-13 package
+    local wanted=(opensc pcscd vsmartcard-vpcd yubihsm-pkcs11 libyubihsm-http2 opencryptoki p11-kit p11-kit-modules
+        softhsm2 libnss3-tools socat dash coreutils util-linux iproute2)
+    packages util-linux:nsenter mount:mount debian-archive-keyring:/usr/share/keyrings/debian-archive-keyring.gpg
+    unshare --map-root-user --mount --net true ||
+        die "the tests of token software need user namespaces; on Ubuntu: sysctl kernel.apparmor_restrict_unprivileged_userns=0"
+    [[ $(cat "$root/packages" 2>/dev/null) != "${wanted[*]}" ]] || return 0
+    say "Unpacking token software from Debian 13 into $root"
+    debian_13 install --yes --download-only --no-install-recommends "${wanted[@]}" ||
+        die "cannot download Debian 13's packages; on a system that has no Debian mirror, name one in DEBIAN_MIRROR"
+    rm -rf "$root"
+    for package in "$work"/apt/cache/archives/*.deb; do dpkg-deb -x "$package" "$root"; done
+    echo "${wanted[*]}" >"$root/packages"
 }
 
 # helm_in DIRECTORY VERSION: leaves a helm of that major version there. One on PATH will do.
@@ -196,7 +218,7 @@ group_registry() {
     have docker-registry || from_debian docker-registry docker-registry || packages docker-registry:docker-registry
 }
 
-(($#)) || die "name a group: control-plane, oldest-kubernetes, token, helm, gitops, lint, browser, cluster or registry"
+(($#)) || die "name a group: control-plane, oldest-kubernetes, token, modules, helm, gitops, lint, browser, cluster or registry"
 [[ $(uname -s) == Linux ]] || die "the demo and the tests need Linux: Kubernetes builds its servers for no other system"
 mkdir -p "$cache/bin"
 exec 9>"$cache/setup.lock"

@@ -265,7 +265,12 @@ impl FixtureBuilder {
     }
 
     /// Applies the HSMDevice, starts the operator and waits for its ports.
-    pub async fn start(mut self) -> Fixture {
+    pub async fn start(self) -> Fixture {
+        self.start_within(|command| command).await
+    }
+
+    /// The same, for an operator that another program runs.
+    pub async fn start_within(mut self, wrap: impl FnOnce(Command) -> Command) -> Fixture {
         let account = self.take_account().await;
         let Self { cluster, namespace, tenants, tokens, device, mut command, api_port, admin, .. } = self;
         if let Some(spec) = device {
@@ -277,7 +282,7 @@ impl FixtureBuilder {
         command.arg(format!("--health-probe-bind-address=127.0.0.1:{health_port}"));
         // Cargo builds the two side by side.
         let plugin = Path::new(command.get_program()).with_file_name("kubectl-hsm");
-        let (operator, home) = (Process::spawn("the operator", command), tempfile::tempdir().unwrap());
+        let (operator, home) = (Process::spawn("the operator", wrap(command)), tempfile::tempdir().unwrap());
         let mut fixture = Fixture {
             operator,
             account,

@@ -38,7 +38,8 @@ pub fn repo_path(relative: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).ancestors().nth(2).unwrap().join(relative)
 }
 
-fn cache() -> PathBuf {
+/// Where `tests/scripts/setup.sh` installs.
+pub fn cache() -> PathBuf {
     std::env::var_os("HSM_CACHE").map_or_else(|| repo_path(".cache"), PathBuf::from)
 }
 

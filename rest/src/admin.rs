@@ -146,6 +146,20 @@ pub struct Checked {
     pub problems: Vec<String>,
 }
 
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct FitRequest {
+    /// The bytes of each record, by path: its path, keys, values and metadata, and about 50 more.
+    pub sizes: BTreeMap<String, u32>,
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct Fit {
+    pub fits: bool,
+    /// Each token and quota that has too little room, with what to do.
+    pub obstacles: Vec<String>,
+}
+
 #[derive(Debug, Default, Serialize, Deserialize, ToSchema)]
 #[serde(default, rename_all = "camelCase", deny_unknown_fields)]
 pub struct MigrateRequest {

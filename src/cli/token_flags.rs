@@ -1,11 +1,11 @@
 //! The flags that name a token and say how to use it, for `agent` and `token` alike.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use clap::{builder::PossibleValuesParser, value_parser};
 use hsm_agent::{
-    Encryption, Overrides, Selector, TokenConfig,
-    pkcs11::{MIN_PAGE_SIZE, Profile, softhsm, yubihsm},
+    Encryption, Overrides, Selector, SerialCheck, TokenConfig,
+    pkcs11::{Library, MIN_PAGE_SIZE, Profile, opensc, softhsm, yubihsm},
 };
 use hsm_supervisor::Failure;
 
@@ -29,6 +29,12 @@ pub struct Flags {
     /// The token's serial, or its reader's USB serial
     #[arg(long, global = true)]
     serial: Option<String>,
+    /// The token's own serial, where --serial is only its name in a pool
+    #[arg(long, global = true, value_name = "SERIAL", hide = true, conflicts_with = "discovered")]
+    token_serial: Option<String>,
+    /// Discovery found the token, so it need not show --serial itself
+    #[arg(long, global = true, hide = true)]
+    discovered: bool,
     /// Use this as SoftHSM's directories.tokendir
     #[arg(long, global = true, value_name = "DIR")]
     softhsm_token_dir: Option<PathBuf>,
@@ -53,19 +59,37 @@ fn profile_names() -> PossibleValuesParser {
     PossibleValuesParser::new(["auto"].into_iter().chain(Profile::ALL.map(Profile::name)))
 }
 
+/// A default path is the image's. On another machine, the module is where its distribution keeps it.
+fn locate(library: PathBuf) -> PathBuf {
+    let is_default =
+        Profile::ALL.into_iter().any(|family| library == Path::new(hsm_crds::default_library_path(family)));
+    let Some(name) = library.file_name().filter(|_| is_default && !library.exists()) else { return library };
+    let multiarch = format!("/usr/lib/{}-linux-gnu", std::env::consts::ARCH);
+    let roots = [&multiarch, "/usr/lib64", "/usr/lib", "/usr/local/lib"].map(Path::new);
+    let mut places =
+        roots.into_iter().flat_map(|root| ["", "pkcs11", "softhsm"].map(|below| root.join(below).join(name)));
+    places.find(|place| place.exists()).unwrap_or(library)
+}
+
 impl Flags {
     /// It may change the environment, so call it before any thread is started.
     pub fn apply(self) -> Result<TokenConfig, Failure> {
         let library = self.pkcs11_library.ok_or(
             "give the PKCS#11 module with --pkcs11-library, such as /usr/lib/softhsm/libsofthsm2.so",
         )?;
+        let library = locate(library);
+        if Library::new(library.clone()).may_load_opensc() {
+            opensc::configure().map_err(|error| format!("cannot configure OpenSC: {error}"))?;
+        }
         if let Some(directory) = &self.softhsm_token_dir {
             softhsm::use_token_directory(directory)
                 .map_err(|error| format!("--softhsm-token-dir: {error}"))?;
         }
         let given = |text: Option<String>| text.filter(|text| !text.is_empty());
         let serial = given(self.serial);
-        yubihsm::connect_over_usb(&library, serial.as_deref())?;
+        let token_serial = self.token_serial;
+        yubihsm::connect_over_usb(&library, token_serial.as_deref().or(serial.as_deref()))?;
+        let unless_given = if self.discovered { SerialCheck::IfShown } else { SerialCheck::Shown };
         let is_plain = self.encryption.eq_ignore_ascii_case("none");
         Ok(TokenConfig {
             library,
@@ -73,6 +97,7 @@ impl Flags {
                 label: given(self.token_label),
                 slot: self.slot_id.and_then(|slot| slot.try_into().ok()),
                 serial,
+                serial_check: token_serial.map_or(unless_given, SerialCheck::Instead),
             },
             profile: Profile::ALL
                 .into_iter()

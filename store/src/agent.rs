@@ -10,7 +10,7 @@ use tonic::{Code, Response, Status, Streaming, transport::Channel};
 
 /// An agent answers these from memory.
 pub const QUICK: Duration = Duration::from_secs(10);
-/// A commit under OpenSC reloads the whole token, which can take a quarter of a minute.
+/// A commit that has to reload a full card can take a quarter of a minute.
 pub const SLOW: Duration = Duration::from_secs(120);
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]

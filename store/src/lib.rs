@@ -22,6 +22,7 @@ mod old_layout;
 mod originate;
 mod queue;
 mod read;
+mod rehearse;
 mod resolve;
 #[cfg(test)]
 mod simulation;

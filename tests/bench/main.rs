@@ -6,6 +6,7 @@
 
 mod abuse;
 mod capacity;
+mod card;
 mod cold;
 mod report;
 mod setup;
@@ -63,7 +64,8 @@ async fn main() {
         steady::memory(args.repeats, &mut report).await;
     }
     if wanted(Part::Token) {
-        token::measure(args.repeats, &mut report).await;
+        token::measure(&mut report).await;
+        card::measure(args.repeats, &mut report).await;
     }
     if wanted(Part::Capacity) {
         capacity::measure(&mut report).await;

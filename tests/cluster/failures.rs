@@ -27,8 +27,16 @@ async fn the_device_plugin_registers_again_after_a_kubelet_restart() {
 #[tokio::test]
 async fn a_token_leaves_a_dead_node_but_a_static_one_waits() {
     let mut installation = Installation::ready().await;
-    let at = |node| json!({"static": [{"serial": "luna-1", "nodeName": node}]});
-    let network = installation.apply(vendor_device("network", NODE_1, at("node-1")).await).await;
+    let mut network = vendor_device("network", NODE_1, json!({})).await;
+    // SoftHSM names a token's directory by a UUID that ends in its serial.
+    let directory = std::fs::read_dir(NODE_1.var_lib("vendor-token"))
+        .unwrap()
+        .flatten()
+        .find(|entry| entry.path().is_dir());
+    let uuid = directory.unwrap().file_name().to_string_lossy().replace('-', "");
+    let at = |node| json!({"static": [{"serial": "luna-1", "tokenSerial": uuid[16..], "nodeName": node}]});
+    network["spec"]["discovery"] = at("node-1");
+    let network = installation.apply(network).await;
     installation.agent("luna-1", NODE_1, None).await;
     let stranded = installation.agent("token-a", NODE_1, None).await;
 

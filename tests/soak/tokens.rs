@@ -76,13 +76,10 @@ impl Picos {
             place: drawer(name).into(),
             turn: Mutex::default(),
         };
-        let others = ["look-alike", "foreign"].map(|name| (name, Profile::Pico027));
-        for (name, profile) in
-            SERIALS.into_iter().zip([Profile::Pico023, Profile::Pico027, Profile::Pico027]).chain(others)
-        {
-            StrictToken::create(drawer(name), profile, "soak").unwrap();
+        for name in SERIALS.into_iter().chain(["look-alike", "foreign"]) {
+            StrictToken::create(drawer(name), Profile::Card, "soak").unwrap();
         }
-        StrictToken::create_blank(drawer("blank"), Profile::Pico027).unwrap();
+        fs::create_dir(drawer("blank")).unwrap();
         let tokens = Self {
             members: SERIALS.map(token).into(),
             blank: token("blank"),

@@ -56,7 +56,7 @@ async fn the_stream_gives_the_whole_catalog_and_then_each_change() {
 
 #[tokio::test]
 async fn each_refusal_has_its_code() {
-    let offline = OfflineToken::strict(Profile::SmartCardHsm);
+    let offline = OfflineToken::strict(Profile::Card);
     let agent = Served::open(&offline, QUIET).await;
     agent.write(&[record("a", 5, Some(b"1"))]).await.unwrap();
     let (good, writes) = (agent.request(&[record("a", 6, Some(b"2"))]).await, offline.counts().writes());
@@ -74,7 +74,7 @@ async fn each_refusal_has_its_code() {
         (changed(|request| request.store_id.clear()), Code::InvalidArgument),
         (changed(|request| request.token_id[0] ^= 1), Code::FailedPrecondition),
         (agent.request(&[record("a", 4, Some(b"0"))]).await, Code::Aborted),
-        (agent.request(&[record("b", 7, Some(&[0; 70_000]))]).await, Code::ResourceExhausted),
+        (agent.request(&[record("b", 7, Some(&vec![0; 170_000]))]).await, Code::ResourceExhausted),
     ] {
         assert_eq!(agent.client().write(request).await.unwrap_err().code(), code);
     }
@@ -90,10 +90,10 @@ async fn each_refusal_has_its_code() {
 
 #[tokio::test]
 async fn a_go_written_token_is_served_untouched_and_then_migrated() {
-    let offline = OfflineToken::strict(Profile::Pico027);
+    let offline = OfflineToken::strict(Profile::Card);
     offline.plant("db/k", GO, b"1");
     let agent = Served::start(&offline, QUIET).await;
-    agent.unlock(offline.profile.pin()).await;
+    agent.unlock(offline.pin).await;
     let old = agent.read("db").await.unwrap().unwrap();
     let migrate = async |dry_run| {
         agent
@@ -112,7 +112,7 @@ async fn a_go_written_token_is_served_untouched_and_then_migrated() {
 
 #[tokio::test]
 async fn the_tool_refuses_while_an_agent_holds_the_token() {
-    for offline in [OfflineToken::softhsm(), OfflineToken::strict(Profile::Pico023)] {
+    for offline in [OfflineToken::softhsm(), OfflineToken::strict(Profile::Card)] {
         let mut agent = Served::open(&offline, QUIET).await;
         offline.fails("put a --from-literal k=1", "another process on this machine holds the token");
         let second = Served::start(&offline, "--probe-interval 50ms").await;
@@ -126,7 +126,7 @@ async fn the_tool_refuses_while_an_agent_holds_the_token() {
 
 #[tokio::test]
 async fn sigterm_lets_the_commit_in_hand_finish() {
-    let offline = OfflineToken::strict(Profile::Pico027);
+    let offline = OfflineToken::strict(Profile::Card);
     let mut agent = Served::open(&offline, QUIET).await;
     let (mut client, request) = (agent.client(), agent.request(&[record("a", 1, Some(b"1"))]).await);
     offline.token.at_call(Some(Call::CreateObject), 1, Effect::Hang).unwrap();

@@ -39,7 +39,7 @@ fn with_backup_of(source: &OfflineToken, profile: Profile) -> OfflineToken {
 #[test]
 fn a_blank_token_becomes_the_same_store_with_the_same_versions() {
     let source = exported();
-    let offline = with_backup_of(&source, Profile::YubiHsm);
+    let offline = with_backup_of(&source, Profile::Card);
     assert_eq!(
         offline.ok("import backup.age -i key.txt --dry-run"),
         "a would be restored\nb would be restored\nc would be restored\n"
@@ -96,7 +96,7 @@ fn only_force_replaces_a_newer_version_and_it_mints_a_higher_one() {
 fn a_truncated_or_wrong_file_changes_nothing() {
     let source = exported();
     let (offline, sealed) =
-        (with_backup_of(&source, Profile::Pico027), std::fs::read(source.path("backup.age")).unwrap());
+        (with_backup_of(&source, Profile::Card), std::fs::read(source.path("backup.age")).unwrap());
     for length in [30, 150, sealed.len() / 2, sealed.len() - 1] {
         offline.file("cut.age", &sealed[..length]).fails("import cut.age -i key.txt", "cut short or damaged");
     }
@@ -158,11 +158,7 @@ fn an_absurd_clock_is_refused_in_a_backup_and_on_the_machine() {
 
     let put = offline.operator("token put late --from-literal k=1");
     let mut in_fifty_years = Command::new("faketime");
-    in_fifty_years
-        .arg("+50 years")
-        .arg(put.get_program())
-        .args(put.get_args())
-        .env("HSM_PIN", offline.profile.pin());
+    in_fifty_years.arg("+50 years").arg(put.get_program()).args(put.get_args()).env("HSM_PIN", offline.pin);
     let output = in_fifty_years
         .envs(put.get_envs().filter_map(|(name, value)| Some((name, value?))))
         .output()

@@ -2,24 +2,19 @@
 
 use std::{fs, process::Output};
 
+use hsm_devices::{CARD_SO_PIN, Card, Effect, Model, instruction::VERIFY};
 use hsm_proto::wire::agent_v1::{ProvisionRequest, TokenState};
-use strict_token::{Call, Profile};
 
 use crate::{
+    modules::{Module, Rig},
     offline::{OfflineToken, failed, text},
     served::{EAGER, QUIET, Served},
 };
 
-const CARDS: [Profile; 3] = [Profile::Pico023, Profile::Pico027, Profile::SmartCardHsm];
-
-fn used(profile: Profile) -> OfflineToken {
-    let offline = OfflineToken::strict(profile);
-    offline.ok("put a --from-literal k=1");
-    offline
-}
-
-fn fail_binds(offline: &OfflineToken, count: u32) {
-    offline.token.set_faults(|faults| faults.failed_binds = count).unwrap();
+fn used(module: Module) -> Rig {
+    let rig = Rig::new(module);
+    rig.ok("put a --from-literal k=1");
+    rig
 }
 
 #[track_caller]
@@ -29,57 +24,46 @@ fn refused(output: &Output, says: &str) {
 }
 
 async fn provision(agent: &Served, by_person: bool) -> Result<(), String> {
-    let request = ProvisionRequest { pin: "123456".into(), so_pin: Profile::SO_PIN.into(), by_person };
+    let request = ProvisionRequest { pin: "123456".into(), so_pin: CARD_SO_PIN.into(), by_person };
     agent.client().provision(request).await.map(drop).map_err(|status| status.message().into())
 }
 
 #[test]
 fn a_card_that_opensc_failed_to_read_is_never_initialised() {
-    for profile in CARDS {
-        let offline = used(profile);
-        for (binds, says) in [(1, "has a user PIN already"), (2, "it has a PIN"), (u32::MAX, "it has a PIN")]
+    for module in [Module::Pico, Module::PicoBehindProxy] {
+        let rig = used(module);
+        for (binds, says) in
+            [(1, "has a user PIN already"), (2, "it has a PIN"), (usize::MAX, "it has a PIN")]
         {
             for line in ["init", "init --token-label new", "init --profile generic", "init --profile softhsm"]
             {
-                fail_binds(&offline, binds);
-                let output = offline.run(line);
+                rig.card().misread(binds);
                 // With the card in plain sight, another label matches nothing.
-                failed(&output, if binds == 1 && line.contains("label") { "no token has" } else { says });
+                rig.fails(line, if binds == 1 && line.contains("label") { "no token has" } else { says });
             }
         }
-        refused(&offline.run("get a"), "it has a PIN");
-        offline.token.set_wrong_pins(3).unwrap();
-        refused(&offline.run("init"), "it has a PIN");
-        offline.token.set_wrong_pins(0).unwrap();
-        fail_binds(&offline, 1);
-        assert_eq!(offline.ok("get a --key k"), "1");
+        refused(&rig.run("get a"), "it has a PIN");
+        rig.card().chip().set_tries_left(0);
+        refused(&rig.run("init"), "it has a PIN");
+        rig.card().chip().set_tries_left(3);
+        rig.card().misread(1);
+        assert_eq!(rig.ok("get a --key k"), "1");
     }
 }
 
 #[test]
 fn a_card_that_cannot_be_asked_does_not_count_as_blank() {
-    let offline = OfflineToken::blank(Profile::Pico027);
-    offline.token.set_faults(|faults| faults.mute = true).unwrap();
-    ["init", "list"].iter().for_each(|line| refused(&offline.run(line), "6F00"));
-    offline.token.set_faults(|faults| faults.mute = false).unwrap();
-    let mut without_tools = offline.operator("token list");
-    refused(&without_tools.env("PATH", offline.path("nowhere")).output().unwrap(), "cannot run opensc-tool");
-    assert!(!offline.directory().join("strict.sc-hsm-tool").exists());
-    offline.fails("list", "token init");
-    offline.ok("init");
-}
-
-#[test]
-fn a_card_behind_another_module_is_not_taken_at_that_modules_word() {
-    let offline = used(Profile::Pico027);
-    offline.file("so-pin", Profile::SO_PIN);
-    offline.token.set_faults(|faults| (faults.proxied, faults.failed_binds) = (true, u32::MAX)).unwrap();
-    let calls = offline.counting(|| {
-        refused(&offline.run("init --so-pin-file so-pin"), "vendor's tool");
-        refused(&offline.run("list"), "vendor's tool");
-        refused(&offline.run("init --profile pico"), "it has a PIN");
-    });
-    assert_eq!((calls.writes(), calls.of(Call::Login)), (0, 0));
+    let rig = Rig::blank(Module::Pico);
+    rig.card().set_fault(|command| (command[1] == VERIFY).then_some(Effect::FAIL));
+    ["init", "list"].iter().for_each(|line| refused(&rig.run(line), "6F00"));
+    rig.card().disarm();
+    let mut without_tools = rig.operator("token list");
+    refused(&without_tools.env("PATH", rig.path("nowhere")).output().unwrap(), "cannot run opensc-tool");
+    assert_eq!(rig.card().chip().tries_left(), None);
+    rig.fails("list", "token init");
+    failed(&rig.run_with_pin("12345", "init"), "6 to 15");
+    assert!(text(&rig.run("init --token-label lab")).contains("factory label"));
+    rig.ok(&format!("put a --from-literal k=1 --token-label lab --serial {}", rig.serial()));
 }
 
 #[test]
@@ -125,9 +109,9 @@ fn a_softhsm_token_that_cannot_be_read_is_not_blank() {
 
 #[tokio::test]
 async fn an_agent_reports_a_misread_card_as_unreadable_and_provisions_it_for_no_one() {
-    let offline = used(Profile::Pico027);
-    fail_binds(&offline, u32::MAX);
-    let agent = Served::start(&offline, EAGER).await;
+    let rig = used(Module::Pico);
+    rig.card().misread(usize::MAX);
+    let agent = Served::start(&rig, EAGER).await;
     for by_person in [false, true] {
         assert!(provision(&agent, by_person).await.unwrap_err().contains("it has a PIN"));
     }
@@ -137,30 +121,31 @@ async fn an_agent_reports_a_misread_card_as_unreadable_and_provisions_it_for_no_
         (TokenState::Absent, "TokenUnreadable", false)
     );
     assert!(!status.message.contains(" init"), "{}", status.message);
-    fail_binds(&offline, 0);
+    rig.card().disarm();
     agent.until_state(TokenState::NeedsPin).await;
-    agent.unlock(offline.profile.pin()).await;
+    agent.unlock(rig.pin).await;
     assert!(agent.read("a").await.unwrap().is_some());
 }
 
 #[tokio::test]
 async fn a_used_card_that_takes_a_blank_ones_place_is_not_provisioned() {
-    let (offline, other) = (OfflineToken::blank(Profile::Pico027), used(Profile::Pico027));
-    let agent = Served::start(&offline, QUIET).await;
+    let (rig, other) = (Rig::blank(Module::Pico), Card::new(Model::Pico));
+    let agent = Served::start(&rig, QUIET).await;
     assert_eq!(agent.status().await.state(), TokenState::Uninitialized);
-    fail_binds(&other, u32::MAX);
-    fs::remove_dir_all(offline.directory())
-        .and_then(|()| fs::rename(other.directory(), offline.directory()))
-        .unwrap();
+    other.chip().plant("only/copy", "", b"1");
+    other.misread(usize::MAX);
+    rig.card().pull();
+    rig.readers().plug(0, &other);
     assert!(provision(&agent, false).await.unwrap_err().contains("it has a PIN"));
-    assert!(!offline.labels("hsmop:page").is_empty());
+    assert_eq!(other.chip().labels(), ["only/copy"]);
 }
 
 #[tokio::test]
 async fn an_agent_that_has_had_its_token_open_provisions_only_for_a_person() {
-    let (offline, blank) = (OfflineToken::strict(Profile::Pico027), OfflineToken::blank(Profile::Pico027));
-    let agent = Served::open(&offline, EAGER).await;
-    crate::reset::swap(&agent, &offline, &blank).await;
+    let rig = Rig::new(Module::Pico);
+    let agent = Served::open(&rig, EAGER).await;
+    rig.card().pull();
+    rig.readers().plug(0, &Card::blank(Model::Pico));
     agent.until_state(TokenState::Uninitialized).await;
     assert!(provision(&agent, false).await.unwrap_err().contains("only a person"));
     provision(&agent, true).await.unwrap();

@@ -5,15 +5,13 @@ use hsm_harness::eventually;
 use strict_token::{Call, Effect, Profile};
 
 use crate::{
-    offline::{GO, OfflineToken, many},
+    offline::{OfflineToken, many},
     served::{EAGER, QUIET, Served, record},
 };
 
 #[tokio::test]
 async fn a_read_costs_no_call_and_an_update_one_create_and_one_destroy() {
-    for (profile, logins) in
-        [(Profile::Pico027, 1), (Profile::SmartCardHsm, 1), (Profile::YubiHsm, 0), (Profile::Plain, 0)]
-    {
+    for (profile, logins) in [(Profile::Card, 1), (Profile::Plain, 0)] {
         let offline = OfflineToken::strict(profile);
         let agent = Served::open(&offline, QUIET).await;
         let secret = |number, clock| record(&format!("s{number}"), clock, Some(&[1; 40]));
@@ -36,18 +34,20 @@ async fn a_read_costs_no_call_and_an_update_one_create_and_one_destroy() {
 
 #[test]
 fn importing_a_thousand_creates_each_page_once() {
-    let offline = OfflineToken::strict(Profile::Pico023);
+    let offline = OfflineToken::strict(Profile::Card);
     offline.file("many.json", many(1000)).ok("import many.json");
     let (calls, pages) = (offline.counts(), offline.labels("hsmop:page").len() as u64);
-    // Set-up adds the key pair, two headers, and the first page and its destruction.
-    assert_eq!(calls.writes(), pages + 5);
+    // Set-up adds the key pair, two headers, the ballast, and the first page and its destruction.
+    assert_eq!(calls.writes(), pages + 8);
     assert_eq!(offline.ok("list").lines().count(), 1000);
 }
 
 #[tokio::test]
 async fn writes_that_wait_together_share_one_commit() {
-    let offline = OfflineToken::strict(Profile::Pico027);
+    let offline = OfflineToken::strict(Profile::Card);
     let agent = Served::open(&offline, QUIET).await;
+    // The first write also creates the ballast.
+    agent.write(&[record("first", 1, Some(b"1"))]).await.unwrap();
     let requests = join_all(
         (0..20).map(async |number| agent.request(&[record(&format!("s{number}"), 1, Some(b"1"))]).await),
     )
@@ -70,7 +70,7 @@ async fn writes_that_wait_together_share_one_commit() {
 
 #[tokio::test]
 async fn an_idle_agent_only_probes_and_a_restart_writes_nothing() {
-    let offline = OfflineToken::strict(Profile::Pico027);
+    let offline = OfflineToken::strict(Profile::Card);
     offline.ok("put a --from-literal k=1");
     let writes = offline.counts().writes();
     let _agent = Served::open(&offline, EAGER).await;
@@ -84,27 +84,4 @@ async fn an_idle_agent_only_probes_and_a_restart_writes_nothing() {
         [FindObjectsInit, FindObjects, FindObjectsFinal, GetTokenInfo, GetSessionInfo, GenerateRandom];
     assert!(calls.total().abs_diff(probe.map(|call| calls.of(call)).iter().sum()) <= 1, "{calls:?}");
     assert_eq!(offline.counts().writes(), writes);
-}
-
-#[test]
-fn thirty_secrets_open_in_a_fifth_of_the_go_layouts_exchanges() {
-    for profile in [Profile::Pico023, Profile::Pico027] {
-        let offline = OfflineToken::strict(profile);
-        for number in 0..30 {
-            ["username", "password", "host"]
-                .into_iter()
-                .for_each(|key| offline.plant(&format!("service-{number}/{key}"), GO, &[b'v'; 20]));
-            offline.plant(&format!("service-{number}/_metadata"), GO, br#"{"labels":{"sync.version":"1"}}"#);
-        }
-        let exchanges =
-            |offline: &OfflineToken| offline.counting(|| assert_eq!(offline.secrets().len(), 30)).exchanges();
-        let (paged, old) = (OfflineToken::strict(profile), exchanges(&offline));
-        paged
-            .file("old.age", offline.bytes(&format!("export -r {}", crate::offline::AGE_KEYS.0)))
-            .file("key.txt", &crate::offline::AGE_KEYS.1)
-            .ok("import old.age -i key.txt");
-        let new = exchanges(&paged);
-        println!("{profile:?}: {old} exchanges in the Go layout, {new} in pages");
-        assert!(new * 5 <= old);
-    }
 }

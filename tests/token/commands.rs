@@ -40,7 +40,7 @@ fn put_replaces_or_merges_and_writes_only_a_change() {
 
 #[test]
 fn import_merges_skips_and_rehearses() {
-    let offline = OfflineToken::strict(Profile::Pico027);
+    let offline = OfflineToken::strict(Profile::Card);
     offline
         .file("one.json", r#"{"a": {"k": "1", "l": "1"}, "b": {"k": "1"}}"#)
         .file("two.json", r#"{"a": {"k": "2"}, "b": {"k": "1"}}"#);
@@ -56,12 +56,12 @@ fn import_merges_skips_and_rehearses() {
 
 #[test]
 fn bad_input_names_its_cause_and_touches_nothing() {
-    let offline = OfflineToken::strict(Profile::SmartCardHsm);
+    let offline = OfflineToken::strict(Profile::Card);
     offline
         .file("huge", vec![1; (1 << 20) + 1])
-        .file("large", vec![1; 40_000])
+        .file("large", vec![1; 120_000])
         .file("cut.json", r#"{"a": {"k": "hunter2"#)
-        .file("many.json", many(1000));
+        .file("many.json", many(2500));
     for (line, says) in [
         ("put a//b --from-literal k=v", "empty segment"),
         ("put a", "--from-literal"),
@@ -99,7 +99,7 @@ fn bad_input_names_its_cause_and_touches_nothing() {
 
 #[test]
 fn nothing_of_a_secret_shows_on_the_card() {
-    let offline = OfflineToken::strict(Profile::Pico023);
+    let offline = OfflineToken::strict(Profile::Card);
     offline.ok("put ns/prod/orders --from-literal password=hunter2");
     for object in offline.token.objects() {
         let stored =
@@ -111,6 +111,16 @@ fn nothing_of_a_secret_shows_on_the_card() {
                 .all(|word| !String::from_utf8_lossy(&stored).contains(word))
         );
     }
+}
+
+#[test]
+fn someone_elses_key_under_our_label_is_left_alone() {
+    let offline = OfflineToken::softhsm();
+    offline.pkcs11_tool(&["--keypairgen", "--key-type", "rsa:1024", "--label", "hsmop:key"]);
+    let before = offline.pkcs11_tool(&["--list-objects"]);
+    let output = offline.run("put a --from-literal k=1");
+    failed(&output, "It may be someone else's");
+    assert!(!text(&output).contains("encryption") && offline.pkcs11_tool(&["--list-objects"]) == before);
 }
 
 #[test]
@@ -126,7 +136,7 @@ fn the_key_cannot_leave_the_token() {
 
 #[test]
 fn a_token_that_cannot_derive_is_used_only_if_told_not_to_encrypt() {
-    let offline = OfflineToken::strict(Profile::Pico027);
+    let offline = OfflineToken::strict(Profile::Card);
     offline.token.set_limits(|limits| limits.derives = false).unwrap();
     offline.fails("put a --from-literal k=1", "pkcs11.encryption: None");
     assert_eq!(offline.counts().writes(), 0);
@@ -137,47 +147,13 @@ fn a_token_that_cannot_derive_is_used_only_if_told_not_to_encrypt() {
 }
 
 #[test]
-fn a_full_token_says_so_and_can_still_update_and_delete_on_every_profile() {
-    for profile in Profile::ALL {
-        let mut offline = OfflineToken::strict(profile);
-        offline.flags.extend((profile == Profile::Plain).then(|| "--max-bytes=200000".into()));
-        offline.file("large", [1; 5000]).file("other", [2; 5000]).ok("put large --from-file k=large");
-        let mut number = 0;
-        for (count, size) in [(32, 1500), (8, 1500), (1, 1500), (1, 400)] {
-            loop {
-                let secrets = (number..number + count)
-                    .map(|number| (format!("s{number}"), serde_json::json!({"k": "v".repeat(size)})));
-                offline.file("more.json", serde_json::Value::Object(secrets.collect()).to_string());
-                let (before, output) = (offline.counts(), offline.run("import more.json"));
-                if !output.status.success() {
-                    failed(&output, "there is room for");
-                    assert_eq!(offline.counts().since(&before).writes(), 0);
-                    break;
-                }
-                number += count;
-            }
-        }
-        offline.ok("put large --from-file k=other");
-        offline.ok(&format!("put s0 --from-literal k={}", "w".repeat(1500)));
-        offline.ok("delete s1");
-        offline.ok("put new --from-literal k=1");
-        assert_eq!(offline.secrets().len(), number + 1, "{profile:?}");
-    }
-}
-
-#[test]
 fn a_token_that_fills_before_its_budget_keeps_what_it_had() {
-    for profile in [Profile::Pico023, Profile::Pico027, Profile::YubiHsm] {
-        let offline = OfflineToken::strict(profile);
-        offline.file("large", [1; 9000]).ok("put a --from-literal k=1");
-        let (before, objects) = (offline.secrets(), offline.labels(""));
-        offline.token.set_limits(|limits| limits.total_bytes = 6000).unwrap();
-        offline.fails(
-            "put a --from-file k=large",
-            if profile == Profile::Pico027 { "did not keep" } else { "memory" },
-        );
-        assert_eq!((offline.secrets(), offline.labels("")), (before, objects));
-    }
+    let offline = OfflineToken::strict(Profile::Card);
+    offline.file("large", [1; 9000]).ok("put a --from-literal k=1");
+    let (before, objects) = (offline.secrets(), offline.labels(""));
+    offline.token.set_limits(|limits| limits.total_bytes = 9000).unwrap();
+    offline.fails("put a --from-file k=large", "did not keep");
+    assert_eq!((offline.secrets(), offline.labels("")), (before, objects));
 }
 
 #[test]
@@ -199,32 +175,13 @@ fn init_gives_a_blank_token_its_pins_and_refuses_any_other() {
     assert_eq!(offline.ok("list --token-label second"), "");
 }
 
-#[test]
-fn init_takes_the_vendors_route_on_a_smartcard_hsm() {
-    for profile in [Profile::Pico023, Profile::Pico027, Profile::SmartCardHsm] {
-        let offline = OfflineToken::blank(profile);
-        offline.file("so-pin", format!("{}\n", Profile::SO_PIN));
-        failed(&offline.run_with_pin("12345", "init"), "6 to 15");
-        assert!(text(&offline.run("init --token-label lab --so-pin-file so-pin")).contains("factory label"));
-        let arguments = std::fs::read_to_string(offline.directory().join("strict.sc-hsm-tool")).unwrap();
-        assert!(
-            [profile.pin(), Profile::SO_PIN, "--label"].iter().all(|word| !arguments.contains(word)),
-            "{arguments}"
-        );
-        assert!(arguments.contains("(AAAA1111)") && offline.counts().of(Call::InitToken) == 0);
-        offline.ok("put a --from-literal k=1 --token-label lab --serial AAAA1111");
-        offline.token.set_wrong_pins(3).unwrap();
-        offline.fails("init", "has a user PIN already");
-    }
-}
-
 #[tokio::test]
 async fn an_interrupt_lets_the_destroy_in_hand_finish() {
-    let offline = OfflineToken::strict(Profile::Pico023);
+    let offline = OfflineToken::strict(Profile::Card);
     offline.ok("put a --from-literal k=1");
     offline.token.at_call(Some(Call::CreateObject), 1, Effect::Hang).unwrap();
     let mut put = offline.operator("token put a --from-literal k=2");
-    put.env("HSM_PIN", offline.profile.pin());
+    put.env("HSM_PIN", offline.pin);
     let mut put = Process::spawn("put", put);
     eventually("it is writing", async || offline.token.faults().hung).await;
     offline.token.at_call(Some(Call::DestroyObject), 1, Effect::Hang).unwrap();
@@ -244,7 +201,7 @@ async fn an_interrupt_lets_the_destroy_in_hand_finish() {
 #[test]
 fn a_module_without_data_objects_is_named_as_the_cause() {
     const CKR_TEMPLATE_INCONSISTENT: u64 = 0xd1;
-    let offline = OfflineToken::strict(Profile::Pico027);
+    let offline = OfflineToken::strict(Profile::Card);
     offline.token.at_call(Some(Call::CreateObject), 1, Effect::Fail(CKR_TEMPLATE_INCONSISTENT)).unwrap();
     offline.fails("put a --from-literal k=1", "use OpenSC");
     offline.ok("put a --from-literal k=1");

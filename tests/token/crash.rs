@@ -155,7 +155,7 @@ macro_rules! on_each_profile {
         mod $scenario {
             use strict_token::Profile;
 
-            on_each_profile!(@ $scenario: softhsm Plain, pico_023 Pico023, pico_027 Pico027, smartcard_hsm SmartCardHsm, yubihsm YubiHsm);
+            on_each_profile!(@ $scenario: softhsm Plain, card Card);
         }
     )+};
     (@ $scenario:ident: $($name:ident $profile:ident),+) => {$(
@@ -170,11 +170,12 @@ on_each_profile!(first_set_up, create, update, multi_page_update, delete, repack
 
 #[test]
 fn a_dropped_write_is_never_acknowledged_nor_taken_for_damage_after_a_crash() {
-    for profile in [Profile::Pico027, Profile::SmartCardHsm, Profile::YubiHsm, Profile::Plain] {
+    for profile in Profile::ALL {
         let mut start = filled(profile);
         // SoftHSM's own profile trusts it not to answer from memory, which the strict token does.
         start.flags.extend((profile == Profile::Plain).then(|| "--profile=generic".into()));
-        start.file("large", [2; 4000]);
+        // Also gives it the ballast of that profile.
+        start.file("large", [2; 4000]).ok("put d --from-literal k=1");
         let (old, line, done) = (start.secrets(), "put b --from-file k=large", start.copy());
         let creates = done.counting(|| done.ok(line)).of(Call::CreateObject);
         for (nth, dies_unaware) in

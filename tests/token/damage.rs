@@ -13,7 +13,7 @@ const CKR_GENERAL_ERROR: u64 = 5;
 
 #[test]
 fn a_damaged_page_is_reported_never_reads_as_deleted_and_heals_from_a_backup() {
-    let offline = OfflineToken::strict(Profile::Pico027);
+    let offline = OfflineToken::strict(Profile::Card);
     offline.file("many.json", many(40)).ok("import many.json");
     let (all, export) = (offline.secrets(), format!("export -r {}", AGE_KEYS.0));
     offline.ok(&format!("{export} -o backup.age"));
@@ -40,7 +40,7 @@ fn a_damaged_page_is_reported_never_reads_as_deleted_and_heals_from_a_backup() {
 
 #[test]
 fn one_failed_read_is_not_taken_for_damage_or_absence() {
-    let start = OfflineToken::strict(Profile::Pico023);
+    let start = OfflineToken::strict(Profile::Card);
     start.ok("put a --from-literal k=1");
     start.plant("old/k", "", b"1");
     start.plant("old/l", "", b"2");
@@ -84,7 +84,7 @@ fn a_missing_key_or_header_is_an_error_and_nothing_is_set_up_over_it() {
 
 #[tokio::test]
 async fn the_agent_reports_damage_refuses_to_guess_and_lets_a_copy_heal() {
-    let offline = OfflineToken::strict(Profile::YubiHsm);
+    let offline = OfflineToken::strict(Profile::Card);
     let agent = Served::open(&offline, QUIET).await;
     let secret = [record("a", 1, Some(b"1"))];
     agent.write(&secret).await.unwrap();
@@ -108,7 +108,7 @@ async fn the_agent_reports_damage_refuses_to_guess_and_lets_a_copy_heal() {
 
 #[tokio::test]
 async fn a_newer_format_is_refused_and_the_agent_stays_up() {
-    let offline = OfflineToken::strict(Profile::Pico027);
+    let offline = OfflineToken::strict(Profile::Card);
     offline.ok("put a --from-literal k=1");
     offline
         .labels("hsmop:header")
@@ -117,7 +117,7 @@ async fn a_newer_format_is_refused_and_the_agent_stays_up() {
     let writes = offline.counts().writes();
     offline.fails("put a --from-literal k=2", "upgrade hsm-operator");
     let agent = Served::start(&offline, QUIET).await;
-    agent.unlock(offline.profile.pin()).await;
+    agent.unlock(offline.pin).await;
     assert_eq!(agent.until_state(TokenState::Unusable).await.reason, "NewerFormat");
     assert_eq!(agent.client().check(Empty {}).await.unwrap_err().code(), Code::FailedPrecondition);
     assert_eq!(

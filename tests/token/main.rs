@@ -1,4 +1,4 @@
-//! The agent and the offline tool as real processes, on SoftHSM and on the strict token's profiles.
+//! The agent and the offline tool as real processes, on real modules and on the strict token.
 
 // Helpers outside `#[test]` functions fail their test in the same way.
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
@@ -13,6 +13,7 @@ mod crash;
 mod damage;
 mod golden;
 mod large;
+mod modules;
 mod offline;
 mod old_layout;
 mod pins;

@@ -5,10 +5,11 @@ use std::{
     fs,
     path::{Path, PathBuf},
     process::{Command, Output, Stdio},
-    sync::LazyLock,
+    sync::{Arc, LazyLock},
 };
 
 use age::secrecy::ExposeSecret;
+use hsm_devices::Machine;
 use hsm_secrets::backup::{Backup, Identities};
 use strict_token::{Counts, Profile, StrictToken};
 use tempfile::TempDir;
@@ -34,6 +35,10 @@ pub struct OfflineToken {
     pub library: PathBuf,
     /// Passed to every command.
     pub flags: Vec<String>,
+    pub env: Vec<(&'static str, String)>,
+    pub pin: &'static str,
+    /// Where commands run, if not here.
+    pub machine: Option<Arc<Machine>>,
 }
 
 pub fn copy_directory(from: &Path, to: &Path) {
@@ -61,7 +66,16 @@ impl OfflineToken {
     /// An empty token directory, with SoftHSM's own module.
     pub fn empty() -> Self {
         // In memory where there is room for that: these tests write and flush a great many files.
-        let root = tempfile::tempdir_in("/dev/shm").or_else(|_| tempfile::tempdir()).unwrap();
+        Self::inside(tempfile::tempdir_in("/dev/shm").or_else(|_| tempfile::tempdir()).unwrap())
+    }
+
+    /// For one of the modules of a machine of its own.
+    pub fn on_machine(library: &str) -> Self {
+        let machine = Some(Machine::start().into());
+        Self { machine, library: Machine::library(library), ..Self::inside(tempfile::tempdir().unwrap()) }
+    }
+
+    fn inside(root: TempDir) -> Self {
         fs::set_permissions(root.path(), std::os::unix::fs::PermissionsExt::from_mode(0o700)).unwrap();
         fs::create_dir(root.path().join(SERIAL)).unwrap();
         let token = StrictToken::open(root.path().join(SERIAL));
@@ -71,6 +85,9 @@ impl OfflineToken {
             profile: Profile::Plain,
             library: hsm_harness::softhsm_module(),
             flags: Vec::new(),
+            env: Vec::new(),
+            pin: Profile::PIN,
+            machine: None,
         }
     }
 
@@ -83,12 +100,6 @@ impl OfflineToken {
     pub fn strict(profile: Profile) -> Self {
         let offline = Self { profile, library: strict_token::module_path().unwrap(), ..Self::empty() };
         StrictToken::create(offline.directory(), profile, "lab").unwrap();
-        offline
-    }
-
-    pub fn blank(profile: Profile) -> Self {
-        let offline = Self { profile, library: strict_token::module_path().unwrap(), ..Self::empty() };
-        StrictToken::create_blank(offline.directory(), profile).unwrap();
         offline
     }
 
@@ -129,13 +140,14 @@ impl OfflineToken {
         let mut command = Command::new(env!("CARGO_BIN_EXE_hsm-operator"));
         command.args(line.split_whitespace()).arg("--pkcs11-library").arg(&self.library);
         command.arg("--softhsm-token-dir").arg(self.directory()).args(&self.flags);
-        let path =
-            format!("{}:{}", strict_token::tools_directory().display(), std::env::var("PATH").unwrap());
-        command
-            .current_dir(self.root.path())
-            .env("PATH", path)
-            .env("XDG_STATE_HOME", self.root.path())
-            .stdin(Stdio::null());
+        self.placed(command)
+    }
+
+    /// `command` with this token's surroundings.
+    pub fn placed(&self, mut command: Command) -> Command {
+        command.current_dir(self.root.path()).env("XDG_STATE_HOME", self.root.path()).envs(self.env.clone());
+        let mut command = self.machine.as_ref().map(|machine| machine.enter(&command)).unwrap_or(command);
+        command.stdin(Stdio::null());
         command
     }
 
@@ -145,7 +157,7 @@ impl OfflineToken {
 
     /// `hsm-operator token`, with the right PIN.
     pub fn run(&self, line: &str) -> Output {
-        self.run_with_pin(self.profile.pin(), line)
+        self.run_with_pin(self.pin, line)
     }
 
     #[track_caller]
@@ -156,7 +168,7 @@ impl OfflineToken {
     #[track_caller]
     pub fn bytes(&self, line: &str) -> Vec<u8> {
         let output = self.run(line);
-        assert!(output.status.success(), "{:?}: `{line}` failed: {}", self.profile, text(&output));
+        assert!(output.status.success(), "{:?}: `{line}` failed: {}", self.library, text(&output));
         output.stdout
     }
 
@@ -194,7 +206,7 @@ impl OfflineToken {
         self.counts().since(&before)
     }
 
-    /// The labels of a hardware profile's objects.
+    /// The labels of a strict card's objects.
     pub fn labels(&self, prefix: &str) -> Vec<String> {
         let labels = self.token.objects().into_iter().map(|object| object.label);
         std::collections::BTreeSet::from_iter(labels.filter(|label| label.starts_with(prefix)))
@@ -202,18 +214,14 @@ impl OfflineToken {
             .collect()
     }
 
-    /// OpenSC's `pkcs11-tool`, logged in to the SoftHSM beneath.
+    /// OpenSC's `pkcs11-tool`, logged in. Of a strict token it sees the SoftHSM beneath.
     pub fn pkcs11_tool(&self, arguments: &[&str]) -> String {
         let mut tool = Command::new("pkcs11-tool");
-        tool.arg("--module")
-            .arg(hsm_harness::softhsm_module())
-            .args(["--login", "--pin", self.profile.pin()])
-            .args(arguments);
-        let output = tool
-            .env("SOFTHSM2_CONF", self.token.configuration().unwrap())
-            .current_dir(self.root.path())
-            .output()
-            .unwrap();
+        let module =
+            if self.machine.is_some() { self.library.clone() } else { hsm_harness::softhsm_module() };
+        tool.arg("--module").arg(module).args(["--login", "--pin", self.pin]).args(arguments);
+        tool.env("SOFTHSM2_CONF", self.token.configuration().unwrap());
+        let output = self.placed(tool).output().unwrap();
         assert!(output.status.success(), "{}", text(&output));
         text(&output)
     }

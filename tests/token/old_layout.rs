@@ -28,7 +28,7 @@ const OBJECTS: [(&str, &str); 12] = [
 
 #[test]
 fn every_shape_is_read_in_place_and_migrates_unchanged() {
-    for profile in [Profile::Plain, Profile::Pico023, Profile::SmartCardHsm] {
+    for profile in Profile::ALL {
         let offline = OfflineToken::strict(profile);
         OBJECTS.iter().for_each(|(label, value)| offline.plant(label, GO, value.as_bytes()));
         assert_eq!(offline.ok("list"), "db\ndb-prod\nlicense\nno-metadata\nteam/app\nteam/app/bare\n");
@@ -59,7 +59,7 @@ fn every_shape_is_read_in_place_and_migrates_unchanged() {
 
 #[test]
 fn a_nearly_full_pico_is_read_whole_and_migrates_or_says_what_to_free() {
-    let offline = OfflineToken::strict(Profile::Pico023);
+    let offline = OfflineToken::strict(Profile::Card);
     for number in 0..125 {
         offline.plant(&format!("s{:03}/k{}", number / 3, number % 3), GO, b"value");
     }
@@ -92,7 +92,7 @@ fn what_pkcs11_tool_wrote_is_read_and_is_removed_only_on_request() {
 
 #[test]
 fn a_doubtful_entry_is_reported_and_neither_served_nor_touched() {
-    let offline = OfflineToken::strict(Profile::Pico027);
+    let offline = OfflineToken::strict(Profile::Card);
     for (label, value) in [
         ("a/_metadata", "{}"),
         ("a/b", "1"),

@@ -8,24 +8,25 @@ use strict_token::{Call, Effect, Profile};
 use tonic::Code;
 
 use crate::{
+    modules::{Module, Rig},
     offline::{OfflineToken, failed},
     served::{A_WHILE, EAGER, QUIET, Served, record},
 };
 
 #[test]
 fn the_tool_tries_a_wrong_pin_once_and_leaves_the_final_try_to_a_person() {
-    let offline = OfflineToken::strict(Profile::Pico023);
+    let offline = OfflineToken::strict(Profile::Card);
     failed(&offline.run_with_pin("123", "list"), "no try was spent");
     failed(&offline.run_with_pin("111111", "list"), "rejected the PIN");
     failed(&offline.run_with_pin("111111", "list"), "not tried again");
     assert_eq!(offline.token.wrong_pins(), 1);
     failed(&offline.run_with_pin("111111", "list --retry-pin"), "One try is left");
-    for pin in ["222222", offline.profile.pin()] {
+    for pin in ["222222", offline.pin] {
         failed(&offline.run_with_pin(pin, "list --retry-pin"), "--final-try");
     }
     failed(&offline.run_with_pin("111111", "list --final-try"), "not tried again");
     assert_eq!(offline.token.wrong_pins(), 2);
-    offline.file("pin", format!("{}\r\n", offline.profile.pin()));
+    offline.file("pin", format!("{}\r\n", offline.pin));
     assert!(
         offline.run_with_pin("ignored", "list --final-try --pin-file pin --token-label lab").status.success()
     );
@@ -35,18 +36,10 @@ fn the_tool_tries_a_wrong_pin_once_and_leaves_the_final_try_to_a_person() {
     assert_eq!(offline.counting(|| offline.fails("list --final-try", "SO PIN")).of(Call::Login), 0);
 }
 
-#[test]
-fn a_token_without_flags_is_not_given_a_rejected_pin_again_either() {
-    let offline = OfflineToken::strict(Profile::YubiHsm);
-    (0..3).for_each(|_| failed(&offline.run_with_pin("0001wrongword", "list"), "rejected"));
-    assert_eq!(offline.counts().rejected_pins(), 1);
-    offline.ok("list");
-}
-
 #[tokio::test]
 async fn the_agent_tries_a_wrong_pin_once_and_leaves_the_final_try_to_a_person() {
-    let offline = OfflineToken::strict(Profile::Pico027);
-    let (agent, right) = (Served::start(&offline, EAGER).await, offline.profile.pin());
+    let offline = OfflineToken::strict(Profile::Card);
+    let (agent, right) = (Served::start(&offline, EAGER).await, offline.pin);
     assert_eq!(
         [agent.unlock("123").await, agent.unlock("111111").await, agent.unlock("111111").await],
         [Rejected; 3]
@@ -88,7 +81,7 @@ async fn the_agent_tries_a_wrong_pin_once_and_leaves_the_final_try_to_a_person()
 
 #[tokio::test]
 async fn a_kept_pin_is_not_spent_on_the_final_try_after_a_reset() {
-    let offline = OfflineToken::strict(Profile::SmartCardHsm);
+    let offline = OfflineToken::strict(Profile::Card);
     let agent = Served::open(&offline, EAGER).await;
     offline.token.remove().and(offline.token.set_wrong_pins(2)).unwrap();
     agent.until_state(TokenState::Absent).await;
@@ -98,7 +91,7 @@ async fn a_kept_pin_is_not_spent_on_the_final_try_after_a_reset() {
     offline.token.set_wrong_pins(3).unwrap();
     agent.until_state(TokenState::Locked).await;
     assert_eq!(
-        (agent.unlock_as(offline.profile.pin(), true, true).await, offline.counts().of(Call::Login)),
+        (agent.unlock_as(offline.pin, true, true).await, offline.counts().of(Call::Login)),
         (NotTried, logins)
     );
     // The SO has unblocked it.
@@ -108,12 +101,12 @@ async fn a_kept_pin_is_not_spent_on_the_final_try_after_a_reset() {
 
 #[tokio::test]
 async fn a_look_alike_with_another_pin_loses_one_try_and_the_real_token_resumes() {
-    let (offline, other) = (OfflineToken::strict(Profile::Pico027), OfflineToken::strict(Profile::Pico027));
+    let (offline, other) = (OfflineToken::strict(Profile::Card), OfflineToken::strict(Profile::Card));
     other.pkcs11_tool(&["--change-pin", "--new-pin", "999999"]);
     let agent = Served::open(&offline, EAGER).await;
     crate::reset::swap(&agent, &offline, &other).await;
     agent.until("the kept PIN is rejected", |status| status.kept_pin_rejected).await;
-    assert_eq!(agent.unlock(offline.profile.pin()).await, Rejected);
+    assert_eq!(agent.unlock(offline.pin).await, Rejected);
     stays(A_WHILE, "one try is spent", async || offline.token.wrong_pins() == 1).await;
     crate::reset::swap(&agent, &offline, &other).await;
     assert!(!agent.until_state(TokenState::Open).await.kept_pin_rejected);
@@ -121,7 +114,7 @@ async fn a_look_alike_with_another_pin_loses_one_try_and_the_real_token_resumes(
 
 #[tokio::test]
 async fn a_pin_rejected_while_a_write_is_verified_is_not_tried_again() {
-    let offline = OfflineToken::strict(Profile::Pico027);
+    let offline = OfflineToken::strict(Profile::Card);
     let agent = Served::open(&offline, EAGER).await;
     offline.pkcs11_tool(&["--change-pin", "--new-pin", "999999"]);
     assert_eq!(agent.write(&[record("a", 1, Some(b"1"))]).await.unwrap_err().code(), Code::Unavailable);
@@ -132,7 +125,7 @@ async fn a_pin_rejected_while_a_write_is_verified_is_not_tried_again() {
 
 #[tokio::test]
 async fn a_changed_pin_is_kept_and_an_interrupted_change_spends_no_try() {
-    let offline = OfflineToken::strict(Profile::Pico027);
+    let offline = OfflineToken::strict(Profile::Card);
     let agent = Served::open(&offline, EAGER).await;
     let change = async |pin: &str| {
         agent
@@ -156,21 +149,21 @@ async fn a_changed_pin_is_kept_and_an_interrupted_change_spends_no_try() {
 
 #[tokio::test]
 async fn only_a_blank_token_is_provisioned_and_never_by_c_init_token_unasked() {
-    for (profile, is_automatic) in [(Profile::Pico027, true), (Profile::Plain, false)] {
-        let offline = OfflineToken::blank(profile);
+    for (module, is_automatic) in [(Module::Pico, true), (Module::SoftHsm, false)] {
+        let offline = Rig::blank(module);
         let agent = Served::start(&offline, QUIET).await;
         assert_eq!(
-            (agent.status().await.reason.as_str(), agent.unlock(profile.pin()).await),
+            (agent.status().await.reason.as_str(), agent.unlock(Profile::PIN).await),
             ("Uninitialized", NotTried)
         );
         let provision = async |by_person| {
             let request =
-                ProvisionRequest { pin: profile.pin().into(), so_pin: Profile::SO_PIN.into(), by_person };
+                ProvisionRequest { pin: Profile::PIN.into(), so_pin: Profile::SO_PIN.into(), by_person };
             agent.client().provision(request).await.map(drop).map_err(|status| status.code())
         };
-        assert_eq!((provision(false).await.is_ok(), offline.counts().of(Call::InitToken)), (is_automatic, 0));
+        assert_eq!(provision(false).await.is_ok(), is_automatic);
         assert_eq!(provision(true).await.is_ok(), !is_automatic);
-        assert_eq!(agent.unlock(profile.pin()).await, Accepted);
+        assert_eq!(agent.unlock(Profile::PIN).await, Accepted);
         assert_eq!(provision(true).await, Err(Code::FailedPrecondition));
     }
 }

@@ -2,14 +2,14 @@
 
 use std::fs::rename;
 
-use hsm_harness::{Process, eventually, stays};
+use hsm_harness::{Process, eventually};
 use hsm_proto::wire::agent_v1::{Empty, TokenState};
 use strict_token::{Call, Effect, Profile, StrictToken};
 use tonic::Code;
 
 use crate::{
     offline::OfflineToken,
-    served::{A_WHILE, EAGER, QUIET, Served, record},
+    served::{EAGER, QUIET, Served, record},
 };
 
 /// Exchanges the two rigs' tokens, by way of an empty reader.
@@ -28,11 +28,8 @@ pub async fn await_restart(agent: &Served, earlier: u32) {
 async fn the_token_actor_restarts_and_the_stream_resumes_after_each_kind_of_loss() {
     type Loss = fn(&StrictToken) -> std::io::Result<()>;
     let device_error: Loss = |token| token.at_call(Some(Call::GenerateRandom), 1, Effect::DEVICE_ERROR);
-    let losses: [Loss; 4] =
-        [StrictToken::replug, device_error, StrictToken::lose_login, StrictToken::restart_pcscd];
-    for (profile, kinds) in
-        [(Profile::Pico023, 4), (Profile::Pico027, 4), (Profile::YubiHsm, 2), (Profile::Plain, 2)]
-    {
+    let losses: [Loss; 3] = [StrictToken::replug, device_error, StrictToken::lose_login];
+    for (profile, kinds) in [(Profile::Card, 3), (Profile::Plain, 2)] {
         let offline = OfflineToken::strict(profile);
         let mut agent = Served::open(&offline, EAGER).await;
         let (mut stream, token_id) = (
@@ -85,11 +82,7 @@ async fn an_absent_token_fails_only_readiness_and_never_reads_as_empty() {
 
 #[tokio::test]
 async fn a_loss_at_any_call_of_a_write_leaves_the_old_secret_or_the_new() {
-    for (profile, effect) in [
-        (Profile::Pico023, Effect::Logout),
-        (Profile::Pico027, Effect::Logout),
-        (Profile::Pico027, Effect::Remove),
-    ] {
+    for (profile, effect) in [(Profile::Card, Effect::Logout), (Profile::Card, Effect::Remove)] {
         let offline = OfflineToken::strict(profile);
         let agent = Served::open(&offline, QUIET).await;
         let version = |clock: u64| record("a", clock, Some(&[clock as u8; 2000]));
@@ -108,7 +101,7 @@ async fn a_loss_at_any_call_of_a_write_leaves_the_old_secret_or_the_new() {
                     .unlock(hsm_proto::wire::agent_v1::UnlockRequest {
                         confirm_only: false,
                         has_worked: false,
-                        pin: profile.pin().into(),
+                        pin: Profile::PIN.into(),
                         by_person: false,
                         final_try: false,
                     })
@@ -127,7 +120,7 @@ async fn a_loss_at_any_call_of_a_write_leaves_the_old_secret_or_the_new() {
 #[tokio::test]
 async fn another_token_in_the_same_place_is_never_taken_for_the_old_one() {
     // Picos are alike until one logs in.
-    let (offline, twin) = (OfflineToken::strict(Profile::Pico027), OfflineToken::strict(Profile::Pico027));
+    let (offline, twin) = (OfflineToken::strict(Profile::Card), OfflineToken::strict(Profile::Card));
     twin.ok("put theirs --from-literal k=1");
     let agent = Served::open(&offline, EAGER).await;
     let request = agent.request(&[record("ours", 1, Some(b"1"))]).await;
@@ -136,19 +129,11 @@ async fn another_token_in_the_same_place_is_never_taken_for_the_old_one() {
     let writes = offline.counts().writes();
     assert_eq!(agent.client().write(request).await.unwrap_err().code(), Code::FailedPrecondition);
     assert_eq!(offline.counts().writes(), writes);
-
-    // A token that shows another serial does not even get the PIN.
-    let (offline, other) =
-        (OfflineToken::strict(Profile::SmartCardHsm), OfflineToken::strict(Profile::SmartCardHsm));
-    let agent = Served::open(&offline, EAGER).await;
-    swap(&agent, &offline, &other).await;
-    agent.until("it is known as another", |status| status.reason == "TokenReplaced").await;
-    stays(A_WHILE, "it gets no PIN", async || offline.counts().of(Call::Login) == 0).await;
 }
 
 #[tokio::test]
 async fn a_hung_call_fails_liveness() {
-    let offline = OfflineToken::strict(Profile::YubiHsm);
+    let offline = OfflineToken::strict(Profile::Card);
     let agent = Served::open(&offline, &format!("{EAGER} --call-timeout 1500ms")).await;
     offline.token.set_faults(|faults| faults.hung = true).unwrap();
     agent.until("it is reported", |status| status.reason == "TokenHung").await;
@@ -180,21 +165,4 @@ async fn what_another_program_changes_on_a_softhsm_is_noticed() {
     let agent = Served::open(&offline, EAGER).await;
     offline.plant("by-hand/k", "other", b"1");
     eventually("the object is served", async || agent.read("by-hand").await.ok().flatten()).await;
-}
-
-#[tokio::test]
-async fn a_token_that_returns_in_another_slot_is_opened_again() {
-    for profile in [Profile::Pico023, Profile::Pico027, Profile::YubiHsm] {
-        let offline = OfflineToken::strict(profile);
-        let agent = Served::open(&offline, EAGER).await;
-        let secret = record("a", 1, Some(b"1"));
-        agent.write(std::slice::from_ref(&secret)).await.unwrap();
-        offline.token.remove().unwrap();
-        agent.until("it is missed", |status| status.state() != TokenState::Open).await;
-        offline.token.set_faults(|faults| faults.reader = 2).and(offline.token.replug()).unwrap();
-        agent.until_state(TokenState::Open).await;
-        assert_eq!(agent.read("a").await.unwrap(), Some(secret));
-        agent.write(&[record("a", 2, Some(b"2"))]).await.unwrap();
-        assert_eq!(offline.counts().rejected_pins(), 0, "{profile:?}");
-    }
 }

@@ -70,7 +70,7 @@ impl Served {
     /// Unlocked and set up.
     pub async fn open(offline: &OfflineToken, flags: &str) -> Self {
         let served = Self::start(offline, flags).await;
-        assert_eq!(served.unlock(offline.profile.pin()).await, PinOutcome::Accepted);
+        assert_eq!(served.unlock(offline.pin).await, PinOutcome::Accepted);
         served.client().set_up(wire::SetUpRequest { store_id: STORE.into() }).await.unwrap();
         served
     }

@@ -34,7 +34,7 @@ fn killed_at(command: &Command, call: &str, nth: usize, files: &[&Path]) -> Comm
 
 fn tool(offline: &OfflineToken, line: &str) -> Command {
     let mut command = offline.operator(&format!("token {line}"));
-    command.env("HSM_PIN", offline.profile.pin());
+    command.env("HSM_PIN", offline.pin);
     command
 }
 
@@ -95,7 +95,7 @@ fn a_kill_in_a_read_or_in_the_recovery_from_it_loses_nothing() {
         assert!(offline.secrets() == secrets && !has_copy_of_key(offline), "{when}");
         assert!(offline.pkcs11_tool(&["--list-objects"]).contains("hsmop:page"), "{when}");
     };
-    for pin in [start.profile.pin(), "wrong-pin"] {
+    for pin in [strict_token::Profile::PIN, "wrong-pin"] {
         let get = |offline: &OfflineToken| {
             let mut get = tool(offline, "get a");
             get.env("HSM_PIN", pin);
@@ -190,7 +190,7 @@ async fn a_kill_in_an_agents_login_or_pin_change_leaves_the_old_pin_or_the_new()
             let files = ["token.object", "token.object.saved"].map(|name| offline.files().join(name));
             let wrap = |command| killed_at(&command, call, nth, &[&files[0], &files[1]]);
             let mut agent = Served::start_within(&offline, QUIET, wrap).await;
-            let unlock = UnlockRequest { pin: offline.profile.pin().into(), ..UnlockRequest::default() };
+            let unlock = UnlockRequest { pin: offline.pin.into(), ..UnlockRequest::default() };
             let work = async {
                 agent.client().unlock(unlock).await?;
                 agent.client().change_pin(ChangePinRequest { new_pin: NEW_PIN.into() }).await
@@ -200,10 +200,7 @@ async fn a_kill_in_an_agents_login_or_pin_change_leaves_the_old_pin_or_the_new()
 
             let next = Served::start(&offline, QUIET).await;
             let is_new = next.unlock(NEW_PIN).await == PinOutcome::Accepted;
-            assert!(
-                is_new || next.unlock(offline.profile.pin()).await == PinOutcome::Accepted,
-                "{call} {nth}"
-            );
+            assert!(is_new || next.unlock(offline.pin).await == PinOutcome::Accepted, "{call} {nth}");
             assert!(next.read("a").await.unwrap().is_some() && !has_copy_of_key(&offline), "{call} {nth}");
             if let Some(outcome) = outcome {
                 assert!(outcome == PinOutcome::Accepted && is_new && nth > 2, "{call} {nth}");

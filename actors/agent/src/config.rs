@@ -10,8 +10,29 @@ use hsm_proto::Profile;
 pub struct Selector {
     pub label: Option<String>,
     pub slot: Option<u64>,
-    /// The serial that discovery found. It rules out a token whose reader shows another.
+    /// The token's own, or its reader's USB serial. It is also the token's name in its pool.
     pub serial: Option<String>,
+    pub serial_check: SerialCheck,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub enum SerialCheck {
+    /// The token or its reader must show the serial.
+    #[default]
+    Shown,
+    /// Discovery found the token under that serial, so only a token that shows another of the kind is ruled out.
+    IfShown,
+    /// The serial is only a name, and the token must show this one.
+    Instead(String),
+}
+
+impl Selector {
+    pub(crate) fn wanted_serial(&self) -> Option<&str> {
+        match &self.serial_check {
+            SerialCheck::Instead(serial) => Some(serial.trim()),
+            _ => self.serial.as_deref().map(str::trim),
+        }
+    }
 }
 
 /// Each replaces the profile's own figure.

@@ -2,7 +2,10 @@
 
 use hsm_proto::{MintError, RandomError, SecretPath, Version};
 
-use crate::{format::header::FORMAT_VERSION, store::Shortage};
+use crate::{
+    format::header::FORMAT_VERSION,
+    store::{Crowded, Shortage},
+};
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum TokenError {
@@ -13,10 +16,10 @@ pub enum TokenError {
     #[error("no token is present{0}; plug it in, and check that its reader or directory can be reached")]
     Absent(String),
     #[error(
-        "no token has {wanted}; seen: {seen}. Correct the token label or slot, or plug in the right token"
+        "no token has {wanted}; seen: {seen}. Correct the token label, slot or serial, or plug in the right token"
     )]
     NoMatch { wanted: String, seen: String },
-    #[error("several tokens match: {0}. Choose one by token label or slot")]
+    #[error("several tokens match: {0}. Choose one by token label, slot or serial")]
     Ambiguous(String),
     #[error(
         "another process on this machine holds the token, such as a running agent, and a token takes one \
@@ -49,24 +52,45 @@ pub enum TokenError {
         "the token's PIN tries are spent; unblock it with its SO PIN (pkcs11-tool --login --login-type so --init-pin)"
     )]
     Locked,
-    #[error("{function} failed with {code}")]
+    #[error("{}{function} failed with {code}", meaning(code))]
     Call { function: &'static str, code: String },
-    #[error("the token has logged us out, as happens when another program looks at it")]
+    #[error("the token has logged us out, as happens when it is pulled, or another program looks at it")]
     LoggedOut,
     #[error("the token's objects changed behind our back, or it was pulled")]
     Changed,
     #[error("another token has taken this one's place")]
     Replaced,
     #[error(
-        "the token ran out of memory before its budget did; free some (on a YubiHSM, the audit log may be \
-         full), or lower the budget of objects or bytes"
+        "the token ran out of memory before its budget did, so it is smaller than its profile says, or holds objects \
+         that this PIN cannot see. Delete and purge secrets, or remove those objects; a lower budget of bytes or \
+         objects refuses such a write before it is tried"
     )]
     OutOfMemory,
+    #[error("the card is full, or an exchange with it failed; nothing was written. Try again")]
+    NotReady,
     #[error(
-        "the module refuses data objects (CKR_TEMPLATE_INCONSISTENT). CardContact's libsc-hsm-pkcs11.so has \
-         none: use OpenSC's opensc-pkcs11.so"
+        "this module keeps no data objects on its token ({0}), and secrets need them. For a SmartCard-HSM or a Pico, \
+         use OpenSC's opensc-pkcs11.so; NSS and tokens that hold only keys cannot be used"
     )]
-    NoDataObjects,
+    NoDataObjects(String),
+    #[error("this PIN lacks the right to {function} (CKR_FUNCTION_REJECTED), and nothing is damaged; {}", grant(*capability))]
+    Denied { function: &'static str, capability: Option<&'static str> },
+    #[error(
+        "the YubiHSM's audit log is full, and with forced audit it then refuses every command. Read and acknowledge \
+         the log (`audit get` and `audit set` in yubihsm-shell). Each probe adds entries, so keep doing that, or turn \
+         forced audit off"
+    )]
+    AuditLogFull,
+    #[error(
+        "Yubico's module cannot change a password. Make another authentication key with the same domain in \
+         yubihsm-shell, put its id and password in the PIN's Secret, and then delete the old key"
+    )]
+    FixedPin,
+    #[error(
+        "a key labelled \"hsmop:key\" is on the token, and cannot be used ({0}). It may be someone else's, so it is left \
+         as it is; relabel or delete it with pkcs11-tool"
+    )]
+    KeyInTheWay(String),
     #[error("the token refused {function} with {code}; check the profile, and the rights of this PIN")]
     Refused { function: &'static str, code: String },
     #[error(
@@ -78,7 +102,35 @@ pub enum TokenError {
     NotProvisioned(String),
 }
 
+/// What a code means to someone who has the token in hand.
+fn meaning(code: &str) -> &'static str {
+    match code {
+        "CKR_DEVICE_REMOVED" | "CKR_TOKEN_NOT_PRESENT" => "the token was pulled, or cannot be reached: ",
+        "CKR_SESSION_CLOSED" | "CKR_SESSION_HANDLE_INVALID" => "the token was pulled or reset: ",
+        "CKR_USER_NOT_LOGGED_IN" => "the token has logged us out: ",
+        "CKR_GENERAL_ERROR" | "CKR_DEVICE_ERROR" | "CKR_FUNCTION_FAILED" => {
+            "the token did not answer as it should, and may have been pulled: "
+        }
+        _ => "",
+    }
+}
+
+fn grant(capability: Option<&str>) -> String {
+    capability.map_or("give its user that right".into(), |name| {
+        format!("use an authentication key that has {name}")
+    })
+}
+
 impl TokenError {
+    /// What happened, without advice: for a message that has its own.
+    pub(crate) fn cause(&self) -> String {
+        match self {
+            Self::Refused { function, code } => format!("{function} failed with {code}"),
+            Self::CannotDerive(cause) => cause.clone(),
+            other => other.to_string(),
+        }
+    }
+
     pub(crate) fn has_pin_already() -> Self {
         Self::NotProvisioned("it has a user PIN already, and initialising it would wipe it".into())
     }
@@ -92,7 +144,11 @@ impl TokenError {
         !matches!(
             self,
             Self::OutOfMemory
-                | Self::NoDataObjects
+                | Self::NoDataObjects(_)
+                | Self::Denied { .. }
+                | Self::NotReady
+                | Self::FixedPin
+                | Self::KeyInTheWay(_)
                 | Self::Refused { .. }
                 | Self::CannotDerive(_)
                 | Self::PinForm(_)
@@ -126,6 +182,8 @@ pub enum Unusable {
         "the token's key does not work ({0}); replug the token, and if that does not help, restore a mirror or a backup onto another"
     )]
     KeyFails(String),
+    #[error(transparent)]
+    Crowded(Crowded),
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -144,6 +202,11 @@ pub enum StoreError {
         "the token reported success but did not keep what was written; the old data stands. It may be full, or have been reset"
     )]
     NotKept,
+    #[error(
+        "the write was interrupted, and may or may not have landed; each secret is whole, old or new. Once the token \
+         is back, read it or write again. The cause: {0}"
+    )]
+    Interrupted(TokenError),
     #[error("this is not the token that the request names")]
     OtherToken,
     #[error("the token is not set up yet")]
@@ -171,10 +234,22 @@ pub enum StoreError {
 }
 
 impl StoreError {
+    /// For an error after a write's first page was begun.
+    pub(crate) fn in_write(self) -> Self {
+        match self {
+            Self::Token(error) if error.needs_reset() => Self::Interrupted(error),
+            other => other,
+        }
+    }
+
+    pub(crate) fn token_error(&self) -> Option<&TokenError> {
+        if let Self::Token(error) | Self::Interrupted(error) = self { Some(error) } else { None }
+    }
+
     pub fn needs_reset(&self) -> bool {
         match self {
             Self::Token(error) => error.needs_reset(),
-            Self::Unusable(_) => true,
+            Self::Unusable(_) | Self::Interrupted(_) => true,
             _ => false,
         }
     }

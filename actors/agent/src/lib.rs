@@ -23,7 +23,7 @@ pub mod store;
 mod token;
 
 pub use self::{
-    config::{Encryption, Overrides, Selector, TokenConfig},
+    config::{Encryption, Overrides, Selector, SerialCheck, TokenConfig},
     error::{StoreError, TokenError, Unusable},
     root::{AgentConfig, Listen, run},
     token::Timing,

@@ -14,7 +14,7 @@ use tokio::{fs, net::UnixStream, process::Command, sync::watch};
 
 const SOCKET: &str = "pcscd.comm";
 /// Names the socket of a pcscd that is someone else's business.
-const OTHER_SOCKET: &str = "PCSCLITE_CSOCK_NAME";
+pub(crate) const OTHER_SOCKET: &str = "PCSCLITE_CSOCK_NAME";
 const RECHECK: Duration = Duration::from_secs(5);
 const STARTING_POLL: Duration = Duration::from_millis(50);
 

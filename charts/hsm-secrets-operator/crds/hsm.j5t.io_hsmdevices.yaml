@@ -184,8 +184,16 @@ spec:
                           minLength: 1
                           type: string
                         serial:
-                          description: The name of this token in the pool.
+                          description: >-
+                            The name of this token in the pool. Unless tokenSerial is set, the token must
+                            show it as its serial.
                           minLength: 1
+                          type: string
+                        tokenSerial:
+                          description: >-
+                            The serial that the token shows, if its name is another; "" if it shows none.
+                            No other token gets the PIN.
+                          nullable: true
                           type: string
                       required:
                       - nodeName
@@ -325,7 +333,9 @@ spec:
                     nullable: true
                     type: integer
                   maxObjects:
-                    description: Overrides the profile's limit on the number of objects.
+                    description: >-
+                      Overrides the profile's limit on the number of objects. Under OpenSC it is at
+                      most 120.
                     format: int32
                     minimum: 10.0
                     nullable: true

@@ -85,9 +85,12 @@ pub struct DevicePath {
 #[derive(Serialize, Deserialize, JsonSchema, Clone, Debug, Default, PartialEq, Eq)]
 #[serde(rename_all = "camelCase")]
 pub struct StaticToken {
-    /// The name of this token in the pool.
+    /// The name of this token in the pool. Unless tokenSerial is set, the token must show it as its serial.
     #[schemars(length(min = 1))]
     pub serial: String,
+    /// The serial that the token shows, if its name is another; "" if it shows none. No other token gets the PIN.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub token_serial: Option<String>,
     /// The node on which its agent runs.
     #[schemars(length(min = 1))]
     pub node_name: String,

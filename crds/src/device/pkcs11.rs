@@ -26,7 +26,7 @@ pub struct Pkcs11 {
     pub encryption: Option<Encryption>,
     /// The token's limits and quirks: OpenSC, Pico, YubiHSM, SoftHSM or Generic. Default: detected.
     pub profile: Option<Profile>,
-    /// Overrides the profile's limit on the number of objects.
+    /// Overrides the profile's limit on the number of objects. Under OpenSC it is at most 120.
     #[schemars(range(min = 10))]
     pub max_objects: Option<i32>,
     /// Overrides the profile's limit on the bytes of all objects together.
@@ -72,7 +72,7 @@ pub struct Pkcs11Settings {
 }
 
 /// The module's place in our image, on every architecture.
-fn default_library_path(family: Profile) -> &'static str {
+pub fn default_library_path(family: Profile) -> &'static str {
     match family {
         Profile::Pico | Profile::OpenSc | Profile::Generic => "/usr/lib/opensc-pkcs11.so",
         Profile::YubiHsm => "/usr/lib/pkcs11/yubihsm_pkcs11.so",

@@ -30,10 +30,10 @@ impl Init {
         let given = pin::given(self.so_pin_file.as_deref(), "HSM_SO_PIN")?;
         let made = Pin::new(format!("{:016x}", u64::from_be_bytes(random_bytes()?)));
         // Shown first: a token must never have an SO PIN that no one has seen.
-        let announce = || match given {
+        let announce = |so_pin: &Pin| match given {
             Some(_) => Ok(()),
             None => io::stdout().write_all(
-                &[b"SO PIN (keep it: only it can unblock the token): ", made.expose(), b"\n"].concat(),
+                &[b"SO PIN (keep it: only it can unblock the token): ", so_pin.expose(), b"\n"].concat(),
             ),
         };
         let library = Library::new(access.config.library.clone());
@@ -62,7 +62,7 @@ impl Check {
         if let Some(token_id) = store.token_id().filter(|_| self.accept_loss) {
             store.accept_damage(&mut token, token_id)?;
         }
-        let report = store.report();
+        let report = store.check(&mut token)?;
         let usage = store.usage();
         let token = token.description();
         let pages = match (store.token_id(), store.is_encrypted()) {
@@ -80,7 +80,7 @@ impl Check {
                 format!(
                     "{:?}, serial {:?}, profile {}",
                     token.identity.label,
-                    token.identity.serial,
+                    token.identity.best_serial(),
                     token.profile.name()
                 ),
             ),

@@ -114,8 +114,13 @@ impl Session {
         Ok((updates.iter().map(change).collect(), commit))
     }
 
+    /// For a dry run. It says on stderr that the updates fit, or fails.
+    pub fn foretell(&self, updates: &[Update]) -> Result<(), StoreError> {
+        self.rehearse(updates).map(|()| eprintln!("It fits the token."))
+    }
+
     /// Fails as `write` would, and touches nothing.
-    pub fn rehearse(&self, updates: &[Update]) -> Result<(), StoreError> {
+    fn rehearse(&self, updates: &[Update]) -> Result<(), StoreError> {
         if updates.is_empty() {
             return Ok(());
         }

@@ -27,7 +27,7 @@ pub struct Import {
     file: PathBuf,
     #[command(flatten)]
     options: import::Options,
-    /// Say what would change, and write nothing
+    /// Say what would change and whether it fits, and write nothing
     #[arg(long)]
     dry_run: bool,
     /// Drop the keys of an existing secret that the file lacks [default: keep them]
@@ -90,7 +90,7 @@ impl Import {
                 }
             }
         }
-        if self.dry_run { session.rehearse(&updates) } else { session.write(&updates, None, false) }?;
+        if self.dry_run { session.foretell(&updates) } else { session.write(&updates, None, false) }?;
         Ok(print_lines(lines)?)
     }
 
@@ -126,7 +126,7 @@ impl Import {
             }
         }
         if self.dry_run {
-            session.rehearse(&updates)?;
+            session.foretell(&updates)?;
         } else if backup.is_far_ahead(now) {
             session.write(&updates, None, false)?;
         } else {

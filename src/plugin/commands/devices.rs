@@ -66,9 +66,8 @@ fn tokens(all: &rest::Devices, detailed: bool) -> String {
         }
         for token in &device.tokens {
             let info = token.info.clone().unwrap_or_default();
-            let [maker, model, serial, firmware] =
-                [info.manufacturer, info.model, info.serial_number, info.firmware_version]
-                    .map(|text| or_dash(Some(text)));
+            let [maker, model, firmware] =
+                [info.manufacturer, info.model, info.firmware_version].map(|text| or_dash(Some(text)));
             let node = or_dash(token.node.as_ref());
             let secrets = or_dash(token.secrets);
             let used = size(token.used_bytes);
@@ -78,7 +77,8 @@ fn tokens(all: &rest::Devices, detailed: bool) -> String {
                 token.state,
                 maker,
                 model,
-                serial,
+                // Not the token's own, which no command takes, and which all Picos share.
+                token.serial,
                 device.name,
                 node,
                 firmware,

@@ -20,7 +20,7 @@ use crate::plugin::{
     options::Options,
     output::{self, counted},
 };
-use hsm_rest::{WriteResult, Written};
+use hsm_rest::{Fit, FitRequest, WriteResult, Written};
 use hsm_secrets::{edit::KeyEdit, import};
 
 /// Writes that arrive together share a commit, and a commit is slow on a real token.
@@ -42,7 +42,7 @@ pub struct Import {
     /// Leave secrets that exist as they are
     #[arg(long, conflicts_with = "replace")]
     skip_existing: bool,
-    /// Show which secrets and keys would change, and change nothing
+    /// Show which secrets and keys would change and whether they fit, and change nothing
     #[arg(long)]
     dry_run: bool,
 }
@@ -107,7 +107,8 @@ impl Import {
         client.options.output.print(&previews, || {
             previews.iter().map(|preview| preview.describe(None)).collect::<String>()
                 + "Dry run: nothing was written."
-        })
+        })?;
+        check_fit(client, &previews).await
     }
 
     async fn write_all(
@@ -165,6 +166,20 @@ impl Import {
             other => other.map(|written| written.result),
         }
     }
+}
+
+async fn check_fit(client: &Client<'_>, previews: &[Preview]) -> Result {
+    let sizes = previews.iter().filter_map(|preview| Some((preview.path.clone(), preview.size?)));
+    let request = FitRequest { sizes: sizes.collect() };
+    if request.sizes.is_empty() {
+        return Ok(());
+    }
+    match client.post::<Fit>(&["hsm", "fit"], &request).await {
+        Ok(fit) if fit.fits => output::note("It fits the tokens and the quotas."),
+        Ok(fit) => return Err(Error::stopped(format!("it does not fit: {}", fit.obstacles.join("; ")))),
+        Err(error) => output::note(format!("Whether it fits is not known: {error}")),
+    }
+    Ok(())
 }
 
 fn concerns_one_secret(error: &Error) -> bool {

@@ -167,6 +167,18 @@ pub fn readers(namespaces: &[String]) -> String {
     }
 }
 
+/// The manager gives the version and the origin, so these are as long as they get.
+fn record_size(path: &SecretPath, stored: Option<&Record>, body: &Body) -> u32 {
+    let version = hsm_proto::Version { clock: hsm_proto::now_millis(), write_id: u64::MAX };
+    let seen = stored.map(Record::seen).filter(|seen| !seen.is_empty()).cloned();
+    let seen = seen.unwrap_or_else(|| vec![(hsm_proto::Origin(u32::MAX), version.clock)].into());
+    Record::new(path.clone(), version, seen, body.content().cloned())
+        .encoded()
+        .len()
+        .try_into()
+        .unwrap_or(u32::MAX)
+}
+
 /// What a write would do, by key.
 #[derive(Serialize)]
 pub struct Preview {
@@ -175,6 +187,9 @@ pub struct Preview {
     added: Vec<KeyName>,
     changed: Vec<KeyName>,
     removed: Vec<KeyName>,
+    /// Of the record that would be written.
+    #[serde(skip)]
+    pub size: Option<u32>,
 }
 
 impl Preview {
@@ -197,6 +212,7 @@ impl Preview {
             added: only_in(new, old),
             changed: old.data.keys().filter(differs).cloned().collect(),
             removed: only_in(old, new),
+            size: plan.body.as_ref().map(|body| record_size(path, stored, body)),
         })
     }
 
@@ -207,6 +223,7 @@ impl Preview {
             added: vec![],
             changed: vec![],
             removed: vec![],
+            size: None,
         }
     }
 

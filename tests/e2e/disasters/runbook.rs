@@ -28,7 +28,7 @@ async fn tokens_are_added_replaced_given_a_new_pin_and_unblocked() {
     baseline.assert_recovered(&f).await;
 
     // Rotate the PIN.
-    f.hsm(&format!("rotate-pin --old-pin {} --new-pin 777777 --force", PROFILE.pin())).await.says("1 of 1");
+    f.hsm(&format!("rotate-pin --old-pin {} --new-pin 777777 --force", Profile::PIN)).await.says("1 of 1");
     f.apply(secret_with(&f.namespace, "hsm-pin", &[("pin", "777777")])).await;
     baseline.assert_recovered(&f).await;
     assert_eq!(card(&f, "spare").counts().unwrap().rejected_pins(), 0);

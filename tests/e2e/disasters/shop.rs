@@ -9,7 +9,7 @@ use super::witness::Witness;
 use crate::support::*;
 
 pub const SHOP: &str = "shop";
-pub const PROFILE: Profile = Profile::Pico027;
+pub const PROFILE: Profile = Profile::Card;
 pub const ORDERS: &str = "ns/shop/orders-db";
 const LIVE: &[&str] = &["orders-db", "signing", "adopted", "company-ca"];
 
@@ -46,7 +46,7 @@ pub async fn empty(plane: &ControlPlane, serials: &[&str]) -> Fixture {
         .device_field("pkcs11.libraryPath", json!(strict_token::module_path().unwrap()))
         .device_field("serials", json!(serials))
         .device_field("access", access);
-    builder.cluster.apply(secret_with(&builder.namespace, "hsm-pin", &[("pin", PROFILE.pin())])).await;
+    builder.cluster.apply(secret_with(&builder.namespace, "hsm-pin", &[("pin", Profile::PIN)])).await;
     builder.cluster.apply(with(namespace(SHOP), "metadata.labels", json!({"trusts-ca": "true"}))).await;
     builder.start().await
 }
@@ -151,7 +151,7 @@ pub async fn reinstall(f: &mut Fixture) {
     f.delete(&home).await;
     await_gone(f, &home).await;
     f.apply(home).await;
-    f.apply(secret_with(&f.namespace, "hsm-pin", &[("pin", PROFILE.pin())])).await;
+    f.apply(secret_with(&f.namespace, "hsm-pin", &[("pin", Profile::PIN)])).await;
     f.apply(with(f.device(), "spec", device["spec"].clone())).await;
     f.renew_accounts().await;
     f.restart().await;

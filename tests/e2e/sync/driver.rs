@@ -13,7 +13,7 @@ fn from_secret(name: &str) -> Value {
 #[tokio::test]
 async fn pushes_that_wait_for_a_hung_token_hold_no_permit() {
     let builder = prepare().await;
-    let token = StrictToken::attach(builder.tokens.get("token-a").path(), Profile::Pico023).unwrap();
+    let token = StrictToken::attach(builder.tokens.get("token-a").path(), Profile::Card).unwrap();
     let f = builder.device_field("pkcs11.libraryPath", json!(module_path().unwrap())).start().await;
     store(&f, &own(&f, "first"), &[("k", "1")]).await;
     f.apply(secret_with(f.tenant(), "source", &[("k", "1")])).await;

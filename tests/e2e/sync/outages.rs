@@ -8,7 +8,7 @@ use crate::support::*;
 #[tokio::test]
 async fn a_failed_listing_or_login_deletes_nothing() {
     let builder = prepare().await;
-    let token = StrictToken::attach(builder.tokens.get("token-a").path(), Profile::Pico023).unwrap();
+    let token = StrictToken::attach(builder.tokens.get("token-a").path(), Profile::Card).unwrap();
     // In the Go operator's layout, and without a version that could tell one value from the next.
     for (label, value) in [("db/user", "app"), ("db/password", "old"), ("db-prod/password", "other")] {
         token.plant(label, "hsm-secrets-operator", value.as_bytes()).unwrap();

@@ -137,7 +137,7 @@ async fn a_spare_is_approved_initialised_mirrored_and_given_the_new_pin_on_its_r
 }
 
 fn on_strict_token(builder: FixtureBuilder) -> (FixtureBuilder, StrictToken) {
-    let token = StrictToken::attach(builder.tokens.get("token-a").path(), Profile::Pico023).unwrap();
+    let token = StrictToken::attach(builder.tokens.get("token-a").path(), Profile::Card).unwrap();
     (builder.device_field("pkcs11.libraryPath", json!(module_path().unwrap())), token)
 }
 

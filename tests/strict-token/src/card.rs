@@ -4,7 +4,7 @@ use std::{fs, io};
 
 use crate::files::Directory;
 
-pub(crate) const PREFIX: &str = "strict.card-";
+const PREFIX: &str = "strict.card-";
 
 /// A data object as it is on the card, whatever any process has cached.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -19,7 +19,6 @@ pub struct DataObject {
 pub(crate) struct Descriptor {
     pub label: Vec<u8>,
     pub application: Vec<u8>,
-    pub object_id: Vec<u8>,
     pub private: bool,
 }
 
@@ -27,7 +26,7 @@ pub(crate) struct Descriptor {
 impl Descriptor {
     fn encode(&self) -> Vec<u8> {
         let mut bytes = vec![u8::from(self.private)];
-        for field in [&self.label, &self.application, &self.object_id] {
+        for field in [&self.label, &self.application] {
             bytes.extend((field.len() as u32).to_le_bytes());
             bytes.extend(field);
         }
@@ -42,7 +41,7 @@ impl Descriptor {
             rest = tail;
             Some(field.to_vec())
         };
-        Some(Self { label: field()?, application: field()?, object_id: field()?, private: *private == 1 })
+        Some(Self { label: field()?, application: field()?, private: *private == 1 })
     }
 }
 

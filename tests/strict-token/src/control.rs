@@ -1,13 +1,13 @@
 //! The test's side: makes a token, injects faults and looks at what is really stored.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::Command;
 use std::{fs, io};
 
 use crate::card::{Card, DataObject, Descriptor};
 use crate::counts::CountFile;
 use crate::faults::Trigger;
-use crate::files::{BLANK, CRASHED, Directory, FAULTS, SETUP, WRONG_PINS};
+use crate::files::{Directory, FAULTS, SETUP, WRONG_PINS};
 use crate::profile::Setup;
 use crate::{Call, Counts, Effect, Faults, Limits, Profile};
 
@@ -25,11 +25,6 @@ pub fn module_path() -> io::Result<PathBuf> {
     })
 }
 
-/// Holds stand-ins for `sc-hsm-tool` and `opensc-tool`, which work on the token of `SOFTHSM2_CONF`. Put it first on `PATH`.
-pub fn tools_directory() -> &'static Path {
-    Path::new(concat!(env!("CARGO_MANIFEST_DIR"), "/bin"))
-}
-
 /// A token directory: what SoftHSM calls `directories.tokendir`.
 #[derive(Clone, Debug)]
 pub struct StrictToken {
@@ -37,7 +32,7 @@ pub struct StrictToken {
 }
 
 impl StrictToken {
-    /// Makes a token whose PINs are [`Profile::pin`] and [`Profile::SO_PIN`].
+    /// Makes a token whose PINs are [`Profile::PIN`] and [`Profile::SO_PIN`].
     pub fn create(directory: impl Into<PathBuf>, profile: Profile, label: &str) -> io::Result<Self> {
         let directory = directory.into();
         fs::create_dir_all(&directory)?;
@@ -51,7 +46,7 @@ impl StrictToken {
                 "--so-pin",
                 Profile::SO_PIN,
                 "--pin",
-                profile.pin(),
+                Profile::PIN,
             ])
             .env("SOFTHSM2_CONF", token.configuration()?)
             .output()?;
@@ -64,18 +59,7 @@ impl StrictToken {
         Ok(token)
     }
 
-    /// Makes a token as it leaves the factory.
-    pub fn create_blank(directory: impl Into<PathBuf>, profile: Profile) -> io::Result<Self> {
-        let token = Self::create(directory, profile, "blank")?;
-        match profile {
-            Profile::Plain => token.directory.wipe()?,
-            Profile::YubiHsm => {}
-            _ => token.directory.store(BLANK, &true)?,
-        }
-        Ok(token)
-    }
-
-    /// Gives a profile to an existing SoftHSM directory. A hardware profile starts with no data objects.
+    /// Gives a profile to an existing SoftHSM directory. A card starts with no data objects.
     pub fn attach(directory: impl Into<PathBuf>, profile: Profile) -> io::Result<Self> {
         let token = Self::open(directory);
         token.directory.store(SETUP, &Setup { profile, limits: profile.limits() })?;
@@ -121,7 +105,6 @@ impl StrictToken {
 
     /// Plugs the token in. If it was in already, this is a USB reset: sessions and login are gone.
     pub fn replug(&self) -> io::Result<()> {
-        self.directory.remove(CRASHED)?;
         self.set_faults(|faults| {
             faults.removed = false;
             faults.insertions += 1;
@@ -131,11 +114,6 @@ impl StrictToken {
     /// Logs the card out behind the module's back, as any other program that looks at it does.
     pub fn lose_login(&self) -> io::Result<()> {
         self.set_faults(|faults| faults.logouts += 1)
-    }
-
-    /// Cuts an OpenSC profile off from its token until it is finalised and initialised.
-    pub fn restart_pcscd(&self) -> io::Result<()> {
-        self.set_faults(|faults| faults.pcscd_restarts += 1)
     }
 
     /// Arranges `effect` for the `nth` call from now (1 is the next), counting only `call` if one is given.
@@ -163,7 +141,7 @@ impl StrictToken {
         self.directory.store(WRONG_PINS, &count)
     }
 
-    /// The data objects of a hardware profile. Under `Plain` they are in SoftHSM: use PKCS#11.
+    /// The data objects of a card. Under `Plain` they are in SoftHSM: use PKCS#11.
     pub fn objects(&self) -> Vec<DataObject> {
         let card = Card(&self.directory);
         let object = |(number, descriptor): (usize, Descriptor)| DataObject {
@@ -174,16 +152,13 @@ impl StrictToken {
         card.list().into_iter().map(object).collect()
     }
 
-    /// Stores a private object under a hardware profile, as another program would, without regard to limits.
+    /// Stores a private object on a card, as another program would, without regard to limits.
     pub fn plant(&self, label: &str, application: &str, value: &[u8]) -> io::Result<()> {
         let card = Card(&self.directory);
         let number = Card::free_number(&card.numbers());
         card.write_value(number, value)?;
         let (label, application) = (label.into(), application.into());
-        card.write_descriptor(
-            number,
-            &Descriptor { label, application, object_id: Vec::new(), private: true },
-        )
+        card.write_descriptor(number, &Descriptor { label, application, private: true })
     }
 
     /// Changes a stored value, as a power cut during another write can.

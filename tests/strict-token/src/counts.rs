@@ -1,4 +1,4 @@
-//! How often each function was called, and how many exchanges with the card that took.
+//! How often each function was called.
 
 use std::fs::{File, OpenOptions};
 use std::io;
@@ -42,10 +42,9 @@ pub enum Call {
 }
 
 pub(crate) const TOTAL: usize = Call::GenerateRandom as usize + 1;
-pub(crate) const EXCHANGES: usize = TOTAL + 1;
-pub(crate) const REJECTED_PINS: usize = TOTAL + 2;
-pub(crate) const WRITES: usize = TOTAL + 3;
-const COUNTERS: usize = TOTAL + 4;
+pub(crate) const REJECTED_PINS: usize = TOTAL + 1;
+pub(crate) const WRITES: usize = TOTAL + 2;
+const COUNTERS: usize = TOTAL + 3;
 
 /// Totals over every process that has used the token.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -58,11 +57,6 @@ impl Counts {
 
     pub fn total(&self) -> u64 {
         self.0[TOTAL]
-    }
-
-    /// APDUs under OpenSC, device commands on a YubiHSM, none under `Plain`.
-    pub fn exchanges(&self) -> u64 {
-        self.0[EXCHANGES]
     }
 
     /// Wrong PINs that reached the token.

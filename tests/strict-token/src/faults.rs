@@ -12,22 +12,11 @@ pub struct Faults {
     pub removed: bool,
     /// Calls block until this is cleared.
     pub hung: bool,
-    /// Creates answer `CKR_OK` and store nothing. Hardware profiles read them back from memory until reloaded.
+    /// Creates answer `CKR_OK` and store nothing. A card reads them back from memory until reloaded.
     pub drop_writes: bool,
-    /// So many of OpenSC's next tries to read the card lose an exchange. It then falls back to plain
-    /// PKCS#15, and shows a used card exactly as it shows a blank one. `u32::MAX` is for ever.
-    pub failed_binds: u32,
-    /// The card answers 6F00 when `opensc-tool` asks about its PINs.
-    pub mute: bool,
-    /// The module calls itself p11-kit's proxy.
-    pub proxied: bool,
     pub latency_per_call: Duration,
-    pub latency_per_exchange: Duration,
-    /// Position in the reader list, from which a hardware profile's slot id follows.
-    pub reader: u8,
     pub(crate) insertions: u64,
     pub(crate) logouts: u64,
-    pub(crate) pcscd_restarts: u64,
     pub(crate) triggers: Vec<Trigger>,
 }
 

@@ -11,10 +11,6 @@ pub const FAULTS: &str = "strict.faults";
 pub const COUNTS: &str = "strict.counts";
 /// Wrong PINs since the last right one.
 pub const WRONG_PINS: &str = "strict.wrong-pins";
-/// Present while the token has no user PIN.
-pub const BLANK: &str = "strict.blank";
-/// Present from a firmware crash until the next replug.
-pub const CRASHED: &str = "strict.crashed";
 
 #[derive(Clone, Debug, Default)]
 pub struct Directory(pub PathBuf);
@@ -53,19 +49,5 @@ impl Directory {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
             other => other,
         }
-    }
-
-    /// Removes all that the token holds: objects, keys and PINs.
-    pub fn wipe(&self) -> io::Result<()> {
-        for entry in fs::read_dir(&self.0)? {
-            let entry = entry?;
-            if entry.file_type()?.is_dir() {
-                fs::remove_dir_all(entry.path())?;
-            } else if entry.file_name().to_string_lossy().starts_with(crate::card::PREFIX) {
-                fs::remove_file(entry.path())?;
-            }
-        }
-        self.remove(WRONG_PINS)?;
-        self.remove(BLANK)
     }
 }

@@ -11,12 +11,11 @@ use cryptoki::object::{Attribute, AttributeType, ObjectClass, ObjectHandle};
 use cryptoki::session::{Session, UserType};
 use cryptoki::slot::{Slot, TokenInfo};
 use cryptoki::types::AuthPin;
-use strict_token::{Call, Effect, Profile, StrictToken, module_path, tools_directory};
+use strict_token::{Call, Effect, Profile, StrictToken, module_path};
 
 /// One token at a time: a module is global to its process.
 struct Bench {
     token: StrictToken,
-    profile: Profile,
     module: Pkcs11,
     session: Option<Session>,
     _directory: tempfile::TempDir,
@@ -25,21 +24,15 @@ struct Bench {
 
 impl Bench {
     fn new(profile: Profile) -> Self {
-        let mut bench = Self::with(profile, |path| StrictToken::create(path, profile, "lab").unwrap());
-        bench.reload();
-        bench
-    }
-
-    fn with(profile: Profile, make: impl FnOnce(&std::path::Path) -> StrictToken) -> Self {
         static TURN: Mutex<()> = Mutex::new(());
         let turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
         let directory = tempfile::tempdir().unwrap();
-        let token = make(directory.path());
+        let token = StrictToken::create(directory.path(), profile, "lab").unwrap();
         // SAFETY: every test that reads the environment holds the lock.
         unsafe { std::env::set_var("SOFTHSM2_CONF", token.configuration().unwrap()) };
         let module = Pkcs11::new(module_path().unwrap()).unwrap();
-        let mut bench = Self { token, profile, module, session: None, _directory: directory, _turn: turn };
-        bench.restart();
+        let mut bench = Self { token, module, session: None, _directory: directory, _turn: turn };
+        bench.reload();
         bench
     }
 
@@ -51,7 +44,7 @@ impl Bench {
 
     fn reload(&mut self) {
         self.restart();
-        self.login(self.profile.pin()).unwrap();
+        self.login(Profile::PIN).unwrap();
     }
 
     fn slot(&self) -> Slot {
@@ -72,14 +65,9 @@ impl Bench {
         self.session.as_ref().unwrap()
     }
 
-    fn create_with(&self, label: &str, value: &[u8], extra: &[Attribute]) -> Result<ObjectHandle> {
-        let base =
-            [DATA, Attribute::Token(true), Attribute::Label(label.into()), Attribute::Value(value.into())];
-        self.session().create_object(&[&base, extra].concat())
-    }
-
     fn create(&self, label: &str, value: &[u8]) -> Result<ObjectHandle> {
-        self.create_with(label, value, &[Attribute::Private(self.profile != Profile::YubiHsm)])
+        let (label, value) = (Attribute::Label(label.into()), Attribute::Value(value.into()));
+        self.session().create_object(&[DATA, Attribute::Token(true), Attribute::Private(true), label, value])
     }
 
     fn list(&self) -> Vec<ObjectHandle> {
@@ -95,7 +83,7 @@ impl Bench {
 
     fn tool(&self, arguments: &[&str]) -> std::process::Output {
         let mut tool = Command::new("pkcs11-tool");
-        tool.arg("--module").arg(module_path().unwrap()).args(["--login", "--pin", self.profile.pin()]);
+        tool.arg("--module").arg(module_path().unwrap()).args(["--login", "--pin", Profile::PIN]);
         tool.args(arguments).output().unwrap()
     }
 }
@@ -119,19 +107,9 @@ fn code<T: std::fmt::Debug>(result: Result<T>) -> RvError {
 
 #[test]
 fn every_profile_stores_and_names_itself() {
-    let expected = [
-        ("SoftHSM", "lab"),
-        ("OpenSC Project", "lab (UserPIN)"),
-        ("OpenSC Project", "lab"),
-        ("OpenSC Project", "lab"),
-        ("Yubico (www.yubico.com)", "YubiHSM"),
-    ];
-    for (profile, (maker, label)) in Profile::ALL.into_iter().zip(expected) {
+    for (profile, maker) in Profile::ALL.into_iter().zip(["SoftHSM", "OpenSC Project"]) {
         let mut bench = Bench::new(profile);
         assert_eq!(bench.module.get_library_info().unwrap().manufacturer_id(), maker);
-        assert_eq!(bench.info().label(), label);
-        let pico = matches!(profile, Profile::Pico023 | Profile::Pico027);
-        assert_eq!(bench.info().serial_number() == "ESPICOHSMTR", pico);
         bench.create("a", b"one").unwrap();
         bench.reload();
         let object = bench.list()[0];
@@ -145,56 +123,21 @@ fn every_profile_stores_and_names_itself() {
 }
 
 #[test]
-fn objects_past_the_limit_get_handle_zero_and_stay_invisible() {
-    let mut bench = Bench::new(Profile::Pico023);
-    let handles: Vec<_> = (0..128).map(|n| bench.create(&n.to_string(), b"x").unwrap().handle()).collect();
-    assert_eq!(handles.iter().position(|handle| *handle == 0), Some(125));
-    assert_eq!(code(bench.create("more", b"x")), RvError::DeviceMemory);
-    let before = bench.token.counts().unwrap();
+fn a_card_hides_refused_writes_until_a_reload() {
+    let mut bench = Bench::new(Profile::Card);
+    bench.token.set_limits(|limits| limits.total_bytes = 1000).unwrap();
     bench.reload();
-    assert_eq!((bench.list().len(), bench.token.objects().len()), (126, 128));
-    assert_eq!(bench.token.counts().unwrap().since(&before).exchanges(), 25 + 3 * 128);
-}
-
-#[test]
-fn new_opensc_hides_refused_writes_until_a_reload() {
-    let mut bench = Bench::new(Profile::SmartCardHsm);
-    bench.token.set_limits(|limits| limits.total_bytes = 4000).unwrap();
-    bench.reload();
-    let oversize = bench.create("cut", &[1; 3000]).unwrap();
     let no_room = bench.create("full", &[2; 2000]).unwrap();
     bench.token.lose_login().unwrap();
     let logged_out = bench.create("lost", &[3; 10]).unwrap();
-    assert_eq!(
-        [oversize, no_room, logged_out].map(|object| bench.read(object).unwrap().len()),
-        [3000, 2000, 10]
-    );
+    assert_eq!([no_room, logged_out].map(|object| bench.read(object).unwrap().len()), [2000, 10]);
     bench.reload();
-    assert_eq!(
-        bench.list().into_iter().map(|object| bench.read(object).unwrap()).collect::<Vec<_>>(),
-        [[1; 2000]]
-    );
-}
-
-#[test]
-fn a_yubihsm_refuses_attributes_and_cuts_labels() {
-    let bench = Bench::new(Profile::YubiHsm);
-    assert_eq!(
-        code(bench.create_with("a", b"x", &[Attribute::Private(true)])),
-        RvError::AttributeValueInvalid
-    );
-    assert_eq!(
-        code(bench.create_with("a", b"x", &[Attribute::Modifiable(false)])),
-        RvError::AttributeTypeInvalid
-    );
-    assert_eq!(code(bench.create("a", &[0; 1976])), RvError::DataLenRange);
-    bench.create(&"l".repeat(41), b"x").unwrap();
-    assert_eq!(bench.token.objects()[0].label.len(), 40);
+    assert_eq!(bench.list(), []);
 }
 
 #[test]
 fn a_stale_handle_reaches_another_object() {
-    let mut bench = Bench::new(Profile::Pico027);
+    let mut bench = Bench::new(Profile::Card);
     bench.create("mine", b"mine").unwrap();
     bench.reload();
     bench.token.erase("mine").unwrap();
@@ -205,7 +148,7 @@ fn a_stale_handle_reaches_another_object() {
 
 #[test]
 fn a_kill_during_destroy_leaves_an_undeletable_object() {
-    let mut bench = Bench::new(Profile::Pico023);
+    let mut bench = Bench::new(Profile::Card);
     bench.create("a", b"x").unwrap();
     bench.token.at_call(Some(Call::DestroyObject), 1, Effect::KillMidway).unwrap();
     let output = bench.tool(&["--delete-object", "--type", "data", "--label", "a"]);
@@ -218,7 +161,7 @@ fn a_kill_during_destroy_leaves_an_undeletable_object() {
 
 #[test]
 fn an_interrupted_create_leaves_what_each_token_leaves() {
-    for (profile, objects) in [(Profile::Plain, 1), (Profile::Pico027, 0), (Profile::YubiHsm, 1)] {
+    for (profile, objects) in [(Profile::Plain, 1), (Profile::Card, 0)] {
         let mut bench = Bench::new(profile);
         bench.token.at_call(None, 1, Effect::RemoveMidway).unwrap();
         assert_eq!(code(bench.create("a", b"x")), RvError::DeviceRemoved);
@@ -230,7 +173,7 @@ fn an_interrupted_create_leaves_what_each_token_leaves() {
 
 #[test]
 fn the_third_wrong_pin_locks_until_the_officer_unlocks() {
-    let mut bench = Bench::new(Profile::Pico023);
+    let mut bench = Bench::new(Profile::Card);
     let flags =
         |info: TokenInfo| [info.user_pin_count_low(), info.user_pin_final_try(), info.user_pin_locked()];
     assert_eq!(code(bench.login("123")), RvError::PinLenRange);
@@ -241,7 +184,7 @@ fn the_third_wrong_pin_locks_until_the_officer_unlocks() {
     assert_eq!(code(bench.login("000000")), RvError::PinLocked);
     bench.restart();
     assert_eq!(flags(bench.info()), [false, false, true]);
-    assert_eq!(code(bench.login(bench.profile.pin())), RvError::PinLocked);
+    assert_eq!(code(bench.login(Profile::PIN)), RvError::PinLocked);
     assert_eq!(bench.token.counts().unwrap().rejected_pins(), 3);
     bench.session().login(UserType::So, Some(&AuthPin::from(Profile::SO_PIN))).unwrap();
     bench.session().init_pin(&AuthPin::from("111111")).unwrap();
@@ -250,7 +193,7 @@ fn the_third_wrong_pin_locks_until_the_officer_unlocks() {
 
 #[test]
 fn a_pulled_token_still_answers_searches_and_comes_back_without_a_reload() {
-    let mut bench = Bench::new(Profile::Pico027);
+    let mut bench = Bench::new(Profile::Card);
     let (object, slot) = (bench.create("a", b"x").unwrap(), bench.slot());
     bench.token.remove().unwrap();
     assert_eq!(bench.list(), [object]);
@@ -260,16 +203,8 @@ fn a_pulled_token_still_answers_searches_and_comes_back_without_a_reload() {
     assert_eq!(code(bench.session().get_session_info()), RvError::SessionHandleInvalid);
     assert_eq!(bench.module.get_slots_with_token().unwrap(), []);
     bench.token.replug().unwrap();
-    bench.login(bench.profile.pin()).unwrap();
+    bench.login(Profile::PIN).unwrap();
     assert_eq!(bench.read(bench.list()[0]).unwrap(), b"x");
-}
-
-#[test]
-fn a_pcscd_restart_needs_a_reload() {
-    let mut bench = Bench::new(Profile::Pico023);
-    bench.token.restart_pcscd().unwrap();
-    assert_eq!(code(bench.login(bench.profile.pin())), RvError::GeneralError);
-    bench.reload();
 }
 
 #[test]
@@ -286,59 +221,4 @@ fn a_hung_call_returns_when_released() {
     assert!(!call.is_finished());
     token.set_faults(|faults| faults.hung = false).unwrap();
     assert!(call.join().unwrap());
-}
-
-#[test]
-fn init_token_wipes_and_crashes_a_pico() {
-    let mut bench = Bench::new(Profile::Pico027);
-    bench.create("a", b"x").unwrap();
-    bench.session = None;
-    assert!(bench.module.init_token(bench.slot(), &AuthPin::from("0000000000000000"), "new").is_err());
-    assert_eq!(bench.token.objects(), []);
-    bench.restart();
-    assert_eq!(bench.module.get_slots_with_token().unwrap(), []);
-    bench.token.replug().unwrap();
-    assert_eq!(bench.info().label(), "Pico-HSM");
-}
-
-#[test]
-fn a_used_card_that_opensc_fails_to_bind_looks_blank_until_the_next_try() {
-    let looks = |bench: &Bench| {
-        let info = bench.info();
-        let flags = [info.token_initialized(), info.user_pin_initialized(), info.user_pin_count_low()];
-        (flags, info.label().to_owned(), info.serial_number().to_owned())
-    };
-    let answer = || {
-        let apdus = ["--send-apdu", "00A404000BE82B0601040181C31F020100", "--send-apdu", "00200081"];
-        let output = Command::new(tools_directory().join("opensc-tool")).args(apdus).output().unwrap();
-        String::from_utf8(output.stdout).unwrap()
-    };
-    let bench =
-        Bench::with(Profile::Pico027, |path| StrictToken::create_blank(path, Profile::Pico027).unwrap());
-    let blank = looks(&bench);
-    assert!(answer().contains("SW1=0x6A, SW2=0x88"));
-    drop(bench);
-
-    let mut bench =
-        Bench::with(Profile::Pico027, |path| StrictToken::create(path, Profile::Pico027, "lab").unwrap());
-    bench.token.set_wrong_pins(1).and(bench.token.set_faults(|faults| faults.failed_binds = 1)).unwrap();
-    bench.restart();
-    assert_eq!(looks(&bench), blank);
-    assert_eq!(code(bench.login(Profile::Pico027.pin())), RvError::UserPinNotInitialized);
-    assert!(answer().contains("SW1=0x63, SW2=0xC2"));
-    bench.reload();
-}
-
-#[test]
-fn a_blank_pico_claims_to_be_initialised_and_takes_its_pins_from_the_tool() {
-    let mut bench =
-        Bench::with(Profile::Pico023, |path| StrictToken::create_blank(path, Profile::Pico023).unwrap());
-    assert!(bench.info().token_initialized() && !bench.info().user_pin_initialized());
-    assert_eq!(code(bench.login("123456")), RvError::UserPinNotInitialized);
-    let mut tool = Command::new(tools_directory().join("sc-hsm-tool"));
-    tool.args(["--initialize", "--so-pin", "env:SO", "--pin=env:PIN"])
-        .envs([("SO", Profile::SO_PIN), ("PIN", "123456")]);
-    assert!(tool.status().unwrap().success());
-    bench.restart();
-    bench.login("123456").unwrap();
 }

@@ -4,6 +4,7 @@
 pub const PREFIX: &str = "hsmop:";
 pub const KEY: &str = "hsmop:key";
 pub const HEADERS: [&str; 2] = ["hsmop:header:0", "hsmop:header:1"];
+pub const BALLAST: [&str; 3] = ["hsmop:ballast:0", "hsmop:ballast:1", "hsmop:ballast:2"];
 const PAGE: &str = "hsmop:page:";
 
 /// Pages are numbered in the order of their creation.

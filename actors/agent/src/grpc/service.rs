@@ -49,7 +49,9 @@ impl From<Refusal> for Status {
             Refusal::Failed(error) => match error {
                 Full(_) | Token(TokenError::OutOfMemory) => Code::ResourceExhausted,
                 Token(error) if error.needs_reset() => Code::Unavailable,
-                NotKept | Random(_) | Mint(_) => Code::Unavailable,
+                NotKept | Token(TokenError::NotReady) | Interrupted(_) | Random(_) | Mint(_) => {
+                    Code::Unavailable
+                }
                 Token(_) | Unusable(_) | OtherToken | NotSetUp | UnidentifiedObjects(_) | Unencrypted => {
                     Code::FailedPrecondition
                 }
@@ -173,8 +175,22 @@ impl Agent for Service {
         committed(self.0.run(move |store, token| store.accept_damage(token, token_id)).await?.1)
     }
 
+    async fn rehearse(&self, call: Call<wire::RehearseRequest>) -> Answer<wire::Empty> {
+        let sizes = call
+            .into_inner()
+            .sizes
+            .into_iter()
+            .map(|(path, size)| path.parse().map(|path| (path, size as usize)));
+        let sizes: Vec<_> =
+            sizes.collect::<Result<_, _>>().map_err(|_| Status::invalid_argument("a path is not valid"))?;
+        self.0.run(move |store, _| store.rehearse_sizes(&sizes)).await?;
+        Ok(Response::new(wire::Empty {}))
+    }
+
     async fn check(&self, _: Call<wire::Empty>) -> Answer<wire::CheckReport> {
-        Ok(Response::new(self.0.run(|store, token| store.reload(token).map(|()| store.report())).await?.0))
+        Ok(Response::new(
+            self.0.run(|store, token| store.reload(token).and_then(|()| store.check(token))).await?.0,
+        ))
     }
 
     async fn migrate(&self, call: Call<wire::MigrateRequest>) -> Answer<wire::MigrateReport> {

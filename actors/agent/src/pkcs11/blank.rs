@@ -2,7 +2,7 @@
 
 use super::{
     Profile, TokenDescription,
-    card::{self, Answer},
+    opensc::tools::{self, Answer},
     softhsm,
 };
 use crate::error::TokenError;
@@ -15,7 +15,7 @@ pub(super) fn prove(token: &TokenDescription, all: &[TokenDescription]) -> Resul
     let doubt = |why: String| Err(TokenError::Unreadable(why));
     match token.family {
         // After one failed exchange, OpenSC shows a used card exactly as it shows a blank one.
-        Profile::OpenSc | Profile::Pico => match card::ask(token) {
+        Profile::OpenSc | Profile::Pico => match tools::ask(token) {
             Answer::Blank => Ok(()),
             Answer::HasPin => doubt(format!(
                 "the card itself says that it has a PIN, so OpenSC failed to read it. {REPLUG}"
@@ -70,6 +70,7 @@ mod tests {
                 family,
                 identity: Identity::default(),
                 firmware: (0, 0),
+                table_size: None,
                 profile: Profile::Generic,
                 tries: Tries::default(),
             };

@@ -15,14 +15,14 @@ use ring::digest::{SHA256, digest};
 use super::select::TokenDescription;
 use crate::error::TokenError;
 
-pub(super) struct Claim {
+pub struct Claim {
     _held: std::os::fd::OwnedFd,
 }
 
 impl Claim {
-    /// Under OpenSC, even listing the slots logs every card out, so this comes before the module.
-    pub fn opensc() -> Result<Self, TokenError> {
-        Self::name("opensc")
+    /// Under OpenSC, even listing the slots logs a card out, so this comes before the module.
+    pub fn reader(name: &str) -> Result<Self, TokenError> {
+        Self::name(&format!("{:?}", (std::env::var_os(crate::pcscd::OTHER_SOCKET), name)))
     }
 
     pub fn token(token: &TokenDescription, directory: Option<&Path>) -> Result<Self, TokenError> {

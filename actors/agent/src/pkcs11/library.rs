@@ -36,7 +36,7 @@ impl Calls {
     }
 
     /// Waits up to `patience` for the running call, and lets no other begin. For a process that is
-    /// about to exit: an interrupted destroy leaves OpenSC with an object that can never be removed.
+    /// about to exit: an interrupted destroy leaves an object that OpenSC itself cannot remove.
     pub fn stop(&self, patience: Duration) {
         std::mem::forget(self.call_lock.try_lock_for(patience));
     }
@@ -46,18 +46,22 @@ impl Calls {
         function: &'static str,
         call: impl FnOnce() -> Result<T, Error>,
     ) -> Result<T, CallError> {
+        self.time(function, call).map_err(|error| CallError { function, error })
+    }
+
+    pub(super) fn time<T>(&self, function: &'static str, call: impl FnOnce() -> T) -> T {
         let _guard = self.call_lock.lock();
         *self.counts.lock().entry(function).or_default() += 1;
         *self.running.lock() = Some((function, Instant::now()));
         let outcome = call();
         *self.running.lock() = None;
-        outcome.map_err(|error| CallError { function, error })
+        outcome
     }
 }
 
 #[derive(Debug)]
 pub(super) struct CallError {
-    function: &'static str,
+    pub function: &'static str,
     error: Error,
 }
 
@@ -103,8 +107,17 @@ impl Library {
         Arc::new(Self { path, loaded: Mutex::default(), calls: Arc::default() })
     }
 
+    fn is_called(&self, part: &str) -> bool {
+        self.path.file_name().is_some_and(|name| name.to_string_lossy().contains(part))
+    }
+
     pub fn is_opensc(&self) -> bool {
-        self.path.file_name().is_some_and(|name| name.to_string_lossy().contains("opensc"))
+        self.is_called("opensc")
+    }
+
+    /// p11-kit's proxy loads every module of the machine into this process.
+    pub fn may_load_opensc(&self) -> bool {
+        self.is_opensc() || self.is_called("p11-kit-proxy")
     }
 
     pub(super) fn load(&self) -> Result<&'static Pkcs11, TokenError> {

@@ -1,11 +1,12 @@
 //! The one way to a token: its PKCS#11 module, through cryptoki. Every call here blocks.
 
 mod blank;
-mod card;
 mod claim;
 mod configuration;
+mod keys;
 mod library;
 mod objects;
+pub mod opensc;
 mod origin;
 pub(crate) mod profile;
 mod provision;

@@ -7,58 +7,63 @@ use std::{
 
 use cryptoki::{
     error::RvError,
-    mechanism::{
-        Mechanism, MechanismType,
-        elliptic_curve::{EcKdf, Ecdh1DeriveParams},
-    },
-    object::{Attribute, AttributeType, KeyType, ObjectClass, ObjectHandle},
+    object::{Attribute, AttributeType, ObjectClass, ObjectHandle},
 };
 use hsm_proto::Value;
 
-use super::{Profile, Token, library::CallError, softhsm::Files};
+use super::{Profile, Token, library::CallError, opensc::Link, softhsm::Files};
 use crate::{
     error::TokenError,
     format::{header::Point, label},
     store::{Listing, Medium},
 };
 
-/// The DER of the curve's name, 1.2.840.10045.3.1.7.
-const P256: [u8; 10] = [0x06, 0x08, 0x2a, 0x86, 0x48, 0xce, 0x3d, 0x03, 0x01, 0x07];
-const SHARED_SECRET_BYTES: usize = 32;
 const APPLICATION: &[u8] = b"hsm-operator";
 const HANDLES_A_CALL: NonZeroUsize = NonZeroUsize::MIN.saturating_add(255);
 /// SoftHSM keeps about 800 bytes of each destroyed object until it is finalised, which we do after this many.
-const SOFTHSM_DESTROYS: usize = 16_384;
+const DESTROYS_A_LIFE: usize = 16_384;
+/// The other classes that take room. Mechanisms and profiles, which some modules list as objects, take none.
+const STORED: [(ObjectClass, &str); 4] = [
+    (ObjectClass::PRIVATE_KEY, "private key"),
+    (ObjectClass::PUBLIC_KEY, "public key"),
+    (ObjectClass::SECRET_KEY, "secret key"),
+    (ObjectClass::CERTIFICATE, "certificate"),
+];
 
-#[derive(Debug, Default)]
+#[derive(Default)]
 pub(super) struct Objects {
     labelled: BTreeMap<String, Vec<ObjectHandle>>,
     /// Of every data object, labelled or not.
     handles: BTreeSet<u64>,
-    others: usize,
-    unidentified: usize,
+    /// All of the listing but its labels.
+    rest: Listing,
     /// Since the module was initialised.
     destroyed: usize,
+    /// The halves of a key pair that this life of the module has generated.
+    pub new_key: Vec<ObjectHandle>,
+    pub link: Option<Link>,
+    /// OpenSC still lists something that the link has removed.
+    is_stale: bool,
 }
 
 impl Token {
     /// The search is over when this returns: some tokens refuse a change during one.
-    fn search(&self, template: &[Attribute]) -> Result<Vec<ObjectHandle>, TokenError> {
-        Ok(self.connection()?.call("C_FindObjects", |session| {
+    pub(super) fn search(&self, template: &[Attribute]) -> Result<Vec<ObjectHandle>, TokenError> {
+        let found = self.connection()?.call("C_FindObjects", |session| {
             session.iter_objects_with_cache_size(template, HANDLES_A_CALL)?.collect()
-        })?)
+        });
+        found.map_err(|error| self.explain(error))
     }
 
     fn data_objects(&self) -> Result<Vec<ObjectHandle>, TokenError> {
         self.search(&[Attribute::Class(ObjectClass::DATA)])
     }
 
-    fn keys(&self, class: ObjectClass) -> Result<Vec<ObjectHandle>, TokenError> {
-        self.search(&[Attribute::Class(class), Attribute::Label(label::KEY.into())])
-    }
-
-    /// A failure is the object's own only if the token still answers.
-    fn unless_lost<T>(&mut self, outcome: Result<T, CallError>) -> Result<Result<T, CallError>, TokenError> {
+    /// A failure is the object's own only if the token still answers, and we have the right to the call.
+    pub(super) fn unless_lost<T>(
+        &mut self,
+        outcome: Result<T, CallError>,
+    ) -> Result<Result<T, CallError>, TokenError> {
         use RvError::*;
         match outcome {
             Err(error)
@@ -75,12 +80,13 @@ impl Token {
             {
                 Err(error.into())
             }
+            Err(error) if error.code() == Some(FunctionRejected) => Err(self.explain(error)),
             Err(error) => self.check_alive().map(|()| Err(error)),
             Ok(value) => Ok(Ok(value)),
         }
     }
 
-    fn attribute(
+    pub(super) fn attribute(
         &mut self,
         object: ObjectHandle,
         wanted: AttributeType,
@@ -99,79 +105,123 @@ impl Token {
         })
     }
 
+    fn label_of(&mut self, object: ObjectHandle) -> Result<Option<String>, TokenError> {
+        Ok(self
+            .attribute(object, AttributeType::Label)?
+            .map(|label| String::from_utf8(label).unwrap_or_default()))
+    }
+
+    /// What to call an object that is no data object; `None` if it takes no room.
+    fn kind_of(&mut self, object: ObjectHandle) -> Result<Option<&'static str>, TokenError> {
+        let outcome = self
+            .connection()?
+            .call("C_GetAttributeValue", |session| session.get_attributes(object, &[AttributeType::Class]));
+        Ok(match self.unless_lost(outcome)?.as_deref() {
+            Ok([Attribute::Class(class)]) => {
+                STORED.iter().find(|(own, _)| own == class).map(|(_, name)| *name)
+            }
+            _ => None,
+        })
+    }
+
     pub(super) fn list(&mut self) -> Result<(), TokenError> {
         let data = self.data_objects()?;
-        let others = self.search(&[])?.len().saturating_sub(data.len());
-        let mut objects = Objects {
-            handles: data.iter().map(ObjectHandle::handle).collect(),
-            others,
-            ..Objects::default()
-        };
+        let mut objects =
+            Objects { handles: data.iter().map(ObjectHandle::handle).collect(), ..Objects::default() };
+        for object in self.search(&[])? {
+            if !objects.handles.contains(&object.handle())
+                && let Some(kind) = self.kind_of(object)?
+            {
+                objects.rest.other_objects += 1;
+                let label = self.label_of(object)?.filter(|label| label != label::KEY);
+                objects.rest.strangers.extend(label.map(|label| format!("{kind} {label:?}")));
+            }
+        }
+        // The Go operator could not write to a YubiHSM, so whatever else is there belongs to other applications.
+        let has_old_layout = self.description.family != Profile::YubiHsm;
         for object in data {
-            let label = self.attribute(object, AttributeType::Label)?;
-            objects.unidentified += usize::from(label.is_none());
-            match label.filter(|label| !label.is_empty()).and_then(|label| String::from_utf8(label).ok()) {
+            let label = self.label_of(object)?;
+            objects.rest.unidentified += usize::from(label.is_none());
+            match label
+                .filter(|label| label.starts_with(label::PREFIX) || (has_old_layout && !label.is_empty()))
+            {
                 Some(label) => objects.labelled.entry(label).or_default().push(object),
-                None => objects.others += 1,
+                None => objects.rest.other_objects += 1,
             }
         }
         self.objects = objects;
+        self.open_link()
+    }
+
+    /// The card also tells which objects OpenSC has passed over: in a failed exchange, or for lack of a place.
+    fn open_link(&mut self) -> Result<(), TokenError> {
+        let reader = &self.description.reader;
+        if !self.description.is_smartcard_hsm() || !self.readers.holds(reader) {
+            return Ok(());
+        }
+        let Some(link) = Link::open(reader, &self.connection()?.module.calls) else {
+            tracing::debug!("the card cannot be read beside OpenSC, so each write will reload it");
+            return Ok(());
+        };
+        let Objects { labelled, rest, .. } = &mut self.objects;
+        let hidden = Vec::from_iter(link.labels().filter(|label| !labelled.contains_key(*label)));
+        rest.other_objects += hidden.len();
+        rest.unidentified += hidden.len();
+        rest.hides_ours = hidden.iter().any(|label| label.starts_with(label::PREFIX));
+        self.objects.link = Some(link);
         Ok(())
+    }
+
+    pub(super) fn is_table_full(&self) -> bool {
+        let count =
+            self.objects.labelled.values().map(Vec::len).sum::<usize>() + self.objects.rest.other_objects;
+        self.description.table_size.is_some_and(|size| count as u64 >= size)
+    }
+
+    /// Has OpenSC read the card again, and fails if it then holds other objects than we know of.
+    fn refresh(&mut self) -> Result<(), TokenError> {
+        let known = self.listing().labels;
+        self.log_in_again()?;
+        if self.listing().labels == known { Ok(()) } else { Err(TokenError::Changed) }
+    }
+
+    /// What comes before anything is created.
+    pub(super) fn tidy_card(&mut self) -> Result<(), TokenError> {
+        let Some(link) = &mut self.objects.link else { return Ok(()) };
+        link.note_own_use();
+        if link.tidy() == Some(true) || self.objects.is_stale { self.refresh() } else { Ok(()) }
+    }
+
+    /// Has the card select a file that may be overwritten: see `Link::select_decoy`.
+    pub(super) fn divert_stray_write(&mut self) -> Result<(), TokenError> {
+        match &self.objects.link {
+            Some(link) if link.select_decoy() => Ok(()),
+            Some(_) => self.check_alive().and(Err(TokenError::NotReady)),
+            // OpenSC selects a value's file when it first reads it, and a load reads the ballast last.
+            None if self.description.is_smartcard_hsm() => {
+                let ballast =
+                    label::BALLAST.into_iter().rfind(|label| self.objects.labelled.contains_key(*label));
+                ballast.map_or(Ok(()), |label| self.read(label).map(drop))
+            }
+            None => Ok(()),
+        }
     }
 
     fn labelled(&self, label: &str) -> Vec<ObjectHandle> {
         self.objects.labelled.get(label).cloned().unwrap_or_default()
     }
 
-    fn destroy_object(&mut self, object: ObjectHandle) -> Result<bool, TokenError> {
+    pub(super) fn destroy_object(&mut self, object: ObjectHandle) -> Result<bool, TokenError> {
         let outcome = self.connection()?.call("C_DestroyObject", |session| session.destroy_object(object));
         self.objects.destroyed += 1;
         self.files.iter_mut().for_each(Files::note_own_change);
         Ok(self.unless_lost(outcome)?.is_ok())
     }
-
-    fn shared_secret(
-        &mut self,
-        key: ObjectHandle,
-        point: &Point,
-    ) -> Result<Result<Value, TokenError>, TokenError> {
-        // SoftHSM stores a new key's label before its curve and value, and crashes on a key without them.
-        if self.description.family == Profile::SoftHsm
-            && self.attribute(key, AttributeType::EcParams)?.is_some_and(|curve| curve.is_empty())
-        {
-            return Ok(Err(TokenError::Call { function: "reading the key", code: "no curve".into() }));
-        }
-        let mechanism = Mechanism::Ecdh1Derive(Ecdh1DeriveParams::new(EcKdf::null(), point));
-        let template = [
-            Attribute::Class(ObjectClass::SECRET_KEY),
-            Attribute::KeyType(KeyType::GENERIC_SECRET),
-            Attribute::Token(false),
-            Attribute::Sensitive(false),
-            Attribute::Extractable(true),
-            Attribute::ValueLen((SHARED_SECRET_BYTES as std::ffi::c_ulong).into()),
-        ];
-        let outcome =
-            self.connection()?.call("C_DeriveKey", |session| session.derive_key(&mechanism, key, &template));
-        let derived = match self.unless_lost(outcome)? {
-            Ok(derived) => derived,
-            Err(error) => return Ok(Err(error.into())),
-        };
-        let secret = self.attribute(derived, AttributeType::Value)?.map(Value::new);
-        // If destroying it fails, closing the session removes it.
-        self.destroy_object(derived)?;
-        let unreadable = TokenError::Call { function: "reading the derived secret", code: "no value".into() };
-        Ok(secret.filter(|secret| secret.len() == SHARED_SECRET_BYTES).ok_or(unreadable))
-    }
 }
 
 impl Medium for Token {
     fn listing(&self) -> Listing {
-        let Objects { labelled, others, unidentified, .. } = &self.objects;
-        Listing {
-            labels: labelled.keys().cloned().collect(),
-            other_objects: *others,
-            unidentified: *unidentified,
-        }
+        Listing { labels: self.objects.labelled.keys().cloned().collect(), ..self.objects.rest.clone() }
     }
 
     fn read(&mut self, label: &str) -> Result<Vec<Option<Value>>, TokenError> {
@@ -196,6 +246,8 @@ impl Medium for Token {
     }
 
     fn create(&mut self, label: &str, value: &Value) -> Result<(), TokenError> {
+        self.tidy_card()?;
+        self.divert_stray_write()?;
         let mut template =
             vec![Attribute::Class(ObjectClass::DATA), Attribute::Token(true), Attribute::Label(label.into())];
         if self.description.profile.takes_private_attribute() {
@@ -218,14 +270,26 @@ impl Medium for Token {
                 self.objects.handles.insert(object.handle());
                 Ok(())
             }
-            Err(error) if error.code() == Some(RvError::TemplateInconsistent) => {
-                Err(TokenError::NoDataObjects)
+            Err(error)
+                if matches!(
+                    error.code(),
+                    Some(RvError::TemplateInconsistent | RvError::AttributeValueInvalid)
+                ) =>
+            {
+                Err(TokenError::NoDataObjects(error.code_name()))
             }
             Err(error) => Err(error.refusal()),
         }
     }
 
     fn destroy(&mut self, label: &str) -> Result<bool, TokenError> {
+        if let Some(link) = &mut self.objects.link {
+            link.note_own_use();
+            // OpenSC deletes by a file's number, whatever has been put there since it looked.
+            if !link.is_in_place(label) {
+                return self.check_alive().and(Err(TokenError::Changed));
+            }
+        }
         let mut remaining = Vec::new();
         for object in self.labelled(label) {
             match self.destroy_object(object)? {
@@ -233,22 +297,40 @@ impl Medium for Token {
                 false => remaining.push(object),
             }
         }
-        let is_gone = remaining.is_empty();
-        if is_gone {
-            self.objects.labelled.remove(label)
-        } else {
-            self.objects.labelled.insert(label.into(), remaining)
-        };
-        Ok(is_gone)
+        if !remaining.is_empty() {
+            self.objects.labelled.insert(label.into(), remaining);
+            return self.clear_leftover(label);
+        }
+        self.objects.labelled.remove(label);
+        self.objects.link.iter_mut().for_each(|link| link.note_destroyed(label));
+        Ok(true)
     }
 
-    fn settle(&mut self) -> Result<Option<Listing>, TokenError> {
+    fn clear_leftover(&mut self, label: &str) -> Result<bool, TokenError> {
+        let Some(link) = &mut self.objects.link else { return Ok(false) };
+        link.note_own_use();
+        if link.clear_leftover(label).is_none() {
+            return self.check_alive().map(|()| false);
+        }
+        self.objects.labelled.remove(label);
+        self.objects.is_stale = true;
+        Ok(true)
+    }
+
+    fn settle(&mut self, created: &[(String, Value)]) -> Result<Option<Listing>, TokenError> {
         self.flush()?;
-        let is_cluttered = self.files.is_some() && self.objects.destroyed >= SOFTHSM_DESTROYS;
-        if !self.description.profile.caches() && !is_cluttered {
+        let is_verified = match &mut self.objects.link {
+            Some(link) => link.has_gained(created) == Some(true),
+            None => !self.description.profile.caches() && !self.description.family.is_opensc(),
+        };
+        if is_verified && self.objects.destroyed < DESTROYS_A_LIFE {
             return Ok(None);
         }
         self.log_in_again().map(|()| Some(self.listing()))
+    }
+
+    fn pause(&mut self) {
+        self.objects.link.iter_mut().for_each(Link::place_bookmark);
     }
 
     fn reconnect(&mut self) -> Result<(), TokenError> {
@@ -269,59 +351,22 @@ impl Medium for Token {
 
     /// For a search, SoftHSM opens the file of every object.
     fn probe_for_write(&mut self) -> Result<(), TokenError> {
-        if !self.files.as_mut().is_some_and(Files::are_as_known) {
-            return self.probe();
+        if self.files.as_mut().is_some_and(Files::are_as_known) {
+            return self.check_alive().and_then(|()| self.check_same_files());
         }
-        self.check_alive()?;
-        self.check_same_files()
+        self.probe()?;
+        if self.objects.link.as_ref().is_none_or(Link::is_undisturbed) { Ok(()) } else { self.refresh() }
     }
 
     fn generate_key(&mut self) -> Result<(), TokenError> {
-        let mechanisms = self
-            .connection()?
-            .module
-            .call("C_GetMechanismList", |pkcs11| pkcs11.get_mechanism_list(self.description.slot))?;
-        for (needed, name) in [
-            (MechanismType::ECC_KEY_PAIR_GEN, "CKM_EC_KEY_PAIR_GEN"),
-            (MechanismType::ECDH1_DERIVE, "CKM_ECDH1_DERIVE"),
-        ] {
-            if !mechanisms.contains(&needed) {
-                return Err(TokenError::CannotDerive(format!("it lacks {name}")));
-            }
-        }
-        let label = || Attribute::Label(label::KEY.into());
-        let public = [Attribute::Token(true), Attribute::EcParams(P256.into()), label()];
-        let private = [
-            Attribute::Token(true),
-            Attribute::Private(true),
-            Attribute::Sensitive(true),
-            Attribute::Extractable(false),
-            Attribute::Derive(true),
-            label(),
-        ];
-        let outcome = self.connection()?.call("C_GenerateKeyPair", |session| {
-            session.generate_key_pair(&Mechanism::EccKeyPairGen, &public, &private)
-        });
-        match self.unless_lost(outcome)?.map_err(CallError::refusal) {
-            Ok(_) => Ok(()),
-            Err(TokenError::Refused { function, code }) => {
-                Err(TokenError::CannotDerive(format!("{function} failed with {code}")))
-            }
-            Err(error) => Err(error),
-        }
+        self.generate_key_pair()
     }
 
     fn agree(&mut self, point: &Point) -> Result<Vec<Result<Value, TokenError>>, TokenError> {
-        self.keys(ObjectClass::PRIVATE_KEY)?.into_iter().map(|key| self.shared_secret(key, point)).collect()
+        self.shared_secrets(point)
     }
 
-    fn destroy_keys(&mut self) -> Result<(), TokenError> {
-        // On some tokens the public half goes with the private one, so it is looked for afterwards.
-        for class in [ObjectClass::PRIVATE_KEY, ObjectClass::PUBLIC_KEY] {
-            for key in self.keys(class)? {
-                self.destroy_object(key)?;
-            }
-        }
-        Ok(())
+    fn discard_key(&mut self) -> Result<(), TokenError> {
+        self.discard_new_key()
     }
 }

@@ -3,21 +3,22 @@
 use super::{
     Library, TokenDescription, blank,
     library::Module,
+    opensc::Readers,
     select::{Purpose, choose, list_tokens},
     softhsm::{self, journal},
 };
-use crate::{config::TokenConfig, error::TokenError};
+use crate::{
+    config::{Selector, TokenConfig},
+    error::TokenError,
+};
 
 pub(super) fn search(
     library: &Library,
     config: &TokenConfig,
+    readers: &Readers,
     purpose: Purpose,
 ) -> Result<(Module, TokenDescription), TokenError> {
-    let look = || -> Result<_, TokenError> {
-        let module = start(library)?;
-        let all = list_tokens(&module, config.profile)?;
-        Ok((module, choose(&all, &config.selector, purpose)?, all))
-    };
+    let look = || look(library, config, readers, purpose);
     let (module, first, all) = look()?;
     if first.tries.has_pin {
         return Ok((module, first));
@@ -33,6 +34,26 @@ pub(super) fn search(
         }
     }
     Ok((module, second))
+}
+
+/// Starts the module once. Also gives all the tokens that it shows.
+pub(super) fn look(
+    library: &Library,
+    config: &TokenConfig,
+    readers: &Readers,
+    purpose: Purpose,
+) -> Result<(Module, TokenDescription, Vec<TokenDescription>), TokenError> {
+    readers.hide_others(library)?;
+    let module = start(library)?;
+    let all = list_tokens(&module, readers, config.profile)?;
+    let selector =
+        Selector { slot: config.selector.slot.filter(|_| !readers.moves_slots), ..config.selector.clone() };
+    match choose(&all, &selector, purpose) {
+        Err(TokenError::Absent(_) | TokenError::NoMatch { .. }) if readers.missed_some => {
+            Err(TokenError::InUse)
+        }
+        chosen => Ok((module, chosen?, all)),
+    }
 }
 
 /// SoftHSM reads its tokens as it starts, so what a crash left of them is mended first.

@@ -2,8 +2,16 @@
 
 use cryptoki::slot::{Slot, TokenInfo};
 
-use super::{Profile, library::Module};
-use crate::{config::Selector, error::TokenError};
+use super::{
+    Profile,
+    library::Module,
+    opensc::{self, Readers},
+    profile,
+};
+use crate::{
+    config::{Selector, SerialCheck},
+    error::TokenError,
+};
 
 /// OpenSC before 0.24 appends the PIN's name to a token's label.
 const PIN_SUFFIX: &str = " (UserPIN)";
@@ -17,8 +25,15 @@ pub struct Identity {
     pub manufacturer: String,
     pub model: String,
     pub serial: String,
-    /// From the reader's name, where that shows it; perhaps cut short.
+    /// From the reader's name, where that shows all of it.
     pub usb_serial: Option<String>,
+}
+
+impl Identity {
+    /// The serial by which a person chooses it. Every Pico has the same one of its own.
+    pub fn best_serial(&self) -> &str {
+        self.usb_serial.as_ref().unwrap_or(&self.serial)
+    }
 }
 
 /// What the token's flags say of its user PIN.
@@ -60,6 +75,8 @@ pub struct TokenDescription {
     pub(super) is_removable: bool,
     /// The detected profile. Steps that could wipe a token go by this, since the user may have set `profile` wrongly.
     pub(super) family: Profile,
+    /// Under OpenSC, the most objects that leave a place in its table for a derived key.
+    pub(super) table_size: Option<u64>,
     pub identity: Identity,
     pub firmware: (u8, u8),
     pub profile: Profile,
@@ -75,78 +92,76 @@ pub(super) enum Purpose {
 
 impl TokenDescription {
     fn describe(&self) -> String {
-        let Identity { label, serial, usb_serial, .. } = &self.identity;
+        let label = &self.identity.label;
         let name =
             if self.tries.has_pin { format!("label {label:?}") } else { "a token that shows no PIN".into() };
-        format!("{name} in slot {}, serial {:?}", self.slot.id(), usb_serial.as_ref().unwrap_or(serial))
+        format!("{name} in slot {}, serial {:?}", self.slot.id(), self.identity.best_serial())
     }
 
-    /// `None` where nothing about the token can confirm or deny it.
+    /// `None` where it does not show this serial, and shows nothing that discovery would have taken for one.
     fn has_serial(&self, wanted: &str) -> Option<bool> {
-        let wanted = wanted.trim().to_uppercase();
-        let own = self.identity.serial.to_uppercase();
-        match (&self.identity.usb_serial, self.profile) {
-            _ if own == wanted => Some(true),
-            (Some(usb), _) if self.reader_name_is_cut() => Some(wanted.starts_with(&usb.to_uppercase())),
-            (Some(usb), _) => Some(wanted == usb.to_uppercase()),
+        let own = &self.identity.serial;
+        match (&self.identity.usb_serial, self.family) {
+            _ if own.eq_ignore_ascii_case(wanted) => Some(true),
+            (Some(usb), _) => Some(usb.eq_ignore_ascii_case(wanted)),
             (None, Profile::YubiHsm) => Some(wanted.parse::<u64>().ok()? == own.parse::<u64>().ok()?),
+            // The start of a serial is shared by a whole batch of cards.
+            (None, _) if opensc::is_cut(&self.reader) && self.reader.contains('(') => Some(false),
             (None, _) => None,
         }
     }
 
-    /// A slot's description holds 64 bytes of the reader's name.
-    pub(super) fn reader_name_is_cut(&self) -> bool {
-        self.reader.len() >= 64 || self.reader.ends_with("...")
+    /// Whether it speaks the SmartCard-HSM's own commands.
+    pub(super) fn is_smartcard_hsm(&self) -> bool {
+        profile::is_smartcard_hsm(&self.identity.manufacturer)
     }
-}
-
-/// pcscd names a reader "Maker Model [interface] (serial) 00 00".
-fn usb_serial(reader: &str) -> Option<String> {
-    let (_, rest) = reader.rsplit_once('(')?;
-    let serial = rest.split(')').next()?.trim_end_matches('.').trim();
-    (serial.len() >= 4 && serial.chars().all(|c| c.is_ascii_alphanumeric())).then(|| serial.into())
 }
 
 /// A token that fails to answer is passed over, so that it cannot hide the others.
 pub(super) fn list_tokens(
     module: &Module,
+    readers: &Readers,
     profile: Option<Profile>,
 ) -> Result<Vec<TokenDescription>, TokenError> {
     let library = module.call("C_GetInfo", |pkcs11| pkcs11.get_library_info())?;
-    let mut tokens = Vec::new();
-    let mut failure = None;
+    let (mut slots, mut tokens, mut failure) = (Vec::new(), Vec::new(), None);
     for slot in module.call("C_GetSlotList", |pkcs11| pkcs11.get_slots_with_token())? {
         let reader = module.call("C_GetSlotInfo", |pkcs11| pkcs11.get_slot_info(slot));
         let both = reader.and_then(|reader| {
-            Ok((reader, module.call("C_GetTokenInfo", |pkcs11| pkcs11.get_token_info(slot))?))
+            Ok((slot, reader, module.call("C_GetTokenInfo", |pkcs11| pkcs11.get_token_info(slot))?))
         });
-        let Ok((reader, info)) = both.map_err(|error| failure = Some(TokenError::from(error))) else {
-            continue;
-        };
+        slots.extend(both.map_err(|error| failure = Some(TokenError::from(error))));
+    }
+    let descriptions = Vec::from_iter(slots.iter().map(|(_, reader, _)| reader.slot_description()));
+    for (index, &(slot, ref reader, ref info)) in slots.iter().enumerate() {
         let is_removable = reader.removable_device();
-        let reader = reader.slot_description().to_owned();
+        let whole_name = readers.whole_name(&module.calls, &descriptions, index);
+        let reader = whole_name.unwrap_or_else(|| reader.slot_description().into());
         let about = [info.manufacturer_id(), info.model(), info.serial_number(), &reader].join(" ");
-        let detected = super::profile::detect(library.manufacturer_id(), &about);
+        let detected = profile::detect(library.manufacturer_id(), &about);
         let profile = profile.unwrap_or(detected);
         let identity = Identity {
             label: info.label().strip_suffix(PIN_SUFFIX).unwrap_or(info.label()).into(),
             manufacturer: info.manufacturer_id().into(),
             model: info.model().into(),
             serial: info.serial_number().into(),
-            usb_serial: usb_serial(&reader).filter(|_| profile.is_opensc()),
+            usb_serial: opensc::usb_serial(&reader).filter(|_| is_removable).map(String::from),
         };
+        // A module that is unknown to us may hide OpenSC behind it.
+        let family = if detected == Profile::Generic && profile.is_opensc() { profile } else { detected };
+        let version = (library.library_version().major(), library.library_version().minor());
         tokens.push(TokenDescription {
             slot,
             reader,
             is_initialized: info.token_initialized(),
             is_write_protected: info.write_protected(),
             is_removable,
-            // A proxy hides that the module behind it is OpenSC.
-            family: if detected == Profile::Generic && profile.is_opensc() { profile } else { detected },
+            family,
+            table_size: family.is_opensc().then(|| profile::table_size(library.manufacturer_id(), version)),
             identity,
             firmware: (info.firmware_version().major(), info.firmware_version().minor()),
             profile,
-            tries: Tries::of(&info),
+            tries: Tries::of(info),
         });
     }
     match failure {
@@ -166,10 +181,12 @@ pub(super) fn choose(
     if all.is_empty() {
         return Err(TokenError::Absent(String::new()));
     }
-    let serial_of = |token: &TokenDescription| token.has_serial(selector.serial.as_deref()?);
+    let serial_of = |token: &TokenDescription| token.has_serial(selector.wanted_serial()?);
     let is_confirmed = all.iter().any(|token| serial_of(token) == Some(true));
+    let needs_serial = selector.wanted_serial().is_some() && selector.serial_check != SerialCheck::IfShown;
     let in_place = |token: &&TokenDescription| {
-        selector.slot.is_none_or(|slot| slot == token.slot.id()) && serial_of(token).unwrap_or(!is_confirmed)
+        selector.slot.is_none_or(|slot| slot == token.slot.id())
+            && serial_of(token).unwrap_or(!is_confirmed && !needs_serial)
     };
     let placed: Vec<_> = all.iter().filter(in_place).collect();
     let label = selector.label.as_deref().map(|label| label.strip_suffix(PIN_SUFFIX).unwrap_or(label));
@@ -193,9 +210,8 @@ pub(super) fn choose(
                 label.map(|label| format!("label {label:?}")),
                 selector.slot.map(|slot| format!("slot {slot}")),
                 selector
-                    .serial
-                    .as_ref()
-                    .filter(|_| all.iter().any(|token| serial_of(token).is_some()))
+                    .wanted_serial()
+                    .filter(|_| needs_serial || all.iter().any(|token| serial_of(token).is_some()))
                     .map(|serial| format!("serial {serial:?}")),
             ];
             let wanted = wanted.into_iter().flatten().collect::<Vec<_>>().join(" and ");
@@ -225,7 +241,12 @@ mod tests {
             is_write_protected: false,
             is_removable: false,
             family: Profile::Generic,
-            identity: Identity { label: label.into(), usb_serial: usb_serial(reader), ..Identity::default() },
+            table_size: None,
+            identity: Identity {
+                label: label.into(),
+                usb_serial: opensc::usb_serial(reader).map(String::from),
+                ..Identity::default()
+            },
             firmware: (0, 0),
             profile: if reader.is_empty() { Profile::SoftHsm } else { Profile::Pico },
             tries: Tries { has_pin: !label.is_empty(), ..Tries::default() },
@@ -235,7 +256,12 @@ mod tests {
 
     fn chosen(list: &[(&str, &str)], label: &str, serial: &str, purpose: Purpose) -> Result<u64, TokenError> {
         let given = |text: &str| (!text.is_empty()).then(|| text.to_owned());
-        let selector = Selector { label: given(label), slot: None, serial: given(serial) };
+        let selector = Selector {
+            label: given(label),
+            slot: None,
+            serial: given(serial),
+            serial_check: SerialCheck::IfShown,
+        };
         choose(&tokens(list), &selector, purpose).map(|token| token.slot.id())
     }
 
@@ -258,6 +284,23 @@ mod tests {
     }
 
     #[test]
+    fn a_serial_that_discovery_did_not_find_must_be_the_tokens() {
+        let mut all = tokens(&[("a", "")]);
+        all[0].identity.serial = "0123abcd".into();
+        let is_chosen = |serial: &str, serial_check| {
+            choose(
+                &all,
+                &Selector { serial: Some(serial.into()), serial_check, ..Selector::default() },
+                Purpose::Use,
+            )
+            .is_ok()
+        };
+        assert!(is_chosen("0123ABCD", SerialCheck::Shown) && !is_chosen("luna-1", SerialCheck::Shown));
+        assert!(is_chosen("luna-1", SerialCheck::Instead("0123abcd".into())));
+        assert!(!is_chosen("0123abcd", SerialCheck::Instead("other".into())));
+    }
+
+    #[test]
     fn look_alikes_are_told_apart_by_their_readers() {
         let cut = "Pol Henarejos Pico Key [Pico Key CCID Interface] (E6614C311B4...";
         let picos = [
@@ -267,9 +310,8 @@ mod tests {
         ];
         assert_eq!(chosen(&picos, "", "aaaa1111", Purpose::Use), Ok(0));
         assert_eq!(chosen(&picos, "lab", "DENK01230000", Purpose::Use), Ok(1));
-        assert_eq!(chosen(&picos, "", "E6614C311B4A5B21", Purpose::Use), Ok(2));
         assert_eq!(chosen(&[("x", "Virtual PCD 00 00")], "", "any", Purpose::Use), Ok(0));
-        for (label, serial) in [("", "AAAA11112"), ("lab", ""), ("lab", "E6614C311B4A5B21")] {
+        for (label, serial) in [("", "AAAA11112"), ("lab", ""), ("", "E6614C311B4A5B21")] {
             assert!(
                 matches!(chosen(&picos, label, serial, Purpose::Use), Err(TokenError::NoMatch { .. })),
                 "{label} {serial}"

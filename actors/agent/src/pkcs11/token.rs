@@ -14,12 +14,18 @@ use super::{
     claim::Claim,
     library::{CallError, Module},
     objects::Objects,
+    opensc::{Readers, Sharing},
     origin::CreationStamp,
-    search::search,
-    select::{Purpose, choose, list_tokens},
+    search::{look, search},
+    select::{Purpose, list_tokens},
     softhsm::{self, Files, journal},
+    yubihsm,
 };
-use crate::{config::TokenConfig, error::TokenError, store::Settings};
+use crate::{
+    config::TokenConfig,
+    error::TokenError,
+    store::{Budget, Settings},
+};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum FinalTry {
@@ -81,47 +87,40 @@ pub struct Token {
     directory: Option<PathBuf>,
     pub(super) creation_stamp: CreationStamp,
     pub(super) files: Option<Files>,
-    _claims: Vec<Claim>,
+    pub(super) readers: Readers,
+    _claim: Option<Claim>,
 }
 
 impl Token {
-    /// Refuses while another process uses OpenSC, since looking would disturb it.
     pub fn find(library: &Arc<Library>, config: &TokenConfig) -> Result<Self, TokenError> {
-        Self::find_for(Purpose::Use, library, config)
+        Self::find_for(Purpose::Use, Sharing::Alone, library, config)
     }
 
-    /// For an agent, which has to go on when the agent of another token uses OpenSC too.
+    /// For an agent, which passes over the readers that other processes hold.
     pub fn find_among_others(library: &Arc<Library>, config: &TokenConfig) -> Result<Self, TokenError> {
-        Self::claim(
-            Purpose::Use,
-            library,
-            config,
-            library.is_opensc().then(Claim::opensc).and_then(Result::ok),
-        )
+        Self::find_for(Purpose::Use, Sharing::AmongOthers, library, config)
     }
 
     pub(super) fn find_for(
         purpose: Purpose,
+        sharing: Sharing,
         library: &Arc<Library>,
         config: &TokenConfig,
     ) -> Result<Self, TokenError> {
-        Self::claim(purpose, library, config, library.is_opensc().then(Claim::opensc).transpose()?)
-    }
-
-    fn claim(
-        purpose: Purpose,
-        library: &Arc<Library>,
-        config: &TokenConfig,
-        module_claim: Option<Claim>,
-    ) -> Result<Self, TokenError> {
-        let (module, description) = search(library, config, purpose)?;
+        let mut readers = Readers::claim(library, &config.selector, sharing)?;
+        let (module, description) = search(library, config, &readers, purpose)?;
+        readers.keep(&description.reader);
         let store = softhsm::token_store();
-        let directory =
-            store.as_ref().and_then(|store| softhsm::directory_of(store, &description.identity.serial));
-        let locked = directory.as_deref().or(store.as_deref());
+        let served = || softhsm::configured_store().filter(|_| description.family == Profile::SoftHsm);
+        let directory = store
+            .clone()
+            .or_else(served)
+            .and_then(|store| softhsm::directory_of(&store, &description.identity.serial));
+        let locked =
+            directory.as_deref().or(store.as_deref().filter(|_| !readers.holds(&description.reader)));
         // SoftHSM's spare slot is no one's: initialising it makes a new token.
         let claim = description.is_initialized.then(|| Claim::token(&description, locked)).transpose()?;
-        let looked_before_claiming = module_claim.is_none() && claim.is_some();
+        let looked_before_claiming = !readers.holds(&description.reader) && claim.is_some();
         let mut token = Self {
             connection: Some(Connection { session: None, module }),
             library: library.clone(),
@@ -132,7 +131,8 @@ impl Token {
             description,
             pin: None,
             objects: Objects::default(),
-            _claims: claim.into_iter().chain(module_claim).collect(),
+            readers,
+            _claim: claim,
         };
         // What the module cached may be from before the previous owner's last write.
         if looked_before_claiming && token.description.profile.caches() && purpose == Purpose::Use {
@@ -151,6 +151,7 @@ impl Token {
             self.description.firmware,
             self.config.overrides,
         );
+        let budget = Budget { table_size: self.description.table_size, ..budget };
         Settings { budget, encryption: self.config.encryption }
     }
 
@@ -174,9 +175,7 @@ impl Token {
 
     fn reinitialize(&mut self) -> Result<(), TokenError> {
         self.release_module();
-        let module = self.library.initialize()?;
-        let description =
-            choose(&list_tokens(&module, self.config.profile)?, &self.config.selector, Purpose::Use)?;
+        let (module, description, _) = look(&self.library, &self.config, &self.readers, Purpose::Use)?;
         self.check_pin_shows(description.tries)?;
         if description.identity != self.description.identity {
             return Err(TokenError::Replaced);
@@ -216,7 +215,8 @@ impl Token {
     /// Whether the token in this reader has a user PIN, once another program has worked on it.
     pub(super) fn has_pin_now(&mut self) -> Result<bool, TokenError> {
         self.release_module();
-        let tokens = list_tokens(&self.library.initialize()?, self.config.profile)?;
+        self.readers.hide_others(&self.library)?;
+        let tokens = list_tokens(&self.library.initialize()?, &self.readers, self.config.profile)?;
         Ok(tokens.iter().any(|token| token.reader == self.description.reader && token.tries.has_pin))
     }
 
@@ -291,13 +291,32 @@ impl Token {
             Some(RvError::PinLenRange | RvError::PinInvalid | RvError::ArgumentsBad) => {
                 TokenError::PinForm(error.code_name())
             }
+            Some(RvError::ObjectHandleInvalid) if self.description.family == Profile::YubiHsm => {
+                TokenError::PinForm("no authentication key has the id in its first four hex digits".into())
+            }
             Some(RvError::UserPinNotInitialized) => TokenError::pin_vanished(),
+            _ => self.explain(error),
+        }
+    }
+
+    /// For a call that failed, but not for lack of room for what it was to store.
+    pub(super) fn explain(&self, error: CallError) -> TokenError {
+        let is_yubihsm = self.description.family == Profile::YubiHsm;
+        match error.code() {
+            Some(RvError::DeviceMemory) if is_yubihsm => TokenError::AuditLogFull,
+            Some(RvError::FunctionRejected) => TokenError::Denied {
+                function: error.function,
+                capability: yubihsm::capability_for(error.function).filter(|_| is_yubihsm),
+            },
             _ => error.into(),
         }
     }
 
     /// After an error that needs a reset, either PIN may be the token's.
     pub fn change_pin(&mut self, new: &Pin) -> Result<(), TokenError> {
+        if self.description.family == Profile::YubiHsm {
+            return Err(TokenError::FixedPin);
+        }
         self.may_try(FinalTry::Refuse)?;
         let old = as_text(self.pin.as_ref().ok_or(TokenError::LoggedOut)?)?;
         let wanted = as_text(new)?;
@@ -323,6 +342,10 @@ impl Token {
     }
 
     pub(super) fn flush(&mut self) -> Result<(), TokenError> {
+        if self.files.is_none() && self.description.family == Profile::SoftHsm {
+            // Another process keeps its files, and we were not told where.
+            self.library.calls.time("sync", rustix::fs::sync);
+        }
         let outcome = self.files.as_mut().map_or(Ok(()), Files::flush);
         outcome.map_err(|error| TokenError::Call { function: "fsync", code: error.to_string() })
     }
@@ -333,14 +356,11 @@ impl Token {
         {
             Ok(()) => Ok(Value::new(bytes.as_slice())),
             Err(error)
-                if matches!(
-                    error.code(),
-                    Some(RvError::RandomNoRng | RvError::FunctionNotSupported | RvError::FunctionRejected)
-                ) =>
+                if matches!(error.code(), Some(RvError::RandomNoRng | RvError::FunctionNotSupported)) =>
             {
                 Err(error.refusal())
             }
-            Err(error) => Err(error.into()),
+            Err(error) => Err(self.explain(error)),
         }
     }
 

@@ -14,7 +14,20 @@ pub fn connect_over_usb(library: &Path, serial: Option<&str>) -> io::Result<()> 
     if !is_yubihsm || env::var_os(CONFIGURATION).is_some() || Path::new(DEFAULT_FILE).exists() {
         return Ok(());
     }
-    super::configuration::provide(CONFIGURATION, &setting(serial)?)
+    super::configuration::provide(CONFIGURATION, setting(serial)?).map(drop)
+}
+
+/// What the authentication key needs for a function that a YubiHSM has rejected.
+pub(super) fn capability_for(function: &str) -> Option<&'static str> {
+    Some(match function {
+        "C_GetAttributeValue" => "get-opaque",
+        "C_CreateObject" => "put-opaque",
+        "C_DestroyObject" => "delete-opaque",
+        "C_GenerateKeyPair" => "generate-asymmetric-key, and derive-ecdh as a delegated one",
+        "C_DeriveKey" => "derive-ecdh, which the key \"hsmop:key\" must have too",
+        "C_GenerateRandom" => "get-pseudo-random",
+        _ => return None,
+    })
 }
 
 fn setting(serial: Option<&str>) -> io::Result<String> {

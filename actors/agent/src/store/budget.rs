@@ -4,7 +4,8 @@ use std::{iter::Sum, ops::Add};
 
 use hsm_proto::MAX_PATHS;
 
-use crate::format::cipher::SEAL_BYTES;
+use super::Listing;
+use crate::format::{cipher::SEAL_BYTES, label};
 
 /// What a token spends on an object beside its value: a descriptor, and rounding to its blocks.
 const OBJECT_OVERHEAD: u64 = 128;
@@ -73,6 +74,9 @@ pub struct Budget {
     /// What the token is known to hold beyond `limit`. Only a write that frees as much may use it.
     pub spare: Space,
     pub page_size: usize,
+    /// The most objects that the module can cope with, whatever the token has room for.
+    pub table_size: Option<u64>,
+    pub has_ballast: bool,
 }
 
 impl Budget {
@@ -80,6 +84,17 @@ impl Budget {
 
     pub fn ceiling(&self) -> Space {
         self.limit + self.spare
+    }
+
+    /// What a deletion may use, since a budget is no reason to keep a secret.
+    pub fn utmost(&self) -> Space {
+        Space { objects: self.table_size.unwrap_or(u64::MAX), bytes: Self::UNLIMITED_BYTES }
+    }
+
+    /// Room for a deletion's page, for a mark that does not fit it, and for the same once more after that.
+    pub fn ballast_sizes(&self) -> impl Iterator<Item = usize> + use<> {
+        let sizes = [self.page_size, self.page_size / 4, self.page_size / 4];
+        self.has_ballast.then_some(sizes).into_iter().flatten()
     }
 
     pub fn full_page(&self) -> Space {
@@ -94,8 +109,12 @@ impl Budget {
     /// Any page may come to carry the mark, so each leaves room for a usual one. An update then
     /// rewrites one page, not two.
     pub fn mark_allowance(&self) -> usize {
-        let pages = self.limit.objects.min(self.limit.bytes / self.page_size as u64 * 2);
-        (MARK_FIELD_BYTES + pages as usize * 5 / 4).min(self.page_size / 7)
+        (MARK_FIELD_BYTES + self.most_pages() * 5 / 4).min(self.page_size / 7)
+    }
+
+    /// Pages are at least half full, by and large.
+    pub fn most_pages(&self) -> usize {
+        self.limit.objects.min(self.limit.bytes / self.page_size as u64 * 2) as usize
     }
 
     /// What a page holds beside that allowance, and so the size of a large record's pieces.
@@ -108,12 +127,14 @@ impl Budget {
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum Shortage {
     #[error(
-        "the token is full: the write needs {needed} bytes, and there is room for {} ({} of {} objects are \
-         used). It keeps room to replace its largest secret, so one larger than a page counts twice. Migrate \
-         any secrets of the old layout, or delete and purge some",
-        room.free_bytes, room.used.objects, room.limit.objects
+        "the token is full: {} ({} of {} objects are used). Migrate any secrets of the old layout, or delete and \
+         purge some",
+        room.against(*needed, *reserve), room.used.objects, room.limit.objects
     )]
-    Records { needed: u64, room: Room },
+    /// `reserve` is how many more bytes the reserve would take.
+    Records { needed: u64, reserve: u64, room: Room },
+    #[error(transparent)]
+    Crowded(Crowded),
     #[error(
         "the token is too full to set up: free {} more objects and {} more bytes. Save a secret with `token get` \
          and delete its objects with pkcs11-tool, or delete the _metadata objects of deleted secrets; migrating \
@@ -141,4 +162,55 @@ pub struct Room {
     pub free_objects: u64,
     /// In bytes of records, counting the gaps in pages.
     pub free_bytes: u64,
+}
+
+impl Room {
+    fn against(&self, needed: u64, reserve: u64) -> String {
+        let free = self.free_bytes;
+        let more = format!(", and {reserve} more must stay free so that its largest secret can be replaced,");
+        match reserve {
+            _ if needed + reserve <= free => {
+                format!(
+                    "the write needs {needed} bytes in one piece, and there is room for {free} only in gaps between secrets"
+                )
+            }
+            0 => format!("the write needs {needed} bytes, and there is room for {free}"),
+            _ => format!("the write needs {needed} bytes{more} and there is room for {free}"),
+        }
+    }
+}
+
+/// OpenSC's table has no place left for a new page.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("the card holds {held} objects, and OpenSC's table has too few places left; {advice}")]
+pub struct Crowded {
+    held: u64,
+    advice: String,
+}
+
+impl Crowded {
+    const NAMES_SHOWN: usize = 12;
+
+    /// `None` while a deletion has room. `held` leaves out the ballast, which makes way by itself.
+    pub(super) fn of(budget: &Budget, held: u64, listing: &Listing) -> Option<Self> {
+        (held + 2 > budget.table_size?).then(|| Self::at(budget, held, listing))
+    }
+
+    pub(super) fn at(budget: &Budget, held: u64, listing: &Listing) -> Self {
+        let excess = (held + 2).saturating_sub(budget.utmost().objects).max(1);
+        let data = listing.labels.iter().filter(|label| !label.starts_with(label::PREFIX));
+        let mut names =
+            listing.strangers.iter().cloned().chain(data.map(|label| format!("data object {label:?}")));
+        let shown = Vec::from_iter(names.by_ref().take(Self::NAMES_SHOWN)).join(", ");
+        let more = Some(names.count()).filter(|count| *count > 0).map(|count| format!(" and {count} more"));
+        let advice = match shown.is_empty() {
+            true => "export a backup, and restore it onto a blank token".into(),
+            false => format!(
+                "with `pkcs11-tool --login --delete-object`, remove at least {excess} of these, and none whose label \
+                 starts with \"hsmop:\": {shown}{}",
+                more.unwrap_or_default()
+            ),
+        };
+        Self { held, advice }
+    }
 }

@@ -7,8 +7,8 @@ use hsm_proto::{
     wire::agent_v1::{CheckReport, Usage},
 };
 
-use super::Store;
-use crate::format::label;
+use super::{Crowded, Medium, Store};
+use crate::{error::StoreError, format::label};
 
 fn count(number: impl TryInto<u32>) -> u32 {
     number.try_into().unwrap_or(u32::MAX)
@@ -38,7 +38,24 @@ impl Store {
         }
     }
 
-    pub fn report(&self) -> CheckReport {
+    pub(super) fn crowding(&self, medium: &dyn Medium) -> Option<Crowded> {
+        Crowded::of(&self.layout.budget, self.layout.used().objects, &medium.listing())
+    }
+
+    /// The report, once what an interrupted write left is removed. Only trying shows whether it can be.
+    pub fn check(&mut self, medium: &mut dyn Medium) -> Result<CheckReport, StoreError> {
+        let refusal = match self.guarded(medium, Self::collect_garbage) {
+            Err(error) if error.needs_reset() => return Err(error),
+            outcome => outcome.err().map(|error| format!("replaced pages are still on the token: {error}")),
+        };
+        let mut report = self.report();
+        report
+            .problems
+            .extend(refusal.into_iter().chain(self.crowding(medium).map(|crowded| crowded.to_string())));
+        Ok(report)
+    }
+
+    pub(super) fn report(&self) -> CheckReport {
         let entries = |wanted: fn(&Summary) -> bool| {
             count(self.catalog.iter().filter(|(_, entry)| wanted(&entry.summary())).count())
         };

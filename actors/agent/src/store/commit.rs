@@ -37,6 +37,7 @@ impl Store {
             self.reload(medium)?;
             self.collect_garbage(medium)?;
         }
+        medium.pause();
         outcome
     }
 
@@ -62,8 +63,9 @@ impl Store {
         let header = Value::new(keys.header.encode());
         for label in keys.unsound_copies.clone() {
             self.remove(medium, label)?;
+            self.drop_ballast(medium, Some(Space::of_object(header.len())))?;
             if (self.layout.used() + Space::of_object(header.len())).fits(self.layout.budget.ceiling()) {
-                self.store_header(medium, label, &header)?;
+                self.store_others(medium, &[(label.into(), header.clone())])?;
                 self.keys.iter_mut().for_each(|keys| keys.unsound_copies.retain(|unsound| *unsound != label));
             }
         }
@@ -81,7 +83,7 @@ impl Store {
         while let Some(label) = garbage.pop() {
             self.remove(medium, &label)?;
         }
-        Ok(())
+        self.clear_old_leftovers(medium)
     }
 
     /// Destroys what has this label in `others`, and says whether it is gone.
@@ -94,21 +96,27 @@ impl Store {
             self.stuck.insert(label.into());
             return Ok(false);
         }
-        self.others.remove(label);
-        self.unreadable.remove(label);
-        self.recount();
+        self.forget(label);
         Ok(true)
     }
 
-    pub(super) fn store_header(
+    pub(super) fn forget(&mut self, label: &str) {
+        self.others.remove(label);
+        self.unreadable.remove(label);
+        self.recount();
+    }
+
+    /// For objects that are no pages.
+    pub(super) fn store_others(
         &mut self,
         medium: &mut dyn Medium,
-        label: &str,
-        header: &Value,
+        objects: &[(String, Value)],
     ) -> Result<(), StoreError> {
-        self.store_objects(medium, &[(label.into(), header.clone())])?;
-        let held = self.others.entry(label.into()).or_default();
-        *held = *held + Space::of_object(header.len());
+        self.store_objects(medium, objects)?;
+        for (label, value) in objects {
+            let held = self.others.entry(label.clone()).or_default();
+            *held = *held + Space::of_object(value.len());
+        }
         self.recount();
         Ok(())
     }
@@ -118,7 +126,7 @@ impl Store {
         for (label, value) in objects {
             medium.create(label, value)?;
         }
-        let relisted = medium.settle()?;
+        let relisted = medium.settle(objects)?;
         for (label, value) in objects {
             if !medium.read(label)?.iter().flatten().any(|kept| kept == value) {
                 return Err(StoreError::NotKept);
@@ -136,10 +144,11 @@ impl Store {
     }
 
     pub(super) fn carry_out(&mut self, medium: &mut dyn Medium, plan: Plan) -> Result<(), StoreError> {
-        plan.steps.into_iter().try_for_each(|step| self.commit(medium, &step))
+        plan.steps.into_iter().try_for_each(|step| self.commit(medium, &step)).map_err(StoreError::in_write)
     }
 
     fn commit(&mut self, medium: &mut dyn Medium, Step { commit, edits }: &Step) -> Result<(), StoreError> {
+        self.drop_ballast(medium, Some(commit.space()))?;
         let cipher = &self.keys.as_ref().ok_or(StoreError::NotSetUp)?.cipher;
         let mark = self.layout.mark(commit, commit.pages.len());
         let mut sealed = Vec::new();

@@ -109,6 +109,22 @@ impl Layout {
         self.budget.full_page().times(self.pages.values().map(|page| page.span).max().unwrap_or(1) + 2)
     }
 
+    /// What a page holds beside a mark of today's lineage, once updates have scattered the pages' numbers.
+    pub fn snug_room(&self) -> usize {
+        let fields = CommitMark {
+            first: self.next,
+            live: BTreeSet::new(),
+            witness: Some(self.next),
+            lineage: self.lineage.clone(),
+        };
+        let pages = self.budget.most_pages() * 7 / 8;
+        self.budget.page_capacity().saturating_sub(fields.stored_len() + pages).max(self.budget.page_room())
+    }
+
+    pub fn keeps_reserve(&self) -> bool {
+        (self.used() + self.reserve()).fits(self.budget.limit)
+    }
+
     pub fn room(&self) -> Room {
         let used = self.used();
         let limit = self.budget.limit;

@@ -8,7 +8,7 @@ use std::{
 use hsm_proto::{StoreId, Value};
 
 use super::{
-    Entry, Keys, Medium, Settings, Space, Store,
+    Crowded, Entry, Keys, Medium, Settings, Space, Store,
     layout::{Layout, Page},
     old_layout::read_old_layout,
     survey::{Found, survey},
@@ -38,7 +38,7 @@ impl Store {
     }
 
     fn load_beside(known: &Known, medium: &mut dyn Medium, settings: Settings) -> Result<Self, StoreError> {
-        match Self::read(known, medium, settings) {
+        let store = match Self::read(known, medium, settings) {
             Ok((store, false)) => Ok(store),
             first @ (Ok((_, true)) | Err(StoreError::Unusable(_))) => {
                 drop(first);
@@ -46,7 +46,9 @@ impl Store {
                 Ok(Self::read(known, medium, settings)?.0)
             }
             Err(error) => Err(error),
-        }
+        };
+        medium.pause();
+        store
     }
 
     /// Reads everything from the token again.
@@ -62,7 +64,9 @@ impl Store {
         let lengths =
             |values: &[Option<Value>]| Vec::from_iter(values.iter().map(|value| Some(value.as_ref()?.len())));
         let (mut objects, mut sizes) = (Objects::new(), BTreeMap::new());
-        for label in listing.labels.iter().filter(|label| label::page_number(label).is_none()) {
+        let (ballast, rest): (Vec<_>, Vec<_>) =
+            listing.labels.iter().partition(|label| label::BALLAST.contains(&label.as_str()));
+        for label in rest.into_iter().filter(|label| label::page_number(label).is_none()) {
             let values = medium.read(label)?;
             sizes.insert(label.clone(), lengths(&values));
             objects.insert(label.clone(), values);
@@ -82,8 +86,19 @@ impl Store {
                 );
             }
         }
+        // Last, so that a card is left with a file selected that holds nothing.
+        for label in ballast {
+            sizes.insert(label.clone(), lengths(&medium.read(label)?));
+        }
         // A token that was pulled, or logged us out, lists nothing and says that all is well.
         medium.probe()?;
+        // What a full table hides, or keeps from working, is not damaged.
+        let held = (listing.labels.len() + listing.other_objects) as u64;
+        let is_hindered =
+            listing.hides_ours || matches!(keys, Err(StoreError::Unusable(Unusable::KeyFails(_))));
+        if is_hindered && settings.budget.table_size.is_some_and(|size| held >= size) {
+            return Err(Unusable::Crowded(Crowded::at(&settings.budget, held, &listing)).into());
+        }
         let keys = keys?;
 
         let had_pages = keys.as_ref().is_some_and(|keys| !keys.unsound_copies.contains(&label::HEADERS[1]));
@@ -163,8 +178,8 @@ fn unlock(medium: &mut dyn Medium, objects: &Objects, labels: &[String]) -> Resu
             return Err(Unusable::NewerFormat(version).into());
         }
     }
-    let is_header = |label: &str| label::HEADERS.contains(&label);
-    let has_pages = labels.iter().any(|label| label.starts_with(label::PREFIX) && !is_header(label));
+    let holds_nothing = |label: &str| label::HEADERS.contains(&label) || label::BALLAST.contains(&label);
+    let has_pages = labels.iter().any(|label| label.starts_with(label::PREFIX) && !holds_nothing(label));
     let missing = |what: Unusable| if has_pages { Err(what.into()) } else { Ok(None) };
     let Some(header) = header else { return missing(Unusable::MissingHeader) };
     if decoded.iter().flatten().any(|other| other != header) {
@@ -181,7 +196,7 @@ fn unlock(medium: &mut dyn Medium, objects: &Objects, labels: &[String]) -> Resu
                 secrets.iter().find_map(|secret| secret.as_ref().err()),
             ) {
                 (Some(key), _) => Some(key),
-                (None, Some(error)) => return Err(Unusable::KeyFails(error.to_string()).into()),
+                (None, Some(error)) => return Err(Unusable::KeyFails(error.cause()).into()),
                 (None, None) => return missing(Unusable::MissingKey),
             }
         }

@@ -5,7 +5,7 @@ use hsm_proto::Value;
 use crate::{error::TokenError, format::header::Point};
 
 /// The token's objects as of the last listing, and of our own changes since.
-#[derive(Debug, Default)]
+#[derive(Debug, Clone, Default)]
 pub struct Listing {
     /// The distinct labels of data objects, sorted.
     pub labels: Vec<String>,
@@ -13,6 +13,10 @@ pub struct Listing {
     pub other_objects: usize,
     /// Those of `other_objects` whose label could not be read. They might be anything.
     pub unidentified: usize,
+    /// Other programs' keys and certificates, by kind and label.
+    pub strangers: Vec<String>,
+    /// The token holds objects of ours that its module does not show.
+    pub hides_ours: bool,
 }
 
 /// Objects are named by label, as handles do not survive a reconnection; a label may repeat. An
@@ -32,8 +36,16 @@ pub trait Medium {
     /// Destroys every object with this label; false if some would not go.
     fn destroy(&mut self, label: &str) -> Result<bool, TokenError>;
 
-    /// Makes `read` show what the token really keeps. Gives the new listing, if that took one.
-    fn settle(&mut self) -> Result<Option<Listing>, TokenError>;
+    /// Removes what is left under this label of an interrupted destroy, if it can prove that no value is.
+    fn clear_leftover(&mut self, _label: &str) -> Result<bool, TokenError> {
+        Ok(false)
+    }
+
+    /// Makes `read` show what the token really keeps of these objects. Gives the new listing, if that took one.
+    fn settle(&mut self, created: &[(String, Value)]) -> Result<Option<Listing>, TokenError>;
+
+    /// A load or a change is over. Whatever uses the token before the next `probe_for_write` is someone else.
+    fn pause(&mut self) {}
 
     /// Drops every cache: finalises the module, initialises it, logs in and lists.
     fn reconnect(&mut self) -> Result<(), TokenError>;
@@ -51,5 +63,6 @@ pub trait Medium {
     /// The ECDH result with each of our keys, of which there should be one.
     fn agree(&mut self, point: &Point) -> Result<Vec<Result<Value, TokenError>>, TokenError>;
 
-    fn destroy_keys(&mut self) -> Result<(), TokenError>;
+    /// Destroys the key pair that `generate_key` made, unless there was a reconnection since.
+    fn discard_key(&mut self) -> Result<(), TokenError>;
 }

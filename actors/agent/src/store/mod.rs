@@ -4,6 +4,7 @@
 //! turns them into commits against a `layout`, and `commit` carries those out. The store touches the
 //! token only through a [`Medium`]. After an error that needs a reset, load it again.
 
+mod ballast;
 mod budget;
 mod catalog;
 mod check;
@@ -15,7 +16,9 @@ mod medium;
 mod old_layout;
 mod pack;
 mod plan;
+mod rehearse;
 mod setup;
+mod spread;
 mod survey;
 #[cfg(test)]
 mod tests;
@@ -27,7 +30,7 @@ use hsm_proto::{Record, SecretPath, StoreId, TokenId};
 
 use self::layout::Layout;
 pub use self::{
-    budget::{Budget, Room, Shortage, Space},
+    budget::{Budget, Crowded, Room, Shortage, Space},
     catalog::{Catalog, Entry},
     medium::{Listing, Medium},
     old_layout::{Migration, MigrationRequest},
@@ -139,5 +142,7 @@ impl Store {
 
     fn recount(&mut self) {
         self.layout.other = Space::of_opaque_objects(self.opaque) + self.others.values().copied().sum();
+        // Plans know nothing of the ballast: it stands in their reserve.
+        self.layout.other = self.layout.other.less(self.ballast_space());
     }
 }

@@ -108,6 +108,26 @@ impl Store {
         Ok(())
     }
 
+    /// Of entries that a record has replaced, removes the objects whose destroy was interrupted.
+    pub(super) fn clear_old_leftovers(&mut self, medium: &mut dyn Medium) -> Result<(), StoreError> {
+        if self.unreadable.is_empty() {
+            return Ok(());
+        }
+        let replaced = self.old.entries.iter().filter(|(path, _)| self.in_pages(path).is_some());
+        let labels = replaced.flat_map(|(path, entry)| {
+            entry.removable(path, false).into_iter().map(move |label| (path, label))
+        });
+        let unreadable = labels.filter(|(_, label)| self.unreadable.contains(*label));
+        for (path, label) in Vec::from_iter(unreadable.map(|(path, label)| (path.clone(), label.to_owned())))
+        {
+            if medium.clear_leftover(&label)? {
+                self.forget(&label);
+                self.remove_old(medium, &path, &[label])?;
+            }
+        }
+        Ok(())
+    }
+
     /// Moves old-layout entries into pages, as far as there is room. Their versions stay as they are.
     pub fn migrate(
         &mut self,
@@ -154,6 +174,7 @@ impl Store {
                     self.guarded(medium, |store, medium| store.carry_out(medium, plan))?;
                     refused.append(&mut left);
                 }
+                self.retake_ballast(medium)?;
             }
             migrated.extend(paths.into_iter().filter(|path| !refused.contains_key(path)));
             without_room = refused.len();

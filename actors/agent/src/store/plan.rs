@@ -31,6 +31,19 @@ impl Edit {
     pub fn dropping(path: SecretPath) -> Self {
         Self { path, record: None, grows: false, old_labels: Vec::new(), frees: Space::default() }
     }
+
+    pub fn frees_room(&self) -> bool {
+        !self.grows || self.frees.objects > 0
+    }
+
+    fn deletes(&self) -> bool {
+        self.frees_room() && self.record.as_ref().is_none_or(Record::is_tombstone)
+    }
+
+    /// Whether the ballast makes way for it.
+    pub fn is_modest(&self) -> bool {
+        !self.grows || self.deletes()
+    }
 }
 
 #[derive(Debug, Clone)]
@@ -47,9 +60,11 @@ pub struct Ending {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
-enum Packing {
+pub enum Packing {
     /// Each page leaves room for a mark.
     Roomy,
+    /// As `Roomy`, but only for the mark that this store is likely to have.
+    Snug,
     /// Pages are filled; the mark may then need one of its own, which the next commit absorbs.
     Tight,
     /// As `Tight`, but neighbours stay together, so that what fitted before fits again.
@@ -59,13 +74,14 @@ enum Packing {
 /// The commits so far, and the layout that they lead to.
 #[derive(Debug, Clone)]
 pub struct Plan {
-    layout: Layout,
+    pub layout: Layout,
     pub steps: Vec<Step>,
+    is_bound_by_budget: bool,
 }
 
 impl Plan {
     pub fn new(layout: &Layout) -> Self {
-        Self { layout: layout.clone(), steps: Vec::new() }
+        Self { layout: layout.clone(), steps: Vec::new(), is_bound_by_budget: true }
     }
 
     /// Set-up's empty page. It may use the spare, since nothing can be migrated without it.
@@ -77,12 +93,8 @@ impl Plan {
         }
     }
 
-    pub fn into_layout(self) -> Layout {
-        self.layout
-    }
-
     /// Adds all of `edits`, whose paths are distinct, or none. They make one commit if the token
-    /// can hold their old and new pages at once, and else several, in order.
+    /// can hold their old and new pages at once, and else several, the losers of conflicts first.
     pub fn add(&mut self, edits: &[Edit], ending: Option<&Ending>) -> Result<(), Shortage> {
         let layout = self.layout.clone();
         let steps = self.steps.len();
@@ -96,18 +108,23 @@ impl Plan {
         {
             return Err(Shortage::Origins(lineage.seen.iter().count()));
         }
-        let needed =
-            edits.iter().flat_map(|edit| &edit.record).map(|record| record.encoded().len() as u64).sum();
-        Err(Shortage::Records { needed, room: self.layout.room() })
+        let sizes = || edits.iter().flat_map(|edit| &edit.record).map(|record| record.encoded().len() as u64);
+        let page_room = self.layout.budget.page_room() as u64;
+        let reserve = (sizes().max().unwrap_or(0).div_ceil(page_room) + 2)
+            .saturating_sub(self.layout.reserve().objects);
+        Err(Shortage::Records {
+            needed: sizes().sum(),
+            reserve: reserve * page_room,
+            room: self.layout.room(),
+        })
     }
 
-    fn place(&mut self, edits: &[Edit], ending: Option<&Ending>) -> bool {
+    pub(super) fn place(&mut self, edits: &[Edit], ending: Option<&Ending>) -> bool {
         if self.commit(edits, ending) {
             return true;
         }
         if edits.len() > 1 {
-            let (first, second) = edits.split_at(edits.len() / 2);
-            return self.place(first, None) && self.place(second, ending);
+            return self.spread(edits, ending);
         }
         for _ in 0..self.layout.pages.len() * 2 {
             if !self.compact() {
@@ -121,19 +138,29 @@ impl Plan {
         let two_pages = self.layout.budget.full_page().times(2);
         let leaves_a_way_on = |after: &Layout| (after.used() + two_pages).fits(after.budget.ceiling());
         edits.iter().all(|edit| !edit.grows) && self.take(edits, ending, Packing::InPlace, leaves_a_way_on)
+            || edits.iter().all(Edit::deletes) && self.take_beyond_budget(edits, ending)
+    }
+
+    fn take_beyond_budget(&mut self, edits: &[Edit], ending: Option<&Ending>) -> bool {
+        self.is_bound_by_budget = false;
+        let is_taken = self.take(edits, ending, Packing::InPlace, |_| true);
+        self.is_bound_by_budget = true;
+        is_taken
     }
 
     /// Adds one commit if some packing keeps the reserve, or at least uses no more than before.
-    fn commit(&mut self, edits: &[Edit], ending: Option<&Ending>) -> bool {
+    pub(super) fn commit(&mut self, edits: &[Edit], ending: Option<&Ending>) -> bool {
         let before = self.layout.used();
         let limit = self.layout.budget.limit;
-        let keeps_reserve = |after: &Layout| (after.used() + after.reserve()).fits(limit);
-        let frees_room = edits.iter().all(|edit| !edit.grows || edit.frees.objects > 0);
+        let frees_room = edits.iter().all(Edit::frees_room);
         let is_no_worse =
             |after: &Layout| frees_room && after.used().fits(before.max(limit.less(after.reserve())));
-        self.take(edits, ending, Packing::Roomy, keeps_reserve)
+        // An update must not split a page that holds it as it is.
+        let usual = &[Packing::Roomy, Packing::Snug][usize::from(edits.iter().all(|edit| !edit.grows))..];
+        usual.iter().any(|packing| self.take(edits, ending, *packing, Layout::keeps_reserve))
+            || self.take_with_emptiest(edits, ending)
             || [Packing::Tight, Packing::InPlace].into_iter().any(|packing| {
-                self.take(edits, ending, packing, |after| keeps_reserve(after) || is_no_worse(after))
+                self.take(edits, ending, packing, |after| after.keeps_reserve() || is_no_worse(after))
             })
     }
 
@@ -144,14 +171,28 @@ impl Plan {
         packing: Packing,
         is_good: impl Fn(&Layout) -> bool,
     ) -> bool {
+        self.rewrite(self.touched(edits), edits, ending, packing, is_good)
+    }
+
+    fn touched(&self, edits: &[Edit]) -> Vec<PageNumber> {
         let edited = edits.iter().map(|edit| &edit.path).collect();
-        let touched = self.layout.pages.iter().filter(|(_, page)| page.holds_any(&edited));
-        let touched = touched.map(|(number, _)| *number).collect();
-        self.rewrite(touched, edits, ending, packing, is_good)
+        self.layout
+            .pages
+            .iter()
+            .filter(|(_, page)| page.holds_any(&edited))
+            .map(|(number, _)| *number)
+            .collect()
+    }
+
+    /// An overfull page hands a record to the emptiest one. That costs as much as a page for the mark, but only once.
+    fn take_with_emptiest(&mut self, edits: &[Edit], ending: Option<&Ending>) -> bool {
+        let [page] = self.touched(edits)[..] else { return false };
+        let Some(emptiest) = self.layout.by_fill().find(|number| *number != page) else { return false };
+        self.rewrite(vec![page, emptiest], edits, ending, Packing::Snug, Layout::keeps_reserve)
     }
 
     /// Moves the gaps of the emptiest pages into one, until that one is empty.
-    fn compact(&mut self) -> bool {
+    pub(super) fn compact(&mut self) -> bool {
         let measure =
             |layout: &Layout| (layout.pages.len(), layout.pages.values().map(|page| page.fill).min());
         let before = measure(&self.layout);
@@ -163,7 +204,7 @@ impl Plan {
         })
     }
 
-    fn rewrite(
+    pub(super) fn rewrite(
         &mut self,
         retired: Vec<PageNumber>,
         edits: &[Edit],
@@ -174,9 +215,12 @@ impl Plan {
         let Some(commit) = draft(&self.layout, retired, edits, ending, packing) else { return false };
         let budget = self.layout.budget;
         // The spare is a margin of safety, used only where the budget leaves no way forward.
-        let is_stuck = !(self.layout.used() + self.layout.reserve()).fits(budget.limit);
-        if !(self.layout.used() + commit.space()).fits(if is_stuck { budget.ceiling() } else { budget.limit })
-        {
+        let most = match (self.is_bound_by_budget, self.layout.keeps_reserve()) {
+            (true, true) => budget.limit,
+            (true, false) => budget.ceiling(),
+            (false, _) => budget.utmost(),
+        };
+        if !(self.layout.used() + commit.space()).fits(most) {
             return false;
         }
         let mut after = self.layout.clone();
@@ -201,7 +245,11 @@ fn draft(
     packing: Packing,
 ) -> Option<Commit> {
     let budget = &layout.budget;
-    let capacity = if packing == Packing::Roomy { budget.page_room() } else { budget.page_capacity() };
+    let capacity = match packing {
+        Packing::Roomy => budget.page_room(),
+        Packing::Snug => layout.snug_room(),
+        Packing::Tight | Packing::InPlace => budget.page_capacity(),
+    };
     let edited: BTreeSet<_> = edits.iter().map(|edit| &edit.path).collect();
     // An item that is carried over needs cutting only if the page size was lowered since it was written.
     let survivors = |number: &PageNumber| -> Vec<Item> {

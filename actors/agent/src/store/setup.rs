@@ -56,7 +56,7 @@ impl Store {
         if !needed.fits(layout.budget.ceiling()) {
             return Err(Shortage::SetUp(needed.less(layout.budget.ceiling())).into());
         }
-        Ok(Plan::first_page(&layout, layout.lineage.clone())?.into_layout())
+        Ok(Plan::first_page(&layout, layout.lineage.clone())?.layout)
     }
 
     fn finish_set_up(&mut self, medium: &mut dyn Medium, store_id: StoreId) -> Result<(), StoreError> {
@@ -70,6 +70,27 @@ impl Store {
     }
 
     fn make_header(&mut self, medium: &mut dyn Medium, store_id: StoreId) -> Result<(), StoreError> {
+        let header = match self.store_new_header(medium, store_id) {
+            // A token that cannot hold a store is left as it was found.
+            Err(StoreError::Token(
+                error @ (TokenError::NoDataObjects(_)
+                | TokenError::CannotDerive(_)
+                | TokenError::Refused { .. }),
+            )) => {
+                return Err(medium.discard_key().err().unwrap_or(error).into());
+            }
+            outcome => outcome?,
+        };
+        // Nothing is sealed with a key until a new connection, like a new process, has derived it too.
+        self.reload(medium)?;
+        if self.keys.as_ref().is_some_and(|keys| keys.header == header) {
+            Ok(())
+        } else {
+            Err(StoreError::NotKept)
+        }
+    }
+
+    fn store_new_header(&mut self, medium: &mut dyn Medium, store_id: StoreId) -> Result<Header, StoreError> {
         let token_id = TokenId::random()?;
         let key = match self.settings.encryption {
             Encryption::None => None,
@@ -82,31 +103,23 @@ impl Store {
             self.remove(medium, label)?;
         }
         let header = Header { token_id, store_id, key };
-        self.store_header(medium, label::HEADERS[0], &Value::new(header.encode()))?;
-        // Nothing is sealed with a key until a new connection, like a new process, has derived it too.
-        self.reload(medium)?;
-        if self.keys.as_ref().is_some_and(|keys| keys.header == header) {
-            Ok(())
-        } else {
-            Err(StoreError::NotKept)
-        }
+        self.store_others(medium, &[(label::HEADERS[0].into(), Value::new(header.encode()))])?;
+        Ok(header)
     }
 }
 
-/// Uses the key of an earlier attempt if it works: we never destroy one that does.
+/// Uses the key of an earlier attempt if it works. One that does not may be someone else's, so it stays.
 fn data_key(medium: &mut dyn Medium, token_id: TokenId, point: &Point) -> Result<DataKey, StoreError> {
-    let derive = |medium: &mut dyn Medium| -> Result<Result<DataKey, String>, TokenError> {
-        let secrets = medium.agree(point)?;
-        let failure = secrets.iter().find_map(|secret| secret.as_ref().err()).map(ToString::to_string);
-        let key = secrets.iter().flatten().find_map(|secret| DataKey::derive(token_id, secret));
-        if key.is_none() && !secrets.is_empty() {
-            medium.destroy_keys()?;
-        }
-        Ok(key.ok_or(failure.unwrap_or_else(|| "the new key cannot be found".into())))
-    };
-    if let Ok(key) = derive(medium)? {
+    let mut secrets = medium.agree(point)?;
+    let was_there = !secrets.is_empty();
+    if !was_there {
+        medium.generate_key()?;
+        secrets = medium.agree(point)?;
+    }
+    if let Some(key) = secrets.iter().flatten().find_map(|secret| DataKey::derive(token_id, secret)) {
         return Ok(key);
     }
-    medium.generate_key()?;
-    Ok(derive(medium)?.map_err(TokenError::CannotDerive)?)
+    let failure = secrets.into_iter().find_map(Result::err);
+    let failure = failure.unwrap_or_else(|| TokenError::CannotDerive("the new key cannot be found".into()));
+    Err(if was_there { TokenError::KeyInTheWay(failure.cause()) } else { failure }.into())
 }

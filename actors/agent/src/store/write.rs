@@ -5,10 +5,13 @@ use std::collections::BTreeSet;
 use hsm_proto::{Record, SecretPath, StoreId, TokenId, Version, VersionVector};
 
 use super::{
-    Medium, Store,
+    Medium, Shortage, Store,
     plan::{Edit, Ending, Plan},
 };
-use crate::{error::StoreError, format::commit_mark::Lineage};
+use crate::{
+    error::{StoreError, TokenError},
+    format::commit_mark::Lineage,
+};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Precondition {
@@ -112,22 +115,37 @@ impl Store {
         lineage: Lineage,
         accept_loss: bool,
     ) -> Result<(), StoreError> {
-        self.guarded(medium, |store, medium| {
+        let is_modest = edits.iter().all(Edit::is_modest);
+        let ending = Ending { lineage, accept_loss };
+        let attempt = |store: &mut Self, medium: &mut dyn Medium| {
             // Even if the token has this write already: it is durable only once the pages it replaced are destroyed.
             store.prepare(medium)?;
-            if edits.is_empty() && lineage == store.layout.lineage && !accept_loss {
-                return Ok(());
+            if edits.is_empty() && ending.lineage == store.layout.lineage && !accept_loss {
+                return Ok(false);
             }
             let mut plan = Plan::new(&store.layout);
-            plan.add(edits, Some(&Ending { lineage, accept_loss }))?;
-            store.carry_out(medium, plan)
-        })
-    }
-
-    /// Fails as a write of `changes` would, also on a token that is not set up, and touches nothing.
-    pub fn rehearse(&self, changes: &[Change]) -> Result<(), StoreError> {
-        self.check_encryption()?;
-        Ok(Plan::new(&self.layout_once_set_up()?).add(&self.edits(changes, false)?, None)?)
+            plan.add(edits, Some(&ending))
+                .map_err(|shortage| store.crowding(medium).map_or(shortage, Shortage::Crowded))?;
+            if !is_modest {
+                store.take_ballast(medium, plan.layout.used())?;
+            }
+            store.carry_out(medium, plan).map(|()| true)
+        };
+        let mut outcome = self.guarded(medium, attempt);
+        let lacks_room = matches!(
+            outcome,
+            Err(StoreError::NotKept | StoreError::Token(TokenError::OutOfMemory | TokenError::NotReady))
+        );
+        if lacks_room && is_modest && self.ballast_space().objects > 0 {
+            self.guarded(medium, |store, medium| store.drop_ballast(medium, None))?;
+            outcome = self.guarded(medium, attempt);
+        } else if outcome != Ok(true) {
+            return outcome.map(drop);
+        }
+        if outcome.as_ref().is_err_and(StoreError::needs_reset) {
+            return outcome.map(drop);
+        }
+        self.retake_ballast(medium).and(outcome.map(drop))
     }
 
     pub(super) fn check_token(&self, named: TokenId) -> Result<(), StoreError> {
@@ -138,7 +156,7 @@ impl Store {
         }
     }
 
-    fn edits(&self, changes: &[Change], adopt: bool) -> Result<Vec<Edit>, StoreError> {
+    pub(super) fn edits(&self, changes: &[Change], adopt: bool) -> Result<Vec<Edit>, StoreError> {
         let mut edits = Vec::new();
         let mut paths = BTreeSet::new();
         for Change { record, precondition } in changes {

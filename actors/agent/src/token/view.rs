@@ -8,7 +8,7 @@ use hsm_proto::{
 };
 
 use crate::{
-    error::{TokenError, Unusable},
+    error::{StoreError, TokenError, Unusable},
     pkcs11::{Token, TokenDescription, Writer},
     store::{Catalog, Store},
 };
@@ -87,12 +87,21 @@ impl View {
         Self::closed(TokenState::Absent, reason_for(error), error.to_string())
     }
 
-    pub fn lost(cause: &str) -> Self {
-        Self::closed(
-            TokenState::Absent,
-            "TokenAbsent",
-            format!("the token was lost, and is being looked for: {cause}"),
-        )
+    /// After an error that needs a reset.
+    pub fn lost(error: &StoreError) -> Self {
+        match error.token_error() {
+            Some(refusal @ (TokenError::Denied { .. } | TokenError::AuditLogFull)) => {
+                Self::closed(TokenState::Unusable, "TokenRefuses", refusal.to_string())
+            }
+            cause => {
+                let cause = cause.map_or_else(|| error.to_string(), ToString::to_string);
+                Self::closed(
+                    TokenState::Absent,
+                    "TokenAbsent",
+                    format!("the token was lost, and is being looked for: {cause}"),
+                )
+            }
+        }
     }
 
     pub fn hung(function: &str) -> Self {
@@ -123,6 +132,7 @@ impl View {
             Unusable::NewerFormat(_) => "NewerFormat",
             Unusable::MissingHeader | Unusable::MixedHeaders => "MissingHeader",
             Unusable::MissingKey | Unusable::KeyFails(_) => "MissingKey",
+            Unusable::Crowded(_) => "TooManyObjects",
         };
         Self::closed(TokenState::Unusable, reason, why.to_string()).of(token)
     }

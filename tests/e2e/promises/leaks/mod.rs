@@ -20,7 +20,7 @@ const NEW_PIN: &str = "new-e04c77a9";
 async fn no_value_or_pin_leaks_on_any_path() {
     let (plane, metrics_port) = (ControlPlane::start(), free_port());
     let builder = Fixture::prepare_on(&plane, OPERATOR, &["token-a"]).await;
-    let token = StrictToken::attach(builder.tokens.get("token-a").path(), Profile::Pico027).unwrap();
+    let token = StrictToken::attach(builder.tokens.get("token-a").path(), Profile::Card).unwrap();
     let pin = secret(&builder.namespace, "hsm-pin");
     builder.cluster.patch(&pin, json!({"stringData": {"pin": WRONG_PIN}})).await;
     let builder = builder

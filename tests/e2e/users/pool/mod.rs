@@ -1,6 +1,6 @@
 //! A pool's tokens: how they come and go, are unlocked, and mirror one another.
 
-mod blank;
+mod cards;
 mod copies;
 mod lifecycle;
 mod mirror;
@@ -15,7 +15,7 @@ use crate::OPERATOR;
 use crate::support::route_of;
 
 const THREE: [&str; 3] = ["a", "b", "c"];
-const STRICT: Profile = Profile::Pico027;
+const STRICT: Profile = Profile::Card;
 
 /// Strict tokens in place of SoftHSM's forgiving ones, and their PIN in the Secret.
 async fn strict(serials: &[&str]) -> (FixtureBuilder, Vec<StrictToken>) {
@@ -23,7 +23,7 @@ async fn strict(serials: &[&str]) -> (FixtureBuilder, Vec<StrictToken>) {
     let create =
         |serial: &&str| StrictToken::create(builder.tokens.get(serial).path(), STRICT, "lab").unwrap();
     let tokens = serials.iter().map(create).collect();
-    set_pin(&builder.cluster, &builder.namespace, STRICT.pin()).await;
+    set_pin(&builder.cluster, &builder.namespace, Profile::PIN).await;
     (builder.device_field("pkcs11.libraryPath", json!(strict_token::module_path().unwrap())), tokens)
 }
 

@@ -34,7 +34,7 @@ async fn a_wrong_pin_costs_one_try_on_one_token_whatever_restarts() {
     f.await_ready(&f.apply(again).await, Some("PinRejected")).await;
     assert_eq!(rejected(&tokens), 1);
 
-    set_pin(&f, &f.namespace, &format!("{}\n", STRICT.pin())).await;
+    set_pin(&f, &f.namespace, &format!("{}\n", Profile::PIN)).await;
     f.await_in_sync(&THREE).await;
     f.await_saved().await;
 
@@ -43,7 +43,7 @@ async fn a_wrong_pin_costs_one_try_on_one_token_whatever_restarts() {
     f.restart().await;
     assert_eq!(f.write("x", "1").await, 3);
     assert_eq!(rejected(&tokens), 1);
-    assert!(!f.operator.log().contains(STRICT.pin()) && !f.operator.log().contains("111111"));
+    assert!(!f.operator.log().contains(Profile::PIN) && !f.operator.log().contains("111111"));
 }
 
 #[tokio::test]
@@ -55,7 +55,7 @@ async fn only_a_person_spends_the_final_try() {
     set_pin(&f, &f.namespace, "222222").await;
     assert_mentions(&f.await_state("a", "FinalTry").await["message"], "--final-try");
 
-    set_pin(&f, &f.namespace, STRICT.pin()).await;
+    set_pin(&f, &f.namespace, Profile::PIN).await;
     restart(&mut f).await;
     f.hsm("devices unlock a").await.fails("final-try");
     assert_eq!(tokens[0].wrong_pins(), 2);
@@ -70,9 +70,8 @@ async fn a_look_alike_with_another_pin_costs_one_try_and_the_real_token_resumes(
     let f = builder.start_ready().await;
     f.write("x", "1").await;
     f.unplug(&["a"]).await;
-    // Made under another profile, it has another PIN.
-    let elsewhere = f.token("other").in_drawer();
-    StrictToken::create(&elsewhere, Profile::YubiHsm, "lab").unwrap();
+    // The harness gives its tokens another PIN.
+    let elsewhere = f.tokens.create_unplugged("other").await.in_drawer();
     let look_alike = StrictToken::attach(&elsewhere, STRICT).unwrap();
     std::fs::rename(&elsewhere, f.token("a").path()).unwrap();
     f.await_state("a", "PinRejected").await;
@@ -103,9 +102,9 @@ async fn a_pin_that_worked_under_an_earlier_agent_is_tried_again_once_the_count_
         f.await_state("a", "TokenUnavailable").await;
         tokens[0].replug().unwrap();
     };
-    change_pin_behind_the_agents_back(STRICT.pin(), "111111", "KILL").await;
+    change_pin_behind_the_agents_back(Profile::PIN, "111111", "KILL").await;
     f.await_state("a", "PinRejected").await;
-    change_pin_behind_the_agents_back("111111", STRICT.pin(), "CONT").await;
+    change_pin_behind_the_agents_back("111111", Profile::PIN, "CONT").await;
     f.await_state("a", "Ready").await;
     assert_eq!((f.value("x").await, rejected(&tokens)), ("1".into(), 1));
 }
@@ -125,7 +124,7 @@ async fn the_status_says_what_is_missing_and_each_setting_is_picked_up() {
         &f.await_state("a", "PinUnavailable").await["message"],
         &format!("{vault}/hsm-pin does not exist"),
     );
-    set_pin(&f, &vault, STRICT.pin()).await;
+    set_pin(&f, &vault, Profile::PIN).await;
     let token =
         f.await_member("a", json!({"state": "Ready", "oldLayoutSecrets": 0, "damagedPages": 0})).await;
     f.write("x", "1").await;
@@ -142,33 +141,4 @@ async fn the_status_says_what_is_missing_and_each_setting_is_picked_up() {
 
     f.patch(&f.device(), json!({"spec": {"pkcs11": {"slotId": 99, "tokenLabel": null}}})).await;
     assert_mentions(&f.await_state("a", "TokenUnavailable").await["message"], "99");
-}
-
-#[tokio::test]
-async fn a_blank_token_is_provisioned_only_on_request_and_its_so_pin_is_kept() {
-    let (builder, _) = strict(&[]).await;
-    let blank = |serial| StrictToken::create_blank(builder.tokens.get(serial).path(), STRICT).unwrap();
-    let (admitted, stranger) = (blank("a"), blank("stranger"));
-    let path = format!("{}:{}", strict_token::tools_directory().display(), std::env::var("PATH").unwrap());
-    let f = builder.device_field("serials", json!(["a"])).env("PATH", path).start().await;
-    assert_mentions(&f.await_state("a", "Uninitialized").await["message"], "autoProvision");
-    assert_eq!(admitted.counts().unwrap().writes(), 0);
-
-    f.patch(&f.device(), json!({"spec": {"pkcs11": {"autoProvision": true}}})).await;
-    f.await_state("a", "Ready").await;
-    assert_eq!(f.write("x", "1").await, 1);
-    let state = f.secret_data(&f.namespace, "lab-pool-state").await.unwrap();
-    let so_pins: Vec<_> =
-        state.iter().filter(|(key, _)| key.starts_with("so-pin.a")).map(|(_, pin)| pin.len()).collect();
-    assert_eq!((so_pins, state.len(), stranger.counts().unwrap().total()), (vec![16], 2, 0));
-
-    // What shows no PIN under a serial that has served may be that token, unreadable, whatever admits it.
-    f.unplug(&["a"]).await;
-    std::fs::remove_dir_all(f.token("stranger").path()).unwrap();
-    f.await_ready(&f.patch(&f.device(), json!({"spec": {"serials": ["*"]}})).await, Some("TokenLost")).await;
-    let blank = StrictToken::create_blank(f.token("a").path(), STRICT).unwrap();
-    f.await_state("a", "Uninitialized").await;
-    let is_left_alone = async || !f.token("a").path().join("strict.sc-hsm-tool").exists();
-    hsm_harness::stays(crate::support::A_WHILE, "it is not initialised", is_left_alone).await;
-    assert_eq!(blank.counts().unwrap().writes(), 0);
 }

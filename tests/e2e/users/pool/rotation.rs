@@ -24,17 +24,17 @@ async fn a_token_that_missed_two_rotations_catches_up_and_no_try_is_spent() {
     for _ in 0..3 {
         assert!(rotate(&f, "guessed", "hijacked").await.status >= 400);
     }
-    assert!(rotate(&f, STRICT.pin(), "short").await.status >= 400, "no token takes five digits");
+    assert!(rotate(&f, Profile::PIN, "short").await.status >= 400, "no token takes five digits");
 
     let changes_of_c = || tokens[2].counts().unwrap().of(Call::SetPin);
     let before = changes_of_c();
     f.unplug(&["c"]).await;
-    assert!(rotate(&f, STRICT.pin(), "second-pin").await.status < 300);
+    assert!(rotate(&f, Profile::PIN, "second-pin").await.status < 300);
     await_outdated(&f, true).await;
     assert!(rotate(&f, "second-pin", "third-pin").await.status < 300);
 
     // As a GitOps tool would.
-    set_pin(&f, &f.namespace, STRICT.pin()).await;
+    set_pin(&f, &f.namespace, Profile::PIN).await;
     f.restart().await;
     f.plug(&["c"]).await;
     eventually("c is changed", async || changes_of_c() == before + 1).await;
@@ -64,7 +64,7 @@ async fn a_crash_before_after_or_inside_the_change_leaves_every_token_usable() {
     });
     tokio::select! {
         () = all_reached => {}
-        reply = rotate(&f, STRICT.pin(), "second-pin") => panic!("one token hangs, and yet: {reply:?}"),
+        reply = rotate(&f, Profile::PIN, "second-pin") => panic!("one token hangs, and yet: {reply:?}"),
     }
     let hung = f.agent("c").unwrap();
     f.operator.kill();
@@ -73,7 +73,7 @@ async fn a_crash_before_after_or_inside_the_change_leaves_every_token_usable() {
 
     f.restart().await;
     eventually("the rotation is finished", async || {
-        rotate(&f, STRICT.pin(), "second-pin").await.status == 200
+        rotate(&f, Profile::PIN, "second-pin").await.status == 200
     })
     .await;
     assert_eq!(f.write("x", "2").await, 3);
@@ -93,7 +93,7 @@ async fn a_token_that_cannot_change_its_pin_is_asked_once() {
     for (round, code) in (1..).zip([CKR_FUNCTION_NOT_SUPPORTED, CKR_TOKEN_WRITE_PROTECTED]) {
         tokens[0].at_call(Some(Call::SetPin), 1, Effect::Fail(code)).unwrap();
         let refusal =
-            rotate(&f, STRICT.pin(), &format!("new-pin-{round}")).await.refused(409, "pin_change_failed");
+            rotate(&f, Profile::PIN, &format!("new-pin-{round}")).await.refused(409, "pin_change_failed");
         assert!(refusal.contains("cannot change its PIN"), "{refusal}");
         f.write("x", &round.to_string()).await;
         let counts = tokens[0].counts().unwrap();

@@ -176,7 +176,7 @@ intercepted! {
     C_GenerateKey as GenerateKey(
         module, session: Session, mechanism: *mut CK_MECHANISM, start: Attributes, count: CK_ULONG, key: *mut Object
     ) {
-        if module.profile.is_opensc() {
+        if module.profile.is_card() {
             return Err(CKR_FUNCTION_NOT_SUPPORTED);
         }
         module.may_mutate(session)?;
@@ -191,7 +191,6 @@ intercepted! {
         module.reach_card_as_user(session)?;
         module.offers(mechanism_of(mechanism)?)?;
         module.count(WRITES, 1);
-        module.exchange(8, 1);
         forward!(C_GenerateKeyPair(
             session, mechanism, public, public_count, private, private_count, public_key, private_key
         ))
@@ -202,12 +201,10 @@ intercepted! {
     ) {
         module.reach_card_as_user(session)?;
         module.offers(mechanism_of(mechanism)?)?;
-        module.exchange(2, 1);
         forward!(C_DeriveKey(session, mechanism, base, start, count, key))
     }
     C_GenerateRandom as GenerateRandom(module, session: Session, buffer: *mut u8, length: CK_ULONG) {
         module.reach_card()?;
-        module.exchange((length as usize).div_ceil(1024), 1);
         forward!(C_GenerateRandom(session, buffer, length))
     }
 }

@@ -2,11 +2,9 @@
 
 use cryptoki_sys::*;
 
-use super::slots::padded;
 use super::{Module, Outcome, softhsm};
-use crate::Profile;
 use crate::counts::{REJECTED_PINS, WRITES};
-use crate::files::{BLANK, CRASHED, WRONG_PINS};
+use crate::files::WRONG_PINS;
 
 impl Module {
     fn wrong_pins(&self) -> u32 {
@@ -23,16 +21,12 @@ impl Module {
     }
 
     fn check_form(&self, pin: &[u8]) -> Outcome {
-        if self.profile.pin_lengths().contains(&pin.len()) { Ok(()) } else { Err(CKR_PIN_LEN_RANGE) }
+        if !self.profile.is_card() || (6..=15).contains(&pin.len()) { Ok(()) } else { Err(CKR_PIN_LEN_RANGE) }
     }
 
     /// Runs something that presents the user PIN, and keeps the retry counter.
     fn spend_try(&mut self, pin: &[u8], present: impl FnOnce() -> Outcome) -> Outcome {
-        if self.shows_no_pin() {
-            return Err(CKR_USER_PIN_NOT_INITIALIZED);
-        }
         self.check_form(pin)?;
-        self.exchange(1, 2);
         if self.pin_flags() == CKF_USER_PIN_LOCKED {
             return Err(CKR_PIN_LOCKED);
         }
@@ -51,7 +45,6 @@ impl Module {
         self.reach_card()?;
         self.login_lost(session)?;
         if user != CKU_USER {
-            self.exchange(1, 2);
             softhsm::login(session, user, pin)?;
         } else if self.logged_in(session)? {
             return Err(CKR_USER_ALREADY_LOGGED_IN);
@@ -76,7 +69,7 @@ impl Module {
     pub(super) fn login_lost(&mut self, session: CK_SESSION_HANDLE) -> Outcome<bool> {
         let logouts = self.faults.logouts;
         let lost = self.token()?.login.is_some_and(|at| at != logouts) && self.logged_in(session)?;
-        if lost && !self.profile.is_opensc() {
+        if lost && !self.profile.is_card() {
             return self.logout(session).map(|()| false);
         }
         Ok(lost)
@@ -100,12 +93,8 @@ impl Module {
 
     pub(super) fn init_pin(&mut self, session: CK_SESSION_HANDLE, pin: &[u8]) -> Outcome {
         self.reach_card()?;
-        if self.profile == Profile::YubiHsm {
-            return Err(CKR_FUNCTION_NOT_SUPPORTED);
-        }
         self.check_form(pin)?;
         self.count(WRITES, 1);
-        self.exchange(1, 0);
         softhsm::init_pin(session, pin)?;
         self.directory.remove(WRONG_PINS).map_err(|_| CKR_DEVICE_ERROR)
     }
@@ -114,29 +103,10 @@ impl Module {
         self.reach_card()?;
         let slot = self.softhsm_slot(slot)?;
         self.count(WRITES, 1);
-        match self.profile {
-            Profile::Plain => return softhsm::init_token(slot, so_pin, label),
-            Profile::YubiHsm => return Err(CKR_FUNCTION_NOT_SUPPORTED),
-            _ if so_pin.len() != 16 || !so_pin.iter().all(u8::is_ascii_hexdigit) => {
-                return Err(CKR_PIN_LEN_RANGE);
-            }
-            // Only this one checks the SO PIN before it wipes.
-            Profile::SmartCardHsm if !self.directory.has(BLANK) => softhsm::init_token(slot, so_pin, label)?,
-            _ => {}
+        if self.profile.is_card() {
+            Err(CKR_FUNCTION_NOT_SUPPORTED)
+        } else {
+            softhsm::init_token(slot, so_pin, label)
         }
-        self.detected = None;
-        self.directory.wipe().map_err(|_| CKR_DEVICE_ERROR)?;
-        softhsm::restart()?;
-        let slot = softhsm::slots()?.first().copied().ok_or(CKR_GENERAL_ERROR)?;
-        softhsm::init_token(slot, so_pin, &if self.profile.is_pico() { padded("Pico-HSM") } else { *label })?;
-        let session = softhsm::open_session(slot, CKF_SERIAL_SESSION | CKF_RW_SESSION)?;
-        softhsm::login(session, CKU_SO, so_pin)?;
-        softhsm::init_pin(session, &so_pin[..6])?;
-        softhsm::close_session(session)?;
-        if self.profile.is_pico() {
-            self.directory.store(CRASHED, &true).map_err(|_| CKR_DEVICE_ERROR)?;
-            return Err(CKR_DEVICE_REMOVED);
-        }
-        self.detect()
     }
 }

@@ -15,7 +15,7 @@ use cryptoki_sys::*;
 
 use self::objects::Cached;
 use crate::counts::{self, CountFile};
-use crate::files::{BLANK, CRASHED, Directory, FAULTS, SETUP};
+use crate::files::{Directory, FAULTS, SETUP};
 use crate::profile::Setup;
 use crate::{Call, Effect, Faults, Limits, Profile, StrictToken};
 
@@ -34,7 +34,6 @@ struct Module {
     faults_text: Vec<u8>,
     /// What was arranged for the call in progress.
     effect: Option<Effect>,
-    pcscd_restarts_at_start: u64,
     /// The token as it was last detected.
     detected: Option<Detected>,
 }
@@ -42,8 +41,6 @@ struct Module {
 struct Detected {
     insertion: u64,
     softhsm_slot: CK_SLOT_ID,
-    /// OpenSC failed to read it, and knows of no PIN and no object.
-    fell_back: bool,
     /// The count of logouts at the time of the login.
     login: Option<u64>,
     objects: Vec<Option<Cached>>,
@@ -78,11 +75,9 @@ impl Module {
             faults: Faults::default(),
             faults_text: Vec::new(),
             effect: None,
-            pcscd_restarts_at_start: 0,
             detected: None,
         };
         module.read_faults();
-        module.pcscd_restarts_at_start = module.faults.pcscd_restarts;
         module
     }
 
@@ -150,46 +145,20 @@ impl Module {
         }
     }
 
-    /// Accounts for a step that takes so many exchanges under OpenSC, and so many on a YubiHSM.
-    fn exchange(&self, opensc: usize, yubihsm: usize) {
-        let exchanges = match self.profile {
-            Profile::Plain => return,
-            Profile::YubiHsm => yubihsm,
-            _ => opensc,
-        };
-        self.count(counts::EXCHANGES, exchanges as u64);
-        thread::sleep(self.faults.latency_per_exchange * exchanges as u32);
-    }
-
-    fn pcscd_lost(&self) -> bool {
-        self.profile.is_opensc() && self.faults.pcscd_restarts != self.pcscd_restarts_at_start
-    }
-
     /// A missing directory is a pulled token, except under `Plain`, where SoftHSM's own reaction is the lesson.
     fn plugged_in(&self) -> bool {
-        let running = || self.directory.has(SETUP) && !self.directory.has(CRASHED);
-        !self.faults.removed && (self.profile == Profile::Plain || running())
+        !self.faults.removed && (self.profile == Profile::Plain || self.directory.has(SETUP))
     }
 
     /// Whether the token that was detected is still there to answer.
     fn reach_card(&self) -> Outcome {
         let same = self.detected.as_ref().is_some_and(|token| token.insertion == self.faults.insertions);
-        if !same || !self.plugged_in() {
-            Err(CKR_DEVICE_REMOVED)
-        } else if self.pcscd_lost() {
-            Err(CKR_GENERAL_ERROR)
-        } else {
-            Ok(())
-        }
+        if !same || !self.plugged_in() { Err(CKR_DEVICE_REMOVED) } else { Ok(()) }
     }
 
     /// For calls that OpenSC answers from memory and other modules do not.
     fn reach_memory(&self) -> Outcome {
-        if self.profile.is_opensc() { Ok(()) } else { self.reach_card() }
-    }
-
-    fn shows_no_pin(&self) -> bool {
-        self.directory.has(BLANK) || self.detected.as_ref().is_some_and(|token| token.fell_back)
+        if self.profile.is_card() { Ok(()) } else { self.reach_card() }
     }
 
     fn token(&mut self) -> Outcome<&mut Detected> {

@@ -29,7 +29,6 @@ impl Cached {
             CKA_PRIVATE => Some(if self.descriptor.private { &[CK_TRUE] } else { &[CK_FALSE] }),
             CKA_LABEL => Some(&self.descriptor.label),
             CKA_APPLICATION => Some(&self.descriptor.application),
-            CKA_OBJECT_ID => Some(&self.descriptor.object_id),
             _ => None,
         }
     }
@@ -43,32 +42,13 @@ fn is_set(template: &Template, kind: CK_ATTRIBUTE_TYPE) -> bool {
     field(template, kind).is_some_and(|value| value != [CK_FALSE])
 }
 
-fn cut(bytes: &[u8], limit: usize) -> Vec<u8> {
-    bytes[..bytes.len().min(limit)].to_vec()
-}
-
-fn is_oid_body(bytes: &[u8]) -> bool {
-    bytes.last().is_some_and(|last| *last < 0x80) && bytes.iter().filter(|byte| **byte < 0x80).count() < 16
-}
-
 impl Module {
-    /// Brings the list in memory up to date, keeping the handles of objects that are still there.
-    pub(super) fn load_objects(&mut self) -> Outcome<usize> {
-        let listed = Card(&self.directory).list();
-        let objects = &mut self.token()?.objects;
-        let same = |known: &Cached, (number, descriptor): &(usize, Descriptor)| {
-            known.number == *number && known.descriptor.label == descriptor.label
-        };
-        for slot in objects.iter_mut() {
-            slot.take_if(|known| !listed.iter().any(|stored| same(known, stored)));
-        }
-        let known = objects.len();
-        for stored in listed {
-            if !objects[..known].iter().flatten().any(|known| same(known, &stored)) {
-                objects.push(Some(Cached { number: stored.0, descriptor: stored.1, value: None }));
-            }
-        }
-        Ok(objects.len() - known)
+    /// OpenSC does this once, when it detects the card.
+    pub(super) fn load_objects(&mut self) -> Outcome {
+        let listed = Card(&self.directory).list().into_iter();
+        self.token()?.objects =
+            listed.map(|(number, descriptor)| Some(Cached { number, descriptor, value: None })).collect();
+        Ok(())
     }
 
     fn cached(&mut self, handle: CK_OBJECT_HANDLE) -> Outcome<&mut Cached> {
@@ -93,32 +73,12 @@ impl Module {
         }
     }
 
-    fn describe(&self, template: &Template) -> Outcome<Descriptor> {
-        let label = cut(field(template, CKA_LABEL).unwrap_or_default(), self.limits.label_bytes);
-        let private = is_set(template, CKA_PRIVATE);
-        if self.profile == Profile::YubiHsm {
-            let value = field(template, CKA_VALUE).unwrap_or_default();
-            return match field(template, CKA_MODIFIABLE) {
-                Some(_) => Err(CKR_ATTRIBUTE_TYPE_INVALID),
-                None if private || value.is_empty() => Err(CKR_ATTRIBUTE_VALUE_INVALID),
-                None => {
-                    Ok(Descriptor { label, application: b"Opaque object".into(), ..Descriptor::default() })
-                }
-            };
-        }
-        let object_id = field(template, CKA_OBJECT_ID);
-        if object_id.is_some_and(|id| !is_oid_body(id)) {
-            return Err(CKR_ATTRIBUTE_VALUE_INVALID);
-        }
-        let application = match field(template, CKA_APPLICATION) {
-            None => label.clone(),
-            Some(text) => match text.iter().position(|byte| *byte == 0) {
-                Some(end) => cut(text, end),
-                // OpenSC reads on to the next NUL, through whatever follows the buffer.
-                None => [text, b"\x7f?"].concat(),
-            },
-        };
-        Ok(Descriptor { label, application, object_id: object_id.unwrap_or_default().into(), private })
+    fn describe(template: &Template) -> Descriptor {
+        let text = |kind| field(template, kind).unwrap_or_default();
+        // OpenSC reads this one up to a NUL, and on through whatever follows a buffer that has none.
+        let application = [text(CKA_APPLICATION), b"\x7f?"].concat();
+        let application = application.split(|byte| *byte == 0).next().unwrap_or_default().into();
+        Descriptor { label: text(CKA_LABEL).into(), application, private: is_set(template, CKA_PRIVATE) }
     }
 
     pub(super) fn create(
@@ -137,38 +97,22 @@ impl Module {
             return self.create_in_softhsm(session, template, dropped);
         }
         self.may_write_card(session)?;
-        let descriptor = self.describe(template)?;
+        let descriptor = Self::describe(template);
         let value = field(template, CKA_VALUE).unwrap_or_default();
-        self.exchange(8 + if self.profile == Profile::Pico023 { value.len() / 1215 } else { 0 }, 1);
 
         let (limits, keys, directory) = (self.limits, Self::keys(session)?, self.directory.clone());
         let card = Card(&directory);
         let numbers = card.numbers();
         let number = Card::free_number(&numbers);
-        let full = numbers.len() + keys >= limits.stored_objects
+        let full = numbers.len() + keys >= limits.objects
             || card.bytes_used(&numbers) + value.len() + descriptor.label.len() > limits.total_bytes;
-        if !self.profile.hides_write_errors() {
-            if login_lost {
-                return Err(CKR_USER_NOT_LOGGED_IN);
-            } else if full {
-                return Err(CKR_DEVICE_MEMORY);
-            } else if value.len() > limits.value_bytes {
-                return Err(CKR_DATA_LEN_RANGE);
-            }
-        }
         if !(dropped || login_lost || full) {
-            card.write_value(number, &cut(value, limits.value_bytes)).map_err(|_| CKR_DEVICE_ERROR)?;
-            if self.profile.is_opensc() {
-                self.midway()?;
-            }
+            card.write_value(number, value).map_err(|_| CKR_DEVICE_ERROR)?;
+            self.midway()?;
             card.write_descriptor(number, &descriptor).map_err(|_| CKR_DEVICE_ERROR)?;
         }
-        let opensc = self.profile.is_opensc();
         let objects = &mut self.token()?.objects;
-        if opensc && objects.iter().flatten().count() + keys + 1 >= limits.visible_objects {
-            return Ok(CK_INVALID_HANDLE);
-        }
-        objects.push(Some(Cached { number, descriptor, value: opensc.then(|| value.to_vec()) }));
+        objects.push(Some(Cached { number, descriptor, value: Some(value.to_vec()) }));
         Ok(FIRST_HANDLE + objects.len() as CK_OBJECT_HANDLE - 1)
     }
 
@@ -197,17 +141,10 @@ impl Module {
         }
         self.may_write_card(session)?;
         self.count(WRITES, 1);
-        self.exchange(3, 1);
         let (number, directory) = (self.cached(handle)?.number, self.directory.clone());
         let card = Card(&directory);
-        if self.profile.is_opensc() {
-            let empty = self.profile.is_pico() && card.value(number).is_ok_and(|value| value.is_empty());
-            if empty && self.cached(handle)?.value.is_none() {
-                return Err(CKR_GENERAL_ERROR);
-            }
-            card.delete_value(number).map_err(|_| CKR_GENERAL_ERROR)?;
-            self.midway()?;
-        }
+        card.delete_value(number).map_err(|_| CKR_GENERAL_ERROR)?;
+        self.midway()?;
         card.delete_descriptor(number).map_err(|_| CKR_OBJECT_HANDLE_INVALID)?;
         self.token()?.objects[(handle - FIRST_HANDLE) as usize] = None;
         Ok(())
@@ -225,7 +162,7 @@ impl Module {
         }
         self.reach_card()?;
         let login_lost = self.login_lost(session)?;
-        let protected = self.cached(handle)?.descriptor.private || self.profile == Profile::YubiHsm;
+        let protected = self.cached(handle)?.descriptor.private;
         if protected && !self.logged_in(session)? {
             return Err(CKR_USER_NOT_LOGGED_IN);
         }
@@ -233,19 +170,12 @@ impl Module {
             return Ok(Some(value.clone()));
         }
         if login_lost && protected {
-            return Err(if self.profile == Profile::Pico023 {
-                CKR_GENERAL_ERROR
-            } else {
-                CKR_USER_NOT_LOGGED_IN
-            });
+            return Err(CKR_USER_NOT_LOGGED_IN);
         }
-        self.exchange(2, 1);
         let number = self.cached(handle)?.number;
         let value = Card(&self.directory).value(number).ok().filter(|value| !value.is_empty());
         let value = value.ok_or(CKR_GENERAL_ERROR)?;
-        if self.profile.is_opensc() {
-            self.cached(handle)?.value = Some(value.clone());
-        }
+        self.cached(handle)?.value = Some(value.clone());
         Ok(Some(value))
     }
 
@@ -259,29 +189,10 @@ impl Module {
         self.reach_card_as_user(session)?;
         self.count(WRITES, 1);
         if handle < FIRST_HANDLE {
-            return softhsm::set_attributes(session, handle, changes);
+            softhsm::set_attributes(session, handle, changes)
+        } else {
+            Err(CKR_FUNCTION_NOT_SUPPORTED)
         }
-        self.may_write_card(session)?;
-        let (opensc, label_bytes, directory) =
-            (self.profile.is_opensc(), self.limits.label_bytes, self.directory.clone());
-        self.exchange(3, 2);
-        let object = self.cached(handle)?;
-        for (kind, value) in changes {
-            match *kind {
-                CKA_LABEL if !opensc && value.len() == object.descriptor.label.len() => {}
-                CKA_LABEL => {
-                    object.descriptor.label = cut(value, label_bytes);
-                    let card = Card(&directory);
-                    card.write_descriptor(object.number, &object.descriptor).map_err(|_| CKR_DEVICE_ERROR)?;
-                }
-                CKA_VALUE if opensc => {
-                    object.value = Some(value.to_vec());
-                    return Err(CKR_DATA_INVALID);
-                }
-                _ => return Err(CKR_FUNCTION_NOT_SUPPORTED),
-            }
-        }
-        Ok(())
     }
 
     pub(super) fn start_search(&mut self, session: CK_SESSION_HANDLE, template: &Template) -> Outcome {
@@ -292,24 +203,14 @@ impl Module {
         self.login_lost(session)?;
         let mut found = softhsm::find(session, template)?;
         if self.profile != Profile::Plain {
-            let keys = Self::keys(session)?;
             found.retain(|_| field(template, CKA_CLASS) != Some(DATA_CLASS));
-            let yubihsm = self.profile == Profile::YubiHsm;
-            if yubihsm {
-                let new = self.load_objects()?;
-                self.exchange(0, 1 + new);
-            }
             let logged_in = self.logged_in(session)?;
             let matches = |object: &Cached| {
-                (logged_in || !(yubihsm || object.descriptor.private))
-                    && template.iter().all(|(kind, wanted)| match *kind {
-                        CKA_APPLICATION if yubihsm => true,
-                        _ => object.attribute(*kind) == Some(wanted),
-                    })
+                (logged_in || !object.descriptor.private)
+                    && template.iter().all(|(kind, wanted)| object.attribute(*kind) == Some(wanted))
             };
-            let room = self.limits.visible_objects.saturating_sub(keys);
             let objects = (FIRST_HANDLE..).zip(&self.token()?.objects);
-            let visible = objects.filter_map(|(handle, slot)| Some((handle, slot.as_ref()?))).take(room);
+            let visible = objects.filter_map(|(handle, slot)| Some((handle, slot.as_ref()?)));
             found.extend(visible.filter(|(_, object)| matches(object)).map(|(handle, _)| handle));
         }
         self.token()?.searches.insert(session, found);

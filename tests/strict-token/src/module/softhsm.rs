@@ -43,11 +43,6 @@ macro_rules! forward {
 }
 pub(super) use forward;
 
-pub fn restart() -> Outcome {
-    forward!(C_Finalize(null_mut()))?;
-    forward!(C_Initialize(null_mut()))
-}
-
 /// Initialised tokens come first.
 pub fn slots() -> Outcome<Vec<CK_SLOT_ID>> {
     let mut count = 0;

@@ -28,7 +28,7 @@ pub fn use_token_directory(directory: &Path) -> io::Result<()> {
         ));
     };
     let text = format!("directories.tokendir = {directory}\nobjectstore.backend = file\nlog.level = ERROR\n");
-    super::configuration::provide(CONFIGURATION, &text)
+    super::configuration::provide(CONFIGURATION, text).map(drop)
 }
 
 /// Whether the module in use is SoftHSM or wraps it, so that it dies with this process.
@@ -38,9 +38,11 @@ pub(super) fn is_loaded() -> bool {
 
 /// `directories.tokendir`, which has a subdirectory for each token.
 pub(super) fn token_store() -> Option<PathBuf> {
-    if !is_loaded() {
-        return None;
-    }
+    is_loaded().then(configured_store).flatten()
+}
+
+/// The same, whoever has loaded SoftHSM: behind `p11-kit server`, another process has.
+pub(super) fn configured_store() -> Option<PathBuf> {
     let personal = env::home_dir().map(|home| home.join(".config/softhsm2/softhsm2.conf"));
     let usual = ["/etc/softhsm/softhsm2.conf", "/etc/softhsm2.conf"].map(PathBuf::from);
     let mut files = env::var_os(CONFIGURATION).map(PathBuf::from).into_iter().chain(personal).chain(usual);

@@ -1,7 +1,10 @@
 use std::sync::Arc;
 
 use super::*;
-use crate::format::page::{Held, Item};
+use crate::{
+    format::page::{Held, Item},
+    store::Space,
+};
 
 /// Two keys and 40 bytes of values, under a path and clocks as long as a pool of three would give it.
 fn typical(token: &mut TokenInMemory, number: usize) -> Record {
@@ -43,6 +46,64 @@ fn each_profile_holds_what_the_manual_says() {
         };
         assert_eq!((fits(promised), fits(records.len())), (true, false), "{profile:?}");
     }
+}
+
+/// The same table's figures for a key with its certificates.
+#[test]
+fn each_profile_holds_as_many_tls_pairs_as_the_manual_says() {
+    let held = |profile, size| fill_up(&mut TokenInMemory::new(settings(profile, None)), &[size]).len();
+    assert_eq!(
+        HARDWARE.map(|profile| [1200, 5000].map(|size| held(profile, size))),
+        [[113, 33], [36, 8], [67, 16], [243, 72]]
+    );
+}
+
+#[test]
+fn a_token_that_is_smaller_than_its_budget_can_always_delete() {
+    for (seed, sizes) in (0..).zip([&[40][..], &[900, 40], &[5000, 300, 1]].repeat(4)) {
+        let (mut token, mut random) =
+            (TokenInMemory::new(settings(Profile::YubiHsm, None)), fastrand::Rng::with_seed(seed));
+        token.card.capacity = Some(Space { objects: random.u64(18..40), bytes: random.u64(20_000..50_000) });
+        let mut held = Vec::new();
+        for size in sizes {
+            while token.put(&format!("s{}", held.len()), *size).is_ok() {
+                held.push(format!("s{}", held.len()));
+            }
+        }
+        // Another program takes the rest.
+        let bytes =
+            token.card.objects.iter().map(|object| Space::of_object(object.value.as_ref().unwrap().len()));
+        token.card.capacity = Some(bytes.sum::<Space>() + Space::of_opaque_objects(2));
+        random.shuffle(&mut held);
+        held.iter().for_each(|path| assert_eq!(token.put(path, None), Ok(()), "{seed} {path}"));
+    }
+}
+
+#[test]
+fn a_divided_batch_rewrites_each_page_once_and_keeps_a_conflicts_loser_first() {
+    let mut token = TokenInMemory::new(settings(Profile::Pico, Some(30)));
+    token.fill(130, 200);
+    let mut records = Vec::from_iter((0..130).map(|number| token.record(&format!("s{number}"), Some(200))));
+    records.push(token.record("_conflicts/a/s0/1", Some(200)));
+    let (mut whole, pages) = (token.copy(), token.store.layout.pages.len());
+    whole.write(&records).unwrap();
+    assert!((pages..=pages + 4).contains(&(whole.card.creates - token.card.creates)));
+    for nth in 1..whole.card.writes() - token.card.writes() {
+        let mut cut = token.copy();
+        cut.card.faults = vec![(cut.card.writes() + nth, card::Fault::DieAfter)];
+        assert!(cut.write(&records).is_err());
+        cut.reopen();
+        let has = |record: &Record| cut.store.get(record.path()).unwrap().as_ref() == Some(record);
+        assert!(has(&records[130]) || !records.iter().any(has), "at write {nth}");
+    }
+}
+
+#[test]
+fn a_refusal_never_needs_less_than_it_says_there_is() {
+    let mut token = TokenInMemory::new(settings(Profile::Pico, Some(20)));
+    token.fill(60, 200);
+    let message = token.put("large", 7000).unwrap_err().to_string();
+    assert!(message.contains("more must stay free so that its largest secret can be replaced"), "{message}");
 }
 
 /// Adds secrets of each size in turn until not even the last fits.

@@ -33,6 +33,8 @@ pub struct Card {
     pub destroys: usize,
     /// Each strikes when the count of writes reaches its number.
     pub faults: Vec<(usize, Fault)>,
+    /// A create past this fails, whatever the budget says.
+    pub capacity: Option<Space>,
     ceiling: Space,
     page_size: usize,
     /// Dropped writes, which read back until the next reconnection.
@@ -49,6 +51,7 @@ impl Card {
             creates: 0,
             destroys: 0,
             faults: vec![],
+            capacity: None,
             ceiling,
             page_size,
             cached: vec![],
@@ -92,7 +95,11 @@ impl Medium for Card {
         let labels = std::collections::BTreeSet::from_iter(
             self.objects.iter().chain(&self.cached).map(|object| object.label.clone()),
         );
-        Listing { labels: labels.into_iter().collect(), other_objects: self.keys.len() * 2, unidentified: 0 }
+        Listing {
+            labels: labels.into_iter().collect(),
+            other_objects: self.keys.len() * 2,
+            ..Listing::default()
+        }
     }
 
     fn read(&mut self, label: &str) -> Result<Vec<Option<Value>>, TokenError> {
@@ -112,6 +119,9 @@ impl Medium for Card {
         let used = sizes.sum::<Space>()
             + Space::of_opaque_objects(self.keys.len() * 2)
             + Space::of_object(value.len());
+        if self.capacity.is_some_and(|capacity| !used.fits(capacity)) {
+            return Err(TokenError::OutOfMemory);
+        }
         assert!(
             used.fits(self.ceiling) && (1..=self.page_size).contains(&value.len()),
             "{used:?} with {} bytes",
@@ -142,7 +152,7 @@ impl Medium for Card {
         self.alive().map(|()| self.objects.iter().all(|object| object.label != label))
     }
 
-    fn settle(&mut self) -> Result<Option<Listing>, TokenError> {
+    fn settle(&mut self, _: &[(String, Value)]) -> Result<Option<Listing>, TokenError> {
         self.reconnect().map(|()| Some(self.listing()))
     }
 
@@ -165,8 +175,8 @@ impl Medium for Card {
             .map(|()| self.keys.iter().map(|key| Ok(Value::new([&point[..31], &[*key]].concat()))).collect())
     }
 
-    fn destroy_keys(&mut self) -> Result<(), TokenError> {
-        self.keys.clear();
+    fn discard_key(&mut self) -> Result<(), TokenError> {
+        self.keys.pop();
         self.alive()
     }
 }

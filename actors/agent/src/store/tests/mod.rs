@@ -159,6 +159,8 @@ fn waiting_writes_share_a_commit_and_fail_alone() {
         request("e", 10, Precondition::Absent),
         request("e", 10, Precondition::Absent),
     ];
+    // The first write also creates the ballast.
+    token.put("first", 1).unwrap();
     let creates = token.card.creates;
     assert_eq!(token.store.write_each(&mut token.card, &together), [Ok(()), Ok(()), Ok(())]);
     assert_eq!(token.card.creates - creates, 1);

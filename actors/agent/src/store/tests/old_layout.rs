@@ -54,7 +54,7 @@ fn a_migration_cut_twice_at_any_write_changes_no_secret() {
 
 #[test]
 fn a_set_up_token_with_one_free_object_migrates_whole() {
-    let mut token = go_token(30, 40, settings(Profile::Pico, Some(126)));
+    let mut token = go_token(30, 40, settings(Profile::Generic, Some(126)));
     let mut roomy =
         TokenInMemory::on(Card::new(&settings(Profile::Generic, None)), settings(Profile::Generic, None));
     roomy.store.set_up(&mut roomy.card, STORE).unwrap();

@@ -117,7 +117,7 @@ impl TokenThread<'_> {
                 self.memory.pins.accepted(&identity, pin);
                 self.answer_pin(reply, PinOutcome::Accepted, None);
             }
-            Err(error @ (TokenError::PinForm(_) | TokenError::Refused { .. })) => {
+            Err(error @ (TokenError::PinForm(_) | TokenError::Refused { .. } | TokenError::FixedPin)) => {
                 self.answer_pin(reply, PinOutcome::Rejected, Some(error.to_string()))
             }
             Err(error @ (TokenError::FinalTry | TokenError::Locked)) => {
@@ -165,7 +165,7 @@ impl TokenThread<'_> {
             &self.handle.0.config,
             (pin, so_pin),
             initiative,
-            || Ok(()),
+            |_| Ok(()),
         );
         self.find();
         let revision = self.publish();

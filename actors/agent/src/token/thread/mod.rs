@@ -69,9 +69,7 @@ impl TokenThread<'_> {
         };
         let mut waiting = VecDeque::new();
         let ended = thread.serve(inbox, &mut waiting, is_wanted);
-        handle.publish(
-            ended.as_ref().map_or_else(|error| View::lost(&error.to_string()), |()| View::starting()),
-        );
+        handle.publish(ended.as_ref().map_or_else(View::lost, |()| View::starting()));
         // Their senders must learn that nothing was tried: an unanswered PIN counts as a spent try.
         waiting.into_iter().chain(inbox.try_iter()).for_each(|request| request.refuse(thread.not_open()));
         ended
@@ -191,7 +189,8 @@ impl TokenThread<'_> {
             Err(StoreError::Unusable(why)) => self.state = State::Unusable(token, why),
             Err(error) => {
                 self.state = State::Waiting(token, None);
-                return self.check_for_reset(&Err::<(), _>(error));
+                // Whatever it was, it is tried again after a pause.
+                return self.check_for_reset(&Err::<(), _>(error.clone())).and(Err(error));
             }
         }
         self.memory.login_retry.reset();
@@ -202,7 +201,7 @@ impl TokenThread<'_> {
     /// Passes on an error that needs a reset. The store logs in again by itself, so it may be a rejection.
     fn check_for_reset<T>(&mut self, outcome: &Result<T, StoreError>) -> ResetOnError {
         let Err(error) = outcome else { return Ok(()) };
-        if *error == TokenError::PinRejected.into()
+        if error.token_error() == Some(&TokenError::PinRejected)
             && let State::Open(token, _) | State::Waiting(token, _) = &self.state
             && let Some(pin) = self.memory.pins.kept_for(&token.description().identity).cloned()
         {
@@ -216,7 +215,7 @@ impl TokenThread<'_> {
         let result = outcomes.iter().try_for_each(|(outcome, _)| self.check_for_reset(outcome));
         let revision = match &result {
             Ok(()) => self.publish(),
-            Err(error) => self.handle.publish(View::lost(&error.to_string())),
+            Err(error) => self.handle.publish(View::lost(error)),
         };
         outcomes
             .into_iter()

@@ -66,6 +66,15 @@ pub struct Reservation {
     bytes: u64,
 }
 
+pub fn check_quota(device: &HSMDevice, namespace: &str, growth: Growth) -> Result<(), LimitExceeded> {
+    match device.spec.quota_bytes(growth.capacity).filter(|_| !super::is_operator(device, namespace)) {
+        Some(quota) if growth.added > 0 && growth.used + growth.added > quota => {
+            Err(LimitExceeded::Quota { namespace: namespace.to_owned(), quota, device: device.name_any() })
+        }
+        _ => Ok(()),
+    }
+}
+
 impl WriteLimiter {
     /// Counts one write or deletion by `namespace`. A refused one costs nothing.
     pub fn admit(
@@ -83,16 +92,7 @@ impl WriteLimiter {
         let mut accounts = self.0.lock();
         accounts.retain(|_, account| account.reserved > 0 || !account.writes.is_idle(now));
         let account = accounts.entry(namespace.to_owned()).or_default();
-        if let Some(quota) = device.spec.quota_bytes(growth.capacity)
-            && growth.added > 0
-            && growth.used + account.reserved + growth.added > quota
-        {
-            return Err(LimitExceeded::Quota {
-                namespace: namespace.to_owned(),
-                quota,
-                device: device.name_any(),
-            });
-        }
+        check_quota(device, namespace, Growth { used: growth.used + account.reserved, ..growth })?;
         if let Some(per_minute) = device.spec.writes_per_minute() {
             let rate = Rate { interval: MINUTE / per_minute, burst: MINUTE };
             account.writes.admit(rate, now).map_err(|retry_after| {

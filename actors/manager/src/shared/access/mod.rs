@@ -14,7 +14,7 @@ use hsm_proto::SecretPath;
 use kube::ResourceExt;
 use kube::core::{Selector, SelectorExt};
 
-pub use self::limits::{Growth, LimitExceeded, Reservation, WriteLimiter};
+pub use self::limits::{Growth, LimitExceeded, Reservation, WriteLimiter, check_quota};
 
 /// The namespace that asks.
 #[derive(Clone, Copy, Debug)]

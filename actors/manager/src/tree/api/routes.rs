@@ -22,7 +22,7 @@ use super::{
     error::{ApiError, Result, ok},
     forward, gate, introspection, openapi,
     request::Shape,
-    secrets::{list, read, write},
+    secrets::{fit, list, read, write},
     tokens,
 };
 use hsm_rest::{Info, IssuedToken, Success, TokenExchange};
@@ -54,6 +54,7 @@ impl Api {
             .routes(routes!(devices::infos))
             .routes(routes!(devices::connections))
             .routes(routes!(list::list))
+            .routes(routes!(fit::fit))
             .routes(routes!(read::values, write::write, write::delete))
             .routes(routes!(read::metadata))
             .routes(routes!(read::checksum))

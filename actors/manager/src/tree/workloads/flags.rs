@@ -26,9 +26,12 @@ pub fn selectors(spec: &HSMDeviceSpec) -> Selectors {
 /// The flags that say which token to open, and how. Each is `--name=value`, so no value is taken for a flag.
 pub fn agent_flags(device: &str, spec: &HSMDeviceSpec, serial: &str) -> Vec<String> {
     let settings = spec.pkcs11_settings();
+    let listed = spec.selectors().static_tokens.into_iter().find(|token| token.serial == serial);
+    let discovered = listed.is_none().then(|| "--discovered".to_owned());
     let flags = [
         ("device-name", Some(device.to_owned())),
         ("serial", Some(serial.to_owned())),
+        ("token-serial", listed.and_then(|token| token.token_serial)),
         ("pkcs11-library", Some(settings.library_path)),
         ("token-label", settings.token_label),
         ("slot-id", settings.slot_id.map(|slot| slot.to_string())),
@@ -38,5 +41,9 @@ pub fn agent_flags(device: &str, spec: &HSMDeviceSpec, serial: &str) -> Vec<Stri
         ("max-bytes", settings.max_bytes.map(|bytes| bytes.to_string())),
         ("page-size", settings.page_bytes.map(|bytes| bytes.to_string())),
     ];
-    flags.into_iter().filter_map(|(name, value)| Some(format!("--{name}={}", value?))).collect()
+    flags
+        .into_iter()
+        .filter_map(|(name, value)| Some(format!("--{name}={}", value?)))
+        .chain(discovered)
+        .collect()
 }

@@ -1,5 +1,6 @@
 //! The routes under `/hsm/secrets`.
 
+pub mod fit;
 pub mod guesses;
 pub mod list;
 mod preconditions;

@@ -8,10 +8,8 @@ use std::{
 
 use hsm_proto::Pin;
 
-use super::TokenDescription;
+use crate::pkcs11::TokenDescription;
 
-/// OpenSC gives each reader this many slots.
-const SLOTS_A_READER: u64 = 4;
 const SELECT_APPLET: &str = "00A404000BE82B0601040181C31F020100";
 /// VERIFY without data asks how a PIN stands, and spends no try.
 const ASK_USER_PIN: &str = "00200081";
@@ -23,7 +21,7 @@ const PIN_BLOCKED: u16 = 0x6983;
 const TRIES_LEFT: std::ops::RangeInclusive<u16> = 0x63c0..=0x63cf;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub(super) enum Answer {
+pub enum Answer {
     /// It has neither a user PIN nor an SO PIN.
     Blank,
     HasPin,
@@ -37,12 +35,8 @@ fn run(
     token: &TokenDescription,
     add: impl FnOnce(&mut Command),
 ) -> Result<(String, String), String> {
-    let reader = match token.reader_name_is_cut() {
-        true => (token.slot.id() / SLOTS_A_READER).to_string(),
-        false => token.reader.clone(),
-    };
     let mut command = Command::new(program);
-    add(command.args(["--reader", &reader]).stdin(Stdio::null()));
+    add(command.args(["--reader", &token.reader]).stdin(Stdio::null()));
     let output =
         command.output().map_err(|error| format!("cannot run {program}: {error}; install OpenSC"))?;
     let complaint = String::from_utf8_lossy(&output.stderr).split_whitespace().collect::<Vec<_>>().join(" ");
@@ -55,7 +49,7 @@ fn run(
 /// Asks the card itself about its PINs. The module must be finalised.
 ///
 /// `sc-hsm-tool` would not do: it reports a count of tries that it never got, and ends with 0 regardless.
-pub(super) fn ask(token: &TokenDescription) -> Answer {
+pub fn ask(token: &TokenDescription) -> Answer {
     let outcome = run("opensc-tool", token, |command| {
         // This driver sends nothing of its own.
         command.args(["--card-driver", "default"]);
@@ -84,7 +78,7 @@ fn interpret(output: &str) -> Answer {
 
 /// Wipes the card, whatever it holds, and gives the tool's standard error: it can fail and still end with 0.
 /// `C_InitToken` crashes a Pico, and so does this tool if it is given a label.
-pub(super) fn initialize(token: &TokenDescription, pin: &Pin, so_pin: &Pin) -> Result<String, String> {
+pub fn initialize(token: &TokenDescription, pin: &Pin, so_pin: &Pin) -> Result<String, String> {
     let outcome = run("sc-hsm-tool", token, |command| {
         command.args(["--initialize", "--so-pin", "env:HSM_SO_PIN", "--pin", "env:HSM_PIN"]);
         let pins = [("HSM_PIN", pin), ("HSM_SO_PIN", so_pin)];

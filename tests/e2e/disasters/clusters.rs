@@ -31,7 +31,8 @@ async fn etcd_restore(manager_runs: bool) {
     Baseline::take(&f).await;
     let (password, rolled) = (live_value(&f, "orders-db", "password").await, rollouts(&f).await);
     if manager_runs {
-        let rotate_pin = format!("rotate-pin --old-pin {} --new-pin 777777 --force", Profile::PIN);
+        let rotate_pin =
+            format!("rotate-pin --old-pin {} --new-pin 777777 --force", strict_token::Profile::PIN);
         f.hsm(&rotate_pin).await.says("2 of 2");
     } else {
         f.operator.kill();

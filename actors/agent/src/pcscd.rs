@@ -2,6 +2,7 @@
 
 use std::{
     convert::Infallible,
+    fs::{File, TryLockError},
     io,
     path::{Path, PathBuf},
     process::Stdio,
@@ -43,11 +44,17 @@ impl Installation {
         UnixStream::connect(self.run_directory.join(SOCKET)).await.is_ok()
     }
 
-    async fn launch(&self) -> io::Result<tokio::process::Child> {
+    /// Also gives a lock to hold while it runs. `None` while another agent has that, whose pcscd is starting.
+    async fn launch(&self) -> io::Result<Option<(tokio::process::Child, File)>> {
         let about = |path: &Path, error: io::Error| {
             io::Error::new(error.kind(), format!("{}: {error}", path.display()))
         };
         fs::create_dir_all(&self.run_directory).await.map_err(|error| about(&self.run_directory, error))?;
+        let lock = File::open(&self.run_directory).map_err(|error| about(&self.run_directory, error))?;
+        match lock.try_lock() {
+            Err(TryLockError::WouldBlock) => return Ok(None),
+            outcome => outcome?,
+        }
         // Only some builds use this directory, and pcscd says so if it needs what it cannot have.
         let _ = fs::create_dir_all(&self.lock_directory).await;
         // What a killed pcscd leaves makes the next one think that it is still running.
@@ -69,6 +76,7 @@ impl Installation {
             .stdin(Stdio::null())
             .kill_on_drop(true)
             .spawn()
+            .map(|process| Some((process, lock)))
     }
 }
 
@@ -98,11 +106,16 @@ impl Worker for Pcscd {
                 cx.wake_after("socket", RECHECK);
             }
             (false, false) => {
-                let mut process = self
+                let launched = self
                     .installation
                     .launch()
                     .await
                     .map_err(|error| format!("cannot start pcscd: {error}"))?;
+                let Some((mut process, lock)) = launched else {
+                    cx.report().healthy("External");
+                    cx.wake_after("socket", RECHECK);
+                    return Ok(());
+                };
                 let (stop, mut stopping) = watch::channel(false);
                 self.process = Some(stop);
                 cx.run(async move {
@@ -114,7 +127,7 @@ impl Worker for Pcscd {
                         kill_process(pid, Signal::TERM)?;
                     }
                     process.wait().await?;
-                    drop(stopping);
+                    drop((lock, stopping));
                     Ok(())
                 });
                 cx.report().healthy("Starting");
@@ -186,9 +199,9 @@ exec sleep 600
             Pid::from_raw(line.strip_suffix(" --foreground --disable-polkit")?.parse().ok()?)
         };
 
+        let own = installation.clone();
         let (external, inspector) = (UnixListener::bind(&socket).unwrap(), Inspector::default());
-        let tree =
-            Tree::start(Child::new("agent", move || Parent(installation.clone())), &inspector).await.unwrap();
+        let tree = Tree::start(Child::new("agent", move || Parent(own.clone())), &inspector).await.unwrap();
         let is_in = |state: &str| inspector.snapshot("pcscd").is_some_and(|pcscd| pcscd.state == state);
         eventually("it leaves the other alone", async || is_in("External")).await;
         assert_eq!(start(0).await, None);
@@ -196,6 +209,8 @@ exec sleep 600
         drop(external);
         let first = eventually("it starts its own", async || start(0).await).await;
         assert!(!socket.exists() && root.path().join("lock").exists());
+        // The agent of a second card finds no socket either.
+        assert!(installation.launch().await.unwrap().is_none());
         kill_process(first, Signal::KILL).unwrap();
         let second = eventually("it is restarted", async || start(1).await).await;
         let _own = UnixListener::bind(&socket).unwrap();

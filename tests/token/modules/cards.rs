@@ -162,7 +162,7 @@ fn a_table_that_others_have_overfilled_names_what_to_remove() {
         let output = rig.run(line);
         failed(
             &output,
-            r#"remove at least 5 of these, and none whose label starts with "hsmop:": data object "theirs/0""#,
+            r#"remove at least 5 of these, after saving any that is an only copy: data object "theirs/0""#,
         );
         assert!(!text(&output).contains("restore"));
     }

@@ -1,6 +1,7 @@
 //! The one way to a token: its PKCS#11 module, through cryptoki. Every call here blocks.
 
 mod blank;
+mod card;
 mod claim;
 mod configuration;
 mod keys;

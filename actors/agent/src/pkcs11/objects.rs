@@ -32,18 +32,18 @@ const STORED: [(ObjectClass, &str); 4] = [
 
 #[derive(Default)]
 pub(super) struct Objects {
-    labelled: BTreeMap<String, Vec<ObjectHandle>>,
+    pub labelled: BTreeMap<String, Vec<ObjectHandle>>,
     /// Of every data object, labelled or not.
     handles: BTreeSet<u64>,
     /// All of the listing but its labels.
-    rest: Listing,
+    pub rest: Listing,
     /// Since the module was initialised.
     destroyed: usize,
     /// The halves of a key pair that this life of the module has generated.
     pub new_key: Vec<ObjectHandle>,
     pub link: Option<Link>,
     /// OpenSC still lists something that the link has removed.
-    is_stale: bool,
+    pub is_stale: bool,
 }
 
 impl Token {
@@ -151,60 +151,6 @@ impl Token {
         }
         self.objects = objects;
         self.open_link()
-    }
-
-    /// The card also tells which objects OpenSC has passed over: in a failed exchange, or for lack of a place.
-    fn open_link(&mut self) -> Result<(), TokenError> {
-        let reader = &self.description.reader;
-        if !self.description.is_smartcard_hsm() || !self.readers.holds(reader) {
-            return Ok(());
-        }
-        let Some(link) = Link::open(reader, &self.connection()?.module.calls) else {
-            tracing::debug!("the card cannot be read beside OpenSC, so each write will reload it");
-            return Ok(());
-        };
-        let Objects { labelled, rest, .. } = &mut self.objects;
-        let hidden = Vec::from_iter(link.labels().filter(|label| !labelled.contains_key(*label)));
-        rest.other_objects += hidden.len();
-        rest.unidentified += hidden.len();
-        rest.hides_ours = hidden.iter().any(|label| label.starts_with(label::PREFIX));
-        self.objects.link = Some(link);
-        Ok(())
-    }
-
-    pub(super) fn is_table_full(&self) -> bool {
-        let count =
-            self.objects.labelled.values().map(Vec::len).sum::<usize>() + self.objects.rest.other_objects;
-        self.description.table_size.is_some_and(|size| count as u64 >= size)
-    }
-
-    /// Has OpenSC read the card again, and fails if it then holds other objects than we know of.
-    fn refresh(&mut self) -> Result<(), TokenError> {
-        let known = self.listing().labels;
-        self.log_in_again()?;
-        if self.listing().labels == known { Ok(()) } else { Err(TokenError::Changed) }
-    }
-
-    /// What comes before anything is created.
-    pub(super) fn tidy_card(&mut self) -> Result<(), TokenError> {
-        let Some(link) = &mut self.objects.link else { return Ok(()) };
-        link.note_own_use();
-        if link.tidy() == Some(true) || self.objects.is_stale { self.refresh() } else { Ok(()) }
-    }
-
-    /// Has the card select a file that may be overwritten: see `Link::select_decoy`.
-    pub(super) fn divert_stray_write(&mut self) -> Result<(), TokenError> {
-        match &self.objects.link {
-            Some(link) if link.select_decoy() => Ok(()),
-            Some(_) => self.check_alive().and(Err(TokenError::NotReady)),
-            // OpenSC selects a value's file when it first reads it, and a load reads the ballast last.
-            None if self.description.is_smartcard_hsm() => {
-                let ballast =
-                    label::BALLAST.into_iter().rfind(|label| self.objects.labelled.contains_key(*label));
-                ballast.map_or(Ok(()), |label| self.read(label).map(drop))
-            }
-            None => Ok(()),
-        }
     }
 
     fn labelled(&self, label: &str) -> Vec<ObjectHandle> {

@@ -145,7 +145,9 @@ pub(super) fn list_tokens(
             manufacturer: info.manufacturer_id().into(),
             model: info.model().into(),
             serial: info.serial_number().into(),
-            usb_serial: opensc::usb_serial(&reader).filter(|_| is_removable).map(String::from),
+            usb_serial: opensc::usb_serial(&reader)
+                .filter(|_| profile.is_opensc() || opensc::is_pcscds(&reader))
+                .map(String::from),
         };
         // A module that is unknown to us may hide OpenSC behind it.
         let family = if detected == Profile::Generic && profile.is_opensc() { profile } else { detected };

@@ -111,11 +111,15 @@ impl Token {
         let (module, description) = search(library, config, &readers, purpose)?;
         readers.keep(&description.reader);
         let store = softhsm::token_store();
-        let served = || softhsm::configured_store().filter(|_| description.family == Profile::SoftHsm);
-        let directory = store
-            .clone()
-            .or_else(served)
-            .and_then(|store| softhsm::directory_of(&store, &description.identity.serial));
+        let find = |store: &PathBuf| softhsm::directory_of(store, &description.identity.serial);
+        let directory = match &store {
+            Some(store) => find(store),
+            None if description.family == Profile::SoftHsm => softhsm::configured_store()
+                .as_ref()
+                .and_then(find)
+                .filter(|directory| softhsm::may_guard(directory)),
+            None => None,
+        };
         let locked =
             directory.as_deref().or(store.as_deref().filter(|_| !readers.holds(&description.reader)));
         // SoftHSM's spare slot is no one's: initialising it makes a new token.

@@ -9,6 +9,7 @@ mod budget;
 mod catalog;
 mod check;
 mod commit;
+mod crowded;
 mod layout;
 mod load;
 mod maintain;
@@ -30,8 +31,9 @@ use hsm_proto::{Record, SecretPath, StoreId, TokenId};
 
 use self::layout::Layout;
 pub use self::{
-    budget::{Budget, Crowded, Room, Shortage, Space},
+    budget::{Budget, Room, Shortage, Space},
     catalog::{Catalog, Entry},
+    crowded::Crowded,
     medium::{Listing, Medium},
     old_layout::{Migration, MigrationRequest},
     write::{Change, Precondition, Write},

@@ -131,12 +131,14 @@ impl Store {
             }
             store.carry_out(medium, plan).map(|()| true)
         };
+        let lost = self.layout.lost.clone();
         let mut outcome = self.guarded(medium, attempt);
         let lacks_room = matches!(
             outcome,
             Err(StoreError::NotKept | StoreError::Token(TokenError::OutOfMemory | TokenError::NotReady))
         );
-        if lacks_room && is_modest && self.ballast_space().objects > 0 {
+        // The failure has had the token read again, and the edits know nothing of damage that it found.
+        if lacks_room && is_modest && self.ballast_space().objects > 0 && self.layout.lost == lost {
             self.guarded(medium, |store, medium| store.drop_ballast(medium, None))?;
             outcome = self.guarded(medium, attempt);
         } else if outcome != Ok(true) {

@@ -10,5 +10,5 @@ pub(super) mod tools;
 pub use self::settings::configure;
 pub(super) use self::{
     link::Link,
-    readers::{Readers, Sharing, is_cut, usb_serial},
+    readers::{Readers, Sharing, is_cut, is_pcscds, usb_serial},
 };

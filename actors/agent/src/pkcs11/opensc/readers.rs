@@ -106,6 +106,11 @@ pub fn is_cut(description: &str) -> bool {
     description.len() == DESCRIPTION_BYTES || description.ends_with(CUT_MARK)
 }
 
+/// Whether a slot is described by pcscd's name for a reader, which ends in two numbers.
+pub fn is_pcscds(description: &str) -> bool {
+    description.rsplit(' ').take(2).all(|number| number.len() == 2 && u8::from_str_radix(number, 16).is_ok())
+}
+
 /// pcscd names a reader "Maker Model [interface] (serial) 00 00". A serial that was cut short is none.
 pub fn usb_serial(reader: &str) -> Option<&str> {
     let serial = reader.rsplit_once('(')?.1.split_once(')')?.0.trim();

@@ -21,8 +21,11 @@ pub fn configure() -> io::Result<()> {
 /// Whether OpenSC may keep the card to itself while it is logged in. A second connection would then wait for ever.
 pub fn may_lock_card() -> bool {
     let text = IN_USE.get().map(|(_, machines)| String::from_utf8_lossy(machines)).unwrap_or_default();
-    let mut settings = text.lines().filter_map(|line| line.split('#').next());
-    settings.any(|setting| setting.contains("lock_login") || setting.contains("atomic"))
+    let mut settings =
+        text.lines().filter_map(|line| line.split('#').next()).flat_map(|line| line.split(';'));
+    settings.any(|setting| {
+        ["lock_login", "atomic"].iter().any(|name| setting.contains(name)) && !setting.contains("false")
+    })
 }
 
 /// Takes effect when the module is next initialised.

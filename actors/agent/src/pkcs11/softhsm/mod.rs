@@ -10,6 +10,8 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use rustix::fs::Access;
+
 pub(super) use self::files::Files;
 use self::token_file::TokenFile;
 
@@ -49,6 +51,11 @@ pub(super) fn configured_store() -> Option<PathBuf> {
     let text = files.find_map(|file| fs::read_to_string(file).ok())?;
     let mut settings = text.lines().filter_map(|line| line.split('#').next()?.split_once('='));
     settings.rfind(|(name, _)| name.trim() == "directories.tokendir").map(|(_, value)| value.trim().into())
+}
+
+/// A server may run as another user.
+pub(super) fn may_guard(directory: &Path) -> bool {
+    rustix::fs::access(directory, Access::READ_OK | Access::WRITE_OK).is_ok()
 }
 
 fn entries(directory: &Path) -> io::Result<Vec<PathBuf>> {

@@ -43,9 +43,11 @@ async fn every_route_refuses_strangers_and_other_namespaces() {
                 .replace("{serial}", "token-a");
             let bare = nobody.http.request(method.clone(), format!("{}/api/v1/{route}", nobody.base));
             Reply::to(bare).await.refused(401, "MISSING_AUTH_HEADER");
-            let send = async |caller: &Caller| {
-                caller.send(method.clone(), &route, json!({"data": {"k": "stolen"}})).await
+            let body = match template {
+                "hsm/fit" => json!({"sizes": {path: 100}}),
+                _ => json!({"data": {"k": "stolen"}}),
             };
+            let send = async |caller: &Caller| caller.send(method.clone(), &route, body.clone()).await;
             // Unknown tokens have a rate limit of their own.
             let refusal = eventually("it is heard", async || {
                 Some(send(&forged).await).filter(|reply| reply.status != 429)

@@ -152,6 +152,12 @@ impl StrictToken {
         card.list().into_iter().map(object).collect()
     }
 
+    /// The label of the store's page that holds most.
+    pub fn fullest_page(&self) -> Option<String> {
+        let pages = self.objects().into_iter().filter(|object| object.label.starts_with("hsmop:page:"));
+        pages.max_by_key(|page| page.value.as_ref().map(Vec::len)).map(|page| page.label)
+    }
+
     /// Stores a private object on a card, as another program would, without regard to limits.
     pub fn plant(&self, label: &str, application: &str, value: &[u8]) -> io::Result<()> {
         let card = Card(&self.directory);

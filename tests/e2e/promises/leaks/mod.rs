@@ -290,9 +290,7 @@ async fn token_faults(hunt: &Hunt) {
         eventually("a write works again", async || write_anew("faulty", 1).await == 201).await;
     }
     eventually("a value fills pages", async || write_anew("large", 300).await == 201).await;
-    let fullest =
-        token.objects().into_iter().max_by_key(|object| object.value.as_ref().map(Vec::len)).unwrap();
-    token.damage(&fullest.label, |bytes| bytes[100] ^= 1).unwrap();
+    token.damage(&token.fullest_page().unwrap(), |bytes| bytes[100] ^= 1).unwrap();
     hunt.run("devices check token-a", "").await.fails("problem");
     hunt.await_seen("HSMPool", "Damaged").await;
     hunt.refused(f.admin.request(Method::GET, "hsm/backup")).await;

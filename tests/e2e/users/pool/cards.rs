@@ -159,9 +159,8 @@ async fn a_blank_token_is_provisioned_only_on_request_and_its_so_pin_is_kept() {
     assert_eq!((so_pins, state.len(), cards[1].take_counts().exchanges), (vec![16], 2, 0));
 
     // What shows no PIN under a serial that has served may be that token, unreadable, whatever admits it.
-    cards[0].pull();
-    f.unplug(&[admitted]).await;
-    std::fs::remove_dir_all(f.token(stranger).path()).unwrap();
+    cards.iter().for_each(Card::pull);
+    f.unplug(&[admitted, stranger]).await;
     f.await_ready(&f.patch(&f.device(), json!({"spec": {"serials": ["*"]}})).await, Some("TokenLost")).await;
     let blank = Card::blank(Model::Pico);
     desk.plug(&f.tokens, 0, &blank);

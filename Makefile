@@ -16,7 +16,7 @@ BUILD_FLAGS ?=
 # buildah 1.28 leaves this empty in a FROM line, and would then compile under emulation.
 BUILDPLATFORM ?= linux/$(shell uname -m | sed 's/x86_64/amd64/; s/aarch64/arm64/')
 
-.PHONY: help build demo dev test test-oldest soak fuzz-api test-cluster test-ipv6 test-image bench bench-cluster cluster lint image plugin dist
+.PHONY: help build demo dev test test-oldest test-downgrade soak fuzz-api test-cluster test-ipv6 test-image bench bench-cluster cluster lint image plugin dist
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-14s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -36,12 +36,16 @@ dev: ## Leave the demo's set-up running, to try things by hand
 	@tests/scripts/dev.sh
 
 test: ## Run every test that needs no root
-	@$(SETUP) control-plane token modules helm gitops browser
+	@$(SETUP) control-plane token modules helm gitops s3 browser
 	cargo test --locked --workspace --no-fail-fast
 
 test-oldest: ## Run the end-to-end tests on the oldest Kubernetes that the chart accepts. ONLY=name picks some
-	@$(SETUP) control-plane oldest-kubernetes token modules helm gitops browser
+	@$(SETUP) control-plane oldest-kubernetes token modules helm gitops s3 browser
 	HSM_KUBERNETES=$(HSM_CACHE)/oldest-kubernetes cargo test --locked --workspace --test e2e -- $(ONLY)
+
+test-downgrade: build ## Have release 1.0.0, built from Git, and this one take turns on a token and a backup
+	@$(SETUP) token
+	tests/scripts/downgrade.sh $(BINARIES)/debug/hsm-operator
 
 soak: ## Write under faults and check the promises. DURATION=5m by default; SEED=n repeats a run's choices
 	@$(SETUP) control-plane token helm

@@ -10,6 +10,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         ".hsm.record.v1.Record",
         ".hsm.record.v1.Entry",
         ".hsm.agent.v1.ReadReply",
+        ".hsm.agent.v1.HistoryReply",
         ".hsm.agent.v1.WriteRequest",
         ".hsm.agent.v1.Change",
         ".hsm.agent.v1.UnlockRequest",

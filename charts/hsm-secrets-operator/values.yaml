@@ -33,6 +33,9 @@ controllerManager:
   priorityClassName: ""
   extraArgs: []
   extraEnv: []
+  # A volume for `spec.backup.url: file:///backups`, such as {persistentVolumeClaim: {claimName: hsm-backups}}. User
+  # 65532 must be able to write to it, on every replica.
+  backupVolume: {}
 # These five apply to the manager's pods.
 podAnnotations: {}
 podLabels: {}

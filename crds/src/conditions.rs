@@ -19,6 +19,10 @@ pub const DEGRADED: &str = "Degraded";
 pub const CONFLICTS: &str = "Conflicts";
 /// On an HSMPool and its HSMDevice, while the PIN Secret holds a PIN that was rotated away.
 pub const PIN_SECRET_OUTDATED: &str = "PinSecretOutdated";
+/// On an HSMPool and its HSMDevice, while a backup that is due cannot be made.
+pub const BACKUP_FAILING: &str = "BackupFailing";
+/// On an HSMPool and its HSMDevice, while the store has one copy and no automatic backup.
+pub const UNPROTECTED: &str = "Unprotected";
 
 /// The API server refuses a longer message.
 const MAX_MESSAGE_BYTES: usize = 32 * 1024;

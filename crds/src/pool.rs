@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use crate::conditions::Condition;
 use crate::duration::{self, DurationError};
 use crate::time::Time;
-use crate::{Mirroring, non_empty};
+use crate::{BackupStatus, Mirroring, non_empty};
 
 pub const DEFAULT_GRACE_PERIOD: Duration = Duration::from_secs(300);
 
@@ -97,6 +97,8 @@ pub struct HSMPoolStatus {
     pub secrets: Option<i64>,
     /// Secrets that only one token holds.
     pub single_copy_secrets: Option<i64>,
+    /// The store's last automatic backup.
+    pub backup: Option<BackupStatus>,
     /// Paths that keep the losing side of two writes that did not see each other.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub conflicts: Vec<String>,

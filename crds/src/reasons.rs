@@ -23,6 +23,11 @@ pub const TOKEN_FOUND: &str = "TokenFound";
 pub const TOKEN_LOST: &str = "TokenLost";
 pub const TOKEN_MIGRATED: &str = "TokenMigrated";
 pub const TOKEN_REMOVED: &str = "TokenRemoved";
+/// `spec.backup.url` cannot be reached, or refuses.
+pub const DESTINATION_UNAVAILABLE: &str = "DestinationUnavailable";
+/// A backup would lack what a token that is damaged or away holds.
+pub const STORE_INCOMPLETE: &str = "StoreIncomplete";
+pub const ONE_COPY_NO_BACKUP: &str = "OneCopyNoBackup";
 
 // Resources that use a pool.
 pub const IN_SYNC: &str = "InSync";
@@ -81,6 +86,10 @@ pub const GENERATED_KEY_MISSING: &str = "GeneratedKeyMissing";
 pub const SOURCE_REPLACED: &str = "SourceReplaced";
 /// The source differs from what was pushed, and may be older or unrelated.
 pub const SOURCE_NOT_NEWER: &str = "SourceNotNewer";
+/// A person has rolled keys back, and the source would undo that.
+pub const ROLLED_BACK: &str = "RolledBack";
+/// An Event: what a write replaced found no room in the history.
+pub const PREDECESSOR_NOT_KEPT: &str = "PredecessorNotKept";
 /// Someone else's key is in the way.
 pub const KEY_CONFLICT: &str = "KeyConflict";
 /// The source Secret is itself filled from the destination.

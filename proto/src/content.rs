@@ -73,7 +73,7 @@ checked_string!(KeyName, ContentError);
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Content {
     pub data: BTreeMap<KeyName, Value>,
-    /// An owner of a key that `data` lacks is stored only if it generated that key.
+    /// An owner of a key that `data` lacks is stored only if it generated that key, or a rollback removed it.
     pub owners: BTreeMap<KeyName, Owner>,
     pub metadata: Metadata,
 }

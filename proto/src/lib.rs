@@ -6,6 +6,7 @@
 mod catalog;
 mod content;
 pub mod discovery;
+mod history;
 mod id;
 pub mod naming;
 mod path;
@@ -20,6 +21,9 @@ pub mod wire;
 pub use catalog::{MAX_NAMESPACE_PATHS, MAX_PATHS, Summary};
 pub use content::{
     Content, ContentError, KeyName, MAX_KEYS, MAX_SECRET_BYTES, Metadata, Owner, SourceVersion,
+};
+pub use history::{
+    Destroyed, HistoryEntry, Note, Retention, TRAVELLING_HISTORY_BYTES, changed_keys, travelling,
 };
 pub use id::{IdError, Origin, StoreId, TokenId};
 pub use path::{PathError, SecretPath};

@@ -62,6 +62,13 @@ impl SecretPath {
         Self(format!("{CONFLICTS}/{kept}/{version}").into())
     }
 
+    /// Whether this path, which holds `version`, keeps a loser of `path`.
+    pub fn keeps_loser_of(&self, path: &Self, version: Version) -> bool {
+        // One that the Go operator wrote may be named by a hash.
+        let name = self.0.rsplit_once('/').and_then(|(_, name)| name.parse::<Version>().ok());
+        name.is_some_and(|name| (name == version || version.is_legacy()) && path.conflict(name) == *self)
+    }
+
     /// No access rule grants these: a pattern could match the copy of a path that it does not match.
     pub fn is_conflict(&self) -> bool {
         self.is_under(CONFLICTS)

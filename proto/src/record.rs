@@ -89,7 +89,7 @@ impl Record {
             ..wire::Record::default()
         };
         if let Some(Content { data, owners, metadata }) = &mut content {
-            owners.retain(|key, owner| data.contains_key(key) || owner.generated_at > 0);
+            owners.retain(|key, owner| data.contains_key(key) || owner.generated_at > 0 || owner.rolled_back);
             message.removed = (owners.iter().filter(|(key, _)| !data.contains_key(*key)))
                 .map(|(key, owner)| wire::Entry {
                     key: key.to_string(),
@@ -140,8 +140,17 @@ impl Record {
     pub fn moved_to(&self, path: SecretPath) -> Self {
         // Of a repeated singular field the last counts, so appending keeps every other byte.
         let field = wire::Record { path: path.to_string(), ..wire::Record::default() }.encode_to_vec();
+        self.extended(path, &field)
+    }
+
+    /// For fields that change none of its parts.
+    pub(crate) fn with_bytes(&self, fields: &[u8]) -> Self {
+        self.extended(self.path().clone(), fields)
+    }
+
+    fn extended(&self, path: SecretPath, fields: &[u8]) -> Self {
         let Parts { version, seen, content_bytes, encoded, .. } = &*self.0;
-        let encoded = Value::new([encoded.expose(), &field].concat());
+        let encoded = Value::new([encoded.expose(), fields].concat());
         Self(Arc::new(Parts {
             path,
             version: *version,
@@ -166,9 +175,13 @@ impl Record {
 
     /// `None` for a tombstone.
     pub fn content(&self) -> Option<&Content> {
+        self.0.content.get_or_init(|| self.decode_content().map(Box::new)).as_deref()
+    }
+
+    /// A copy of the content, of which the record keeps none.
+    pub fn decode_content(&self) -> Option<Content> {
         // The bytes were checked, or made, with the record, so neither step fails.
-        let decode = || take_content(&mut wire::Record::decode(self.encoded().expose()).ok()?).ok()?;
-        self.0.content.get_or_init(|| decode().map(Box::new)).as_deref()
+        take_content(&mut wire::Record::decode(self.encoded().expose()).ok()?).ok()?
     }
 
     /// [`Content::stored_bytes`], without decoding it. 0 for a tombstone.

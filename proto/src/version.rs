@@ -76,6 +76,15 @@ impl Version {
 #[error("a version is two hexadecimal numbers joined by '-'")]
 pub struct VersionError;
 
+impl Version {
+    /// `None` for what the Go operator wrote.
+    pub fn written_at(self) -> Option<std::time::SystemTime> {
+        std::time::UNIX_EPOCH
+            .checked_add(std::time::Duration::from_millis(self.clock))
+            .filter(|_| !self.is_legacy())
+    }
+}
+
 impl fmt::Display for Version {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{:012x}-{:016x}", self.clock, self.write_id)

@@ -42,7 +42,8 @@ macro_rules! zero_on_drop {
 zero_on_drop! {
     record::v1::Entry: value;
     agent_v1::ReadReply: records;
-    agent_v1::Change: record;
+    agent_v1::HistoryReply: entries;
+    agent_v1::Change: record, history;
     agent_v1::UnlockRequest: pin;
     agent_v1::ChangePinRequest: new_pin;
     agent_v1::ProvisionRequest: pin, so_pin;

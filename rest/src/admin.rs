@@ -67,6 +67,9 @@ pub struct Dump {
     pub purge_horizon: VersionVector,
     /// As they are stored, tombstones too.
     pub records: Vec<Base64>,
+    /// The entries of their history.
+    #[serde(default)]
+    pub history: Vec<Base64>,
     pub warnings: Vec<String>,
 }
 
@@ -77,6 +80,9 @@ pub struct RestoreRequest {
     #[schema(value_type = Option<String>)]
     pub store_id: Option<StoreId>,
     pub records: Vec<Base64>,
+    /// The entries of their history.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub history: Vec<Base64>,
     /// Also replace newer versions, and bring back what was deleted since.
     #[serde(default)]
     pub force: bool,

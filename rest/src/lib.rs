@@ -3,6 +3,7 @@
 mod actors;
 mod admin;
 mod devices;
+mod history;
 mod object;
 mod secrets;
 
@@ -11,7 +12,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-pub use self::{actors::*, admin::*, devices::*, object::Object, secrets::*};
+pub use self::{actors::*, admin::*, devices::*, history::*, object::Object, secrets::*};
 
 /// The plain HTTP port on the manager's loopback, which a port-forward reaches.
 pub const PORT: u16 = 8090;

@@ -25,6 +25,8 @@ pub struct ListQuery {
     pub after: Option<String>,
     /// Adds `items`.
     pub details: Option<bool>,
+    /// The deleted secrets instead of the others.
+    pub deleted: Option<bool>,
 }
 
 #[derive(Debug, Serialize, Deserialize, ToSchema)]

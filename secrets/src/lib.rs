@@ -1,8 +1,9 @@
-//! What can be done to a secret, with no token and no cluster: editing, importing, backing up, restoring and rendering.
+//! What can be done to a secret, with no token and no cluster: editing, going back, importing, backing up, restoring and rendering.
 
 pub mod backup;
 pub mod bytes;
 pub mod edit;
+pub mod history;
 pub mod import;
 #[cfg(feature = "render")]
 pub mod render;

@@ -5,7 +5,7 @@ use std::{
     time::Duration,
 };
 
-use hsm_proto::SecretPath;
+use hsm_proto::{SecretPath, Version};
 use hsm_supervisor::describe;
 use http::{HeaderValue, Method, StatusCode, header};
 use reqwest::{RequestBuilder, Url};
@@ -18,7 +18,7 @@ use super::{
     login::{self, Login},
     options::Options,
 };
-use hsm_rest::{Failure, Health, Secret, Success};
+use hsm_rest::{Failure, Health, Secret, Success, USER_HEADER, VersionQuery};
 
 /// A bulk import outruns the rate limits, and waits them out.
 const RETRIES_WHEN_LIMITED: u32 = 60;
@@ -112,6 +112,14 @@ impl<'a> Client<'a> {
         }
     }
 
+    pub async fn read_version(&self, path: &SecretPath, version: Version) -> Result<Secret> {
+        let query = VersionQuery { version: Some(version.into()) };
+        let secret: Secret = self.send(self.secret(Method::GET, path).query(&query)).await?;
+        // One that knows no history answers with the current version.
+        let too_old = || Error::stopped("this operator keeps no history; upgrade it");
+        Some(secret).filter(|secret| secret.checksum.parse() == Ok(version)).ok_or_else(too_old)
+    }
+
     pub async fn authorization(&self) -> Result<HeaderValue> {
         Ok(self.log_in().await?.header)
     }
@@ -120,7 +128,7 @@ impl<'a> Client<'a> {
         let mut known = self.login.lock().await;
         let login = match (known.take(), &self.options.token, &self.options.service_account) {
             (Some(login), ..) => login,
-            (None, Some(token), None) => Login { header: login::bearer(token)?, is_users: false },
+            (None, Some(token), None) => Login { header: login::bearer(token)?, is_users: false, user: None },
             (None, ..) => {
                 let is_refused = self.users_token_is_refused.load(Ordering::Relaxed);
                 login::log_in(self.cluster().await?, self.install().await?, self.options, is_refused).await?
@@ -134,7 +142,10 @@ impl<'a> Client<'a> {
         let mut may_have_expired = self.login.lock().await.is_some();
         loop {
             let login = self.log_in().await?;
-            match self.exchange(copy(&request)?.header(header::AUTHORIZATION, login.header)).await {
+            let attempt = copy(&request)?.header(header::AUTHORIZATION, login.header);
+            let attempt =
+                login.user.into_iter().fold(attempt, |attempt, user| attempt.header(USER_HEADER, user));
+            match self.exchange(attempt).await {
                 Err(Error::Refused { status: StatusCode::UNAUTHORIZED, .. })
                     if may_have_expired || login.is_users =>
                 {

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, fs, io, path::PathBuf};
 
 use http::HeaderValue;
 use k8s_openapi::api::{
-    authentication::v1::{TokenRequest, TokenRequestSpec},
+    authentication::v1::{SelfSubjectReview, TokenRequest, TokenRequestSpec},
     core::v1::ServiceAccount,
 };
 use kube::Api;
@@ -35,6 +35,8 @@ pub struct Login {
     pub header: HeaderValue,
     /// It is the kubeconfig's own bearer token.
     pub is_users: bool,
+    /// Who is acting through a ServiceAccount.
+    pub user: Option<HeaderValue>,
 }
 
 /// `users_is_refused`: the API did not take the kubeconfig's token, which a proxy such as Rancher's may have issued.
@@ -52,7 +54,7 @@ pub async fn log_in(
         && let Some(header) = cluster.connection.authorization().await?
         && header.as_bytes().starts_with(b"Bearer ")
     {
-        return Ok(Login { header, is_users: true });
+        return Ok(Login { header, is_users: true, user: None });
     }
     let account = chosen.as_deref().or(install.plugin_account.as_deref()).unwrap_or(FALLBACK_ACCOUNT);
     let (namespace, name) = account.split_once('/').unwrap_or((&install.namespace, account));
@@ -84,7 +86,14 @@ pub async fn log_in(
             ))
         })?;
     let token = issued.status.and_then(|status| Option::<String>::from(status.token)).unwrap_or_default();
-    Ok(Login { header: bearer(&token)?, is_users: false })
+    Ok(Login { header: bearer(&token)?, is_users: false, user: own_name(cluster).await })
+}
+
+/// Whom the API server takes the kubeconfig for. Without an answer, the account alone is recorded.
+async fn own_name(cluster: &Cluster) -> Option<HeaderValue> {
+    let review =
+        Api::all(cluster.client.clone()).create(&Default::default(), &SelfSubjectReview::default()).await;
+    HeaderValue::from_bytes(review.ok()?.status?.user_info?.username?.as_bytes()).ok()
 }
 
 /// The ServiceAccount that `auth config` chose, by cluster. No token is ever saved.

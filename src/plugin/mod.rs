@@ -6,7 +6,7 @@ mod commands;
 mod error;
 mod login;
 mod options;
-mod output;
+pub(crate) mod output;
 mod prompt;
 mod trust;
 

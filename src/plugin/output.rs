@@ -2,6 +2,7 @@
 
 use std::io::{Write, stderr, stdout};
 
+use hsm_rest::Revision;
 use indicatif::{ProgressBar, ProgressStyle};
 use jiff::Timestamp;
 use serde::Serialize;
@@ -75,6 +76,14 @@ macro_rules! row {
     ($($cell:expr),* $(,)?) => { vec![$($cell.to_string()),*] };
 }
 pub(super) use row;
+
+pub fn history_table(revisions: &[Revision], with_paths: bool) -> String {
+    let row = |path: &str, cells: [String; 5]| {
+        with_paths.then(|| path.to_owned()).into_iter().chain(cells).collect()
+    };
+    let rows = revisions.iter().map(|revision| row(revision.path.as_str(), revision.cells()));
+    table([row("NAME", Revision::COLUMNS.map(String::from))].into_iter().chain(rows))
+}
 
 pub fn or_dash(value: Option<impl ToString>) -> String {
     value.map(|value| value.to_string()).filter(|text| !text.is_empty()).unwrap_or_else(|| "-".to_owned())

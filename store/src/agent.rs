@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use hsm_proto::{
-    Record, RecordError, SecretPath, Summary,
+    HistoryEntry, Record, RecordError, SecretPath, Summary,
     wire::{MAX_MESSAGE_BYTES, agent_v1 as wire, agent_v1::agent_client::AgentClient},
 };
 use tonic::{Code, Response, Status, Streaming, transport::Channel};
@@ -63,6 +63,24 @@ impl Agent {
         let reply = within(QUICK, self.client().read(wire::ReadRequest { paths })).await?;
         let records: Result<_, _> = reply.records.iter().map(|bytes| Record::decode(bytes)).collect();
         Ok(records?)
+    }
+
+    /// Also says for how many of the first paths it answers.
+    pub async fn history(
+        &self,
+        request: wire::HistoryRequest,
+    ) -> Result<(Vec<HistoryEntry>, usize), AgentError> {
+        let nothing = wire::HistoryReply { entries: Vec::new(), covered: u32::MAX };
+        let call = async {
+            match self.client().history(request).await {
+                // While an upgrade rolls the agents.
+                Err(status) if status.code() == Code::Unimplemented => Ok(Response::new(nothing)),
+                other => other,
+            }
+        };
+        let reply = within(QUICK, call).await?;
+        let entries: Result<_, _> = reply.entries.iter().map(|bytes| HistoryEntry::decode(bytes)).collect();
+        Ok((entries?, reply.covered as usize))
     }
 }
 

@@ -12,6 +12,7 @@ mod commit;
 mod error;
 mod export;
 mod high_water;
+mod history;
 mod in_flight;
 mod index;
 mod lineage;

@@ -48,6 +48,11 @@ impl Store {
             Err(StoreError::Unknown(Unknown::Stale)) => {}
             other => return other,
         }
+        self.read_best(path).await
+    }
+
+    /// The highest version within reach, even where it cannot be trusted to be the last.
+    pub async fn read_best(&self, path: &SecretPath) -> Result<Option<Record>, StoreError> {
         let best =
             Resolver::new(&self.0.state.read().view).best(path).map(|best| (path.clone(), best.version));
         Ok(self.fetch(best.as_slice()).await?.pop())

@@ -4,6 +4,7 @@ use hsm_proto::{
     Record, SecretPath,
     wire::agent_v1::{MigrateReport, MigrateRequest},
 };
+use hsm_secrets::edit::{Provenance, Stored};
 
 use super::{
     Expected, PathState, Serial, Store, StoreError, Unknown, Write, agent, old_layout::conflict_path,
@@ -107,7 +108,9 @@ impl Store {
                     Err(error) => return Err(error),
                 }
             }
-            self.write(Write::new(path.clone(), Expected::Anything, value.content().cloned())).await?;
+            let write = Write::new(path.clone(), Expected::Anything, value.content().cloned());
+            let provenance = Provenance::new("migration", Stored::Record(value), &write.body);
+            self.write(Write { provenance, ..write }).await?;
         }
         Ok(Some(SettledDispute {
             path,

@@ -1,13 +1,13 @@
 //! Carries out a mirror plan: copies to one token what the others hold.
 
-use std::collections::BTreeMap;
-
 use hsm_proto::{Record, TokenId, VersionVector};
+use hsm_secrets::edit::{Body, Provenance, Stored};
 use jiff::Timestamp;
 
 use super::{
-    Serial, Store, StoreError,
+    Expected, Serial, Store, StoreError, Write,
     commit::Change,
+    history::Wanted,
     in_flight::next_batch,
     mirror_plan::{self, Copy, Plan, Step},
     resolve::Resolver,
@@ -51,8 +51,8 @@ impl Store {
         let token_id = self.set_up(serial).await?;
         let (mut rest, mut failure) = (copies, None);
         loop {
-            let batch = next_batch(&mut rest, |copy| copy.size as usize);
-            let changes = self.changes(serial, batch).await?;
+            let changes = self.changes(serial, next_batch(&mut { rest }, |copy| copy.size as usize)).await?;
+            rest = &rest[changes.len()..];
             let claim = caught_up.filter(|_| rest.is_empty() && failure.is_none());
             let (seen, store_id) = (claim.cloned().unwrap_or_default(), claim.map(|_| self.id()));
             match self.commit(serial, token_id, &changes.concat(), &seen, store_id).await {
@@ -61,7 +61,7 @@ impl Store {
                     failure = Some(full);
                     self.copy_what_fits(serial, token_id, changes).await?;
                 }
-                other => other?,
+                other => _ = other?,
             }
             if rest.is_empty() {
                 break;
@@ -84,7 +84,7 @@ impl Store {
     ) -> Result<(), StoreError> {
         // Deletions make room. A conflict's loser comes before other values, as it has no other place.
         copies.sort_by_key(|changes| {
-            let records = || changes.iter().map(|(record, _)| record);
+            let records = || changes.iter().map(|change| &change.record);
             let is_loser = records().any(|record| record.path().is_conflict());
             (
                 !records().all(Record::is_tombstone),
@@ -97,35 +97,57 @@ impl Store {
         while let Some(run) = runs.pop() {
             match self.commit(serial, token_id, &run.concat(), &VersionVector::default(), None).await {
                 Err(StoreError::Full { .. }) => runs.extend(halves(run)),
-                other => other?,
+                other => _ = other?,
             }
         }
         Ok(())
     }
 
-    /// For each copy, the changes that must land together.
+    /// For each of the first copies, the changes that must land together.
     async fn changes(&self, serial: &Serial, copies: &[Copy]) -> Result<Vec<Vec<Change>>, StoreError> {
+        let missed = |copy: &Copy| Wanted { after: copy.replaces, ..Wanted::all(&copy.path, copy.version) };
+        let histories = self.entries(&Vec::from_iter(copies.iter().map(missed)), true).await?;
+        let copies = &copies[..histories.len()];
         let wanted: Vec<_> = copies.iter().map(|copy| (copy.path.clone(), copy.version)).collect();
-        let winners = self.fetch(&wanted).await?;
-        let mut losers = BTreeMap::new();
-        for copy in copies.iter().filter(|copy| copy.keep_at.is_some()) {
-            losers.extend(self.read_from(serial, &copy.path).await?.map(|loser| (&copy.path, loser)));
-        }
-        let changes = |(copy, winner): (&Copy, Record)| {
+        let mut all = Vec::new();
+        for ((copy, winner), history) in copies.iter().zip(self.fetch(&wanted).await?).zip(histories) {
             // Whether the loser must be kept was decided for the planned winner, not for a later one.
             if winner.version() != copy.version {
                 return Err(StoreError::Changed);
             }
+            let held = self.0.state.read().view.entry(serial, &copy.path).map(|held| held.seen.clone());
             let mut changes = Vec::new();
-            if let Some(place) = &copy.keep_at {
-                let loser = losers.get(&copy.path).filter(|loser| Some(loser.version()) == copy.replaces);
-                let loser = loser.ok_or(StoreError::Changed)?;
-                changes.extend((!loser.has_data_of(&winner)).then(|| (loser.moved_to(place.clone()), None)));
+            if copy.keep_at.is_some() || held.is_some_and(|seen| !winner.seen().covers(&seen)) {
+                let loser = self.read_from(serial, &copy.path).await?;
+                let loser = loser
+                    .filter(|loser| Some(loser.version()) == copy.replaces)
+                    .ok_or(StoreError::Changed)?;
+                self.pass_on_destroy(&loser, &winner).await?;
+                let place = copy.keep_at.clone().filter(|_| !loser.has_data_of(&winner));
+                changes.extend(place.map(|place| Change {
+                    record: loser.moved_to(place),
+                    held: None,
+                    history: Vec::new(),
+                }));
             }
-            changes.push((winner, copy.replaces));
-            Ok(changes)
-        };
-        copies.iter().zip(winners).map(changes).collect()
+            changes.push(Change { record: winner, held: copy.replaces, history });
+            all.push(changes);
+        }
+        Ok(all)
+    }
+
+    /// A destroy that loses to a concurrent write must still reach every token, so the winner is written again with
+    /// it. The plan is then out of date.
+    async fn pass_on_destroy(&self, loser: &Record, winner: &Record) -> Result<(), StoreError> {
+        if winner.destroyed().includes(&loser.destroyed()) {
+            return Ok(());
+        }
+        let body = winner.decode_content().map_or(Body::Tombstone, Body::Content);
+        let mut provenance = Provenance::new("mirror", Stored::Record(winner), &body);
+        provenance.destroyed.join(&loser.destroyed());
+        let expected = Expected::Version(winner.version());
+        self.enqueue(Write { path: winner.path().clone(), expected, body, provenance }).await?;
+        Err(StoreError::Changed)
     }
 
     fn note_idle(&self, serial: &Serial, in_sync: bool) {

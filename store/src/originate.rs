@@ -6,14 +6,23 @@ use hsm_proto::{Version, VersionVector, now_millis};
 use hsm_secrets::edit::mint;
 use parking_lot::Mutex;
 
-use super::{Serial, Store, StoreError, queue::Queued, read::hedged, write_plan::Route};
+use super::{Serial, Store, StoreError, commit::Change, queue::Queued, read::hedged, write_plan::Route};
 
 /// A write that its origin has not committed by now is begun on the next token as well.
 const HEDGE_AFTER: Duration = Duration::from_secs(3);
 
+/// Where a write began.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Origination {
+    pub version: Version,
+    pub origin: Serial,
+    /// The paths whose replaced values found no room in that token's history.
+    pub unkept: Vec<String>,
+}
+
 impl Store {
     /// Commits the batch, under one new version, on the first of its origins that takes it.
-    pub(super) async fn originate(&self, batch: &[(Queued, Route)]) -> Result<(Version, Serial), StoreError> {
+    pub(super) async fn originate(&self, batch: &[(Queued, Route)]) -> Result<Origination, StoreError> {
         let highest = batch.iter().map(|(_, route)| route.above).max().unwrap_or(0);
         let version = mint(highest, batch.iter().map(|(queued, _)| &queued.write.body), now_millis())?;
         let origins = batch.first().map_or(&[][..], |(_, route)| &route.origins);
@@ -37,15 +46,18 @@ impl Store {
                     self.0.state.read().view.catalogs.get(&serial).and_then(|catalog| catalog.origin);
                 let own = VersionVector::from(vec![(origin.ok_or(StoreError::Interrupted)?, version.clock)]);
                 attempts.lock().join(&own);
-                let records = batch.iter().map(|(Queued { write, .. }, route)| {
-                    write.body.to_record(&write.path, version, &route.replaces, &attempts.lock())
-                });
-                let changes: Vec<_> = records.zip(held).collect();
-                self.commit(&serial, token_id, &changes, &own, None).await?;
-                Ok((serial, own))
+                let change = |((Queued { write, .. }, route), held): (&(Queued, Route), _)| {
+                    let record =
+                        write.body.to_record(&write.path, version, &route.replaces, &attempts.lock());
+                    let (record, history) = write.provenance.attach(&write.body, record);
+                    Change { record, held, history }
+                };
+                let changes: Vec<_> = batch.iter().zip(held).map(change).collect();
+                let unkept = self.commit(&serial, token_id, &changes, &own, None).await?;
+                Ok((serial, own, unkept))
             }
         };
-        let (origin, own) = hedged(origins, HEDGE_AFTER, attempt).await?;
+        let (origin, own, unkept) = hedged(origins, HEDGE_AFTER, attempt).await?;
         let mut state = self.0.state.write();
         state.view.marks.members.entry(origin.clone()).or_default().seen.join(&own);
         for passed_over in origins.iter().take_while(|serial| **serial != origin) {
@@ -53,7 +65,7 @@ impl Store {
         }
         drop(state);
         self.announce();
-        Ok((version, origin))
+        Ok(Origination { version, origin, unkept })
     }
 }
 

@@ -2,12 +2,12 @@
 
 use std::collections::{BTreeSet, VecDeque};
 
-use hsm_proto::Version;
 use hsm_supervisor::Reply;
 
 use super::{
-    Serial, Store, StoreError, Write,
+    Store, StoreError, Write,
     in_flight::{BATCH_BYTES, weight},
+    originate::Origination,
     resolve::Resolver,
     write_plan::{self, Body, Route},
 };
@@ -18,18 +18,18 @@ const REPLANS: u8 = 3;
 /// A write whose caller is waiting.
 pub struct Queued {
     pub(super) write: Write,
-    reply: Reply<Result<(Version, Serial), StoreError>>,
+    reply: Reply<Result<Origination, StoreError>>,
     replans: u8,
     /// The most writes to commit with: halved each time a batch does not fit.
     batch_limit: usize,
 }
 
 impl Queued {
-    pub(super) fn new(write: Write, reply: Reply<Result<(Version, Serial), StoreError>>) -> Self {
+    pub(super) fn new(write: Write, reply: Reply<Result<Origination, StoreError>>) -> Self {
         Self { write, reply, replans: 0, batch_limit: usize::MAX }
     }
 
-    fn answer(self, result: Result<(Version, Serial), StoreError>) {
+    fn answer(self, result: Result<Origination, StoreError>) {
         // The caller may have given up.
         let _ = self.reply.send(result);
     }
@@ -98,13 +98,11 @@ impl WriteQueue {
         let size = batch.len();
         for (mut queued, _) in batch.into_iter().rev() {
             match &outcome {
-                Ok((minted, origin)) => {
-                    let version = if let Body::Restored(record) = &queued.write.body {
-                        record.version()
-                    } else {
-                        *minted
-                    };
-                    queued.answer(Ok((version, origin.clone())));
+                Ok(Origination { version, origin, unkept }) => {
+                    let Write { path, body, .. } = &queued.write;
+                    let version = if let Body::Restored(record) = body { record.version() } else { *version };
+                    let unkept = unkept.iter().filter(|unkept| *unkept == path.as_str()).cloned().collect();
+                    queued.answer(Ok(Origination { version, origin: origin.clone(), unkept }));
                 }
                 Err(StoreError::Changed) if queued.replans < REPLANS => {
                     queued.replans += 1;

@@ -12,6 +12,13 @@ pub enum PathState {
     Unknown(Unknown),
 }
 
+impl PathState {
+    /// Of its record, a tombstone's too.
+    pub fn version(self) -> Option<Version> {
+        if let Self::Present(version) | Self::Deleted(version) = self { Some(version) } else { None }
+    }
+}
+
 /// Why nobody can say what a path holds. None of these is ever a deletion.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
 pub enum Unknown {

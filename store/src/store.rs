@@ -7,7 +7,7 @@ use std::{
 };
 
 use hsm_proto::{
-    SecretPath, StoreId, TokenId, VersionVector, is_far_ahead, now_millis,
+    Retention, SecretPath, StoreId, TokenId, VersionVector, is_far_ahead, now_millis,
     wire::agent_v1::{TokenState, TokenStatus},
 };
 use hsm_supervisor::{Address, Signal, Subscription, Tick, Waker};
@@ -58,6 +58,7 @@ pub(super) struct State {
     pub view: View,
     pub connections: BTreeMap<Serial, Connection>,
     pub min_copies: usize,
+    pub retention: Retention,
     /// The tokens that the pool has admitted, whether or not they ever opened.
     pub admitted: BTreeSet<Serial>,
     /// The high-water mark that a restart would find.
@@ -90,7 +91,7 @@ impl Store {
             view: View::new(marks),
             connections: BTreeMap::new(),
             min_copies: 1,
-
+            retention: Retention::default(),
             closing: false,
         };
         let (paths, anything, tick, writer) = Default::default();
@@ -146,8 +147,9 @@ impl Store {
         self.0.tick.tick();
     }
 
-    pub fn configure(&self, mirrors: bool, min_copies: usize) {
+    pub fn configure(&self, mirrors: bool, min_copies: usize, retention: Retention) {
         self.0.state.write().min_copies = min_copies;
+        self.0.state.write().retention = retention;
         if self.0.state.read().view.mirrors != mirrors {
             self.change_everything(|state| state.view.mirrors = mirrors);
         }

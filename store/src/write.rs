@@ -5,7 +5,9 @@ use std::time::Duration;
 use hsm_proto::{SecretPath, Version};
 use tokio::time::Instant;
 
-use super::{Serial, Store, StoreError, Write, in_flight::weight, queue::Queued, store::State};
+use super::{
+    Serial, Store, StoreError, Write, in_flight::weight, originate::Origination, queue::Queued, store::State,
+};
 use crate::agent;
 
 /// The least that a write waits for a reachable token to copy it. Slow tokens get as long as the
@@ -21,6 +23,8 @@ pub struct Receipt {
     pub missing: Vec<(Serial, String)>,
     /// The members out of reach.
     pub absent: Vec<Serial>,
+    /// What it replaced found no room in the history of the token that it began on.
+    pub lost_predecessor: bool,
 }
 
 impl Store {
@@ -31,8 +35,7 @@ impl Store {
         let path = write.path.clone();
         self.lookup_when_started(&path).await;
         let began = Instant::now();
-        let queued = self.0.writer.call(agent::SLOW * 2, |reply| Queued::new(write, reply));
-        let (version, origin) = queued.await.map_err(|_| StoreError::Interrupted)??;
+        let Origination { version, origin, unkept } = self.enqueue(write).await?;
 
         let progress = |state: &State| state.progress(&path, version, &origin);
         let all_there = |state: &State| {
@@ -56,8 +59,14 @@ impl Store {
         let receipt = progress(&self.0.state.read());
         match receipt.holders.len() {
             copies if copies < needed => Err(StoreError::TooFewCopies { copies, needed }),
-            _ => Ok(receipt),
+            _ => Ok(Receipt { lost_predecessor: !unkept.is_empty(), ..receipt }),
         }
+    }
+
+    /// Returns once its origin has it.
+    pub(super) async fn enqueue(&self, write: Write) -> Result<Origination, StoreError> {
+        let queued = self.0.writer.call(agent::SLOW * 2, |reply| Queued::new(write, reply));
+        queued.await.map_err(|_| StoreError::Interrupted)?
     }
 }
 
@@ -68,6 +77,7 @@ impl State {
             holders: vec![origin.clone()],
             missing: Vec::new(),
             absent: self.absent_members(),
+            lost_predecessor: false,
         };
         receipt.absent.retain(|serial| serial != origin);
         for serial in self.view.catalogs.keys().filter(|serial| *serial != origin && self.view.mirrors) {

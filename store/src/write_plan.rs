@@ -1,7 +1,7 @@
 //! Whether a write may go ahead, what it replaces, and on which token it begins. Pure.
 
 use hsm_proto::{Content, MAX_NAMESPACE_PATHS, MAX_PATHS, Record, SecretPath, Version, VersionVector};
-pub use hsm_secrets::edit::Body;
+pub use hsm_secrets::edit::{Body, Provenance};
 
 use super::{
     StoreError,
@@ -25,17 +25,28 @@ pub struct Write {
     pub path: SecretPath,
     pub expected: Expected,
     pub body: Body,
+    pub provenance: Provenance,
 }
 
 impl Write {
     /// Without `content` it deletes.
     pub fn new(path: SecretPath, expected: Expected, content: Option<Content>) -> Self {
-        Self { path, expected, body: content.map_or(Body::Tombstone, Body::Content) }
+        Self {
+            path,
+            expected,
+            body: content.map_or(Body::Tombstone, Body::Content),
+            provenance: Provenance::default(),
+        }
     }
 
     /// It never replaces an equal or later version.
     pub fn restore(record: Record) -> Self {
-        Self { path: record.path().clone(), expected: Expected::Anything, body: Body::Restored(record) }
+        Self {
+            path: record.path().clone(),
+            expected: Expected::Anything,
+            body: Body::Restored(record),
+            provenance: Provenance::default(),
+        }
     }
 
     /// Roughly, for sizing a batch.
@@ -43,7 +54,7 @@ impl Write {
         match &self.body {
             Body::Content(content) => content.stored_bytes(),
             Body::Tombstone => 0,
-            Body::Restored(record) => record.encoded().len(),
+            Body::Restored(record) => record.encoded().len() + self.provenance.bytes(),
         }
     }
 }

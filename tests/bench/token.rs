@@ -53,8 +53,8 @@ pub async fn measure(report: &mut Report) {
         creates.0.push(calls.of(Call::CreateObject) as f64);
         destroys.0.push(calls.of(Call::DestroyObject) as f64);
     }
-    // The page of the record, and the page of the commit mark.
-    let met = creates.percentile(100) <= 2.0 && destroys.percentile(100) <= 2.0;
+    // The pages of the record, of the commit mark, and of the history.
+    let met = creates.percentile(100) <= 3.0 && destroys.percentile(100) <= 3.0;
     report.row(
         "Token calls for an update",
         format!("{creates:.0} creates, {destroys:.0} destroys"),

@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Installs what the demo and the tests need, unless it is on PATH or in KUBEBUILDER_ASSETS.
 #
-#   setup.sh GROUP...     control-plane, oldest-kubernetes, token, modules, helm, gitops, lint, browser, cluster, registry
+#   setup.sh GROUP...     control-plane, oldest-kubernetes, token, modules, helm, gitops, lint, s3, browser, cluster, registry
 #
 # Single binaries go into .cache/ (or $HSM_CACHE). Libraries and daemons come from the system's
 # package manager, which is the only step that needs root.
@@ -17,6 +17,7 @@ helm_version=4.2.0
 helm_3_version=3.19.0
 actionlint_version=1.7.12
 coredns_version=1.12.4
+seaweedfs_version=4.18
 
 case $(uname -m) in
     x86_64) arch=amd64 ;;
@@ -194,6 +195,12 @@ group_lint() {
         die "actionlint is missing: put it on PATH"
 }
 
+# A real S3 server.
+group_s3() {
+    local url=https://github.com/seaweedfs/seaweedfs/releases/download/$seaweedfs_version/linux_$arch.tar.gz
+    have weed || from_conda "seaweedfs=$seaweedfs_version" weed || die "weed is missing: put it on PATH, from $url"
+}
+
 group_browser() {
     packages chromium:chromium chromium-driver:chromedriver
 }
@@ -218,7 +225,7 @@ group_registry() {
     have docker-registry || from_debian docker-registry docker-registry || packages docker-registry:docker-registry
 }
 
-(($#)) || die "name a group: control-plane, oldest-kubernetes, token, modules, helm, gitops, lint, browser, cluster or registry"
+(($#)) || die "name a group: control-plane, oldest-kubernetes, token, modules, helm, gitops, lint, s3, browser, cluster or registry"
 [[ $(uname -s) == Linux ]] || die "the demo and the tests need Linux: Kubernetes builds its servers for no other system"
 mkdir -p "$cache/bin"
 exec 9>"$cache/setup.lock"

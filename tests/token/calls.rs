@@ -10,7 +10,7 @@ use crate::{
 };
 
 #[tokio::test]
-async fn a_read_costs_no_call_and_an_update_one_create_and_one_destroy() {
+async fn a_read_costs_no_call_and_an_update_one_page_and_one_bundle() {
     for (profile, logins) in [(Profile::Card, 1), (Profile::Plain, 0)] {
         let offline = OfflineToken::strict(profile);
         let agent = Served::open(&offline, QUIET).await;
@@ -24,11 +24,11 @@ async fn a_read_costs_no_call_and_an_update_one_create_and_one_destroy() {
         let calls = offline.counts().since(&before);
         assert_eq!(
             [Call::CreateObject, Call::DestroyObject, Call::Login].map(|call| calls.of(call)),
-            [1, 1, logins],
+            [2, 2, logins],
             "{profile:?}"
         );
         agent.write(&[secret(7, 2)]).await.unwrap();
-        assert_eq!(offline.counts().since(&before).writes(), 2);
+        assert_eq!(offline.counts().since(&before).writes(), 4);
     }
 }
 
@@ -38,7 +38,7 @@ fn importing_a_thousand_creates_each_page_once() {
     offline.file("many.json", many(1000)).ok("import many.json");
     let (calls, pages) = (offline.counts(), offline.labels("hsmop:page").len() as u64);
     // Set-up adds the key pair, two headers, the ballast, and the first page and its destruction.
-    assert_eq!(calls.writes(), pages + 8);
+    assert_eq!(calls.writes(), pages + offline.labels("hsmop:history").len() as u64 + 8);
     assert_eq!(offline.ok("list").lines().count(), 1000);
 }
 
@@ -65,7 +65,7 @@ async fn writes_that_wait_together_share_one_commit() {
         offline.token.set_faults(|faults| faults.hung = false).unwrap();
     };
     tokio::join!(writes, release);
-    assert!(offline.counts().since(&before).of(Call::CreateObject) <= 3);
+    assert!(offline.counts().since(&before).of(Call::CreateObject) <= 6);
 }
 
 #[tokio::test]

@@ -150,10 +150,18 @@ fn a_token_that_cannot_derive_is_used_only_if_told_not_to_encrypt() {
 fn a_token_that_fills_before_its_budget_keeps_what_it_had() {
     let offline = OfflineToken::strict(Profile::Card);
     offline.file("large", [1; 9000]).ok("put a --from-literal k=1");
-    let (before, objects) = (offline.secrets(), offline.labels(""));
+    let state = || {
+        (
+            offline.secrets(),
+            offline.ok("history"),
+            offline.labels("hsmop:page"),
+            offline.labels("hsmop:ballast"),
+        )
+    };
+    let before = state();
     offline.token.set_limits(|limits| limits.total_bytes = 9000).unwrap();
     offline.fails("put a --from-file k=large", "did not keep");
-    assert_eq!((offline.secrets(), offline.labels("")), (before, objects));
+    assert_eq!(state(), before);
 }
 
 #[test]

@@ -4,7 +4,7 @@ use std::os::unix::process::ExitStatusExt;
 
 use strict_token::{Call, Effect, Profile};
 
-use crate::offline::{GO, OfflineToken, Secrets, text};
+use crate::offline::{GO, OfflineToken, Secrets, secrets_of, text};
 
 const WRITES: [Call; 3] = [Call::GenerateKeyPair, Call::CreateObject, Call::DestroyObject];
 
@@ -31,7 +31,16 @@ impl Scenario {
 
     #[track_caller]
     fn assert_whole(&self, offline: &OfflineToken, when: impl std::fmt::Debug) {
-        let held = offline.secrets();
+        let backup = offline.backup();
+        let (held, history) = (secrets_of(&backup), &backup.history);
+        for (path, old) in self.old.iter().filter(|(path, old)| held.get(*path) != Some(old)) {
+            let kept = history.get(path.as_str()).into_iter().flatten().find_map(|entry| entry.content());
+            let kept = kept
+                .iter()
+                .flat_map(|kept| &kept.data)
+                .map(|(key, value)| (key.to_string(), value.expose().to_vec()));
+            assert!(kept.eq(old.clone()), "after a kill at {when:?} the earlier {path} is not kept");
+        }
         assert!(
             held == self.old || held == self.new,
             "after a kill at {when:?} the token holds {:?}",
@@ -130,6 +139,12 @@ fn delete(profile: Profile) {
     sweep(&filled(profile), "delete b");
 }
 
+fn destroy(profile: Profile) {
+    let offline = filled(profile);
+    offline.ok("put b --from-literal k=1");
+    sweep(&offline, "destroy b");
+}
+
 /// Once `a` is small, both pages fit in one.
 fn repacking(profile: Profile) {
     let (offline, line) = (filled(profile), "put a --from-literal k=1");
@@ -166,7 +181,7 @@ macro_rules! on_each_profile {
     )+};
 }
 
-on_each_profile!(first_set_up, create, update, multi_page_update, delete, repacking, migration);
+on_each_profile!(first_set_up, create, update, multi_page_update, delete, destroy, repacking, migration);
 
 #[test]
 fn a_dropped_write_is_never_acknowledged_nor_taken_for_damage_after_a_crash() {
@@ -187,8 +202,10 @@ fn a_dropped_write_is_never_acknowledged_nor_taken_for_damage_after_a_crash() {
                 offline.token.at_call(Some(Call::CreateObject), creates, Effect::KillAfter).unwrap();
             }
             let output = offline.run(line);
-            assert!(!output.status.success(), "{profile:?} {nth}: {}", text(&output));
-            assert!(offline.secrets() == old, "{profile:?} {nth}");
+            // It is tried again, unless the process has died.
+            assert!(output.status.success() != dies_unaware, "{profile:?} {nth}: {}", text(&output));
+            let held = offline.secrets();
+            assert!(held == done.secrets() || (dies_unaware && held == old), "{profile:?} {nth}");
             offline.ok(line);
             assert_eq!(
                 offline.ok("check").lines().nth(4),

@@ -47,3 +47,22 @@ fn a_backup_of_format_1_is_restored() {
     offline.ok("import backup-v1.age --identity backup-v1.key");
     assert_eq!(offline.backup().records, source.backup().records);
 }
+
+/// `tests/scripts/downgrade.sh` made these. Release 1.0.0 was the last to write to the token.
+#[test]
+fn history_is_read_from_a_token_that_was_downgraded_and_from_a_backup() {
+    let (downgraded, restored) = (OfflineToken::empty(), OfflineToken::softhsm());
+    copy_directory(&fixture("token-history"), &downgraded.directory());
+    for name in ["backup-history.age", "backup-history.key"] {
+        std::fs::copy(fixture(name), restored.path(name)).unwrap();
+    }
+    restored.ok("import backup-history.age --identity backup-history.key");
+    for (offline, current) in [(downgraded, "downgraded"), (restored, "third")] {
+        assert_eq!(offline.ok("get db --key k"), current);
+        let history = offline.ok("history db");
+        let oldest = history.lines().last().unwrap().split(' ').next().unwrap();
+        assert_eq!(offline.ok(&format!("get db --key k --version {oldest}")), "first");
+        offline.ok("rollback gone");
+        assert_eq!(offline.ok("get gone --key k"), "deleted");
+    }
+}

@@ -22,7 +22,7 @@ async fn a_write_to_many_pages_searches_none_unless_someone_else_has_touched_the
     agent.write(&[record("a", 2, Some(b"1"))]).await.unwrap();
     let before = (calls(&agent, "C_FindObjects").await, calls(&agent, "C_CreateObject").await);
     agent.write(&[record("a", 3, Some(b"2"))]).await.unwrap();
-    assert_eq!((calls(&agent, "C_FindObjects").await, calls(&agent, "C_CreateObject").await - 1), before);
+    assert_eq!((calls(&agent, "C_FindObjects").await, calls(&agent, "C_CreateObject").await - 2), before);
 
     let files = std::fs::read_dir(offline.files()).unwrap().map(|entry| entry.unwrap().path());
     std::fs::remove_file(files.max_by_key(|file| file.metadata().unwrap().len()).unwrap()).unwrap();

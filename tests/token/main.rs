@@ -12,6 +12,7 @@ mod copies;
 mod crash;
 mod damage;
 mod golden;
+mod history;
 mod large;
 mod modules;
 mod offline;

@@ -187,12 +187,7 @@ impl OfflineToken {
 
     #[track_caller]
     pub fn secrets(&self) -> Secrets {
-        let secret = |record: &hsm_proto::Record| {
-            let data =
-                record.content()?.data.iter().map(|(key, value)| (key.to_string(), value.expose().to_vec()));
-            Some((record.path().to_string(), data.collect()))
-        };
-        self.backup().records.iter().filter_map(secret).collect()
+        secrets_of(&self.backup())
     }
 
     pub fn counts(&self) -> Counts {
@@ -244,6 +239,15 @@ impl OfflineToken {
             application,
         ]);
     }
+}
+
+pub fn secrets_of(backup: &Backup) -> Secrets {
+    let secret = |record: &hsm_proto::Record| {
+        let data =
+            record.content()?.data.iter().map(|(key, value)| (key.to_string(), value.expose().to_vec()));
+        Some((record.path().to_string(), data.collect()))
+    };
+    backup.records.iter().filter_map(secret).collect()
 }
 
 pub fn text(output: &Output) -> String {

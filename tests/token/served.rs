@@ -4,7 +4,7 @@ use std::{process::Command, time::Duration};
 
 use hsm_harness::{Process, eventually, free_port};
 use hsm_proto::{
-    Content, Origin, Record, Value, Version, VersionVector,
+    Content, HistoryEntry, Note, Origin, Record, Value, Version, VersionVector,
     wire::{
         MAX_MESSAGE_BYTES,
         agent_v1::{self as wire, PinOutcome, TokenState, TokenStatus, agent_client::AgentClient},
@@ -119,12 +119,18 @@ impl Served {
     }
 
     pub async fn request(&self, records: &[Record]) -> wire::WriteRequest {
+        let note = Note::new(r#"user "someone@example.com""#, &["password".parse().unwrap()]);
         wire::WriteRequest {
+            retention: None,
             token_id: self.status().await.token_id,
             store_id: STORE.into(),
             changes: records
                 .iter()
-                .map(|record| wire::Change { record: record.encoded().expose().into(), precondition: None })
+                .map(|record| wire::Change {
+                    record: record.encoded().expose().into(),
+                    precondition: None,
+                    history: vec![HistoryEntry::noting(record, note.clone()).encoded().into()],
+                })
                 .collect(),
             seen: records.iter().map(Record::seen).collect::<VersionVector>().to_wire(),
         }

@@ -129,6 +129,43 @@ spec:
                       has(self.namespaceSelector)
                 maxItems: 1024
                 type: array
+              backup:
+                description: Where an encrypted backup is written after each change. Without it, none is.
+                nullable: true
+                properties:
+                  credentialsSecret:
+                    description: >-
+                      For s3://, a Secret in the operator's namespace with AWS_ACCESS_KEY_ID and
+                      AWS_SECRET_ACCESS_KEY.
+                    nullable: true
+                    properties:
+                      name:
+                        description: Its name.
+                        minLength: 1
+                        type: string
+                    required:
+                    - name
+                    type: object
+                  keep:
+                    description: "How many backups to keep. Default: 30."
+                    format: int32
+                    minimum: 1.0
+                    nullable: true
+                    type: integer
+                  recipients:
+                    description: The age public keys that can open a backup.
+                    items:
+                      type: string
+                    maxItems: 64
+                    minItems: 1
+                    type: array
+                  url:
+                    description: s3://BUCKET/FOLDER, or file:///DIRECTORY for a volume of the manager.
+                    type: string
+                required:
+                - recipients
+                - url
+                type: object
               devicePath:
                 description: "Deprecated: use discovery.devicePath, which wins."
                 nullable: true
@@ -231,6 +268,23 @@ spec:
                         description: Four hex digits without 0x, in quotes, such as "2e8a".
                         type: string
                     x-kubernetes-preserve-unknown-fields: true
+                type: object
+              history:
+                description: How many earlier versions the tokens keep, as far as they have room.
+                nullable: true
+                properties:
+                  maxAge:
+                    description: "How long a version is kept after it was replaced, such as 12h or 90d. 0 means without end. Default: 30d."
+                    nullable: true
+                    pattern: ^(0|(([0-9]+(\.[0-9]*)?|\.[0-9]+)(ns|us|µs|ms|s|m|h|d|w))+)$
+                    type: string
+                  versions:
+                    description: "Earlier versions of each path. 0 keeps no history. Default: 10."
+                    format: int32
+                    maximum: 1000.0
+                    minimum: 0.0
+                    nullable: true
+                    type: integer
                 type: object
               maxDevices:
                 default: 10
@@ -477,6 +531,30 @@ spec:
             description: What the operator last observed.
             nullable: true
             properties:
+              backup:
+                description: The store's last automatic backup.
+                nullable: true
+                properties:
+                  name:
+                    description: Its name under spec.backup.url.
+                    type: string
+                  secrets:
+                    description: Secrets that it holds.
+                    format: int64
+                    type: integer
+                  time:
+                    description: When it was taken.
+                    format: date-time
+                    type: string
+                  upToDate:
+                    description: Whether it holds every write to the store.
+                    type: boolean
+                required:
+                - name
+                - secrets
+                - time
+                - upToDate
+                type: object
               conditions:
                 description: Ready is true while a token serves the store.
                 items:

@@ -162,6 +162,30 @@ spec:
                 description: Tokens that are attached now.
                 format: int32
                 type: integer
+              backup:
+                description: The store's last automatic backup.
+                nullable: true
+                properties:
+                  name:
+                    description: Its name under spec.backup.url.
+                    type: string
+                  secrets:
+                    description: Secrets that it holds.
+                    format: int64
+                    type: integer
+                  time:
+                    description: When it was taken.
+                    format: date-time
+                    type: string
+                  upToDate:
+                    description: Whether it holds every write to the store.
+                    type: boolean
+                required:
+                - name
+                - secrets
+                - time
+                - upToDate
+                type: object
               conditions:
                 description: Ready is true while a token serves the store.
                 items:

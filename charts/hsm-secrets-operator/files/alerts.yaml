@@ -42,7 +42,21 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $value }} secrets of {{ $labels.device }} are on one reachable token only."
-          description: Plug in or approve another token, and keep a `kubectl hsm backup`.
+          description: Plug in or approve another token, and set spec.backup on the HSMDevice.
+      - alert: HSMStoreUnprotected
+        expr: hsm_store_unprotected == 1
+        for: 1h
+        labels: {severity: critical}
+        annotations:
+          summary: The store of {{ $labels.device }} has one copy and no automatic backup.
+          description: Attach a second token, or set spec.backup on the HSMDevice.
+      - alert: HSMBackupFailing
+        expr: hsm_backup_failing == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: The store of {{ $labels.device }} cannot be backed up.
+          description: Run `kubectl hsm doctor` for the cause, and the time of the last backup.
       - alert: HSMWriteConflict
         expr: hsm_store_conflicts > 0
         for: 5m

@@ -57,6 +57,17 @@ spec:
             periodSeconds: 5
             timeoutSeconds: 5
           terminationMessagePolicy: FallbackToLogsOnError
+          volumeMounts:
+            - {name: tmp, mountPath: /tmp}
+            {{- if .Values.controllerManager.backupVolume }}
+            - {name: backups, mountPath: /backups}
+            {{- end }}
+      volumes:
+        # A backup is drafted here, already encrypted.
+        - {name: tmp, emptyDir: {}}
+        {{- with .Values.controllerManager.backupVolume }}
+        - {{ merge (dict "name" "backups") . | toJson }}
+        {{- end }}
 {{- if .Values.podDisruptionBudget.enabled }}
 ---
 apiVersion: policy/v1

@@ -3,6 +3,7 @@
 mod access;
 mod discovery;
 mod pkcs11;
+mod recovery;
 
 use std::collections::BTreeMap;
 
@@ -14,6 +15,7 @@ use serde::{Deserialize, Serialize};
 pub use self::access::*;
 pub use self::discovery::*;
 pub use self::pkcs11::*;
+pub use self::recovery::*;
 use crate::conditions::Condition;
 use crate::names::annotations;
 
@@ -60,6 +62,10 @@ pub struct HSMDeviceSpec {
     pub max_devices: Option<i32>,
     /// How the tokens copy one another.
     pub mirroring: Option<Mirroring>,
+    /// How many earlier versions the tokens keep, as far as they have room.
+    pub history: Option<HistorySettings>,
+    /// Where an encrypted backup is written after each change. Without it, none is.
+    pub backup: Option<BackupSettings>,
     /// The serials of the tokens that may receive the PIN and the secrets. "*" admits any token.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(inner(length(min = 1)))]
@@ -116,6 +122,8 @@ pub struct HSMDeviceStatus {
     /// Tokens that wait for approval. Add one to spec.serials to admit it.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub pending_serials: Vec<String>,
+    /// The store's last automatic backup.
+    pub backup: Option<BackupStatus>,
 }
 
 impl HSMDevice {
@@ -155,6 +163,10 @@ impl HSMDeviceSpec {
     pub fn min_copies(&self) -> usize {
         let copies = self.mirroring.as_ref().and_then(|mirroring| mirroring.min_copies);
         copies.and_then(|copies| usize::try_from(copies).ok()).unwrap_or(1).max(1)
+    }
+
+    pub fn retention(&self) -> hsm_proto::Retention {
+        self.history.as_ref().map(HistorySettings::retention).unwrap_or_default()
     }
 
     /// Remarks for the pool's status on settings that do not do what they seem to.

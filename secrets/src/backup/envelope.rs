@@ -8,6 +8,7 @@ use std::{
 use age::{
     DecryptError, Decryptor, Encryptor, IdentityFile,
     armor::{ArmoredReader, ArmoredWriter, Format},
+    stream::StreamWriter,
 };
 use hsm_proto::Value;
 use zeroize::Zeroizing;
@@ -67,17 +68,13 @@ impl Recipients {
             .collect()
     }
 
-    pub(super) fn encrypt(&self, plain: &Value) -> Result<Vec<u8>, BackupError> {
+    pub(super) fn wrap<W: Write>(&self, out: W) -> Result<StreamWriter<ArmoredWriter<W>>, BackupError> {
         let keys = self.keys()?;
         let encryptor = Encryptor::with_recipients(keys.iter().map(|key| &**key))
             .map_err(|error| BackupError::Encrypt(error.to_string()))?;
-        let write = || {
-            let format = if self.armor { Format::AsciiArmor } else { Format::Binary };
-            let mut writer = encryptor.wrap_output(ArmoredWriter::wrap_output(Vec::new(), format)?)?;
-            writer.write_all(plain.expose())?;
-            writer.finish()?.finish()
-        };
-        write().map_err(|error| BackupError::Encrypt(error.to_string()))
+        let format = if self.armor { Format::AsciiArmor } else { Format::Binary };
+        (ArmoredWriter::wrap_output(out, format).and_then(|out| encryptor.wrap_output(out)))
+            .map_err(|error| BackupError::Encrypt(error.to_string()))
     }
 }
 

@@ -1,9 +1,13 @@
 //! The JSON inside a backup. Its field names are permanent.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    io::{self, Write},
+};
 
 use hsm_proto::{
-    Content, KeyName, Metadata, Owner, Record, SecretPath, StoreId, Value, Version, VersionVector,
+    Content, HistoryEntry, KeyName, Metadata, Note, Owner, Record, SecretPath, StoreId, Version,
+    VersionVector,
 };
 use serde::{Deserialize, Serialize};
 
@@ -31,7 +35,59 @@ struct File {
     seen: VersionVector,
     #[serde(default)]
     purge_horizon: VersionVector,
+    /// [`Encoder`] writes these two.
+    #[serde(skip_serializing)]
     secrets: Vec<Secret>,
+    #[serde(default, skip_serializing)]
+    history: Vec<Past>,
+}
+
+/// An entry of the history.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Past {
+    /// Its `deleted` says only that the values are not here.
+    secret: Secret,
+    #[serde(default, skip_serializing_if = "is_default")]
+    author: String,
+    #[serde(default, skip_serializing_if = "is_default")]
+    changed: Vec<KeyName>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    more_changed: u32,
+    #[serde(default, skip_serializing_if = "is_default")]
+    deletes: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    replaces: Option<Version>,
+}
+
+impl Past {
+    fn of(entry: &HistoryEntry) -> Self {
+        let Note { author, changed, more_changed, deletes, replaces, .. } = entry.note();
+        let record =
+            Record::new(entry.path().clone(), entry.version(), VersionVector::default(), entry.content());
+        let changed = changed.iter().filter_map(|key| key.parse().ok()).collect();
+        Self {
+            secret: Secret::of(&record),
+            author,
+            changed,
+            more_changed,
+            deletes,
+            replaces: replaces.map(Into::into),
+        }
+    }
+
+    fn into_entry(self) -> Result<HistoryEntry, BackupError> {
+        let Self { secret, author, changed, more_changed, deletes, replaces } = self;
+        let malformed = BackupError::Malformed(format!("in the history of {}", secret.path));
+        let record = secret.into_record().ok_or(malformed)?;
+        let note = Note {
+            more_changed,
+            deletes,
+            replaces: replaces.map(Into::into),
+            ..Note::new(&author, &changed)
+        };
+        Ok(HistoryEntry::new(record.path().clone(), record.version(), record.decode_content(), note))
+    }
 }
 
 #[derive(Serialize, Deserialize)]
@@ -86,10 +142,9 @@ fn is_default<T: Default + PartialEq>(value: &T) -> bool {
 fn as_in_json(content: &Content) -> Content {
     let mut content = content.clone();
     content.owners.retain(|key, _| content.data.contains_key(key));
-    content
-        .owners
-        .values_mut()
-        .for_each(|owner| (owner.earlier_rotations, owner.source) = (Vec::new(), None));
+    for owner in content.owners.values_mut() {
+        (owner.earlier_rotations, owner.source, owner.rolled_back) = (Vec::new(), None, false);
+    }
     content
 }
 
@@ -150,17 +205,50 @@ pub fn names_the_format(file: &[u8]) -> bool {
         || serde_json::from_slice::<Preamble>(file).is_ok_and(|preamble| preamble.format == FORMAT)
 }
 
-pub fn encode(backup: &Backup) -> Result<Value, BackupError> {
-    let file = File {
-        format: FORMAT.into(),
-        version: FORMAT_VERSION,
-        created_at: backup.created_at,
-        store_id: backup.store_id,
-        seen: backup.seen.clone(),
-        purge_horizon: backup.purge_horizon.clone(),
-        secrets: backup.records.iter().map(Secret::of).collect(),
-    };
-    serde_json::to_vec_pretty(&file).map(Value::new).map_err(|error| BackupError::Encrypt(error.to_string()))
+pub struct Encoder<W> {
+    out: W,
+    has_reached_history: bool,
+    /// What goes before the next element.
+    separator: &'static str,
+}
+
+impl<W: Write> Encoder<W> {
+    pub fn begin(head: &Backup, mut out: W) -> io::Result<Self> {
+        let file = File {
+            format: FORMAT.into(),
+            version: FORMAT_VERSION,
+            created_at: head.created_at,
+            store_id: head.store_id,
+            seen: head.seen.clone(),
+            purge_horizon: head.purge_horizon.clone(),
+            secrets: Vec::new(),
+            history: Vec::new(),
+        };
+        let closed = serde_json::to_string_pretty(&file)?;
+        write!(out, "{},\n  \"secrets\": [", closed.trim_end_matches(['}', '\n']))?;
+        Ok(Self { out, has_reached_history: false, separator: "\n" })
+    }
+
+    fn add(&mut self, element: &impl Serialize) -> io::Result<()> {
+        self.out.write_all(std::mem::replace(&mut self.separator, ",\n").as_bytes())?;
+        Ok(serde_json::to_writer_pretty(&mut self.out, element)?)
+    }
+
+    pub fn add_records(&mut self, records: &[Record]) -> io::Result<()> {
+        records.iter().try_for_each(|record| self.add(&Secret::of(record)))
+    }
+
+    pub fn add_history(&mut self, entries: &[HistoryEntry]) -> io::Result<()> {
+        if !std::mem::replace(&mut self.has_reached_history, true) {
+            self.out.write_all(b"\n  ],\n  \"history\": [")?;
+            self.separator = "\n";
+        }
+        entries.iter().try_for_each(|entry| self.add(&Past::of(entry)))
+    }
+
+    pub fn finish(mut self) -> io::Result<W> {
+        self.out.write_all(b"\n  ]\n}\n").map(|()| self.out)
+    }
 }
 
 pub fn decode(json: &[u8]) -> Result<Backup, BackupError> {
@@ -176,7 +264,7 @@ pub fn decode(json: &[u8]) -> Result<Backup, BackupError> {
     if version > FORMAT_VERSION {
         return Err(BackupError::Newer(version));
     }
-    let File { created_at, store_id, seen, purge_horizon, secrets, .. } =
+    let File { created_at, store_id, seen, purge_horizon, secrets, history, .. } =
         serde_json::from_slice(json).map_err(malformed)?;
     let mut paths = BTreeSet::new();
     let record = |secret: Secret| {
@@ -187,18 +275,24 @@ pub fn decode(json: &[u8]) -> Result<Backup, BackupError> {
             .filter(|_| is_first)
             .ok_or_else(|| BackupError::Malformed(format!("in its entry for {path}")))
     };
-    Ok(Backup {
-        created_at,
-        store_id,
-        seen,
-        purge_horizon,
-        records: secrets.into_iter().map(record).collect::<Result<_, _>>()?,
-    })
+    let records = secrets.into_iter().map(record).collect::<Result<_, _>>()?;
+    let history = history.into_iter().map(Past::into_entry).collect::<Result<Vec<_>, _>>()?;
+    Ok(Backup { created_at, store_id, seen, purge_horizon, records, history: BTreeMap::new() }
+        .with_history(history))
 }
 
 #[cfg(test)]
 mod tests {
+    use hsm_proto::Value;
+
     use super::*;
+
+    fn encode(backup: &Backup) -> io::Result<Value> {
+        let mut encoder = Encoder::begin(backup, Vec::new())?;
+        encoder.add_records(&backup.records)?;
+        backup.history.values().try_for_each(|entries| encoder.add_history(entries))?;
+        encoder.finish().map(Value::new)
+    }
 
     fn backup() -> Backup {
         let mut content = Content::new([("k".parse().unwrap(), Value::new(Vec::from_iter(0..=255)))]);
@@ -227,7 +321,25 @@ mod tests {
             seen,
             purge_horizon: VersionVector::default(),
             records,
+            ..Backup::default()
         }
+    }
+
+    #[test]
+    fn the_history_survives() {
+        let first = &backup().records[0];
+        let entry = |clock, content, note| {
+            HistoryEntry::new(first.path().clone(), Version { clock, write_id: 1 }, content, note)
+        };
+        let note = Note {
+            more_changed: 2,
+            replaces: Some(first.version().into()),
+            ..Note::new("user", &["k".parse().unwrap()])
+        };
+        let deletion = Note { deletes: true, ..Note::default() };
+        let backup =
+            backup().with_history([entry(8, None, deletion), entry(7, first.decode_content(), note)]);
+        assert_eq!(decode(encode(&backup).unwrap().expose()).unwrap(), backup);
     }
 
     fn text() -> String {

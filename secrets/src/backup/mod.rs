@@ -3,14 +3,16 @@
 mod envelope;
 mod json;
 mod restore;
+mod writer;
 
-use std::path::PathBuf;
+use std::{collections::BTreeMap, path::PathBuf};
 
-use hsm_proto::{Record, StoreId, Value, VersionVector};
+use hsm_proto::{HistoryEntry, Record, SecretPath, StoreId, Value, VersionVector};
 
 pub use self::{
     envelope::{Identities, Recipients},
     restore::{Action, Destination, undecided},
+    writer::Writer,
 };
 
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -24,6 +26,8 @@ pub struct Backup {
     pub purge_horizon: VersionVector,
     /// Tombstones too, each path once.
     pub records: Vec<Record>,
+    /// Of each path, newest first.
+    pub history: BTreeMap<SecretPath, Vec<HistoryEntry>>,
 }
 
 /// None of these quotes the file or a key.
@@ -68,7 +72,22 @@ impl Backup {
     }
 
     pub fn seal(&self, recipients: &Recipients) -> Result<Vec<u8>, BackupError> {
-        recipients.encrypt(&json::encode(self)?)
+        let mut writer = Writer::begin(self, recipients, Vec::new())?;
+        writer.add_records(&self.records)?;
+        self.history.values().try_for_each(|entries| writer.add_history(entries))?;
+        writer.finish()
+    }
+
+    /// Files `entries` under their paths.
+    pub fn with_history(mut self, entries: impl IntoIterator<Item = HistoryEntry>) -> Self {
+        entries
+            .into_iter()
+            .for_each(|entry| self.history.entry(entry.path().clone()).or_default().push(entry));
+        self
+    }
+
+    pub fn history_of(&self, path: &SecretPath) -> &[HistoryEntry] {
+        self.history.get(path).map_or(&[], Vec::as_slice)
     }
 
     /// Reads and checks all of it before it gives any of it. It also takes the decrypted JSON.

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use hsm_proto::{Content, Record, SecretPath, StoreId, Version, VersionVector, is_far_ahead};
 
 use super::{Backup, BackupError};
-use crate::edit::{Body, Stored};
+use crate::edit::{Body, Provenance, Stored};
 
 /// The store to restore into.
 #[derive(Debug, Clone, Default)]
@@ -114,6 +114,13 @@ impl Backup {
         self.store_id == Some(store_id)
             && stored.len() == self.records.len()
             && self.records.iter().all(|record| stored.get(record.path()) == Some(&record))
+    }
+
+    /// For the write of the `body` that restores `path`.
+    pub fn provenance(&self, author: &str, path: &SecretPath, stored: Stored, body: &Body) -> Provenance {
+        // Under a new version, it would mix with the history of another store.
+        let restored = if matches!(body, Body::Restored(_)) { self.history_of(path) } else { &[] };
+        Provenance { restored: restored.to_vec(), ..Provenance::new(author, stored, body) }
     }
 
     /// A path that a damaged page may have held counts as [`Stored::Nothing`]: healing that is what a backup is for.
@@ -240,6 +247,7 @@ mod tests {
             seen: VersionVector::default(),
             purge_horizon: VersionVector::default(),
             records: vec![saved],
+            ..Backup::default()
         };
         [false, true].map(|force| {
             let destination = Destination { force, ..destination.clone() };

@@ -6,13 +6,20 @@
 
 mod body;
 mod keys;
+mod provenance;
+mod rollback;
 
-use hsm_proto::{Content, ContentError, KeyName, Record};
+use hsm_proto::{Content, ContentError, Destroyed, KeyName, Record, Version};
 
 pub use self::{
     body::{Body, mint},
     keys::{KeyEdit, MetadataFields},
+    provenance::Provenance,
+    rollback::{Rollback, held_pushes},
 };
+
+/// Every later record of the path lists them.
+const MOST_DESTROYED_SINGLY: usize = 32;
 
 /// What a path holds before an edit.
 #[derive(Debug, Clone, Copy)]
@@ -41,12 +48,16 @@ impl<'a> From<Option<&'a Record>> for Stored<'a> {
 }
 
 #[derive(Debug, Clone)]
-#[expect(clippy::large_enum_variant, reason = "one is made for each write, and none is kept")]
 pub enum Edit {
     Keys(KeyEdit),
     /// With its last key, the secret is deleted.
     DeleteKey(KeyName),
     Delete,
+    Rollback(Rollback),
+    /// Writes the secret again as it is, with the order to every token to drop this earlier version, or all.
+    Destroy(Option<Version>),
+    /// Both in one write, so that no crash leaves the values in the history.
+    DeleteAndDestroy,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -57,6 +68,12 @@ pub enum EditError {
     KeyExists(KeyName),
     #[error("the secret cannot be read, so it can only be replaced or deleted whole")]
     Unreadable,
+    #[error("that is the current version; replace or delete the secret first")]
+    DestroysCurrent,
+    #[error(
+        "{MOST_DESTROYED_SINGLY} single versions of this path have been destroyed; destroy its whole history"
+    )]
+    TooManyDestroyed,
     #[error(transparent)]
     Content(#[from] ContentError),
 }
@@ -89,15 +106,40 @@ impl Edit {
                 content.data.remove(key).ok_or_else(|| EditError::NoKey(key.clone()))?;
                 Body::remainder(content)
             }
-            Self::Delete => Body::Tombstone,
+            Self::Delete | Self::DeleteAndDestroy => Body::Tombstone,
+            Self::Rollback(rollback) => rollback.apply(stored.content())?,
+            Self::Destroy(version) => match version.zip(stored.record()) {
+                Some((version, record)) if version == record.version() => {
+                    return Err(EditError::DestroysCurrent);
+                }
+                Some((_, record)) if record.destroyed().versions.len() >= MOST_DESTROYED_SINGLY => {
+                    return Err(EditError::TooManyDestroyed);
+                }
+                _ => Body::remainder(current()),
+            },
         };
         body.check()?;
         let writes = match stored {
             // A tombstone where nothing was would turn HSMSecrets away from their fallback path.
             Stored::Nothing => body.content().is_some(),
             Stored::Unreadable => true,
-            Stored::Record(record) => renew || record.content() != body.content(),
+            Stored::Record(record) => {
+                renew || matches!(self, Self::Destroy(_)) || record.content() != body.content()
+            }
         };
         Ok(Plan { existed: is_unreadable || stored.content().is_some(), body: writes.then_some(body) })
+    }
+
+    /// For the write of the `body` that [`plan`](Self::plan) made of `stored`.
+    pub fn provenance(&self, author: &str, stored: Stored, body: &Body) -> Provenance {
+        let mut provenance = Provenance::new(author, stored, body);
+        provenance.destroyed.join(&match (self, stored.record()) {
+            (Self::Destroy(Some(version)), _) => Destroyed { before: 0, versions: vec![*version] },
+            (Self::Destroy(None) | Self::DeleteAndDestroy, Some(record)) => {
+                Destroyed { before: record.version().clock.saturating_add(1), versions: Vec::new() }
+            }
+            _ => Destroyed::default(),
+        });
+        provenance
     }
 }

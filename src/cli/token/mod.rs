@@ -1,5 +1,6 @@
 //! `hsm-operator token`: works on a token directly. Results go to stdout, all else to stderr.
 
+mod history;
 mod interrupt;
 mod last_write;
 mod maintain;
@@ -37,6 +38,12 @@ enum Verb {
     Put(secrets::Put),
     /// Delete a secret
     Delete(secrets::Delete),
+    /// List a secret's versions, without their values
+    History(history::History),
+    /// Write an earlier version's values as a new version; this also undoes a delete
+    Rollback(history::Rollback),
+    /// Remove a secret's earlier versions for good
+    Destroy(history::Destroy),
     /// Store the secrets of a .env, JSON or YAML file, or restore a backup
     Import(transfer::Import),
     /// Write an encrypted backup
@@ -55,6 +62,9 @@ pub fn run(args: Args) -> Outcome {
         Verb::Get(verb) => verb.run(&access),
         Verb::Put(verb) => verb.run(&access),
         Verb::Delete(verb) => verb.run(&access),
+        Verb::History(verb) => verb.run(&access),
+        Verb::Rollback(verb) => verb.run(&access),
+        Verb::Destroy(verb) => verb.run(&access),
         Verb::Import(verb) => verb.run(&access),
         Verb::Export(verb) => verb.run(&access),
         Verb::Check(verb) => verb.run(&access),

@@ -3,20 +3,20 @@
 use std::collections::BTreeMap;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use hsm_proto::{Content, KeyName, Record, SecretPath};
+use hsm_proto::{Content, KeyName, SecretPath, Version};
 use hsm_supervisor::{Failure, Outcome};
 use zeroize::Zeroizing;
 
 use super::{
     print, print_lines,
-    session::{Access, Session},
+    session::{Access, Session, Update},
 };
 use hsm_secrets::{
     edit::{Body, Edit, KeyEdit, Stored},
     import::ValueSources,
 };
 
-fn no_secret(path: &SecretPath) -> Failure {
+pub(super) fn no_secret(path: &SecretPath) -> Failure {
     format!("there is no secret at {path}; `token list` shows the paths").into()
 }
 
@@ -36,6 +36,9 @@ fn note_old_objects(session: &Session, path: &SecretPath) {
 pub struct List {
     /// Only the paths under this one
     prefix: Option<String>,
+    /// The deleted secrets instead of the others
+    #[arg(long)]
+    deleted: bool,
 }
 
 impl List {
@@ -46,7 +49,8 @@ impl List {
             .as_deref()
             .map(|prefix| prefix.trim_end_matches('/'))
             .filter(|prefix| !prefix.is_empty());
-        let present = session.store.catalog().iter().filter(|(_, entry)| !entry.summary().deleted);
+        let present =
+            session.store.catalog().iter().filter(|(_, entry)| entry.summary().deleted == self.deleted);
         print_lines(
             present.map(|(path, _)| path).filter(|path| prefix.is_none_or(|prefix| path.is_under(prefix))),
         )?;
@@ -62,6 +66,9 @@ pub struct Get {
     /// Print this key's value alone, with nothing added
     #[arg(long)]
     key: Option<String>,
+    /// An earlier version, as `token history` lists it
+    #[arg(long)]
+    version: Option<Version>,
 }
 
 #[derive(serde::Serialize)]
@@ -74,9 +81,11 @@ enum Shown<'a> {
 impl Get {
     pub fn run(self, access: &Access) -> Outcome {
         let session = access.open()?;
-        let record = session.store.get(&self.path)?;
-        let content = record.as_ref().and_then(Record::content);
-        let data = &content.ok_or_else(|| no_secret(&self.path))?.data;
+        let content = match self.version {
+            Some(version) => Some(session.earlier(&session.timeline(&self.path)?, version)?),
+            None => session.store.get(&self.path)?.and_then(|record| record.decode_content()),
+        };
+        let data = content.ok_or_else(|| no_secret(&self.path))?.data;
         if let Some(key) = self.key {
             let missing = || format!("{} has no key {key:?}; its keys are {}", self.path, names(data.keys()));
             return Ok(print(data.get(key.as_str()).ok_or_else(missing)?.expose())?);
@@ -125,7 +134,7 @@ impl Put {
             body.as_ref().and_then(Body::content).is_some_and(|new| !new.data.contains_key(*key))
         };
         let dropped = names(stored.content().iter().flat_map(|old| old.data.keys()).filter(is_dropped));
-        let update = body.map(|body| (path.clone(), body));
+        let update = body.map(|body| Update::of(path, &edit, stored, body));
         session.write(update.as_slice(), None, self.adopt)?;
         if !dropped.is_empty() {
             eprintln!("Note: the keys {dropped} were removed; --merge keeps a secret's other keys");
@@ -154,7 +163,10 @@ impl Delete {
         if matches!(stored, Stored::Nothing) {
             return Err(no_secret(path));
         }
-        let update = Edit::Delete.plan(stored, self.adopt)?.body.map(|body| (path.clone(), body));
+        let update = Edit::Delete
+            .plan(stored, self.adopt)?
+            .body
+            .map(|body| Update::of(path, &Edit::Delete, stored, body));
         session.write(update.as_slice(), None, self.adopt)?;
         if update.is_some() {
             note_old_objects(&session, path);

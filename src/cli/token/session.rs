@@ -8,10 +8,10 @@ use std::{
 use hsm_agent::{
     StoreError, TokenConfig, TokenError,
     pkcs11::{FinalTry, Library, Rejections, Token, Writer},
-    store::{Change, Precondition, Shortage, Store, Write},
+    store::{Change, Precondition, Replaced, Shortage, Store, Write},
 };
 use hsm_proto::{MAX_PATHS, Origin, Record, SecretPath, StoreId, VersionVector, now_millis};
-use hsm_secrets::edit::{Body, Edit, Stored, mint};
+use hsm_secrets::edit::{Body, Edit, Provenance, Stored, mint};
 use hsm_supervisor::Failure;
 
 use super::{interrupt, last_write::LastWrite, pin};
@@ -39,8 +39,22 @@ impl Reading {
     }
 }
 
+/// Who the history says wrote. The tool knows nobody but whoever has the PIN.
+pub const AUTHOR: &str = "offline tool";
+
 /// What to store at a path.
-pub type Update = (SecretPath, Body);
+pub struct Update {
+    pub path: SecretPath,
+    pub body: Body,
+    pub provenance: Provenance,
+}
+
+impl Update {
+    /// For the `body` that `edit` made of `stored`.
+    pub fn of(path: &SecretPath, edit: &Edit, stored: Stored, body: Body) -> Self {
+        Self { path: path.clone(), provenance: edit.provenance(AUTHOR, stored, &body), body }
+    }
+}
 
 impl Access {
     fn find(&self, library: &Arc<Library>) -> Result<Token, TokenError> {
@@ -97,19 +111,22 @@ impl Session {
     ) -> Result<(Vec<Change>, VersionVector), StoreError> {
         let catalog = self.store.catalog();
         // What was stored once can be restored, however much it is.
-        let is_new =
-            |(path, body): &&Update| matches!(body, Body::Content(_)) && catalog.get(path.as_str()).is_none();
+        let is_new = |Update { path, body, .. }: &&Update| {
+            matches!(body, Body::Content(_)) && catalog.get(path.as_str()).is_none()
+        };
         let new = updates.iter().filter(is_new).count();
         if new > 0 && catalog.len() + new > MAX_PATHS {
             return Err(Shortage::Paths(catalog.len() + new).into());
         }
-        let version = mint(self.store.highest_clock(), updates.iter().map(|(_, body)| body), now_millis())?;
+        let version =
+            mint(self.store.highest_clock(), updates.iter().map(|update| &update.body), now_millis())?;
         // Also where it only restores: a mirror must learn that this token has something new.
         let commit = VersionVector::from(vec![(origin, version.clock)]);
-        let change = |(path, body): &Update| {
+        let change = |Update { path, body, provenance }: &Update| {
             let replaced = catalog.get(path.as_str()).map(|entry| entry.summary().seen);
             let record = body.to_record(path, version, &replaced.unwrap_or_default(), &commit);
-            Change { record, precondition: Precondition::None }
+            let (record, history) = provenance.attach(body, record);
+            Change { record, precondition: Precondition::None, history }
         };
         Ok((updates.iter().map(change).collect(), commit))
     }
@@ -147,7 +164,15 @@ impl Session {
         let lineage = self.store.lineage().ok_or(StoreError::NotSetUp)?;
         let last_write = LastWrite::to(token_id, self.token.origin(token_id, Writer::OfflineTool));
         let (changes, seen) = self.changes(updates, last_write.next_origin(&lineage.seen)?)?;
-        let write = Write { token_id, store_id: lineage.store_id, changes, seen, adopt };
-        self.store.write(&mut self.token, &write).map(|()| last_write.note(&write.seen))
+        let write = Write { token_id, store_id: lineage.store_id, changes, seen, adopt, retention: None };
+        let replaced = Replaced::by(&write, self.store.catalog());
+        self.store.write(&mut self.token, &write)?;
+        last_write.note(&write.seen);
+        for path in replaced.unkept(self.store.versions()).filter(|_| self.store.retention().versions > 0) {
+            eprintln!(
+                "Warning: the token had no room to keep the earlier version of {path}, so it cannot be rolled back"
+            );
+        }
+        Ok(())
     }
 }

@@ -7,13 +7,13 @@ use std::{
 };
 
 use hsm_agent::{StoreError, store::Write};
-use hsm_proto::{SecretPath, now_millis};
+use hsm_proto::{SecretPath, now_millis, travelling};
 use hsm_rest::WriteResult;
 use hsm_supervisor::Outcome;
 
 use super::{
     print, print_lines,
-    session::{Access, Session},
+    session::{AUTHOR, Access, Session, Update},
 };
 use hsm_secrets::{
     backup::{self, Backup, Destination, Identities, Recipients},
@@ -86,7 +86,7 @@ impl Import {
                 }
                 Some(body) => {
                     lines.push(format!("{path} {would}{}", WriteResult::of(plan.existed, true).as_str()));
-                    updates.push((path, body));
+                    updates.push(Update::of(&path, &edit, stored.as_stored(), body));
                 }
             }
         }
@@ -122,7 +122,8 @@ impl Import {
             lines.extend(action.describe(record, stored(path), self.dry_run));
             if let Some(body) = action.body(record) {
                 body.check().map_err(|error| format!("{path}: {error}. Nothing was restored"))?;
-                updates.push((path.clone(), body));
+                let provenance = backup.provenance(AUTHOR, path, stored(path), &body);
+                updates.push(Update { path: path.clone(), body, provenance });
             }
         }
         if self.dry_run {
@@ -152,7 +153,14 @@ fn catch_up(Session { token, store }: &mut Session, backup: &Backup) -> Result<(
     }
     store.write(
         token,
-        &Write { token_id, store_id, changes: Vec::new(), seen: backup.seen.clone(), adopt: false },
+        &Write {
+            token_id,
+            store_id,
+            changes: Vec::new(),
+            seen: backup.seen.clone(),
+            adopt: false,
+            retention: None,
+        },
     )
 }
 
@@ -190,7 +198,11 @@ impl Export {
             seen: lineage.filter(|_| !is_incomplete).map(|lineage| lineage.seen.clone()).unwrap_or_default(),
             purge_horizon: lineage.map(|lineage| lineage.purge_horizon.clone()).unwrap_or_default(),
             records: session.store.records()?,
+            history: BTreeMap::new(),
         };
+        let (versions, paths) = (session.store.versions(), session.store.catalog().iter());
+        let backup =
+            backup.with_history(paths.flat_map(|(path, _)| travelling(versions.of(path.as_str()))).cloned());
         let sealed = backup.seal(&self.recipients)?;
         match output {
             Some(path) => backup::save(&path, &sealed)?,

@@ -5,7 +5,8 @@ use std::{
     path::PathBuf,
 };
 
-use hsm_proto::{Record, now_millis};
+use hsm_archive::{Archive, Holdings};
+use hsm_proto::{HistoryEntry, Record, SecretPath, Value, now_millis};
 use serde_json::json;
 
 use crate::plugin::{
@@ -65,7 +66,13 @@ impl Backup {
             records: records.collect::<Result<_>>()?,
             seen: dump.seen,
             purge_horizon: dump.purge_horizon,
+            history: Default::default(),
         };
+        let history = dump
+            .history
+            .into_iter()
+            .map(|entry| HistoryEntry::decode(entry.0.expose()).map_err(Error::stopped));
+        let backup = backup.with_history(history.collect::<Result<Vec<_>>>()?);
         let sealed = backup.seal(&self.recipients)?;
         let saved = format!("Saved {}", counted(backup.secrets(), "secret"));
         let Some(file) = file else {
@@ -85,8 +92,12 @@ impl Backup {
 
 #[derive(clap::Args)]
 pub struct Restore {
-    /// The backup, or - for standard input
+    /// The backup; - for standard input; or an s3:// or file:// URL, for the newest backup there
+    #[arg(value_name = "FILE|URL")]
     file: PathBuf,
+    /// Only the secret at this path, and those under it
+    #[arg(long, value_name = "PREFIX")]
+    path: Option<String>,
     #[command(flatten)]
     identities: Identities,
     /// Also replace newer versions, and bring back what was deleted since
@@ -100,7 +111,19 @@ pub struct Restore {
 impl Restore {
     pub async fn run(self, options: &Options) -> Result {
         whole_store(options)?;
-        let backup = backup::Backup::open(read_file(&self.file)?.expose(), &self.identities)?;
+        let mut backup = match self.file.to_str().filter(|name| name.contains("://")) {
+            Some(url) => newest_at(url, &self.identities).await?,
+            None => backup::Backup::open(read_file(&self.file)?.expose(), &self.identities)?,
+        };
+        if let Some(prefix) = &self.path {
+            let prefix: SecretPath = prefix.trim_end_matches('/').parse()?;
+            backup.records.retain(|record| record.path().is_under(prefix.as_str()));
+            if backup.records.is_empty() {
+                return Err(Error::stopped(format!(
+                    "the backup has nothing at or under {prefix}; --dry-run without --path lists what it has"
+                )));
+            }
+        }
         let now = now_millis();
         backup.check_clocks(now, self.force)?;
         let client = Client::connect(options).await?;
@@ -108,18 +131,29 @@ impl Restore {
         let store_id = if backup.is_far_ahead(now) { None } else { backup.store_id };
         let mut all = Restored::default();
         let progress = output::progress(backup.records.len());
-        let mut records = backup.records.iter().map(Record::encoded).peekable();
+        let size = |record: &Record| {
+            let history = backup.history_of(record.path()).iter().map(|entry| entry.encoded().len());
+            record.encoded().len() + history.sum::<usize>()
+        };
+        let mut records = backup.records.iter().peekable();
         while records.peek().is_some() {
-            let mut batch = Vec::new();
-            let mut bytes = 0;
+            let (mut batch, mut history, mut bytes) = (Vec::new(), Vec::new(), 0);
             while let Some(record) = records.next_if(|next| {
-                batch.is_empty() || (bytes + next.len() <= BATCH_BYTES && batch.len() < BATCH_RECORDS)
+                batch.is_empty() || (bytes + size(next) <= BATCH_BYTES && batch.len() < BATCH_RECORDS)
             }) {
-                bytes += record.len();
-                batch.push(Base64(record.clone()));
+                bytes += size(record);
+                batch.push(Base64(record.encoded().clone()));
+                history.extend(
+                    backup.history_of(record.path()).iter().map(|entry| Base64(Value::new(entry.encoded()))),
+                );
             }
-            let request =
-                RestoreRequest { store_id, records: batch, force: self.force, dry_run: self.dry_run };
+            let request = RestoreRequest {
+                store_id,
+                records: batch,
+                history,
+                force: self.force,
+                dry_run: self.dry_run,
+            };
             let restored = client.post::<Restored>(&["hsm", "restore"], &request).await?;
             all.paths.extend(restored.paths);
             all.awaited_tokens = restored.awaited_tokens;
@@ -152,6 +186,42 @@ impl Restore {
             ))),
         }
     }
+}
+
+/// It takes the keys to a bucket from the environment, as other S3 clients do.
+async fn newest_at(url: &str, identities: &Identities) -> Result<backup::Backup> {
+    let setting = |name: &str| match (name, std::env::var_os(name)) {
+        (hsm_archive::CA_BUNDLE, Some(file)) => Ok(Some(hsm_secrets::import::read_file(file.as_ref())?)),
+        (_, text) => Ok::<_, Error>(text.map(|text| Value::new(text.into_encoded_bytes()))),
+    };
+    let settings = hsm_archive::SETTINGS
+        .into_iter()
+        .filter_map(|name| Some(setting(name).transpose()?.map(|value| (name.to_owned(), value))));
+    let (archive, named) =
+        Archive::with_name(url, &settings.collect::<Result<_>>()?).map_err(Error::stopped)?;
+    let (name, others) = match named {
+        Some(name) => (name, Vec::new()),
+        None => {
+            let listed = archive.list().await.map_err(Error::stopped)?;
+            (hsm_archive::newest(&listed).map_err(Error::stopped)?.clone(), listed)
+        }
+    };
+    output::note(format!(
+        "Reading {name}, which has {} as of {:.0}.",
+        counted(name.secrets, "secret"),
+        name.time
+    ));
+    let mut file = Vec::new();
+    archive.fetch(&name, &mut file).await.map_err(Error::stopped)?;
+    let backup = backup::Backup::open(&file, identities)?;
+    let mut holdings = Holdings::new(name.store, backup.purge_horizon.clone());
+    backup.records.iter().for_each(|record| holdings.add(&record.summary()));
+    if let Some(other) = others.iter().filter(|other| !holdings.supersede(other)).max() {
+        let advice =
+            "it has writes that this one lacks; restore it too, by adding its name to the URL's path";
+        output::warn(&[format!("{other} is older, but {advice}")]);
+    }
+    Ok(backup)
 }
 
 fn next_steps(restored: &Restored) -> Vec<String> {

@@ -4,10 +4,12 @@ mod actors;
 mod admin;
 mod auth;
 mod backup;
+mod changes;
 mod completion;
 mod console;
 mod devices;
 mod doctor;
+mod history;
 mod import;
 mod read;
 mod tokens;
@@ -33,6 +35,14 @@ pub enum Command {
     Delete(write::Delete),
     /// Give a key another name
     RenameKey(write::RenameKey),
+    /// List a secret's versions, or the latest changes to all; never values
+    History(history::History),
+    /// Compare two versions of a secret
+    Diff(history::Diff),
+    /// Write an earlier version's values as a new version; this also undoes a delete
+    Rollback(history::Rollback),
+    /// Remove a secret's earlier versions from every token, for good
+    Destroy(history::Destroy),
     /// Store the secrets of a .env, JSON, YAML, manifest or Bitwarden file, or of a live Secret
     Import(import::Import),
     /// Show the tokens, or act on one
@@ -46,7 +56,7 @@ pub enum Command {
     /// Act on the copying between tokens
     #[command(subcommand)]
     Mirror(admin::Mirror),
-    /// Free the room that deleted secrets still take; every token must be present
+    /// Forget deleted secrets and their history for good, to free room; every token must be present
     Purge,
     /// Show whether the operator and its tokens answer
     Health,
@@ -74,6 +84,10 @@ impl Command {
             Self::List(command) => command.run(&Client::connect(options).await?).await,
             Self::Delete(command) => command.run(&Client::connect(options).await?).await,
             Self::RenameKey(command) => command.run(&Client::connect(options).await?).await,
+            Self::History(command) => command.run(&Client::connect(options).await?).await,
+            Self::Diff(command) => command.run(&Client::connect(options).await?).await,
+            Self::Rollback(command) => command.run(&Client::connect(options).await?).await,
+            Self::Destroy(command) => command.run(&Client::connect(options).await?).await,
             Self::Import(command) => command.run(options).await,
             Self::Devices(command) => command.run(&Client::connect(options).await?).await,
             Self::Backup(command) => command.run(options).await,

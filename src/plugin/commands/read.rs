@@ -27,6 +27,9 @@ pub struct Get {
     /// Print this key's value: its exact bytes, and a newline only on a terminal
     #[arg(long)]
     key: Option<String>,
+    /// An earlier version, as `history` lists it
+    #[arg(long)]
+    version: Option<hsm_proto::Version>,
 }
 
 /// Values as text where they are text, in the shape that a write takes.
@@ -47,25 +50,37 @@ impl Get {
         let path = client.options.path(&self.name)?;
         let format = client.options.output;
         let missing = || Error::stopped(format!("there is no secret {path}"));
-        if self.key.is_none() && format == Format::Text {
+        if self.key.is_none() && self.version.is_none() && format == Format::Text {
             return match client.get::<SecretDescription>(&["hsm", "secrets", path.as_str(), "metadata"]).await
             {
                 Err(error) if error.has_code("metadata_not_found") => Err(missing()),
-                Ok(deleted) if deleted.keys.is_empty() => Err(missing()),
+                Ok(deleted) if deleted.keys.is_empty() => Err(Error::stopped(format!(
+                    "{}: it was deleted; `kubectl hsm rollback {path}` brings it back",
+                    missing()
+                ))),
                 other => other.and_then(|secret| format.print(&secret, || describe(&secret))),
             };
         }
-        let Secret { path, data, checksum, device_count, metadata } =
-            client.read(&path).await?.ok_or_else(missing)?;
+        let Secret { path, data, checksum, device_count, metadata } = match self.version {
+            Some(version) => client.read_version(&path, version).await?,
+            None => client.read(&path).await?.ok_or_else(missing)?,
+        };
+        let keys = data.keys().cloned().collect::<Vec<_>>().join(", ");
         let is_text = |value: &Base64| str::from_utf8(value.0.expose()).is_ok();
         let Some(key) = self.key else {
             let (text, data_base64): (BTreeMap<_, _>, _) =
                 data.into_iter().partition(|(_, value)| is_text(value));
             let data = text.into_iter().map(|(key, value)| (key, Text(value.0))).collect();
+            let description = or_dash(metadata.description.as_ref());
+            let text = table([
+                row!["Name:", path],
+                row!["Version:", checksum],
+                row!["Description:", description],
+                row!["Keys:", keys],
+            ]);
             return format
-                .print(&Decoded { path, data, data_base64, checksum, device_count, metadata }, String::new);
+                .print(&Decoded { path, data, data_base64, checksum, device_count, metadata }, || text);
         };
-        let keys = data.keys().cloned().collect::<Vec<_>>().join(", ");
         let value = data
             .get(&key)
             .ok_or_else(|| Error::stopped(format!("{path} has no key {key}; it has {keys}")))?;
@@ -124,12 +139,20 @@ pub struct List {
     /// Add how many tokens hold each secret
     #[arg(long)]
     show_devices: bool,
+    /// List the deleted secrets instead; `rollback` brings one back
+    #[arg(long)]
+    deleted: bool,
 }
 
 impl List {
     pub async fn run(self, client: &Client<'_>) -> Result {
         let prefix = client.options.prefix() + self.prefix.as_deref().unwrap_or_default();
-        let query = ListQuery { prefix: Some(prefix), details: Some(true), ..ListQuery::default() };
+        let query = ListQuery {
+            prefix: Some(prefix),
+            details: Some(true),
+            deleted: self.deleted.then_some(true),
+            ..ListQuery::default()
+        };
         let list: SecretList = client.query(&["hsm", "secrets"], &query).await?;
         output::warn(&list.warnings);
         let mut data = json!({"count": list.count, "secrets": list.secrets, "items": list.items});

@@ -7,6 +7,7 @@ use http::{Method, header};
 use reqwest::RequestBuilder;
 use serde::Serialize;
 
+use super::changes::{KeyChanges, content_of};
 use crate::plugin::{
     client::Client,
     error::{Error, Result},
@@ -134,13 +135,8 @@ pub fn request(client: &Client, path: &SecretPath, edit: &KeyEdit) -> RequestBui
 /// As much of the stored record as the API shows, which is enough for a dry run.
 pub async fn read_record(client: &Client<'_>, path: &SecretPath) -> Result<Option<Record>> {
     let Some(secret) = client.read(path).await? else { return Ok(None) };
-    let metadata = secret.metadata.over(Default::default());
-    let mut content = Content { metadata, ..Content::default() };
-    for (key, value) in secret.data {
-        content.data.insert(key.parse()?, value.0);
-    }
     let version = secret.checksum.parse().map_err(Error::stopped)?;
-    Ok(Some(Record::new(path.clone(), version, VersionVector::default(), Some(content))))
+    Ok(Some(Record::new(path.clone(), version, VersionVector::default(), Some(content_of(secret)?))))
 }
 
 fn report(options: &Options, written: &Written) -> Result {
@@ -184,9 +180,8 @@ fn record_size(path: &SecretPath, stored: Option<&Record>, body: &Body) -> u32 {
 pub struct Preview {
     pub path: String,
     pub result: WriteResult,
-    added: Vec<KeyName>,
-    changed: Vec<KeyName>,
-    removed: Vec<KeyName>,
+    #[serde(flatten)]
+    keys: KeyChanges,
     /// Of the record that would be written.
     #[serde(skip)]
     pub size: Option<u32>,
@@ -201,17 +196,10 @@ impl Preview {
         let nothing = Content::default();
         let old = stored.and_then(Record::content).unwrap_or(&nothing);
         let new = plan.body.as_ref().and_then(Body::content).unwrap_or(old);
-        let only_in = |one: &Content, other: &Content| {
-            one.data.keys().filter(|key| !other.data.contains_key(*key)).cloned().collect()
-        };
-        let differs =
-            |key: &&KeyName| new.data.get(*key).is_some_and(|value| old.data.get(*key) != Some(value));
         Ok(Self {
             path: path.to_string(),
             result: WriteResult::of(plan.existed, plan.body.is_some()),
-            added: only_in(new, old),
-            changed: old.data.keys().filter(differs).cloned().collect(),
-            removed: only_in(old, new),
+            keys: KeyChanges::between(old, new),
             size: plan.body.as_ref().map(|body| record_size(path, stored, body)),
         })
     }
@@ -220,9 +208,7 @@ impl Preview {
         Self {
             path: path.to_string(),
             result: WriteResult::Unchanged,
-            added: vec![],
-            changed: vec![],
-            removed: vec![],
+            keys: KeyChanges::default(),
             size: None,
         }
     }
@@ -233,20 +219,10 @@ impl Preview {
             WriteResult::Updated => "update",
             WriteResult::Unchanged => "keep",
         };
-        let mut text = format!("{verb} {}\n", self.path);
-        for (sign, keys) in [('+', &self.added), ('~', &self.changed), ('-', &self.removed)] {
-            for key in keys {
-                let shown = values.map(|(stored, data)| {
-                    let old = stored.and_then(|stored| stored.content()?.data.get(key));
-                    let sides = old.into_iter().chain(data.get(key));
-                    let sides: Vec<_> =
-                        sides.map(|value| format!("\"{}\"", value.expose().escape_ascii())).collect();
-                    format!(": {}", sides.join(" -> "))
-                });
-                text += &format!("  {sign} {key}{}\n", shown.unwrap_or_default());
-            }
-        }
-        text
+        let nothing = Content::default();
+        let values =
+            values.map(|(stored, data)| (stored.and_then(Record::content).unwrap_or(&nothing), data));
+        format!("{verb} {}\n{}", self.path, self.keys.describe(values))
     }
 }
 
@@ -269,7 +245,9 @@ impl Delete {
             self.key.as_ref().map_or_else(|| format!("secret {path}"), |key| format!("key {key} of {path}"));
         if !self.force {
             prompt::confirm_by_name(
-                &format!("This deletes the {what} from every token, for good."),
+                &format!(
+                    "This deletes the {what} from every token. `kubectl hsm rollback` undoes that while its history is kept."
+                ),
                 &self.name,
             )?;
         }

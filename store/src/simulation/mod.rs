@@ -1,6 +1,7 @@
 //! Thousands of seeded histories of the resolver and the plans, checked against what really happened.
 
 mod cases;
+mod destroys;
 mod world;
 
 use std::collections::BTreeSet;

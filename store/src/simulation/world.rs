@@ -2,11 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use hsm_proto::{SecretPath, StoreId, Summary, TokenId, Version, VersionVector};
+use hsm_proto::{Destroyed, SecretPath, StoreId, Summary, TokenId, Version, VersionVector};
 
 use crate::{
     Expected, PathState, Serial, Write,
-    mirror_plan::{self, Step},
+    mirror_plan::{self, Copy, Step},
     resolve::Resolver,
     view::{Catalog, HighWaterMarks, View},
     write_plan,
@@ -19,6 +19,8 @@ pub struct Token {
     pub plugged: bool,
     /// Every write that has ever been on it.
     pub has_held: BTreeSet<Version>,
+    /// The earlier versions that it keeps.
+    pub history: BTreeMap<SecretPath, BTreeSet<Version>>,
 }
 
 /// What really happened, which the plans cannot see. A version stands for its value.
@@ -27,6 +29,8 @@ pub struct Fact {
     pub deleted: bool,
     /// The writes that its writer knowingly replaced, directly or not.
     pub replaces: BTreeSet<Version>,
+    /// What its record orders destroyed.
+    pub destroyed: Destroyed,
 }
 
 pub struct World {
@@ -37,6 +41,8 @@ pub struct World {
     pub facts: BTreeMap<Version, Fact>,
     /// For each path, the highest version acknowledged or served since the last accepted loss.
     pub promised: BTreeMap<SecretPath, Version>,
+    /// What the next write destroys.
+    pub destroying: Destroyed,
     made: u8,
 }
 
@@ -51,6 +57,7 @@ impl World {
             now: 1000,
             facts,
             promised,
+            destroying: Destroyed::default(),
             made: 0,
         };
         (0..tokens).for_each(|_| world.add_blank());
@@ -68,7 +75,7 @@ impl World {
         };
         self.tokens.insert(
             format!("t{}", self.made).into(),
-            Token { catalog, plugged: true, has_held: BTreeSet::new() },
+            Token { catalog, plugged: true, has_held: BTreeSet::new(), history: BTreeMap::new() },
         );
     }
 
@@ -87,6 +94,11 @@ impl World {
         let token = self.tokens.get_mut(serial).unwrap();
         token.has_held.insert(entry.version);
         let replaced = token.catalog.entries.insert(path.clone(), entry.clone());
+        let history = token.history.entry(path.clone()).or_default();
+        history.extend(replaced.iter().map(|replaced| replaced.version));
+        if let Some(fact) = self.facts.get(&entry.version) {
+            history.retain(|version| !fact.destroyed.covers(*version));
+        }
         assert!(
             replaced.is_none_or(|replaced| replaced.version <= entry.version),
             "a plan went back in time"
@@ -109,13 +121,15 @@ impl World {
         let origin = catalog.origin.unwrap();
         seen.note(origin, version.clock);
         catalog.seen.note(origin, version.clock);
-        self.store(serial, path, Summary { version, seen, deleted, size: 1, old_layout: false });
         let replaces = replaced
             .iter()
             .flat_map(|replaced| self.facts[replaced].replaces.iter().chain([replaced]))
             .copied()
             .collect();
-        self.facts.insert(version, Fact { path: path.clone(), deleted, replaces });
+        let mut destroyed = std::mem::take(&mut self.destroying);
+        replaced.iter().for_each(|replaced| destroyed.join(&self.facts[replaced].destroyed));
+        self.facts.insert(version, Fact { path: path.clone(), deleted, replaces, destroyed });
+        self.store(serial, path, Summary { version, seen, deleted, size: 1, old_layout: false });
         version
     }
 
@@ -171,7 +185,21 @@ impl World {
                 return std::mem::replace(&mut self.marks, view.marks) != self.marks;
             }
             Step::Copy { copies, caught_up } => {
+                if self.pass_on_destroy(&view, serial, &copies) {
+                    return true;
+                }
                 for copy in copies.iter().take(limit) {
+                    let missed = self
+                        .shown(&copy.path, &copy.sources)
+                        .into_iter()
+                        .filter(|it| Some(*it) > copy.replaces);
+                    self.tokens
+                        .get_mut(serial)
+                        .unwrap()
+                        .history
+                        .entry(copy.path.clone())
+                        .or_default()
+                        .extend(missed);
                     if let Some(place) = &copy.keep_at {
                         self.store(serial, place, view.catalogs[serial].entries[&copy.path].clone());
                     }
@@ -191,9 +219,35 @@ impl World {
         true
     }
 
+    /// The history of a path, as the tokens that hold its current version give it.
+    pub fn shown(&self, path: &SecretPath, holders: &[Serial]) -> BTreeSet<Version> {
+        holders.iter().filter_map(|serial| self.tokens[serial].history.get(path)).flatten().copied().collect()
+    }
+
+    /// Says whether a copy would have dropped an order to destroy, for which its winner is written again.
+    fn pass_on_destroy(&mut self, view: &View, serial: &Serial, copies: &[Copy]) -> bool {
+        let dropping = copies.iter().find_map(|copy| {
+            let (loser, winner) =
+                (view.entry(serial, &copy.path)?, view.entry(&copy.sources[0], &copy.path)?);
+            let [order, carried] =
+                [loser, winner].map(|entry| Some(self.facts.get(&entry.version)?.destroyed.clone()));
+            let is_dropped = !winner.seen.covers(&loser.seen) && !carried?.includes(order.as_ref()?);
+            is_dropped.then(|| (&copy.path, winner.deleted, order.unwrap()))
+        });
+        let Some((path, deleted, order)) = dropping else { return false };
+        self.destroying = order;
+        self.write(path, deleted, true, 0);
+        self.destroying = Destroyed::default();
+        true
+    }
+
     pub fn purge(&mut self, serial: &Serial, horizon: &VersionVector) {
-        let catalog = &mut self.tokens.get_mut(serial).unwrap().catalog;
-        catalog.entries.retain(|_, entry| !(entry.deleted && horizon.covers(&entry.seen)));
+        let Token { catalog, history, .. } = self.tokens.get_mut(serial).unwrap();
+        for (path, _) in
+            catalog.entries.extract_if(.., |_, entry| entry.deleted && horizon.covers(&entry.seen))
+        {
+            history.remove(&path);
+        }
         catalog.horizon.join(horizon);
     }
 

@@ -62,7 +62,7 @@ async fn requests(f: &Fixture) {
         ("hsm/secrets/a", text(4 * MIB + 1), 413, "limit of 4194304"),
         ("hsm/secrets/a", format!(r#"{{"ignored": {}"#, "[".repeat(3 * MIB)), 400, "not valid JSON"),
         (&long_path, json!({"data": one_key}).to_string(), 400, "to 512"),
-        ("hsm/restore", text(4 * MIB + 1), 413, "limit of 4194304"),
+        ("hsm/restore", text(5 * MIB + 1), 413, "limit of 5242880"),
         ("hsm/change-pin", text(65_537), 413, "limit of 65536"),
         ("auth/token", text(65_537), 413, "limit of 65536"),
     ] {

@@ -15,6 +15,7 @@ async fn an_operator_of_the_whole_cluster_generates_and_fans_out() {
         a_generated_password_appears_as_a_connection_url(&f),
         a_tls_secret_outlives_its_namespace(&f),
         a_key_rotates_on_request_and_on_schedule(&f),
+        a_rotation_can_be_undone(&f),
         super::fan_out::hsm_secrets_follow_the_namespaces(&f),
     );
     super::folders::every_actor_has_its_folder(&f).await;
@@ -37,6 +38,21 @@ async fn await_key(f: &Fixture, name: &str, key: &str) -> SecretData {
         f.secret_data(f.tenant(), name).await.filter(|data| data.contains_key(key))
     })
     .await
+}
+
+async fn a_rotation_can_be_undone(f: &Fixture) {
+    f.apply(generator("undone", json!({"kind": "Password", "generator": {"passwordSpec": {"length": 20}}})))
+        .await;
+    let object = f.apply(push(f.tenant(), "undone", generating(&[("k", "undone")]))).await;
+    observe(f, "undone").await;
+    let first = await_key(f, "undone-seen", "k").await["k"].clone();
+    f.patch(&object, annotations(json!({"hsm.j5t.io/rotate": "1"}))).await;
+    await_key(f, "undone-seen", "k.previous").await;
+    f.hsm(&format!("rollback {}", own(f, "undone"))).await.says("Changed: k, k.previous");
+    f.await_secret(f.tenant(), "undone-seen", &[("k", &first)]).await;
+    let is_first = async || f.secret_data(f.tenant(), "undone-seen").await.unwrap()["k"] == first;
+    stays(A_WHILE, "it is not rotated again", is_first).await;
+    f.await_ready(&object, None).await;
 }
 
 async fn impossible_settings_are_refused_at_admission(f: &Fixture) {

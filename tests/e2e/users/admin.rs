@@ -164,7 +164,7 @@ async fn a_go_written_token_on_its_last_try_is_unlocked_migrated_and_checked() {
     f.hsm("create large --from-file k=large").await.says("created");
     assert_eq!(f.hsm("devices check token-a -o json").await.json()["secrets"], 2);
 
-    token.damage(&token.fullest_page().unwrap(), |bytes| bytes[100] ^= 1).unwrap();
+    token.damage(&token.full_page().unwrap(), |bytes| bytes[100] ^= 1).unwrap();
     f.hsm("devices check token-a").await.fails("problem");
     let recipient = f.age_key("key.txt").await;
     f.await_token("token-a", "Damaged").await;

@@ -55,7 +55,7 @@ async fn every_route_refuses_strangers_and_other_namespaces() {
             refusal.await.refused(401, "INVALID_TOKEN");
             match template {
                 "info" => {}
-                "hsm/info" | "hsm/status" | "hsm/devices" | "hsm/secrets" => {
+                "hsm/info" | "hsm/status" | "hsm/devices" | "hsm/secrets" | "hsm/history" => {
                     send(&nobody).await.refused(403, "forbidden");
                     assert!(!send(&neighbour).await.data(200).to_string().contains("health"));
                 }

@@ -9,6 +9,7 @@ use crate::support::Reply;
 #[tokio::test]
 async fn metrics_follow_the_tokens_name_no_secret_and_feed_every_alert_and_panel() {
     let (builder, port) = (Fixture::prepare(OPERATOR, &["token-a"]).await, free_port());
+    let backups = tempfile::tempdir().unwrap();
     let builder = builder
         .device_field("pkcs11.maxBytes", json!(65536))
         .arg(format!("--metrics-bind-address=127.0.0.1:{port}"));
@@ -23,6 +24,10 @@ async fn metrics_follow_the_tokens_name_no_secret_and_feed_every_alert_and_panel
     f.hsm(&format!("create canary --for {} --from-literal k=canary", f.tenant())).await.says("created");
     f.hsm_secret(f.tenant(), "canary", json!({})).await;
     shows(r#"hsm_syncs_total{kind="HSMSecret",result="InSync"}"#).await;
+    let url = format!("file://{}", backups.path().display());
+    let backup = json!({"recipients": [f.age_key("key.txt").await], "url": url});
+    f.patch(&f.device(), json!({"spec": {"backup": backup}})).await;
+    shows(r#"hsm_backup_secrets{device="lab"} 1"#).await;
     f.hsm("actors pool/lab-pool/catalog --restart").await.says("Restarting");
     shows(r#"hsm_actor_restarts_total{kind="catalog"} 1"#).await;
     shows(r#"hsm_store_single_copy_secrets{device="lab"} 1"#).await;

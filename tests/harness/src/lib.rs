@@ -16,6 +16,7 @@ mod fixture;
 mod helm;
 mod process;
 mod run;
+mod s3;
 mod softhsm;
 mod wait;
 
@@ -30,6 +31,7 @@ pub use fixture::{Fixture, FixtureBuilder, resource};
 pub use helm::Helm;
 pub use process::{Process, free_port, run};
 pub use run::Run;
+pub use s3::S3;
 pub use softhsm::{PIN, SO_PIN, Token, Tokens, softhsm_module};
 pub use wait::{eventually, eventually_within, stays};
 

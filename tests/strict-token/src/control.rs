@@ -152,10 +152,13 @@ impl StrictToken {
         card.list().into_iter().map(object).collect()
     }
 
-    /// The label of the store's page that holds most.
-    pub fn fullest_page(&self) -> Option<String> {
-        let pages = self.objects().into_iter().filter(|object| object.label.starts_with("hsmop:page:"));
-        pages.max_by_key(|page| page.value.as_ref().map(Vec::len)).map(|page| page.label)
+    /// The label of the store's first page that is mostly full.
+    pub fn full_page(&self) -> Option<String> {
+        let is_it = |object: &DataObject| {
+            object.label.starts_with("hsmop:page:")
+                && object.value.as_ref().is_some_and(|value| value.len() > 1200)
+        };
+        self.objects().into_iter().filter(is_it).map(|page| page.label).min()
     }
 
     /// Stores a private object on a card, as another program would, without regard to limits.

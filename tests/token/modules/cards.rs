@@ -19,19 +19,26 @@ fn with_two_pages(module: Module) -> Rig {
     rig
 }
 
-/// Runs the update once for each of its exchanges with one of `instructions`, and gives how many runs failed.
+/// How much history there is depends on which writes landed.
+fn files_beside_history(card: &Card) -> usize {
+    let chip = card.chip();
+    chip.files_held() - chip.labels().iter().filter(|label| label.starts_with("hsmop:history:")).count()
+}
+
+/// Runs the update once for each of its exchanges with one of `instructions`. Gives how many runs failed or wrote again.
 fn sweep(rig: &Rig, instructions: &'static [u8], effect: Effect) -> usize {
     let (card, mut failures) = (rig.card(), 0);
     let start = card.chip().clone();
     card.take_counts();
     rig.ok(PUT);
-    let (counts, files) = (card.take_counts(), card.chip().files_held());
+    let (counts, files) = (card.take_counts(), files_beside_history(card));
     for nth in 1..=if instructions.is_empty() { counts.exchanges } else { counts.writes } {
         *card.chip() = start.clone();
         card.at(instructions, nth, effect);
+        card.take_counts();
         let output = rig.run(PUT);
         card.disarm();
-        failures += usize::from(!output.status.success());
+        failures += usize::from(!output.status.success() || card.take_counts().writes > counts.writes);
         let value = rig.bytes("get a --key k");
         assert!(
             value == [2; 3010] || (value == [1; 3000] && !output.status.success()),
@@ -39,7 +46,7 @@ fn sweep(rig: &Rig, instructions: &'static [u8], effect: Effect) -> usize {
             text(&output)
         );
         rig.ok("put a --from-file k=new --from-literal l=1");
-        assert_eq!(card.chip().files_held(), files, "{effect:?} at {nth} left something");
+        assert_eq!(files_beside_history(card), files, "{effect:?} at {nth} left something");
     }
     *card.chip() = start;
     failures
@@ -67,8 +74,9 @@ fn a_card_that_opensc_keeps_to_itself_is_verified_by_reloading() {
     rig.readers().configure_opensc("connect_exclusive = true;");
     // OpenSC then writes the value into another file.
     rig.card().at(&[UPDATE], 1, Effect::REFUSE);
-    rig.fails(PUT, "did not keep");
-    assert!(rig.bytes("get a --key k") == [1; 3000] && rig.ok("check").contains("0 damaged"));
+    rig.ok(PUT);
+    assert!(rig.bytes("get a --key k") == [2; 3010] && rig.ok("check").contains("0 damaged"));
+    rig.ok("put a --from-file k=old");
     for (line, setting) in [(PUT, "connect_exclusive = true;"), ("delete a", "} pkcs11 { lock_login = true;")]
     {
         rig.readers().configure_opensc(setting);
@@ -105,7 +113,7 @@ fn a_pull_in_set_up_or_in_a_migration_leaves_nothing() {
         rig.card().chip().plant("db/k", GO, b"1");
         let start = rig.card().chip().clone();
         rig.ok("migrate");
-        let files = rig.card().chip().files_held();
+        let files = files_beside_history(rig.card());
         let labelled =
             |command: &[u8]| command.windows(9).any(|part| part == b"hsmop:key") && command[2] == 0;
         let old_descriptor = |command: &[u8]| command[1] == DELETE && command[5..] == [0xc9, 0];
@@ -118,7 +126,7 @@ fn a_pull_in_set_up_or_in_a_migration_leaves_nothing() {
             rig.ok("migrate");
             assert_eq!(rig.ok("get db --key k"), "1");
             rig.ok("put db --from-literal k=2");
-            assert_eq!(rig.card().chip().files_held(), files, "{module:?}: {:?}", rig.card().chip().labels());
+            assert_eq!(files_beside_history(rig.card()), files, "{module:?}");
         }
     }
 }
@@ -143,7 +151,7 @@ fn no_budget_fills_openscs_table_and_a_card_that_others_fill_can_still_delete() 
 fn a_card_with_no_place_left_for_the_derived_key_is_still_read() {
     let rig = Rig::new(Module::SmartCardHsm);
     rig.ok("put a --from-literal k=1");
-    plant_strangers(rig.card(), 0..120);
+    plant_strangers(rig.card(), 0..119);
     assert_eq!(rig.card().chip().labels().len() + 2, 128);
     assert_eq!(rig.ok("get a --key k"), "1");
     rig.ok("delete a");
@@ -262,9 +270,9 @@ async fn a_card_with_another_serial_does_not_get_the_kept_pin() {
 async fn a_slow_exchange_shows_as_a_hung_token() {
     let rig = Rig::new(Module::Pico);
     let agent = Served::open(&rig, &format!("{QUIET} --call-timeout 3s")).await;
-    // The first is OpenSC's, and the second is ours.
+    // OpenSC lists before each of the two creates, and the third is ours.
     agent.write(&[record("a", 1, Some(b"1"))]).await.unwrap();
-    rig.card().at(&[LIST], 2, Effect::Hold);
+    rig.card().at(&[LIST], 3, Effect::Hold);
     let release = async {
         agent
             .until("it is reported", |status| {

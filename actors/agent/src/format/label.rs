@@ -5,6 +5,7 @@ pub const PREFIX: &str = "hsmop:";
 pub const KEY: &str = "hsmop:key";
 pub const HEADERS: [&str; 2] = ["hsmop:header:0", "hsmop:header:1"];
 pub const BALLAST: [&str; 3] = ["hsmop:ballast:0", "hsmop:ballast:1", "hsmop:ballast:2"];
+const BUNDLE: &str = "hsmop:history:";
 const PAGE: &str = "hsmop:page:";
 
 /// Pages are numbered in the order of their creation.
@@ -20,6 +21,20 @@ pub fn of_page(number: PageNumber) -> String {
 pub fn page_number(label: &str) -> Option<PageNumber> {
     let number = PageNumber::from_str_radix(label.strip_prefix(PAGE)?, 16).ok()?;
     (number <= MAX_PAGE_NUMBER && of_page(number) == label).then_some(number)
+}
+
+pub fn of_bundle(number: u64, part: usize) -> String {
+    format!("{BUNDLE}{number:012x}:{part:04x}")
+}
+
+pub fn is_of_bundle(label: &str) -> bool {
+    label.starts_with(BUNDLE)
+}
+
+pub fn bundle_number(label: &str) -> Option<u64> {
+    let (number, part) = label.strip_prefix(BUNDLE)?.split_once(':')?;
+    let (number, part) = (u64::from_str_radix(number, 16).ok()?, usize::from_str_radix(part, 16).ok()?);
+    (number <= MAX_PAGE_NUMBER && of_bundle(number, part) == label).then_some(number)
 }
 
 #[cfg(test)]

@@ -1,5 +1,6 @@
 //! The bytes on a token, as docs/format.md specifies them. Nothing here does I/O.
 
+pub mod bundle;
 pub mod cipher;
 pub mod commit_mark;
 pub mod header;

@@ -7,7 +7,7 @@ use futures::{
     stream::{self, BoxStream},
 };
 use hsm_proto::{
-    Pin, Record, VersionVector,
+    HistoryEntry, Pin, Record, TRAVELLING_HISTORY_BYTES, Version, VersionVector, travelling,
     wire::{
         MAX_MESSAGE_BYTES,
         agent_v1::{
@@ -24,7 +24,7 @@ use super::in_flight::{Bounded, Replies};
 use crate::{
     error::{StoreError, TokenError},
     pkcs11::{FinalTry, Initiative},
-    store::{Change, MigrationRequest, Precondition, Write},
+    store::{Change, MigrationRequest, Precondition, Replaced, Write},
     token::{Attempt, Handle, Refusal, Request, View},
 };
 
@@ -76,11 +76,16 @@ fn checked(change: &wire::Change) -> Result<Change, Status> {
         Some(change::Precondition::Absent(_)) => Precondition::Absent,
         Some(change::Precondition::Holds(version)) => Precondition::Holds(version.into()),
     };
-    Ok(Change { record, precondition })
+    let history = change.history.iter().map(|bytes| HistoryEntry::decode(bytes)).collect::<Result<_, _>>();
+    Ok(Change {
+        record,
+        precondition,
+        history: history.map_err(|error| Status::invalid_argument(error.to_string()))?,
+    })
 }
 
 fn committed(revision: u64) -> Answer<wire::Committed> {
-    Ok(Response::new(wire::Committed { revision }))
+    Ok(Response::new(wire::Committed { revision, unkept: Vec::new() }))
 }
 
 #[tonic::async_trait]
@@ -121,6 +126,37 @@ impl Agent for Service {
         Ok(reply)
     }
 
+    async fn history(&self, call: Call<wire::HistoryRequest>) -> Answer<wire::HistoryReply> {
+        let (view, request) = (self.0.view(), call.into_inner());
+        if !view.is_open() {
+            return Err(Refusal::NotOpen(view.status.message.clone()).into());
+        }
+        let (mut found, mut bytes, mut covered) = (Vec::new(), 0, 0);
+        for wanted in &request.wanted {
+            let (after, only) = (wanted.after.map(Version::from), wanted.only.map(Version::from));
+            let is_wanted = |entry: &&HistoryEntry| {
+                Some(entry.version()) > after && only.is_none_or(|only| entry.version() == only)
+            };
+            let entries = view.history.of(&wanted.path).filter(is_wanted);
+            let entries: Vec<_> = match request.with_content {
+                true if only.is_some() => entries.cloned().collect(),
+                true => travelling(entries).cloned().collect(),
+                false => entries.map(HistoryEntry::without_content).collect(),
+            };
+            let more: usize = entries.iter().map(|entry| entry.encoded().len()).sum();
+            if covered > 0 && bytes + more > TRAVELLING_HISTORY_BYTES {
+                break;
+            }
+            found.extend(entries);
+            (bytes, covered) = (bytes + more, covered + 1);
+        }
+        let share = self.1.share(bytes).await;
+        let entries = found.iter().map(|entry| entry.encoded().to_vec()).collect();
+        let mut reply = Response::new(wire::HistoryReply { entries, covered });
+        reply.extensions_mut().insert(share);
+        Ok(reply)
+    }
+
     async fn write(&self, call: Call<wire::WriteRequest>) -> Answer<wire::Committed> {
         let request = call.into_inner();
         let write = Write {
@@ -129,9 +165,15 @@ impl Agent for Service {
             changes: request.changes.iter().map(checked).collect::<Result<_, _>>()?,
             seen: VersionVector::from_wire(&request.seen),
             adopt: false,
+            retention: request.retention.map(Into::into),
         };
         drop(request);
-        committed(self.0.ask(|reply| Request::Write(write, reply)).await?)
+        let keeps_any = write.retention.is_none_or(|retention| retention.versions > 0);
+        let replaced = Replaced::by(&write, &self.0.view().catalog);
+        let revision = self.0.ask(|reply| Request::Write(write, reply)).await?;
+        let view = self.0.view();
+        let unkept = replaced.unkept(&view.history).filter(|_| keeps_any && view.is_open());
+        Ok(Response::new(wire::Committed { revision, unkept: unkept.map(|path| path.to_string()).collect() }))
     }
 
     async fn set_up(&self, call: Call<wire::SetUpRequest>) -> Answer<wire::Committed> {

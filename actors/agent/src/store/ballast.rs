@@ -24,7 +24,7 @@ impl Store {
     /// Creates what is missing, as far as a store of size `used` can still be updated beside it.
     pub(super) fn take_ballast(&mut self, medium: &mut dyn Medium, used: Space) -> Result<(), StoreError> {
         let budget = self.layout.budget;
-        let mut committed = used.max(self.layout.used()) + budget.full_page().times(2);
+        let mut committed = used.max(self.layout.used()) + self.history_space + budget.full_page().times(2);
         let mut missing = Vec::new();
         for (label, size) in label::BALLAST.into_iter().zip(budget.ballast_sizes()) {
             committed = committed + Space::of_object(size);
@@ -43,7 +43,7 @@ impl Store {
         needed: Option<Space>,
     ) -> Result<(), StoreError> {
         for (label, _) in Vec::from_iter(self.ballast().rev()) {
-            let held = self.layout.used() + self.ballast_space();
+            let held = self.layout.used() + self.history_space + self.ballast_space();
             if needed.is_some_and(|needed| (held + needed).fits(self.ballast_bound())) {
                 break;
             }

@@ -45,6 +45,10 @@ impl Space {
         Self { objects: self.objects.max(other.objects), bytes: self.bytes.max(other.bytes) }
     }
 
+    pub fn min(self, other: Self) -> Self {
+        Self { objects: self.objects.min(other.objects), bytes: self.bytes.min(other.bytes) }
+    }
+
     pub fn fits(self, limit: Self) -> bool {
         self.objects <= limit.objects && self.bytes <= limit.bytes
     }

@@ -25,6 +25,7 @@ impl Store {
 
     pub fn usage(&self) -> Usage {
         let room = self.layout_once_set_up().unwrap_or_else(|_| self.layout.clone()).room();
+        // Without the history, which makes way.
         let used = self.layout.used();
         let doubtful: BTreeSet<_> = self.doubts().map(|(path, _)| path).chain(&self.broken).collect();
         Usage {

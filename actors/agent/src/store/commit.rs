@@ -6,7 +6,8 @@ use hsm_proto::Value;
 
 use super::{
     Entry, Medium, Space, Store,
-    plan::{Plan, Step},
+    history::Keeping,
+    plan::{Ending, Plan, Step},
 };
 use crate::{
     config::Encryption,
@@ -21,7 +22,15 @@ impl Store {
     /// Finishes what a crash interrupted, and mends the header's second copy. On a sound token it
     /// makes no call.
     pub fn recover(&mut self, medium: &mut dyn Medium) -> Result<(), StoreError> {
-        self.guarded(medium, Self::tidy)
+        self.guarded(medium, Self::tidy)?;
+        if !self.has_condemned_history() || !self.is_set_up() {
+            return Ok(());
+        }
+        self.apply(
+            medium,
+            &[],
+            Ending { lineage: self.layout.lineage.clone(), accept_loss: false, retention: None },
+        )
     }
 
     /// Runs `change`. If it fails part way and the token still answers, reads what is really there.
@@ -45,6 +54,7 @@ impl Store {
     pub(super) fn prepare(&mut self, medium: &mut dyn Medium) -> Result<(), StoreError> {
         self.check_encryption()?;
         medium.probe_for_write()?;
+        self.drop_empty_bundles(medium)?;
         self.tidy(medium)
     }
 
@@ -94,6 +104,7 @@ impl Store {
         if self.others.contains_key(label) && !medium.destroy(label)? {
             tracing::warn!(label, "the token would not destroy an object");
             self.stuck.insert(label.into());
+            self.recount();
             return Ok(false);
         }
         self.forget(label);
@@ -143,17 +154,32 @@ impl Store {
         Ok(())
     }
 
-    pub(super) fn carry_out(&mut self, medium: &mut dyn Medium, plan: Plan) -> Result<(), StoreError> {
-        plan.steps.into_iter().try_for_each(|step| self.commit(medium, &step)).map_err(StoreError::in_write)
+    pub(super) fn carry_out(
+        &mut self,
+        medium: &mut dyn Medium,
+        plan: Plan,
+        mut history: Keeping,
+    ) -> Result<(), StoreError> {
+        let mut commit = |step| self.commit(medium, &step, std::mem::take(&mut history));
+        plan.steps.into_iter().try_for_each(&mut commit).map_err(StoreError::in_write)
     }
 
-    fn commit(&mut self, medium: &mut dyn Medium, Step { commit, edits }: &Step) -> Result<(), StoreError> {
-        self.drop_ballast(medium, Some(commit.space()))?;
+    fn commit(
+        &mut self,
+        medium: &mut dyn Medium,
+        Step { commit, edits }: &Step,
+        history: Keeping,
+    ) -> Result<(), StoreError> {
+        let bundled = Vec::from_iter(
+            history.objects.iter().map(|(label, value)| (label.clone(), Space::of_object(value.len()))),
+        );
+        self.drop_ballast(medium, Some(commit.space() + bundled.iter().map(|(_, space)| *space).sum()))?;
         let cipher = &self.keys.as_ref().ok_or(StoreError::NotSetUp)?.cipher;
         let mark = self.layout.mark(commit, commit.pages.len());
-        let mut sealed = Vec::new();
+        // The history comes first, so that it is there whenever the mark is.
+        let mut sealed = history.objects;
         for (number, page) in commit.numbered() {
-            let is_last = sealed.len() + 1 == commit.pages.len();
+            let is_last = number + 1 == commit.first + commit.pages.len() as u64;
             let label = label::of_page(number);
             let value = cipher.seal(&label, &Body::encode(&page.items, is_last.then_some(&mark)))?;
             sealed.push((label, value));
@@ -163,6 +189,7 @@ impl Store {
         let retired: Vec<_> = commit.retired.iter().map(|number| label::of_page(*number)).collect();
         let spaces = commit.retired.iter().map(|number| self.layout.pages.get(number).map(|page| page.space));
         self.others.extend(retired.iter().cloned().zip(spaces.map(Option::unwrap_or_default)));
+        self.others.extend(bundled);
         self.layout.apply(commit);
         // The catalog takes the pages' own items. They hold all of each edit, and nothing older of its path.
         let edited: BTreeSet<_> = edits.iter().map(|edit| &edit.path).collect();
@@ -176,7 +203,7 @@ impl Store {
         }
         self.recount();
 
-        for label in &retired {
+        for label in retired.iter().chain(&history.retired) {
             self.remove(medium, label)?;
         }
         edits.iter().try_for_each(|edit| self.remove_old(medium, &edit.path, &edit.old_labels))

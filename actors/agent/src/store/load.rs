@@ -9,6 +9,7 @@ use hsm_proto::{StoreId, Value};
 
 use super::{
     Crowded, Entry, Keys, Medium, Settings, Space, Store,
+    history::History,
     layout::{Layout, Page},
     old_layout::read_old_layout,
     survey::{Found, survey},
@@ -54,7 +55,9 @@ impl Store {
     /// Reads everything from the token again.
     pub fn reload(&mut self, medium: &mut dyn Medium) -> Result<(), StoreError> {
         medium.reconnect()?;
-        *self = Self::load_beside(&self.layout.pages, medium, self.settings)?;
+        let mut fresh = Self::load_beside(&self.layout.pages, medium, self.settings)?;
+        fresh.inherit_history_cap(self);
+        *self = fresh;
         Ok(())
     }
 
@@ -66,15 +69,21 @@ impl Store {
         let (mut objects, mut sizes) = (Objects::new(), BTreeMap::new());
         let (ballast, rest): (Vec<_>, Vec<_>) =
             listing.labels.iter().partition(|label| label::BALLAST.contains(&label.as_str()));
-        for label in rest.into_iter().filter(|label| label::page_number(label).is_none()) {
+        for label in rest
+            .into_iter()
+            .filter(|label| label::page_number(label).is_none() && label::bundle_number(label).is_none())
+        {
             let values = medium.read(label)?;
             sizes.insert(label.clone(), lengths(&values));
             objects.insert(label.clone(), values);
         }
         let keys = unlock(medium, &objects, &listing.labels);
         let mut old = read_old_layout(medium, objects)?;
-        let mut found = Found::new();
+        let (mut found, mut history) = (Found::new(), History::default());
         if let Ok(Some(Keys { cipher, .. })) = &keys {
+            let bundled;
+            (history, bundled) = History::load(medium, cipher, &listing.labels)?;
+            sizes.extend(bundled);
             for (label, number) in
                 listing.labels.iter().filter_map(|label| Some((label, label::page_number(label)?)))
             {
@@ -145,6 +154,8 @@ impl Store {
             keys,
             layout,
             catalog: catalog.into_iter().collect(),
+            history,
+            history_space: Space::default(),
             old,
             broken,
             others: sizes.iter().map(|(label, lengths)| (label.clone(), space(lengths))).collect(),
@@ -154,6 +165,7 @@ impl Store {
             stuck: BTreeSet::new(),
         };
         store.recount();
+        store.review_history();
         let is_amiss = store.is_damaged()
             || survey.is_interrupted
             || store.unidentified > 0

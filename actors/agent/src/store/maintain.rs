@@ -2,7 +2,10 @@
 
 use hsm_proto::{Summary, TokenId, VersionVector};
 
-use super::{Medium, Store, plan::Edit};
+use super::{
+    Medium, Store,
+    plan::{Edit, Ending},
+};
 use crate::error::StoreError;
 
 impl Store {
@@ -38,7 +41,7 @@ impl Store {
         }
         let mut lineage = self.layout.lineage.clone();
         lineage.purge_horizon.join(horizon);
-        self.apply(medium, &edits, lineage, false)
+        self.apply(medium, &edits, Ending { lineage, accept_loss: false, retention: None })
     }
 
     /// Stops listing the lost pages, and drops what remains of records that had pieces on them.
@@ -48,7 +51,11 @@ impl Store {
         if remains.is_empty() && !self.is_damaged() {
             return self.recover(medium);
         }
-        self.apply(medium, &remains, self.layout.lineage.clone(), true)?;
+        self.apply(
+            medium,
+            &remains,
+            Ending { lineage: self.layout.lineage.clone(), accept_loss: true, retention: None },
+        )?;
         // Old entries that the damage put in doubt are served again.
         self.reload(medium)?;
         self.recover(medium)

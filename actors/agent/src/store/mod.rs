@@ -10,6 +10,7 @@ mod catalog;
 mod check;
 mod commit;
 mod crowded;
+mod history;
 mod layout;
 mod load;
 mod maintain;
@@ -29,19 +30,20 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use hsm_proto::{Record, SecretPath, StoreId, TokenId};
 
-use self::layout::Layout;
 pub use self::{
     budget::{Budget, Room, Shortage, Space},
     catalog::{Catalog, Entry},
     crowded::Crowded,
+    history::Versions,
     medium::{Listing, Medium},
     old_layout::{Migration, MigrationRequest},
-    write::{Change, Precondition, Write},
+    write::{Change, Precondition, Replaced, Write},
 };
+use self::{history::History, layout::Layout};
 use crate::{
     config::Encryption,
     error::StoreError,
-    format::{cipher::Cipher, commit_mark::Lineage, header::Header, old_layout::OldLayout},
+    format::{cipher::Cipher, commit_mark::Lineage, header::Header, label, old_layout::OldLayout},
 };
 
 #[derive(Debug, Clone, Copy)]
@@ -63,6 +65,9 @@ pub struct Store {
     keys: Option<Keys>,
     layout: Layout,
     catalog: Catalog,
+    history: History,
+    /// What the objects of the history take, retired ones too.
+    history_space: Space,
     old: OldLayout,
     /// Paths of which only some pieces remain.
     broken: BTreeSet<SecretPath>,
@@ -144,7 +149,12 @@ impl Store {
 
     fn recount(&mut self) {
         self.layout.other = Space::of_opaque_objects(self.opaque) + self.others.values().copied().sum();
-        // Plans know nothing of the ballast: it stands in their reserve.
-        self.layout.other = self.layout.other.less(self.ballast_space());
+        let bundles = self
+            .others
+            .iter()
+            .filter(|(label, _)| label::is_of_bundle(label) && !self.stuck.contains(*label));
+        self.history_space = bundles.map(|(_, space)| *space).sum();
+        // Plans know nothing of the ballast and the history: both make way.
+        self.layout.other = self.layout.other.less(self.ballast_space() + self.history_space);
     }
 }

@@ -170,8 +170,11 @@ impl Store {
                 // Run by run, so that the pages of a large store are not all planned at once.
                 while !edits.is_empty() {
                     let run: Vec<_> = edits.drain(..run_length(&edits)).collect();
-                    let (plan, mut left) = plan_what_fits(&self.layout, &run);
-                    self.guarded(medium, |store, medium| store.carry_out(medium, plan))?;
+                    let (mut plan, mut left) = plan_what_fits(&self.layout, &run);
+                    self.guarded(medium, |store, medium| {
+                        let history = store.keep_history(medium, &mut plan, &[], None)?;
+                        store.carry_out(medium, plan, history)
+                    })?;
                     refused.append(&mut left);
                 }
                 self.retake_ballast(medium)?;

@@ -2,7 +2,7 @@
 
 use std::{cmp::Reverse, collections::BTreeSet, sync::Arc};
 
-use hsm_proto::{Record, SecretPath};
+use hsm_proto::{HistoryEntry, Record, Retention, SecretPath};
 
 use super::{
     budget::{Shortage, Space},
@@ -25,11 +25,20 @@ pub struct Edit {
     /// Old-layout labels to destroy once it is committed, and their space.
     pub old_labels: Vec<String>,
     pub frees: Space,
+    /// The record's note, and earlier versions.
+    pub history: Vec<HistoryEntry>,
 }
 
 impl Edit {
     pub fn dropping(path: SecretPath) -> Self {
-        Self { path, record: None, grows: false, old_labels: Vec::new(), frees: Space::default() }
+        Self {
+            path,
+            record: None,
+            grows: false,
+            old_labels: Vec::new(),
+            frees: Space::default(),
+            history: Vec::new(),
+        }
     }
 
     pub fn frees_room(&self) -> bool {
@@ -57,6 +66,8 @@ pub struct Step {
 pub struct Ending {
     pub lineage: Lineage,
     pub accept_loss: bool,
+    /// Without it, the token's own stays.
+    pub retention: Option<Retention>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -76,12 +87,14 @@ pub enum Packing {
 pub struct Plan {
     pub layout: Layout,
     pub steps: Vec<Step>,
+    /// The most that is on the token at any moment.
+    pub peak: Space,
     is_bound_by_budget: bool,
 }
 
 impl Plan {
     pub fn new(layout: &Layout) -> Self {
-        Self { layout: layout.clone(), steps: Vec::new(), is_bound_by_budget: true }
+        Self { layout: layout.clone(), steps: Vec::new(), peak: layout.used(), is_bound_by_budget: true }
     }
 
     /// Set-up's empty page. It may use the spare, since nothing can be migrated without it.
@@ -91,6 +104,15 @@ impl Plan {
             true => Ok(plan),
             false => Err(Shortage::SetUp(layout.budget.full_page())),
         }
+    }
+
+    /// A plan that leaves `aside` untouched all along, if there is one.
+    pub fn beside(layout: &Layout, aside: Space, edits: &[Edit], ending: &Ending) -> Option<Self> {
+        let mut plan = Self::new(&Layout { other: layout.other + aside, ..layout.clone() });
+        plan.add(edits, Some(ending)).ok()?;
+        let is_within_budget = plan.peak.fits(layout.budget.limit);
+        (plan.layout.other, plan.peak) = (plan.layout.other.less(aside), plan.peak.less(aside));
+        is_within_budget.then_some(plan)
     }
 
     /// Adds all of `edits`, whose paths are distinct, or none. They make one commit if the token
@@ -229,6 +251,7 @@ impl Plan {
         if !is_good(&after) {
             return false;
         }
+        self.peak = self.peak.max(self.layout.used() + commit.space());
         self.layout = after;
         self.steps.push(Step { commit, edits: edits.to_vec() });
         true

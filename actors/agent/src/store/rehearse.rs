@@ -45,7 +45,11 @@ impl Store {
                 )
             };
             let overhead = holding(*size).encoded().len().saturating_sub(*size);
-            Change { record: holding(size.saturating_sub(overhead)), precondition: Precondition::None }
+            Change {
+                record: holding(size.saturating_sub(overhead)),
+                precondition: Precondition::None,
+                history: Vec::new(),
+            }
         };
         self.rehearse(&Vec::from_iter(sizes.iter().map(stand_in)))
     }

@@ -4,7 +4,7 @@
 
 use hsm_proto::{StoreId, TokenId, Value};
 
-use super::{Medium, Shortage, Space, Store, layout::Layout, plan::Plan};
+use super::{Medium, Shortage, Space, Store, history::Keeping, layout::Layout, plan::Plan};
 use crate::{
     config::Encryption,
     error::{StoreError, TokenError},
@@ -65,7 +65,7 @@ impl Store {
             self.make_header(medium, store_id)?;
         }
         let plan = Plan::first_page(&self.layout, Lineage::new(store_id))?;
-        self.carry_out(medium, plan)?;
+        self.carry_out(medium, plan, Keeping::default())?;
         self.tidy(medium)
     }
 

@@ -1,17 +1,15 @@
 //! Checks writes against what the token holds, and commits those that may go together as one batch.
 
-use std::collections::BTreeSet;
+use std::{cell::Cell, collections::BTreeSet};
 
-use hsm_proto::{Record, SecretPath, StoreId, TokenId, Version, VersionVector};
+use hsm_proto::{HistoryEntry, Record, Retention, SecretPath, StoreId, TokenId, Version, VersionVector};
 
 use super::{
-    Medium, Shortage, Store,
+    Catalog, Medium, Shortage, Store, Versions,
+    history::Surrendered,
     plan::{Edit, Ending, Plan},
 };
-use crate::{
-    error::{StoreError, TokenError},
-    format::commit_mark::Lineage,
-};
+use crate::error::{StoreError, TokenError};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Precondition {
@@ -24,6 +22,8 @@ pub enum Precondition {
 pub struct Change {
     pub record: Record,
     pub precondition: Precondition,
+    /// The record's note, and earlier versions that this token may have missed.
+    pub history: Vec<HistoryEntry>,
 }
 
 #[derive(Debug, Clone)]
@@ -35,11 +35,47 @@ pub struct Write {
     pub seen: VersionVector,
     /// Also remove these paths' old-layout objects that the Go operator did not write.
     pub adopt: bool,
+    /// Without it, the token's own stays.
+    pub retention: Option<Retention>,
+}
+
+/// What makes way, in this order, on a token that runs out of room before its budget does.
+#[derive(Clone, Copy)]
+enum Remedy {
+    /// One write may be lost for other reasons, and that must not cost the history.
+    Again,
+    SomeHistory,
+    AllHistory,
+    Ballast,
 }
 
 impl Write {
     fn paths(&self) -> impl Iterator<Item = &SecretPath> {
         self.changes.iter().map(|change| change.record.path())
+    }
+}
+
+/// The secrets that a write replaces, and that the history should have afterwards.
+pub struct Replaced(Vec<(SecretPath, Version)>);
+
+impl Replaced {
+    /// `catalog` is from before the write.
+    pub fn by(write: &Write, catalog: &Catalog) -> Self {
+        let replaced = |Change { record, .. }: &Change| {
+            let held = catalog.get(record.path().as_str())?.summary();
+            let is_wanted =
+                !held.deleted && held.version < record.version() && !record.destroyed().covers(held.version);
+            is_wanted.then(|| (record.path().clone(), held.version))
+        };
+        Self(write.changes.iter().filter_map(replaced).collect())
+    }
+
+    /// Those that found no room.
+    pub fn unkept(self, history: &Versions) -> impl Iterator<Item = SecretPath> {
+        self.0
+            .into_iter()
+            .filter(|(path, version)| !history.has_content(path.as_str(), *version))
+            .map(|(path, _)| path)
     }
 }
 
@@ -105,46 +141,69 @@ impl Store {
             lineage.store_id = write.store_id;
             lineage.seen.join(&write.seen);
         }
-        self.apply(medium, &edits, lineage, false)
+        let retention = writes.iter().rev().find_map(|write| write.retention);
+        self.apply(medium, &edits, Ending { lineage, accept_loss: false, retention })
     }
 
     pub(super) fn apply(
         &mut self,
         medium: &mut dyn Medium,
         edits: &[Edit],
-        lineage: Lineage,
-        accept_loss: bool,
+        ending: Ending,
     ) -> Result<(), StoreError> {
         let is_modest = edits.iter().all(Edit::is_modest);
-        let ending = Ending { lineage, accept_loss };
+        let needed = Cell::new(self.layout.budget.full_page());
         let attempt = |store: &mut Self, medium: &mut dyn Medium| {
             // Even if the token has this write already: it is durable only once the pages it replaced are destroyed.
             store.prepare(medium)?;
-            if edits.is_empty() && ending.lineage == store.layout.lineage && !accept_loss {
+            let is_done = ending.lineage == store.layout.lineage
+                && !ending.accept_loss
+                && !store.has_condemned_history();
+            if edits.is_empty() && is_done {
                 return Ok(false);
             }
             let mut plan = Plan::new(&store.layout);
             plan.add(edits, Some(&ending))
                 .map_err(|shortage| store.crowding(medium).map_or(shortage, Shortage::Crowded))?;
+            needed.set(plan.peak.less(store.layout.used()) + store.layout.budget.full_page().times(2));
+            let history = store.keep_history(medium, &mut plan, edits, Some(&ending))?;
             if !is_modest {
                 store.take_ballast(medium, plan.layout.used())?;
             }
-            store.carry_out(medium, plan).map(|()| true)
+            store.carry_out(medium, plan, history).map(|()| true)
         };
         let lost = self.layout.lost.clone();
         let mut outcome = self.guarded(medium, attempt);
-        let lacks_room = matches!(
-            outcome,
-            Err(StoreError::NotKept | StoreError::Token(TokenError::OutOfMemory | TokenError::NotReady))
-        );
-        // The failure has had the token read again, and the edits know nothing of damage that it found.
-        if lacks_room && is_modest && self.ballast_space().objects > 0 && self.layout.lost == lost {
-            self.guarded(medium, |store, medium| store.drop_ballast(medium, None))?;
-            outcome = self.guarded(medium, attempt);
-        } else if outcome != Ok(true) {
-            return outcome.map(drop);
+        let (mut has_changed, mut surrendered) = (outcome == Ok(true), None::<Surrendered>);
+        for remedy in [Remedy::Again, Remedy::SomeHistory, Remedy::AllHistory, Remedy::Ballast] {
+            let lacks_room = matches!(
+                outcome,
+                Err(StoreError::NotKept | StoreError::Token(TokenError::OutOfMemory | TokenError::NotReady))
+            );
+            // The failure has had the token read again, and the edits know nothing of damage that it found.
+            if !lacks_room || self.layout.lost != lost {
+                break;
+            }
+            let can_help = match remedy {
+                Remedy::Again => self.retention().versions > 0,
+                Remedy::SomeHistory => self.cap_history(medium, Some(needed.get()), &mut surrendered)?,
+                Remedy::AllHistory => is_modest && self.cap_history(medium, None, &mut surrendered)?,
+                Remedy::Ballast if is_modest && self.ballast_space().objects > 0 => {
+                    self.guarded(medium, |store, medium| store.drop_ballast(medium, None)).map(|()| true)?
+                }
+                Remedy::Ballast => false,
+            };
+            if can_help {
+                outcome = self.guarded(medium, attempt);
+                has_changed |= outcome.is_ok() || matches!(remedy, Remedy::Ballast);
+            }
         }
-        if outcome.as_ref().is_err_and(StoreError::needs_reset) {
+        if let Some(surrendered) =
+            surrendered.filter(|_| outcome.as_ref().is_err_and(|error| !error.needs_reset()))
+        {
+            self.take_history_back(medium, surrendered)?;
+        }
+        if !has_changed || outcome.as_ref().is_err_and(StoreError::needs_reset) {
             return outcome.map(drop);
         }
         self.retake_ballast(medium).and(outcome.map(drop))
@@ -161,7 +220,7 @@ impl Store {
     pub(super) fn edits(&self, changes: &[Change], adopt: bool) -> Result<Vec<Edit>, StoreError> {
         let mut edits = Vec::new();
         let mut paths = BTreeSet::new();
-        for Change { record, precondition } in changes {
+        for Change { record, precondition, history } in changes {
             let path = record.path();
             if !paths.insert(path) {
                 return Err(StoreError::Repeated(path.clone()));
@@ -179,7 +238,10 @@ impl Store {
                 (Some(held), _) if held > record.version() => {
                     return Err(StoreError::Stale { path: path.clone(), held });
                 }
-                _ => edits.push(self.edit(record, adopt)),
+                _ => {
+                    let history = history.iter().cloned().chain(self.predecessor(path)).collect();
+                    edits.push(Edit { history, ..self.edit(record, adopt) });
+                }
             }
         }
         Ok(edits)
@@ -203,6 +265,7 @@ impl Store {
                 .is_none_or(|entry| record.content_bytes() > entry.held.content_bytes()),
             frees: freed.filter_map(|label| self.others.get(label)).copied().sum(),
             old_labels,
+            history: Vec::new(),
         }
     }
 }

@@ -10,7 +10,7 @@ use hsm_proto::{
 use crate::{
     error::{StoreError, TokenError, Unusable},
     pkcs11::{Token, TokenDescription, Writer},
-    store::{Catalog, Store},
+    store::{Catalog, Store, Versions},
 };
 
 pub const STARTING: &str = "Starting";
@@ -24,6 +24,7 @@ pub struct View {
     pub status: TokenStatus,
     /// Empty unless the token is open.
     pub catalog: Catalog,
+    pub history: Versions,
 }
 
 fn reason_for(error: &TokenError) -> &'static str {
@@ -148,7 +149,9 @@ impl View {
             usage: Some(store.usage()),
             ..TokenStatus::default()
         };
-        let mut view = Self { revision: 0, status, catalog: store.catalog().clone() }.of(token.description());
+        let mut view =
+            Self { revision: 0, status, catalog: store.catalog().clone(), history: store.versions().clone() }
+                .of(token.description());
         view.status
             .description
             .iter_mut()

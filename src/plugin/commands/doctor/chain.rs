@@ -20,6 +20,7 @@ pub enum Link {
     Admission,
     Pin,
     Agent,
+    Backup,
     Access,
     Secret,
 }
@@ -163,7 +164,26 @@ pub fn of_pool(device: &str, status: Option<&HSMPoolStatus>) -> Vec<Check> {
     if ready.status != "True" && !remaining.is_empty() {
         checks.push(Check::broken(Link::Agent, format!("{device}: {}", ready.message)));
     }
+    checks.extend(of_backup(device, status));
     checks
+}
+
+/// No Secret depends on it, so it is never the broken link.
+fn of_backup(device: &str, status: &HSMPoolStatus) -> Vec<Check> {
+    let last = status.backup.iter().map(|backup| {
+        let coverage = if backup.up_to_date { "is up to date" } else { "lacks the latest changes" };
+        let secrets = counted(backup.secrets.try_into().unwrap_or(0), "secret");
+        Check::ok(
+            Link::Backup,
+            format!("{device}: the last, of {:.0}, has {secrets} and {coverage}", backup.time.0),
+        )
+    });
+    let troubles = [conditions::BACKUP_FAILING, conditions::UNPROTECTED];
+    let troubles = troubles.into_iter().filter_map(|kind| conditions::find(&status.conditions, kind));
+    last.chain(
+        troubles.map(|it| Check::new(Link::Backup, Severity::Warning, format!("{device}: {}", it.message))),
+    )
+    .collect()
 }
 
 fn of_discovery(device: &str, status: &HSMPoolStatus, ready: &conditions::Condition) -> Check {

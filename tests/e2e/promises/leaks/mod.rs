@@ -290,7 +290,7 @@ async fn token_faults(hunt: &Hunt) {
         eventually("a write works again", async || write_anew("faulty", 1).await == 201).await;
     }
     eventually("a value fills pages", async || write_anew("large", 300).await == 201).await;
-    token.damage(&token.fullest_page().unwrap(), |bytes| bytes[100] ^= 1).unwrap();
+    token.damage(&token.full_page().unwrap(), |bytes| bytes[100] ^= 1).unwrap();
     hunt.run("devices check token-a", "").await.fails("problem");
     hunt.await_seen("HSMPool", "Damaged").await;
     hunt.refused(f.admin.request(Method::GET, "hsm/backup")).await;

@@ -160,7 +160,9 @@ async fn a_blank_token_is_provisioned_only_on_request_and_its_so_pin_is_kept() {
 
     // What shows no PIN under a serial that has served may be that token, unreadable, whatever admits it.
     cards.iter().for_each(Card::pull);
-    f.unplug(&[admitted, stranger]).await;
+    f.token(stranger).unplug();
+    f.unplug(&[admitted]).await;
+    f.await_pool("the stranger is forgotten", |status| !status.to_string().contains(stranger)).await;
     f.await_ready(&f.patch(&f.device(), json!({"spec": {"serials": ["*"]}})).await, Some("TokenLost")).await;
     let blank = Card::blank(Model::Pico);
     desk.plug(&f.tokens, 0, &blank);

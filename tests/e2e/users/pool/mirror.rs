@@ -169,7 +169,7 @@ async fn a_damaged_page_is_no_deletion_and_heals_from_another_copy() {
         f.await_ready(&f.sync(path).await, None).await;
     }
     f.unplug(&["b"]).await;
-    tokens[0].damage(&tokens[0].fullest_page().unwrap(), |bytes| bytes[600] ^= 1).unwrap();
+    tokens[0].damage(&tokens[0].full_page().unwrap(), |bytes| bytes[600] ^= 1).unwrap();
     tokens[0].replug().unwrap();
     let damaged = f.await_member("a", json!({"state": "Damaged", "damagedPages": 1, "secrets": 2})).await;
     assert_mentions(&damaged["message"], "another copy");
@@ -287,7 +287,7 @@ async fn a_damaged_page_heals_in_a_pool_that_has_lost_its_state() {
     }
     assert!(f.operator.terminate().await.success());
     f.delete(&crate::support::secret(&f.namespace, "lab-pool-state")).await;
-    tokens[0].erase(&tokens[0].fullest_page().unwrap()).unwrap();
+    tokens[0].erase(&tokens[0].full_page().unwrap()).unwrap();
 
     f.restart().await;
     eventually("it heals", async || {

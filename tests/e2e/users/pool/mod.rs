@@ -1,7 +1,9 @@
 //! A pool's tokens: how they come and go, are unlocked, and mirror one another.
 
+mod backups;
 mod cards;
 mod copies;
+mod history;
 mod lifecycle;
 mod mirror;
 mod pin;
@@ -173,6 +175,12 @@ impl PoolSteps for Fixture {
         })
         .await;
     }
+}
+
+/// The `field` of each version of the path, newest first.
+async fn history(f: &Fixture, path: &str, field: &str) -> Vec<String> {
+    let versions = f.hsm(&format!("history {path} -o json")).await.json()["versions"].take();
+    versions.as_array().unwrap().iter().map(|version| version[field].as_str().unwrap().into()).collect()
 }
 
 fn signal(process: u32, name: &str) {

@@ -26,7 +26,8 @@ fn a_pico_holds_a_thousand_secrets_through_ten_thousand_updates_of_one_page_each
     (0..1000).for_each(|number| update(&mut token, Some(number)));
     let (objects, writes) = (token.card.objects.len(), token.card.writes());
     (0..10_000).for_each(|_| update(&mut token, None));
-    assert_eq!((token.card.objects.len(), token.card.writes() - writes), (objects, 20_000));
+    // A page and a bundle of history are each created and destroyed.
+    assert_eq!((token.card.objects.len(), token.card.writes() - writes), (objects, 40_000));
     let before = token.store.catalog().clone();
     token.reopen();
     assert!(before.len() == 1000 && token.store.catalog().iter().eq(before.iter()));

@@ -4,10 +4,11 @@
 mod capacity;
 mod card;
 mod damage;
+mod history;
 mod model;
 mod old_layout;
 
-use hsm_proto::{Content, Origin, Record, StoreId, Value, Version, VersionVector};
+use hsm_proto::{Content, HistoryEntry, Note, Origin, Record, StoreId, Value, Version, VersionVector};
 
 use self::card::Card;
 use super::{Change, Precondition, Settings, Store, Write};
@@ -30,6 +31,10 @@ fn settings(profile: Profile, objects: Option<u64>) -> Settings {
 /// A value that shows which write it came from.
 fn value(clock: u64, size: usize) -> Vec<u8> {
     clock.to_le_bytes().into_iter().cycle().take(size).collect()
+}
+
+fn note_on(record: &Record) -> HistoryEntry {
+    HistoryEntry::noting(record, Note::new("user \"someone\"", &["k".parse().unwrap()]))
 }
 
 /// A card, the store loaded from it, and a clock for the versions of its writes.
@@ -78,9 +83,13 @@ impl TokenInMemory {
         Write {
             token_id: self.store.token_id().unwrap(),
             store_id: STORE,
-            changes: records.iter().map(|record| Change { record: record.clone(), precondition }).collect(),
+            changes: records
+                .iter()
+                .map(|record| Change { record: record.clone(), precondition, history: vec![note_on(record)] })
+                .collect(),
             seen: records.iter().map(Record::seen).collect(),
             adopt: false,
+            retention: None,
         }
     }
 
@@ -163,7 +172,8 @@ fn waiting_writes_share_a_commit_and_fail_alone() {
     token.put("first", 1).unwrap();
     let creates = token.card.creates;
     assert_eq!(token.store.write_each(&mut token.card, &together), [Ok(()), Ok(()), Ok(())]);
-    assert_eq!(token.card.creates - creates, 1);
+    // A page, and a bundle for their notes.
+    assert_eq!(token.card.creates - creates, 2);
     let outcomes = token.store.write_each(&mut token.card, &mixed);
     use StoreError::{Conflict, Full};
     assert!(

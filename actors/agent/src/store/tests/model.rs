@@ -38,6 +38,7 @@ fn held(token: &TokenInMemory) -> Model {
 fn run(objects: u64, history: Vec<(Action, Vec<(usize, Fault)>)>) {
     let settings = settings(Profile::Pico, Some(objects));
     let (mut token, mut model) = (TokenInMemory::on(Card::new(&settings), settings), Model::new());
+    let mut committed = Vec::<Record>::new();
     for (action, faults) in history {
         let (mut wanted, before) = (model.clone(), token.card.creates);
         let was_set_up = token.store.token_id().is_some() && token.card.labels("hsmop:header").len() == 2;
@@ -82,6 +83,17 @@ fn run(objects: u64, history: Vec<(Action, Vec<(usize, Fault)>)>) {
             token.reopen();
         } else {
             assert_eq!(in_memory, stored);
+        }
+        committed.extend(stored.values().cloned());
+        for path in fresh.store.versions().paths() {
+            let with_values = fresh.store.versions().of(path.as_str()).filter(|entry| entry.has_content());
+            for entry in with_values.filter(|_| stored.contains_key(path.as_str())) {
+                let is_it = |record: &Record| (record.path(), record.version()) == (path, entry.version());
+                assert_eq!(
+                    committed.iter().find(|record| is_it(record)).and_then(Record::content),
+                    entry.content().as_ref()
+                );
+            }
         }
         model = stored;
     }

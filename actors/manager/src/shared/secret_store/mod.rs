@@ -13,7 +13,7 @@ use hsm_crds::HSMDevice;
 use hsm_proto::{Record, SecretPath};
 use hsm_store::{Store, StoreError};
 use parking_lot::Mutex;
-pub use write::{Author, Edited, Precondition, WriteError};
+pub use write::{Author, Edited, PREDECESSOR_NOT_KEPT, Precondition, WriteError};
 
 use super::access::{self, Denied, Subject, Verb, WriteLimiter};
 use super::{Cluster, driver::Inputs, heavy};

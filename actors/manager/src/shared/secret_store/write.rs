@@ -7,7 +7,7 @@ use std::{
 
 use hsm_crds::{HSMDevice, reasons};
 use hsm_proto::{Content, Record, SecretPath, Version};
-use hsm_secrets::edit::{Body, Edit, EditError, Plan, Stored};
+use hsm_secrets::edit::{Body, Edit, EditError, Plan, Provenance, Stored};
 use hsm_store::{Expected, Receipt, Serial, StoreError, Write};
 
 use super::SecretStore;
@@ -19,9 +19,12 @@ use crate::shared::{
 /// How often an edit is tried while the secret keeps changing. Edits wait for each other, so only a push causes that.
 const ATTEMPTS: usize = 8;
 
+pub const PREDECESSOR_NOT_KEPT: &str =
+    "the token had no room to keep the version that this replaced, so it cannot be rolled back";
+
 /// On whose behalf a secret is written.
 pub struct Author<'a> {
-    /// For the audit log.
+    /// For the audit log and the history.
     pub name: String,
     /// Whose access, quota and rate apply.
     pub namespace: &'a str,
@@ -112,9 +115,15 @@ impl SecretStore {
             let Some(body) = body else { return Ok(Edited { existed, wrote: false, keys, copies: settled }) };
             let expected = match stored {
                 Stored::Unreadable => Expected::Anything,
-                _ => version.map_or(Expected::Absent, Expected::Version),
+                Stored::Nothing => Expected::Absent,
+                Stored::Record(record) => Expected::Version(record.version()),
             };
-            match self.commit(author, Write { path: path.clone(), expected, body }).await {
+            let mut provenance = edit.provenance(&author.name, stored, &body);
+            if matches!(stored, Stored::Unreadable) {
+                // A token that is away may not have had its order to destroy yet.
+                self.store.read_best(path).await?.inspect(|best| provenance.destroyed = best.destroyed());
+            }
+            match self.commit(author, Write { path: path.clone(), expected, body, provenance }).await {
                 Err(WriteError::Store(StoreError::Changed)) => {}
                 written => return Ok(Edited { existed, wrote: true, keys, copies: Some(written?) }),
             }
@@ -123,17 +132,20 @@ impl SecretStore {
     }
 
     /// Writes what a push or a restore has planned, without retrying. A lost race is [`StoreError::Changed`].
-    pub async fn write(&self, author: &Author<'_>, write: Write) -> Result<Version, WriteError> {
+    pub async fn write(&self, author: &Author<'_>, write: Write) -> Result<Receipt, WriteError> {
         self.may(author.device, author.namespace, Verb::Write, &write.path)?;
         write.body.check().map_err(EditError::Content)?;
-        Ok(self.commit(author, write).await?.version)
+        self.commit(author, write).await
     }
 
     async fn commit(&self, author: &Author<'_>, write: Write) -> Result<Receipt, WriteError> {
         let path = write.path.clone();
         let _reservation = self.charge(author, &path, write.body.content())?;
+        let Provenance { note, .. } = &write.provenance;
+        let changed = note.describe_changes();
         let written = self.store.write(write).await?;
-        tracing::info!(target: "audit", who = %author.name, %path, version = %written.version, "write");
+        let predecessor = written.lost_predecessor.then_some("not kept");
+        tracing::info!(target: "audit", who = %author.name, %path, version = %written.version, %changed, predecessor, "write");
         Ok(written)
     }
 
@@ -169,7 +181,13 @@ impl SecretStore {
         {
             return None;
         }
-        Some(Receipt { version, holders, missing: Vec::new(), absent: self.store.absent_members() })
+        Some(Receipt {
+            version,
+            holders,
+            missing: Vec::new(),
+            absent: self.store.absent_members(),
+            lost_predecessor: false,
+        })
     }
 
     /// Compare-and-set is what makes a merge safe. This lock keeps many merges from starving each other with retries.

@@ -10,12 +10,12 @@ use axum::{
     Extension,
     body::{Body, Bytes},
     extract::State,
-    http::{StatusCode, Uri, header},
+    http::{HeaderMap, StatusCode, Uri, header},
     response::IntoResponse,
 };
 use base64::prelude::{BASE64_STANDARD, Engine};
 use futures::{StreamExt, TryStreamExt, future::join_all, stream};
-use hsm_proto::{Record, SecretPath, VersionVector, now_millis};
+use hsm_proto::{HistoryEntry, Record, SecretPath, VersionVector, now_millis};
 use hsm_store::{Expected, PathState, Store, StoreError, Unknown, Write};
 use tokio::sync::{Semaphore, SemaphorePermit};
 use zeroize::Zeroizing;
@@ -24,9 +24,10 @@ use super::{
     Api, DeviceQuery,
     auth::Caller,
     error::{ApiError, Result, ok},
-    request::{self, MAX_BODY_BYTES, Shape},
-    secrets::{author, guesses},
+    request::{self, Shape},
+    secrets::guesses,
 };
+use crate::shared::secret_store::{Author, PREDECESSOR_NOT_KEPT};
 use hsm_rest::{Dump, DumpQuery, RestoreRequest, Restored, RestoredPath, Success};
 use hsm_secrets::{
     backup::{Action, Backup, Destination},
@@ -37,6 +38,8 @@ use hsm_secrets::{
 static BACKUPS: Semaphore = Semaphore::const_new(2);
 /// It holds a body, its records, and what the store has at their paths.
 static RESTORES: Semaphore = Semaphore::const_new(1);
+/// The largest record and the history that travels with it, in base64.
+const MAX_RESTORE_BYTES: usize = 5 << 20;
 const WAIT_FOR_TURN: Duration = Duration::from_secs(5);
 /// How much of what the store holds a restore compares at a time. Short records may replace long ones.
 const COMPARED_BYTES: u64 = 2 << 20;
@@ -69,43 +72,61 @@ pub async fn dump(State(api): State<Arc<Api>>, uri: Uri) -> Result {
     if let Some(first) = warnings.first().filter(|_| !allow_incomplete) {
         return Err(failed(StoreError::Refused(format!("{first}; --allow-incomplete saves the rest"))));
     }
-    let (head, tail) = around_records(Dump {
+    let [head, middle, tail] = around_arrays(Dump {
         store_id: store.id(),
         seen: if warnings.is_empty() { lineage.seen } else { VersionVector::default() },
         purge_horizon: lineage.purge_horizon,
         records: Vec::new(),
+        history: Vec::new(),
         warnings,
     })?;
     // Until here a failure has a status. Later it breaks the connection, so that no part passes for a backup.
-    let first = in_json(&export.next_records().await.map_err(failed)?, "");
-    let rest = stream::try_unfold((export, turn), |(mut export, turn)| async move {
+    let first = in_json(export.next_records().await.map_err(failed)?.iter().map(bytes_of), "");
+    let rest = stream::try_unfold((export, Some(middle), turn), |(mut export, middle, turn)| async move {
         let records = export.next_records().await?;
-        Ok((!records.is_empty()).then(|| (in_json(&records, ","), (export, turn))))
+        if !records.is_empty() {
+            return Ok::<_, StoreError>(Some((
+                vec![in_json(records.iter().map(bytes_of), ",")],
+                (export, middle, turn),
+            )));
+        }
+        let entries = export.next_history().await?;
+        let text =
+            in_json(entries.iter().map(HistoryEntry::encoded), if middle.is_some() { "" } else { "," });
+        let has_more = middle.is_some() || !entries.is_empty();
+        Ok(has_more.then(|| (middle.into_iter().chain([text]).collect(), (export, None, turn))))
     });
+    let rest = rest.map_ok(|parts: Vec<Bytes>| stream::iter(parts).map(Ok)).try_flatten();
     let rest = rest.inspect_err(|error: &StoreError| tracing::warn!("a backup was broken off: {error}"));
     let body = stream::iter([Ok(head), Ok(first)]).chain(rest).chain(stream::iter([Ok(tail)]));
     Ok(([(header::CONTENT_TYPE, "application/json")], Body::from_stream(body)).into_response())
 }
 
-/// The reply's text before its records, and after them.
-fn around_records(data: Dump) -> Result<(Bytes, Bytes)> {
+/// The reply's text before its records, between them and its history, and after that.
+fn around_arrays(data: Dump) -> Result<[Bytes; 3]> {
     const OPENING: &str = r#""records":["#;
+    const MIDDLE: &str = r#"],"history":["#;
     let reply = serde_json::to_string(&Success { success: true, message: "Records read".into(), data });
-    let parts = reply.as_ref().ok().and_then(|reply| reply.split_once(OPENING));
-    let parts = parts.map(|(head, tail)| (format!("{head}{OPENING}").into(), tail.to_owned().into()));
+    let parts = reply.as_ref().ok().and_then(|reply| reply.split_once(&format!("{OPENING}{MIDDLE}")));
+    let parts =
+        parts.map(|(head, tail)| [format!("{head}{OPENING}"), MIDDLE.into(), tail.into()].map(Bytes::from));
     parts.ok_or_else(|| {
         ApiError::new(StatusCode::INTERNAL_SERVER_ERROR, "backup_failed", "cannot make the reply")
     })
 }
 
+fn bytes_of(record: &Record) -> &[u8] {
+    record.encoded().expose()
+}
+
 /// Elements of a JSON array, the first of them after `lead`.
-fn in_json(records: &[Record], lead: &str) -> Bytes {
+fn in_json<'a>(elements: impl Iterator<Item = &'a [u8]> + Clone, lead: &str) -> Bytes {
     // Sized so that it never moves and leaves a copy behind.
-    let length = records.iter().map(|record| record.encoded().len().div_ceil(3) * 4 + 3).sum();
+    let length = elements.clone().map(|bytes| bytes.len().div_ceil(3) * 4 + 3).sum();
     let mut text = Zeroizing::new(String::with_capacity(length));
-    for (index, record) in records.iter().enumerate() {
+    for (index, bytes) in elements.enumerate() {
         text.extend([if index == 0 { lead } else { "," }, "\""]);
-        BASE64_STANDARD.encode_string(record.encoded().expose(), &mut text);
+        BASE64_STANDARD.encode_string(bytes, &mut text);
         text.push('"');
     }
     Bytes::from_owner(text)
@@ -118,18 +139,22 @@ pub async fn restore(
     State(api): State<Arc<Api>>,
     Extension(caller): Extension<Arc<Caller>>,
     uri: Uri,
+    headers: HeaderMap,
     body: Body,
 ) -> Result {
     let shape =
-        Shape { limit: MAX_BODY_BYTES, ..Shape::small(r#"{"storeId": "...", "records": ["base64"]}"#) };
+        Shape { limit: MAX_RESTORE_BYTES, ..Shape::small(r#"{"storeId": "...", "records": ["base64"]}"#) };
     let _turn = turn(&RESTORES, "restore").await?;
-    let RestoreRequest { store_id, records, force, dry_run } = shape.read(body).await?;
+    let RestoreRequest { store_id, records, history, force, dry_run } = shape.read(body).await?;
     let records = records
         .into_iter()
         .map(|record| Record::decode(record.0.expose()))
         .collect::<std::result::Result<Vec<_>, _>>();
     let records = records.map_err(|error| ApiError::bad_request(shape.code, error))?;
-    let backup = Backup { store_id, records, ..Backup::default() };
+    let history: std::result::Result<Vec<_>, _> =
+        history.into_iter().map(|entry| HistoryEntry::decode(entry.0.expose())).collect();
+    let history = history.map_err(|error| ApiError::bad_request(shape.code, error))?;
+    let backup = Backup { store_id, records, ..Backup::default() }.with_history(history);
     let now = now_millis();
     backup.check_clocks(now, force).map_err(|error| ApiError::bad_request(shape.code, error))?;
     let (pool, device) = api.pool(&uri).await?;
@@ -154,7 +179,7 @@ pub async fn restore(
     let in_use = pool.secrets.versions_in_use(store_id);
     let destination =
         Destination { store_id: Some(store_id), purge_horizon: lineage.purge_horizon, force, now, in_use };
-    let author = author(&caller, api.namespace(), &device);
+    let author = Author { name: caller.author_name(&headers), namespace: api.namespace(), device: &device };
     let carry_out = async |record: &Record, action: Action, stored: Stored<'_>| {
         let path = record.path();
         let mut outcome = RestoredPath {
@@ -173,8 +198,16 @@ pub async fn restore(
             body.check().err().map(|error| error.to_string())
         } else {
             // No compare-and-set: a stale pool cannot tell the current version, and a restore is what repairs it.
-            let write = Write { path: path.clone(), expected: Expected::Anything, body };
-            pool.secrets.write(&author, write).await.err().map(|error| error.to_string())
+            let provenance = backup.provenance(&author.name, path, stored, &body);
+            let write = Write { path: path.clone(), expected: Expected::Anything, body, provenance };
+            let written = pool.secrets.write(&author, write).await;
+            if written.as_ref().is_ok_and(|written| written.lost_predecessor) {
+                outcome
+                    .summary
+                    .iter_mut()
+                    .for_each(|summary| *summary += &format!("; {PREDECESSOR_NOT_KEPT}"));
+            }
+            written.err().map(|error| error.to_string())
         };
         if error.is_some() {
             outcome = RestoredPath { written: false, summary: None, error, ..outcome };

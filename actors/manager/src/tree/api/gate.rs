@@ -46,6 +46,8 @@ pub async fn authenticate(
         given
             .map(|(_, text)| if text.parse::<SecretPath>().is_ok() { text } else { "(malformed)" }.to_owned())
     });
+    let who =
+        request.headers().contains_key(hsm_rest::USER_HEADER).then(|| caller.author_name(request.headers()));
     request.extensions_mut().insert(caller.clone());
     request.extensions_mut().insert(visit.clone());
     // On a task of its own, a write and its audit line complete even if the client goes away.
@@ -54,7 +56,7 @@ pub async fn authenticate(
         let status = response.status().as_u16();
         let quiet = UNAUDITED.contains(&route.trim_start_matches("/api/v1/"));
         if !(quiet && response.status().is_success()) {
-            tracing::info!(target: "audit", user = caller.username, %peer, %method, %route, path, key, serial, device, status, "request");
+            tracing::info!(target: "audit", user = caller.username, who = who.map(tracing::field::display), %peer, %method, %route, path, key, serial, device, status, "request");
         }
         hold_until_sent(response, visit)
     });

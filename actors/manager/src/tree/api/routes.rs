@@ -22,7 +22,7 @@ use super::{
     error::{ApiError, Result, ok},
     forward, gate, introspection, openapi,
     request::Shape,
-    secrets::{fit, list, read, write},
+    secrets::{fit, history, list, read, write},
     tokens,
 };
 use hsm_rest::{Info, IssuedToken, Success, TokenExchange};
@@ -59,6 +59,9 @@ impl Api {
             .routes(routes!(read::metadata))
             .routes(routes!(read::checksum))
             .routes(routes!(write::delete_key))
+            .routes(routes!(history::changes))
+            .routes(routes!(history::versions, history::destroy))
+            .routes(routes!(history::rollback))
             // Keys may have these names too.
             .route("/api/v1/hsm/secrets/{path}/metadata", axum::routing::delete(write::delete_key))
             .route("/api/v1/hsm/secrets/{path}/checksum", axum::routing::delete(write::delete_key))

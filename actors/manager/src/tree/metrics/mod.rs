@@ -2,6 +2,7 @@
 //! so nothing lingers for a token that is gone. No label holds a path or the name of a tenant's resource.
 
 mod actor;
+mod backups;
 mod certificates;
 mod supervision;
 mod tokens;
@@ -61,6 +62,7 @@ async fn render(manager: &Manager) -> Result<String, std::fmt::Error> {
     let (tree, calls) = futures::join!(manager.tree(""), tokens::calls(manager));
     supervision::collect(&mut scrape, manager, tree.as_ref());
     tokens::collect(&mut scrape, manager, calls);
+    backups::collect(&mut scrape, manager);
     certificates::collect(&mut scrape, manager);
     let mut text = String::new();
     encode(&mut text, &scrape.0).map(|()| text)

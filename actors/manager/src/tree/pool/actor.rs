@@ -9,7 +9,7 @@ use kube::Api;
 use tokio::time::Instant;
 
 use super::{
-    Pool, Pools, catalog,
+    Pool, Pools, backup, catalog,
     device::{self, Handles, TokenState},
     discovery, pin,
     resources::ResourceActors,
@@ -80,7 +80,11 @@ impl Worker for PoolActor {
         if running.pool.state.superseded.get() {
             return Err(StateError::Superseded(running.pool.state.secret_name.clone()).into());
         }
-        running.pool.store.configure(device.spec.mirrors(), device.spec.min_copies());
+        running.pool.store.configure(
+            device.spec.mirrors(),
+            device.spec.min_copies(),
+            device.spec.retention(),
+        );
         running.follow_tokens(&device, &self.platform, cx).await;
         running.resources.follow(cx).await;
         cx.report().healthy(if running.pool.store.has_started() { "Running" } else { "Opening" });
@@ -96,13 +100,14 @@ impl Worker for PoolActor {
 impl PoolActor {
     async fn open(&self, state: Arc<StateSecret>, device: &HSMDevice, cx: &mut Context) -> Running {
         let (objects, store) = (&self.objects, &state.store);
-        store.configure(device.spec.mirrors(), device.spec.min_copies());
+        store.configure(device.spec.mirrors(), device.spec.min_copies(), device.spec.retention());
         let pool = Pool::new(Handles {
             objects: objects.clone(),
             store: store.clone(),
             state: state.clone(),
             survey: Arc::default(),
             secret_pin: Arc::default(),
+            backup: Arc::default(),
             tokens: Arc::default(),
         });
         let inputs = vec![
@@ -118,6 +123,7 @@ impl PoolActor {
         cx.spawn(discovery::discovery(&self.platform, objects.clone(), pool.survey.clone(), saved_members))
             .await;
         cx.spawn(catalog::catalog(store)).await;
+        cx.spawn(backup::backer(objects.clone(), store.clone(), pool.backup.clone())).await;
         cx.spawn(status::writer(&pool)).await;
         let opening_ends = Instant::now() + OPENING_DEADLINE;
         cx.wake_after("opening", OPENING_DEADLINE);

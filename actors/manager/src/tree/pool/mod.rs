@@ -2,6 +2,7 @@
 
 mod actor;
 mod admin;
+mod backup;
 mod catalog;
 pub mod device;
 pub mod discovery;

@@ -17,10 +17,12 @@ use super::{
     error::{ApiError, Result},
     rate::RateLimit,
 };
-use hsm_rest::{IssuedToken, Text};
+use hsm_rest::{IssuedToken, Text, USER_HEADER};
 
 /// Tokens not seen before cost a TokenReview each, and anyone who can connect can send them.
 const NEW_TOKENS_PER_SECOND: u32 = 50;
+/// A longer name could push the account out of a version's note.
+const MAX_CLAIM_BYTES: usize = 128;
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Caller {
@@ -34,6 +36,17 @@ impl Caller {
     /// The namespace and name, for a ServiceAccount.
     pub fn service_account(&self) -> Option<(&str, &str)> {
         self.username.strip_prefix("system:serviceaccount:")?.split_once(':')
+    }
+
+    /// For the history and the audit log. A token does not tell who asked for it, so whoever acts through a shared
+    /// account names themselves. That is only a claim, so the account always stands beside it.
+    pub fn author_name(&self, headers: &HeaderMap) -> String {
+        let claimed = headers.get(USER_HEADER).and_then(|name| str::from_utf8(name.as_bytes()).ok());
+        let claimed = claimed.map(|name| format!("{name:?}")).filter(|name| name.len() <= MAX_CLAIM_BYTES);
+        match claimed.zip(self.service_account()) {
+            Some((user, (namespace, account))) => format!("user {user} via {namespace}/{account}"),
+            None => format!("user {:?}", self.username),
+        }
     }
 }
 

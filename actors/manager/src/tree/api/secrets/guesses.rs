@@ -16,7 +16,7 @@ use crate::tree::api::{
 };
 
 impl AllowedPath {
-    fn reading(&self) -> Right {
+    pub(super) fn reading(&self) -> Right {
         Right::values("get", &self.namespace, self.path.as_str())
     }
 

@@ -5,7 +5,7 @@ use std::{
     sync::Arc,
 };
 
-use crate::shared::access::Verb;
+use crate::{shared::access::Verb, tree::pool::Pool};
 use axum::{Extension, extract::State, http::Uri};
 use futures::{StreamExt, TryStreamExt, stream};
 use hsm_store::{Listed, PathState};
@@ -38,25 +38,9 @@ pub async fn list(
     let query: ListQuery = request::query(&uri)?;
     let prefix = query.prefix.filter(|prefix| !prefix.is_empty());
     let wanted = prefix.as_deref().unwrap_or_default();
-    let bound = api.pool(&uri).await;
-    if bound.as_ref().is_err_and(|error| error.status.is_client_error()) {
-        // That error names the HSMDevices, which is not for a caller without rights.
-        keep_visible(&api, &caller, wanted, &mut Vec::new()).await?;
-    }
-    let (pool, device) = bound?;
-    visit.reserve(pool.store.most_paths() * BYTES_PER_PATH).await?;
-    let mut found = pool.store.list().await.map_err(|error| ApiError::of_store(error, "list_failed"))?;
-    found.retain(|listed| {
-        !matches!(listed.state, PathState::Deleted(_)) && listed.path.as_str().starts_with(wanted)
-    });
-    let mut warnings = keep_visible(&api, &caller, wanted, &mut found).await?;
-    found.retain(|listed| {
-        pool.secrets.may(&device, namespace_of(&api, listed), Verb::Read, &listed.path).is_ok()
-    });
-    if !pool.store.lineage().is_whole {
-        warnings
-            .push("a token is damaged or away, so secrets may be missing; see `kubectl hsm devices`".into());
-    }
+    let is_listed = |state| matches!(state, PathState::Deleted(_)) == (query.deleted == Some(true));
+    let Visible { pool, found, warnings } =
+        Visible::to(&api, (&caller, &visit), &uri, "list", wanted, is_listed).await?;
 
     let size = query.page_size.filter(|size| *size > 0);
     let start = match &query.after {
@@ -67,7 +51,7 @@ pub async fn list(
     let (page, later) = rest.split_at(size.map_or(rest.len(), |size| size.min(rest.len())));
     let mut users = (query.details == Some(true)).then(|| Users::of(&pool));
     let item = |listed: &Listed| {
-        let version = if let PathState::Present(version) = listed.state { Some(version) } else { None };
+        let version = listed.state.version();
         Some(users.as_mut()?.item(&listed.path, version, listed.copies))
     };
     let list = SecretList {
@@ -82,6 +66,44 @@ pub async fn list(
     ok("Secrets listed", list)
 }
 
+/// The paths on which a caller has a right.
+pub(super) struct Visible {
+    pub pool: Pool,
+    pub found: Vec<Listed>,
+    pub warnings: Vec<String>,
+}
+
+impl Visible {
+    pub async fn to(
+        api: &Arc<Api>,
+        (caller, visit): (&Arc<Caller>, &Visit),
+        uri: &Uri,
+        verb: &'static str,
+        prefix: &str,
+        is_wanted: impl Fn(PathState) -> bool,
+    ) -> Result<Self> {
+        let bound = api.pool(uri).await;
+        if bound.as_ref().is_err_and(|error| error.status.is_client_error()) {
+            // That error names the HSMDevices, which is not for a caller without rights.
+            keep_visible(api, caller, verb, prefix, &mut Vec::new()).await?;
+        }
+        let (pool, device) = bound?;
+        visit.reserve(pool.store.most_paths() * BYTES_PER_PATH).await?;
+        let mut found = pool.store.list().await.map_err(|error| ApiError::of_store(error, "list_failed"))?;
+        found.retain(|listed| is_wanted(listed.state) && listed.path.as_str().starts_with(prefix));
+        let mut warnings = keep_visible(api, caller, verb, prefix, &mut found).await?;
+        found.retain(|listed| {
+            pool.secrets.may(&device, namespace_of(api, listed), Verb::Read, &listed.path).is_ok()
+        });
+        if !pool.store.lineage().is_whole {
+            warnings.push(
+                "a token is damaged or away, so secrets may be missing; see `kubectl hsm devices`".into(),
+            );
+        }
+        Ok(Self { pool, found, warnings })
+    }
+}
+
 fn namespace_of<'a>(api: &'a Api, listed: &'a Listed) -> &'a str {
     listed.path.namespace().unwrap_or(api.namespace())
 }
@@ -90,11 +112,12 @@ fn namespace_of<'a>(api: &'a Api, listed: &'a Listed) -> &'a str {
 async fn keep_visible(
     api: &Arc<Api>,
     caller: &Arc<Caller>,
+    verb: &'static str,
     prefix: &str,
     found: &mut Vec<Listed>,
 ) -> Result<Vec<String>> {
     let reviewer = &api.guard.reviewer;
-    let right = |namespace: &str, name: &str| Right::values("list", namespace, name);
+    let right = |namespace: &str, name: &str| Right::values(verb, namespace, name);
     if reviewer.allows(caller, right("", "")).await? {
         return Ok(Vec::new());
     }

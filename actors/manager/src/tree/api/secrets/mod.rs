@@ -1,7 +1,9 @@
 //! The routes under `/hsm/secrets`.
 
+mod earlier;
 pub mod fit;
 pub mod guesses;
+pub mod history;
 pub mod list;
 mod preconditions;
 pub mod read;
@@ -19,7 +21,6 @@ use axum::{
 };
 use hsm_crds::HSMDevice;
 use hsm_proto::{SecretPath, Version};
-use jiff::Timestamp;
 use utoipa::IntoParams;
 
 use super::{
@@ -28,7 +29,6 @@ use super::{
     error::{ApiError, Result},
     load::Visit,
 };
-use crate::shared::secret_store::Author;
 use hsm_rest::SecretItem;
 
 #[derive(serde::Deserialize, IntoParams)]
@@ -101,13 +101,13 @@ impl AllowedPath {
         if candidates.contains("*") { vec!["*".into()] } else { candidates.into_iter().collect() }
     }
 
+    fn missing(&self, code: &'static str) -> ApiError {
+        ApiError::not_found(code, format!("there is no secret {}", self.path))
+    }
+
     fn copies(&self, version: Version) -> usize {
         self.pool.secrets.holders(&self.path, version).len()
     }
-}
-
-pub fn author<'a>(caller: &Caller, namespace: &'a str, device: &'a HSMDevice) -> Author<'a> {
-    Author { name: format!("user {:?}", caller.username), namespace, device }
 }
 
 /// The HSMSecrets of a pool, by the paths that they read.
@@ -130,12 +130,10 @@ impl Users {
     }
 
     fn item(&mut self, path: &SecretPath, version: Option<Version>, copies: usize) -> SecretItem {
-        let minted = version.filter(|version| !version.is_legacy());
         SecretItem {
             path: path.to_string(),
             version: version.map(String::from).unwrap_or_default(),
-            modified: minted
-                .and_then(|version| Timestamp::from_millisecond(version.clock.try_into().ok()?).ok()),
+            modified: version.and_then(hsm_secrets::history::time_of),
             copies,
             used_by: self.0.remove(path.as_str()).unwrap_or_default(),
         }

@@ -1,7 +1,7 @@
 //! Reading one secret.
 
 use axum::{
-    http::{HeaderMap, StatusCode, header},
+    http::{HeaderMap, StatusCode, Uri, header},
     response::IntoResponse,
 };
 use hsm_proto::{Record, Version};
@@ -9,19 +9,16 @@ use hsm_store::PathState;
 
 use super::{
     AllowedPath, InUrl, Users,
+    earlier::version_in,
     preconditions::{etag, header_matches},
 };
 use crate::tree::api::{
     DeviceQuery,
     error::{ApiError, Result, ok},
 };
-use hsm_rest::{Base64, Checksum, Metadata, Secret, SecretDescription, Success};
+use hsm_rest::{Base64, Checksum, Metadata, Secret, SecretDescription, Success, VersionQuery};
 
 impl AllowedPath {
-    fn missing(&self, code: &'static str) -> ApiError {
-        ApiError::not_found(code, format!("there is no secret {}", self.path))
-    }
-
     async fn record(&self, code: &'static str) -> Result<Record> {
         self.reserve(0).await?;
         let record = self
@@ -38,19 +35,23 @@ pub(super) fn tagged(version: Version, reply: Result) -> Result {
     Ok(([(header::ETAG, etag(version))], reply?).into_response())
 }
 
-/// A secret's values
-#[utoipa::path(get, path = "/api/v1/hsm/secrets/{path}", params(InUrl, DeviceQuery),
+/// A secret's values, now or in an earlier version
+#[utoipa::path(get, path = "/api/v1/hsm/secrets/{path}", params(InUrl, VersionQuery, DeviceQuery),
     responses((status = 200, body = Success<Secret>), (status = 304, description = "If-None-Match names this version")))]
-pub async fn values(allowed: AllowedPath, headers: HeaderMap) -> Result {
-    let record = allowed.record("secret_not_found").await?;
-    let version = record.version();
-    let content = record.content().ok_or_else(|| allowed.missing("secret_not_found"))?;
+pub async fn values(allowed: AllowedPath, uri: Uri, headers: HeaderMap) -> Result {
+    let (version, content) = match version_in(&uri)? {
+        Some(version) => (version, allowed.earlier(&allowed.timeline().await?, version).await?),
+        None => {
+            let record = allowed.record("secret_not_found").await?;
+            (record.version(), record.decode_content().ok_or_else(|| allowed.missing("secret_not_found"))?)
+        }
+    };
     if header_matches(&headers, header::IF_NONE_MATCH, Some(version)) == Some(true) {
         return tagged(version, Ok(StatusCode::NOT_MODIFIED.into_response()));
     }
     let secret = Secret {
         path: allowed.path.to_string(),
-        data: content.data.iter().map(|(key, value)| (key.to_string(), Base64(value.clone()))).collect(),
+        data: content.data.into_iter().map(|(key, value)| (key.to_string(), Base64(value))).collect(),
         checksum: version.into(),
         device_count: allowed.copies(version),
         metadata: (&content.metadata).into(),

@@ -7,15 +7,15 @@ use axum::{
     extract::State,
     http::{HeaderMap, Method, StatusCode, Uri, header},
 };
-use hsm_proto::{ContentError, KeyName, MAX_KEYS};
+use hsm_proto::{ContentError, KeyName, MAX_KEYS, Version};
 use hsm_rest::{Deleted, DeviceResult, SecretWrite, Success, WriteResult, Written};
 use hsm_secrets::edit::{Edit, EditError, KeyEdit};
 use hsm_store::StoreError;
 use serde::de::IgnoredAny;
 
-use super::{AllowedPath, InUrl, author, preconditions::check_preconditions, read::tagged};
+use super::{AllowedPath, InUrl, preconditions::check_preconditions, read::tagged};
 use crate::kube::Footprint;
-use crate::shared::secret_store::{Edited, Precondition, WriteError};
+use crate::shared::secret_store::{Author, Edited, PREDECESSOR_NOT_KEPT, Precondition, WriteError};
 use crate::tree::api::{
     Api, DeviceQuery,
     error::{ApiError, Result, reply},
@@ -58,11 +58,13 @@ fn to_edit(body: SecretWrite, merge: bool) -> Result<Edit> {
     Ok(Edit::Keys(edit))
 }
 
-fn refusal(error: WriteError, edit: &Edit) -> ApiError {
+pub(super) fn refusal(error: WriteError, edit: &Edit) -> ApiError {
     let code = match edit {
         Edit::Delete => "delete_failed",
         Edit::DeleteKey(_) => "delete_key_failed",
         Edit::Keys(_) => "write_failed",
+        Edit::Rollback(_) => "rollback_failed",
+        Edit::Destroy(_) | Edit::DeleteAndDestroy => "destroy_failed",
     };
     match error {
         WriteError::Denied(denied) => denied.into(),
@@ -76,6 +78,9 @@ fn refusal(error: WriteError, edit: &Edit) -> ApiError {
             EditError::NoKey(_) if matches!(edit, Edit::DeleteKey(_)) => ApiError::not_found(code, error),
             EditError::NoKey(_) => ApiError::not_found("key_not_found", error),
             EditError::KeyExists(_) => ApiError::new(StatusCode::CONFLICT, "key_exists", error),
+            EditError::DestroysCurrent | EditError::TooManyDestroyed => {
+                ApiError::new(StatusCode::CONFLICT, code, error)
+            }
             EditError::Unreadable => ApiError::unavailable("no_agents", error),
         },
     }
@@ -87,11 +92,33 @@ fn warnings(edited: &Edited) -> Vec<String> {
     (missing.map(|(serial, cause)| (serial, cause.as_str())))
         .chain(absent.map(|serial| (serial, "it is out of reach, and gets it when it returns")))
         .map(|(serial, cause)| format!("token {serial} does not have this yet: {cause}"))
+        .chain(edited.copies.iter().filter(|it| it.lost_predecessor).map(|_| PREDECESSOR_NOT_KEPT.to_owned()))
         .collect()
 }
 
 impl AllowedPath {
-    async fn edit(&self, api: &Api, headers: &HeaderMap, edit: Edit) -> Result<Edited> {
+    pub(super) fn author(&self, headers: &HeaderMap) -> Author<'_> {
+        Author { name: self.caller.author_name(headers), namespace: &self.namespace, device: &self.device }
+    }
+
+    pub(super) fn written(&self, edited: &Edited) -> Result<(Version, Written)> {
+        let copies = edited
+            .copies
+            .as_ref()
+            .ok_or_else(|| ApiError::of_store(StoreError::Interrupted, "write_failed"))?;
+        let written = Written {
+            path: self.path.to_string(),
+            keys: edited.keys,
+            result: WriteResult::of(edited.existed, edited.wrote),
+            version: copies.version.into(),
+            copies: copies.holders.len(),
+            readers: self.readers(),
+            warnings: warnings(edited),
+        };
+        Ok((copies.version, written))
+    }
+
+    pub(super) async fn edit(&self, api: &Api, headers: &HeaderMap, edit: Edit) -> Result<Edited> {
         let mut may_compare = false;
         if let Edit::Keys(keys) = &edit {
             may_compare = self.caller_may_read(api).await?;
@@ -102,7 +129,7 @@ impl AllowedPath {
         let check: Precondition = &|current| check_preconditions(headers, current);
         let is_conditional =
             headers.contains_key(header::IF_MATCH) || headers.contains_key(header::IF_NONE_MATCH);
-        let author = author(&self.caller, &self.namespace, &self.device);
+        let author = self.author(headers);
         let edited =
             self.pool.secrets.edit(&author, &self.path, &edit, is_conditional.then_some(check), may_compare);
         edited.await.map_err(|error| refusal(error, &edit))
@@ -134,19 +161,9 @@ pub async fn write(
     let body = shape.parse(json)?;
     let merge = method == Method::PATCH;
     let edited = allowed.edit(&api, &headers, to_edit(body, merge)?).await?;
-    let copies =
-        edited.copies.as_ref().ok_or_else(|| ApiError::of_store(StoreError::Interrupted, "write_failed"))?;
-    let written = Written {
-        path: allowed.path.to_string(),
-        keys: edited.keys,
-        result: WriteResult::of(edited.existed, edited.wrote),
-        version: copies.version.into(),
-        copies: copies.holders.len(),
-        readers: allowed.readers(),
-        warnings: warnings(&edited),
-    };
+    let (version, written) = allowed.written(&edited)?;
     tagged(
-        copies.version,
+        version,
         reply(if merge { StatusCode::OK } else { StatusCode::CREATED }, "Secret written", written),
     )
 }
@@ -202,7 +219,7 @@ fn deleted(allowed: &AllowedPath, key: Option<KeyName>, edited: &Edited) -> Resu
 
 #[cfg(test)]
 mod tests {
-    use hsm_proto::{Content, Record, Value, Version, VersionVector};
+    use hsm_proto::{Content, Record, Value, VersionVector};
     use serde_json::json;
 
     use super::*;

@@ -9,7 +9,7 @@ use hsm_supervisor::Published;
 use super::TokenReport;
 use crate::{
     shared::PoolObjects,
-    tree::pool::{discovery::Survey, pin::SecretPin, state::StateSecret},
+    tree::pool::{backup::BackupReport, discovery::Survey, pin::SecretPin, state::StateSecret},
 };
 
 /// Cloning is cheap.
@@ -20,6 +20,7 @@ pub struct Handles {
     pub(in crate::tree::pool) state: Arc<StateSecret>,
     pub survey: Arc<Published<Survey>>,
     pub(in crate::tree::pool) secret_pin: Arc<Published<SecretPin>>,
+    pub(in crate::tree::pool) backup: Arc<Published<BackupReport>>,
     /// What each device actor says of its token.
     pub tokens: Arc<Published<BTreeMap<Serial, TokenReport>>>,
 }

@@ -14,7 +14,8 @@ use crate::shared::access::{self, Verb};
 use crate::shared::driver::Pass;
 use crate::shared::generator::{Random, SEED_BYTES};
 use crate::shared::problem::{Failure, Problem, Verdict};
-use crate::shared::secret_store::{Author, SecretStore, WriteError};
+use crate::shared::secret_store::{Author, PREDECESSOR_NOT_KEPT, SecretStore, WriteError};
+use hsm_secrets::edit::Provenance;
 use hsm_store::{Body, Expected, StoreError, Write};
 
 /// Pushes that share a path lose races to each other, which is no trouble worth a status.
@@ -260,9 +261,17 @@ impl Pusher<'_> {
         let expected = existing.map_or(Expected::Absent, |record| Expected::Version(record.version()));
         let name = format!("HSMPushSecret {}", owner_name(self.resource));
         let author = Author { name, namespace: self.namespace(), device: self.device };
-        let write = Write { path: path.clone(), expected, body: Body::remainder(content.clone()) };
-        match self.pool.write(&author, write).await {
-            Ok(version) => Ok(Some(version)),
+        let body = Body::remainder(content.clone());
+        let provenance = Provenance::new(&author.name, existing.into(), &body);
+        match self.pool.write(&author, Write { path: path.clone(), expected, body, provenance }).await {
+            Ok(written) => {
+                if written.lost_predecessor {
+                    let (events, note) =
+                        (&self.pool.cluster.events, format!("{path}: {PREDECESSOR_NOT_KEPT}"));
+                    events.warning(self.resource, reasons::PREDECESSOR_NOT_KEPT, &note).await;
+                }
+                Ok(Some(written.version))
+            }
             Err(WriteError::Store(StoreError::Changed)) => Ok(None),
             Err(error) => Err(WriteFailed { has_landed: error.has_landed(), failure: error.into() }),
         }

@@ -85,6 +85,13 @@ pub fn of_hold(hold: Hold, keys: &[KeyName], observed: &Observed, copy: Option<&
                  or restore its backup; or push to this one with {force}"
             ),
         ),
+        Hold::RolledBack => (
+            reasons::ROLLED_BACK,
+            format!(
+                "{keys} of {path} were rolled back, and the source differs, so the token's values are kept. Give the \
+                 source the same values; or push it over them with {force}"
+            ),
+        ),
         Hold::SourceNotNewer => (
             reasons::SOURCE_NOT_NEWER,
             format!(

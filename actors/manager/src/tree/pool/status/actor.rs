@@ -59,6 +59,7 @@ impl Worker for Writer {
             pool.survey.subscribe(cx.waker()),
             pool.tokens.subscribe(cx.waker()),
             pool.secret_pin.subscribe(cx.waker()),
+            pool.backup.subscribe(cx.waker()),
             pool.state.subscribe(cx.waker()),
             pool.store.subscribe_all(cx.waker()),
         ]);
@@ -104,6 +105,7 @@ impl Writer {
             tokens: &tokens,
             store: &store,
             store_id: pool.store.id(),
+            backup: &pool.backup.get(),
             pin_secret_outdated: pool.state.read(retired),
         };
         let status = plan::pool_status(&observed, Timestamp::now());

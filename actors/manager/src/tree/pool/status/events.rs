@@ -1,6 +1,6 @@
 //! The Events that a change of the pool's status calls for. Pure, so a restart repeats none.
 
-use hsm_crds::{HSMPoolStatus, TokenStatus, reasons};
+use hsm_crds::{HSMPoolStatus, TokenStatus, conditions, reasons};
 
 use crate::tree::pool::device::TokenState;
 
@@ -60,6 +60,12 @@ pub fn between(old: &HSMPoolStatus, new: &HSMPoolStatus) -> Vec<Event> {
         } else {
             emit(true, &token.state, format!("token {serial}: {message}"));
         }
+    }
+    let failing = |status| conditions::find(status, conditions::BACKUP_FAILING);
+    if let Some(now) = failing(&new.conditions)
+        .filter(|now| failing(&old.conditions).is_none_or(|it| it.reason != now.reason))
+    {
+        emit(true, conditions::BACKUP_FAILING, now.message.clone());
     }
     for path in new.conflicts.iter().filter(|path| !old.conflicts.contains(path)) {
         emit(

@@ -12,8 +12,10 @@ use hsm_crds::{
 use hsm_proto::{StoreId, naming};
 use jiff::Timestamp;
 
+use super::backup;
 use crate::shared::problem::Reason;
 use crate::tree::pool::{
+    backup::BackupReport,
     device::{TokenReport, TokenState},
     discovery::Survey,
 };
@@ -29,6 +31,7 @@ pub struct Observed<'a> {
     pub tokens: &'a BTreeMap<Serial, TokenReport>,
     pub store: &'a StoreSummary,
     pub store_id: StoreId,
+    pub backup: &'a BackupReport,
     /// The user's PIN Secret holds a PIN that a rotation has retired.
     pub pin_secret_outdated: bool,
 }
@@ -55,7 +58,9 @@ pub fn pool_status(observed: &Observed, now: Timestamp) -> HSMPoolStatus {
     notes.extend(
         pool.spec.grace().err().map(|error| format!("spec.gracePeriod is ignored, and 5m used: {error}")),
     );
+    notes.extend(backup::note(observed.backup));
     let mut status = HSMPoolStatus {
+        backup: device.spec.backup.as_ref().and_then(|_| backup::last(observed.backup, &old)),
         observed_generation: pool.metadata.generation,
         phase: Some(phase(survey)),
         total_devices: count(aggregated_devices.len()),
@@ -86,6 +91,7 @@ pub fn device_status(device: &HSMDevice, pool: &HSMPoolStatus) -> HSMDeviceStatu
         observed_generation: device.metadata.generation,
         conditions: pool.conditions.clone(),
         pending_serials: pending.map(|token| token.serial.clone()).collect(),
+        backup: pool.backup.clone(),
     };
     conditions::remove(&mut status.conditions, conditions::DEVICE_AGGREGATION);
     if let Some(ready) = conditions::readiness(&pool.conditions) {
@@ -295,6 +301,11 @@ fn set_conditions(observed: &Observed, status: &mut HSMPoolStatus, now: Timestam
         )
     });
 
+    let spec = &observed.device.spec;
+    let backup_failing =
+        spec.backup.as_ref().and_then(|_| backup::failing(observed.backup, &status.conditions));
+    let unprotected = backup::unprotected(observed.store, spec.mirrors(), status);
+
     let generation = observed.pool.metadata.generation;
     let condition = |kind, holds, (reason, message): (String, String)| {
         conditions::new(kind, holds, &reason, message, generation, now)
@@ -310,6 +321,8 @@ fn set_conditions(observed: &Observed, status: &mut HSMPoolStatus, now: Timestam
         (conditions::DEGRADED, trouble),
         (conditions::CONFLICTS, conflict),
         (conditions::PIN_SECRET_OUTDATED, outdated),
+        (conditions::BACKUP_FAILING, backup_failing),
+        (conditions::UNPROTECTED, unprotected),
     ] {
         match finding {
             Some(finding) => conditions::set(&mut status.conditions, condition(kind, true, finding)),

@@ -93,7 +93,7 @@ export function edit(store, secret, saved) {
 export function confirmDelete(store, secret, deleted) {
   const typed = h("input", { class: "mono", required: true });
   const fields = [
-    h("p", {}, "This deletes the secret from every token, for good."),
+    h("p", {}, "This deletes the secret from every token. kubectl hsm rollback can undo that."),
     secret.usedBy.length > 0 && h("p", { class: "notice warn" }, `It is used by ${secret.usedBy.join(", ")}.`),
     field("Type its path to confirm", typed),
   ];

@@ -100,6 +100,7 @@ pub enum Hold {
     GeneratedKeyMissing,
     Doubt(Doubt),
     SourceNotNewer,
+    RolledBack,
 }
 
 /// Why a value was generated.
@@ -138,7 +139,7 @@ impl Outcome {
 
     /// Whether the whole path waits, and not only the source's keys.
     pub fn holds_everything(&self) -> bool {
-        self.hold.as_ref().is_some_and(|(hold, _)| *hold != Hold::SourceNotNewer)
+        self.hold.as_ref().is_some_and(|(hold, _)| !matches!(hold, Hold::SourceNotNewer | Hold::RolledBack))
     }
 }
 

@@ -1,7 +1,7 @@
 //! Copying the source's keys, where the source is known to be newer than what the token holds.
 
 use hsm_crds::UpdatePolicy;
-use hsm_proto::{KeyName, Owner, SourceVersion, Value};
+use hsm_proto::{Content, KeyName, Owner, SourceVersion, Value};
 
 use super::{Draft, Hold, SourceHistory, keys_of};
 
@@ -15,6 +15,16 @@ impl Draft<'_> {
         let replaced: Vec<_> =
             copied.filter(|(key, _)| differs(key)).map(|(key, owner)| (key.clone(), owner.source)).collect();
         if wanted.policy != UpdatePolicy::IfNotExists {
+            let owners = &self.outcome.content.owners;
+            let undone = replaced
+                .iter()
+                .map(|(key, _)| key)
+                .filter(|key| owners.get(*key).is_some_and(|it| it.rolled_back));
+            let undone = Vec::from_iter(undone.cloned());
+            if !undone.is_empty() && !wanted.forced {
+                self.outcome.hold = Some((Hold::RolledBack, undone));
+                return;
+            }
             // All or none, as a certificate is of no use beside another's key.
             if !replaced.iter().all(|(_, pushed)| self.may_replace(*pushed)) {
                 let keys = replaced.into_iter().map(|(key, _)| key).collect();
@@ -29,12 +39,22 @@ impl Draft<'_> {
                 .iter()
                 .filter(|(key, _)| !source.contains_key(key))
                 .for_each(|(key, _)| self.remove(key));
+            self.end_rollback();
         }
         for (key, value) in source {
             if !self.is_generated(key) {
                 self.copy(key, value);
             }
         }
+    }
+
+    /// The source agrees with the token, or is about to be pushed over it.
+    fn end_rollback(&mut self) {
+        let Content { data, owners, .. } = &mut self.outcome.content;
+        owners.retain(|key, owner| {
+            let was_rolled_back = owner.name == self.wanted.owner && std::mem::take(&mut owner.rolled_back);
+            !was_rolled_back || data.contains_key(key)
+        });
     }
 
     /// Whether the source may replace a value that this push copied from `pushed`.

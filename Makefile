@@ -36,11 +36,11 @@ dev: ## Leave the demo's set-up running, to try things by hand
 	@tests/scripts/dev.sh
 
 test: ## Run every test that needs no root
-	@$(SETUP) control-plane token modules helm gitops s3 browser
+	@$(SETUP) control-plane token modules helm gitops s3 peers browser
 	cargo test --locked --workspace --no-fail-fast
 
 test-oldest: ## Run the end-to-end tests on the oldest Kubernetes that the chart accepts. ONLY=name picks some
-	@$(SETUP) control-plane oldest-kubernetes token modules helm gitops s3 browser
+	@$(SETUP) control-plane oldest-kubernetes token modules helm gitops s3 peers browser
 	HSM_KUBERNETES=$(HSM_CACHE)/oldest-kubernetes cargo test --locked --workspace --test e2e -- $(ONLY)
 
 test-downgrade: build ## Have release 1.0.0, built from Git, and this one take turns on a token and a backup

@@ -102,6 +102,13 @@ api:
   # plugin must be in one of these groups. Name others where a policy forbids binding this one.
   pluginGroups: ["system:authenticated"]
 
+# Who stores and reads the values of which namespace, with kubectl-hsm. The namespace must exist.
+#   shop: {groups: [shop-devs], users: [], serviceAccounts: [shop/deployer]}
+teams: {}
+# Who reads one path and nothing else, such as a CI job.
+#   release: {path: ns/shop/registry, serviceAccounts: [ci/release]}
+readers: {}
+
 metrics:
   enabled: true
   serviceMonitor:
@@ -168,6 +175,8 @@ serviceAccount:
   name: ""
 rbac:
   create: true
+  # Lets a namespace's admins and editors manage its HSMSecrets and HSMPushSecrets, and its viewers see them.
+  aggregate: true
 
 crds:
   # Bring the CRDs up to date before each install and upgrade, with a Job. They are never deleted.

@@ -36,7 +36,7 @@ pub const DEFAULT_BYTES_LENGTH: u32 = 32;
     "message": "generator may hold only the settings of this kind",
 }]))]
 pub struct ClusterGeneratorSpec {
-    /// Password, UUID or Bytes.
+    /// Password, UUID, Bytes, or a key pair: SSHKey or AgeKey.
     pub kind: GeneratorKind,
     /// The settings of that kind. A change applies from the next value on, and rotates nothing.
     pub generator: Option<GeneratorSettings>,
@@ -51,6 +51,9 @@ pub enum GeneratorKind {
     #[serde(rename = "UUID")]
     Uuid,
     Bytes,
+    #[serde(rename = "SSHKey")]
+    SshKey,
+    AgeKey,
 }
 
 /// The settings of one kind.

@@ -52,7 +52,10 @@ pub mod annotations {
 
     /// A new value on an HSMPushSecret or a ClusterGenerator rotates its generated keys once.
     pub const ROTATE: &str = "hsm.j5t.io/rotate";
-    /// `"true"` on a workload restarts it when a Secret that we write and it uses changes.
+    /// `"true"` on an HSMPushSecret lets it store values that another tool has encrypted.
+    pub const ALLOW_CIPHERTEXT: &str = "hsm.j5t.io/allow-ciphertext";
+    /// `"true"` on a workload restarts it when a Secret that we write and it uses changes, and `"all"` when any
+    /// Secret or ConfigMap that it uses does.
     pub const AUTO_RELOAD: &str = "hsm.j5t.io/auto-reload";
     /// On a pod template: the opaque stamp that restarts it.
     pub const RELOADED: &str = "hsm.j5t.io/reloaded";

@@ -36,7 +36,7 @@ pub struct SecretReplicaSpec {
     pub source: ReplicaSource,
     /// The copy, in this namespace.
     pub target: Option<ReplicaTarget>,
-    /// Owner (the default), Orphan, Adopt or Merge, as on an HSMSecret.
+    /// Owner (the default), Orphan, Adopt, AdoptOrphan or Merge, as on an HSMSecret.
     pub creation_policy: Option<CreationPolicy>,
     /// What the deletion of the source does to the copy: Delete (the default) or Retain. An unreachable hub
     /// deletes nothing.

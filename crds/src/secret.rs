@@ -79,7 +79,8 @@ pub struct HSMSecretSpec {
     /// Builds the Secret's data, labels and annotations.
     pub template: Option<SecretTemplate>,
     /// Owner (the default) creates the Secret, which goes when this resource does. Orphan creates it, and it
-    /// stays. Adopt is Owner, and takes over an existing Secret. Merge writes only its own keys into an existing one.
+    /// stays. Adopt is Owner, and takes over an existing Secret. AdoptOrphan takes one over, adds no label, and it
+    /// stays. Merge writes only its own keys into an existing one.
     pub creation_policy: Option<CreationPolicy>,
     /// What a deletion on the token does to the Secret: Retain (the default) or Delete. An absent token deletes
     /// nothing.
@@ -175,7 +176,20 @@ pub enum CreationPolicy {
     Owner,
     Orphan,
     Adopt,
+    AdoptOrphan,
     Merge,
+}
+
+impl CreationPolicy {
+    /// Whether it takes over a Secret that someone else made.
+    pub fn adopts(self) -> bool {
+        matches!(self, Self::Adopt | Self::AdoptOrphan)
+    }
+
+    /// Whether a Secret that it writes whole outlasts the resource.
+    pub fn orphans(self) -> bool {
+        matches!(self, Self::Orphan | Self::AdoptOrphan)
+    }
 }
 
 #[derive(Serialize, Deserialize, JsonSchema, Clone, Copy, Debug, PartialEq, Eq)]

@@ -55,14 +55,6 @@ secret_bytes! {
     Pin
 }
 
-impl Pin {
-    /// Drops the line ending that an editor or `echo` leaves, which would cost a try.
-    pub fn from_line(line: &[u8]) -> Self {
-        let line = line.strip_suffix(b"\n").map_or(line, |line| line.strip_suffix(b"\r").unwrap_or(line));
-        Self::new(line)
-    }
-}
-
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
 #[error("the system's random generator failed")]
 pub struct RandomError;
@@ -83,14 +75,5 @@ mod tests {
             format!("{:?} {:#?}", Value::new("hunter2"), Pin::new("123456")),
             "Value(redacted) Pin(redacted)"
         );
-    }
-
-    #[test]
-    fn a_pin_loses_one_line_ending_and_nothing_else() {
-        for (line, pin) in
-            [("12\n", "12"), ("12\r\n", "12"), ("12 ", "12 "), ("12\n\n", "12\n"), ("12\r", "12\r")]
-        {
-            assert_eq!(Pin::from_line(line.as_bytes()).expose(), pin.as_bytes());
-        }
     }
 }

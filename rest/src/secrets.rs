@@ -27,6 +27,10 @@ pub struct ListQuery {
     pub details: Option<bool>,
     /// The deleted secrets instead of the others.
     pub deleted: Option<bool>,
+    /// Only secrets with these labels: `NAME` or `NAME=VALUE`, separated by commas. It takes `get` on them.
+    pub label: Option<String>,
+    /// Only secrets with a certificate that expires within this time, such as `30d`. It takes `get` on them.
+    pub expiring: Option<String>,
 }
 
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
@@ -61,6 +65,10 @@ pub struct SecretItem {
     pub copies: usize,
     /// The HSMSecrets that read it, as `namespace/name`.
     pub used_by: Vec<String>,
+    /// When the certificate under each key expires. In a list, only with `expiring`.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    #[schema(value_type = BTreeMap<String, String>)]
+    pub expires: BTreeMap<String, Timestamp>,
 }
 
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
@@ -77,12 +85,19 @@ pub struct Secret {
 
 /// All but the values.
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
 pub struct SecretDescription {
     #[serde(flatten)]
     pub item: SecretItem,
     pub metadata: Metadata,
     /// Empty for a deleted secret.
     pub keys: Vec<String>,
+    /// The HSMPushSecret, as `namespace/name`, of each key that one has written.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub owners: BTreeMap<String, String>,
+    /// Those of `usedBy` whose Secret loses its keys if this secret is deleted.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub deletion_reaches: Vec<String>,
     /// The namespaces whose HSMSecrets may read it; `*` means all.
     pub readers: Vec<String>,
 }
@@ -112,6 +127,16 @@ pub struct SecretWrite {
     /// Keys of `data` or `dataBase64` that keep their stored value, if they have one.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub if_absent: Vec<String>,
+    /// Single labels to set, or with `null` to remove. The others stay.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    #[schema(value_type = BTreeMap<String, serde_json::Value>)]
+    pub labels: BTreeMap<String, Option<String>>,
+    /// Store values that SOPS, age, PGP or Vault has encrypted as they are.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub allow_ciphertext: bool,
+    /// Refuse to change a key that an HSMPushSecret would change back, instead of warning.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub spare_pushed_keys: bool,
     /// PATCH only: old key names to new ones.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rename: Option<BTreeMap<String, String>>,

@@ -2,8 +2,11 @@
 
 pub mod backup;
 pub mod bytes;
+pub mod certificate;
+pub mod ciphertext;
 pub mod edit;
 pub mod history;
 pub mod import;
+pub mod pin;
 #[cfg(feature = "render")]
 pub mod render;

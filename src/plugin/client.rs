@@ -18,7 +18,7 @@ use super::{
     login::{self, Login},
     options::Options,
 };
-use hsm_rest::{Failure, Health, Secret, Success, USER_HEADER, VersionQuery};
+use hsm_rest::{Failure, Health, Secret, SecretDescription, Success, USER_HEADER, VersionQuery};
 
 /// A bulk import outruns the rate limits, and waits them out.
 const RETRIES_WHEN_LIMITED: u32 = 60;
@@ -112,6 +112,18 @@ impl<'a> Client<'a> {
         }
     }
 
+    /// All about a secret but its values.
+    pub async fn describe(&self, path: &SecretPath) -> Result<SecretDescription> {
+        match self.get::<SecretDescription>(&["hsm", "secrets", path.as_str(), "metadata"]).await {
+            Err(error) if error.has_code("metadata_not_found") => Err(Error::no_secret(path)),
+            Ok(deleted) if deleted.keys.is_empty() => Err(Error::stopped(format!(
+                "{}: it was deleted; `kubectl hsm rollback {path}` brings it back",
+                Error::no_secret(path)
+            ))),
+            other => other,
+        }
+    }
+
     pub async fn read_version(&self, path: &SecretPath, version: Version) -> Result<Secret> {
         let query = VersionQuery { version: Some(version.into()) };
         let secret: Secret = self.send(self.secret(Method::GET, path).query(&query)).await?;
@@ -153,9 +165,29 @@ impl<'a> Client<'a> {
                     may_have_expired = false;
                     self.login.lock().await.take();
                 }
+                Err(Error::Refused { status, code, message }) if code == "forbidden" => {
+                    let message = self.suggest_namespace(&request, &message).await.unwrap_or(message);
+                    return Err(Error::Refused { status, code, message });
+                }
                 other => return other,
             }
         }
+    }
+
+    /// A tenant who is refused a shared path has most likely left out `--for`, and should not ask for that right.
+    async fn suggest_namespace(&self, request: &RequestBuilder, refusal: &str) -> Option<String> {
+        let url = copy(request).ok()?.build().ok()?.url().to_string();
+        let names_one = url.contains("/ns%2F") || url.contains("prefix=ns%2F");
+        let (refusal, _) =
+            refusal.split_once("; ").filter(|_| !names_one && refusal.contains("hsmvalues"))?;
+        let of_context =
+            self.cluster().await.ok().map(|cluster| &*cluster.connection.config.default_namespace);
+        let operators = self.install().await.ok().map(|install| &*install.namespace);
+        let namespace =
+            of_context.filter(|own| *own != "default" && Some(*own) != operators).unwrap_or("NAMESPACE");
+        Some(format!(
+            "{refusal}, where the shared paths are; for a namespace's own secrets, add --for {namespace}"
+        ))
     }
 
     async fn exchange<T: DeserializeOwned>(&self, request: RequestBuilder) -> Result<T> {
@@ -225,7 +257,7 @@ fn http_client(base: &Url, options: &Options) -> Result<reqwest::Client> {
         builder = builder.tls_certs_only([]);
     } else if let Some(file) = &options.certificate_authority {
         let certificates =
-            reqwest::Certificate::from_pem_bundle(hsm_secrets::import::read_file(file)?.expose());
+            reqwest::Certificate::from_pem_bundle(hsm_secrets::import::read_text(file)?.as_bytes());
         builder = builder.tls_certs_only(certificates.map_err(|error| Error::stopped(describe(&error)))?);
     }
     builder.build().map_err(|error| Error::Unreachable(describe(&error)))

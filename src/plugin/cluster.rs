@@ -3,9 +3,12 @@
 use std::{net::SocketAddr, sync::Arc};
 
 use k8s_openapi::api::core::v1::{Pod, Service};
-use kube::{Api, Resource, ResourceExt, api::ListParams, core::NamespaceResourceScope};
+use kube::{
+    Api, Resource, ResourceExt, api::ListParams, client::retry::RetryPolicy, core::NamespaceResourceScope,
+};
 use parking_lot::Mutex;
 use tokio::net::TcpListener;
+use tower::retry::RetryLayer;
 
 use super::{
     error::{Error, Result},
@@ -40,7 +43,9 @@ impl Cluster {
         }
         target.config.read_timeout = Some(options.request_timeout);
         let connection = target.log_in()?;
-        Ok(Self { client: connection.client()?.build(), connection })
+        // An API server turns away the first list of a kind that nobody has asked for yet.
+        let patient = RetryLayer::new(RetryPolicy::default());
+        Ok(Self { client: connection.client()?.with_layer(&patient).build(), connection })
     }
 
     /// Splits `[NAMESPACE/]NAME`. The default is the namespace of `--for`, else the context's.

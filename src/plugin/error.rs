@@ -41,6 +41,10 @@ impl Error {
         Self::Stopped(reason.to_string())
     }
 
+    pub fn no_secret(path: &hsm_proto::SecretPath) -> Self {
+        Self::Stopped(format!("there is no secret {path}"))
+    }
+
     /// For `map_err`: `action` completes "cannot ...".
     pub fn kubernetes(action: impl ToString) -> impl FnOnce(kube::Error) -> Self {
         move |error| {

@@ -63,14 +63,15 @@ pub async fn log_in(
             "that is the manager's ServiceAccount, which can read every Secret; use another",
         ));
     }
-    if chosen.is_none() {
-        let why = match users_is_refused {
-            true => {
-                "The API server cannot vouch for your kubeconfig's token, as with one of a proxy such as Rancher"
-            }
-            false => "Your kubeconfig has no bearer token",
-        };
-        output::note(format!("{why}, so this runs as ServiceAccount {namespace}/{name}."));
+    if chosen.is_none() && users_is_refused {
+        output::note(format!(
+            "The API server cannot vouch for your kubeconfig's token, as with one of a proxy such as Rancher, so this \
+             runs as ServiceAccount {namespace}/{name}."
+        ));
+    } else if chosen.is_none() {
+        options.trace(format!(
+            "Your kubeconfig has no bearer token, so this runs as ServiceAccount {namespace}/{name}."
+        ));
     }
     let request = TokenRequest {
         spec: TokenRequestSpec { expiration_seconds: Some(TOKEN_SECONDS), ..Default::default() },

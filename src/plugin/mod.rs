@@ -43,7 +43,13 @@ pub fn main() -> ExitCode {
 
 fn finish(command: impl Future<Output = error::Result>) -> ExitCode {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-    match runtime.map_err(Error::from).and_then(|runtime| runtime.block_on(command)) {
+    let outcome = runtime.map_err(Error::from).and_then(|runtime| {
+        let outcome = runtime.block_on(command);
+        // An interrupted question is still waiting for its answer.
+        runtime.shutdown_background();
+        outcome
+    });
+    match outcome {
         Ok(()) => ExitCode::SUCCESS,
         Err(Error::Io(error)) if error.kind() == ErrorKind::BrokenPipe => ExitCode::SUCCESS,
         Err(error) => {

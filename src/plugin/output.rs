@@ -15,13 +15,15 @@ pub enum Format {
     Text,
     Json,
     Yaml,
+    /// KEY=VALUE lines, for `get` only
+    Env,
 }
 
 impl Format {
     /// Prints `data`, or for people what `text` makes.
     pub fn print(self, data: &impl Serialize, text: impl FnOnce() -> String) -> Result {
         let printed = zeroize::Zeroizing::new(match self {
-            Self::Text => printable(text().trim_end()) + "\n",
+            Self::Text | Self::Env => printable(text().trim_end()) + "\n",
             Self::Json => serde_json::to_string_pretty(data).map_err(Error::stopped)? + "\n",
             Self::Yaml => serde_saphyr::to_string(data).map_err(Error::stopped)?,
         });

@@ -81,6 +81,20 @@ impl Store {
         Ok(Some(record))
     }
 
+    /// Shows `see` the record of each of these that is present, a batch at a time.
+    pub async fn scan(&self, mut listed: &[Listed], mut see: impl FnMut(&Record)) -> Result<(), StoreError> {
+        while !listed.is_empty() {
+            let batch = super::in_flight::next_batch(&mut listed, |listed| listed.size as usize).iter();
+            let wanted = batch.filter_map(|listed| match listed.state {
+                PathState::Present(version) => Some((listed.path.clone(), version)),
+                _ => None,
+            });
+            let wanted = Vec::from_iter(wanted);
+            self.fetch(&wanted).await?.iter().for_each(&mut see);
+        }
+        Ok(())
+    }
+
     /// These versions or later ones, in the order asked. A failed read is an error, never an absence.
     pub(super) async fn fetch(&self, wanted: &[(SecretPath, Version)]) -> Result<Vec<Record>, StoreError> {
         let bytes = wanted.iter().map(|(path, _)| weight(self.bytes_at(path) as usize)).sum();

@@ -25,24 +25,24 @@ pub enum Unknown {
     /// Transient, and over within moments: write no status for it.
     #[error("the tokens are still being opened")]
     Starting,
-    #[error("no token is available; the HSMPool's status says why")]
+    #[error("no token is available; an administrator's `kubectl hsm doctor` says why")]
     NoToken,
     #[error(
-        "the tokens that are present have missed writes; return an up-to-date token, or accept the loss with \
+        "the tokens that are present have missed writes; an administrator can return an up-to-date token, or accept the loss with \
          `kubectl hsm devices forget SERIAL`"
     )]
     Stale,
     #[error(
-        "it may have been on a damaged page; attach another copy, or accept the loss with \
+        "it may have been on a damaged page; an administrator can attach another copy, or accept the loss with \
          `kubectl hsm devices check SERIAL --accept-loss`"
     )]
     Damaged,
     #[error(
-        "its objects in the Go operator's layout cannot be read for certain; see `kubectl hsm devices check SERIAL`"
+        "its objects in the Go operator's layout cannot be read for certain; an administrator can see why with `kubectl hsm devices check SERIAL`"
     )]
     Doubtful,
     #[error(
-        "the tokens hold different values that the Go operator wrote; settle it with `kubectl hsm devices migrate SERIAL`"
+        "the tokens hold different values that the Go operator wrote; an administrator can settle it with `kubectl hsm devices migrate SERIAL`"
     )]
     Disputed,
     #[error(

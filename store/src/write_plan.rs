@@ -137,7 +137,7 @@ fn lack_of_paths(index: &Index, path: &SecretPath) -> Option<String> {
             None => return None,
         };
     Some(format!(
-        "{whose} has reached its limit of {limit} secrets and tombstones; delete some and run `kubectl hsm purge`, or \
+        "{whose} has reached its limit of {limit} secrets and tombstones; delete some, and have an administrator run `kubectl hsm purge`, or \
          add an HSMDevice"
     ))
 }

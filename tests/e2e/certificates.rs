@@ -115,8 +115,9 @@ async fn a_supplied_certificate_of_the_metrics_is_watched_too() {
         .arg(format!("--metrics-bind-address=127.0.0.1:{}", free_port()));
     let f = builder.arg("--metrics-cert-path").arg(directory.path()).start().await;
     await_state(&f.admin, "metrics-certificate", "Expired").await;
-    let report = String::from_utf8(f.hsm("doctor").await.0.stdout).unwrap();
-    assert!(report.contains("tls.crt expired at"), "{report}");
+    let doctor = f.hsm("doctor").await;
+    let report = String::from_utf8_lossy(&doctor.0.stdout);
+    assert!(report.contains("tls.crt expired at"), "{report}{}", doctor.remarks());
 
     issue(directory.path(), "1d").await;
     f.hsm("actors metrics-certificate --restart").await.says("Restarting");

@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Installs what the demo and the tests need, unless it is on PATH or in KUBEBUILDER_ASSETS.
 #
-#   setup.sh GROUP...     control-plane, oldest-kubernetes, token, modules, helm, gitops, lint, s3, browser, cluster, registry
+#   setup.sh GROUP...     control-plane, oldest-kubernetes, token, modules, helm, gitops, lint, s3, peers, browser, cluster, registry
 #
 # Single binaries go into .cache/ (or $HSM_CACHE). Libraries and daemons come from the system's
 # package manager, which is the only step that needs root.
@@ -18,6 +18,8 @@ helm_3_version=3.19.0
 actionlint_version=1.7.12
 coredns_version=1.12.4
 seaweedfs_version=4.18
+vault_version=2.0.1
+sops_version=3.13.1
 
 case $(uname -m) in
     x86_64) arch=amd64 ;;
@@ -201,6 +203,13 @@ group_s3() {
     have weed || from_conda "seaweedfs=$seaweedfs_version" weed || die "weed is missing: put it on PATH, from $url"
 }
 
+# The programs that people move in from, and one that reads the keys that we generate.
+group_peers() {
+    packages openssh-client:ssh-keygen
+    have vault || from_conda "vault=$vault_version" vault || die "vault is missing: put it on PATH"
+    have sops || from_conda "go-sops=$sops_version" sops || die "sops is missing: put it on PATH"
+}
+
 group_browser() {
     packages chromium:chromium chromium-driver:chromedriver
 }
@@ -225,7 +234,7 @@ group_registry() {
     have docker-registry || from_debian docker-registry docker-registry || packages docker-registry:docker-registry
 }
 
-(($#)) || die "name a group: control-plane, oldest-kubernetes, token, modules, helm, gitops, lint, s3, browser, cluster or registry"
+(($#)) || die "name a group: control-plane, oldest-kubernetes, token, modules, helm, gitops, lint, s3, peers, browser, cluster or registry"
 [[ $(uname -s) == Linux ]] || die "the demo and the tests need Linux: Kubernetes builds its servers for no other system"
 mkdir -p "$cache/bin"
 exec 9>"$cache/setup.lock"

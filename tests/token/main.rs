@@ -6,6 +6,7 @@
 mod agent;
 mod backup;
 mod blank;
+mod brought_files;
 mod calls;
 mod commands;
 mod copies;

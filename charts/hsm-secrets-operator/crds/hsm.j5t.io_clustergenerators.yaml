@@ -124,11 +124,13 @@ spec:
                     type: object
                 type: object
               kind:
-                description: Password, UUID or Bytes.
+                description: "Password, UUID, Bytes, or a key pair: SSHKey or AgeKey."
                 enum:
                 - Password
                 - UUID
                 - Bytes
+                - SSHKey
+                - AgeKey
                 type: string
               rotateEvery:
                 description: "Generate a new value this long after the last, such as 30d. Default: never."

@@ -116,6 +116,8 @@ spec:
                               - Password
                               - UUID
                               - Bytes
+                              - SSHKey
+                              - AgeKey
                               nullable: true
                               type: string
                             name:

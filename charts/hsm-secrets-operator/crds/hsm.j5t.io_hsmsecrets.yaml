@@ -54,11 +54,13 @@ spec:
                 description: >-
                   Owner (the default) creates the Secret, which goes when this resource does.
                   Orphan creates it, and it stays. Adopt is Owner, and takes over an existing Secret.
-                  Merge writes only its own keys into an existing one.
+                  AdoptOrphan takes one over, adds no label, and it stays. Merge writes only its
+                  own keys into an existing one.
                 enum:
                 - Owner
                 - Orphan
                 - Adopt
+                - AdoptOrphan
                 - Merge
                 nullable: true
                 type: string

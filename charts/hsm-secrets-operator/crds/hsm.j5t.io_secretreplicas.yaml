@@ -45,11 +45,12 @@ spec:
             description: The Secret to copy, and the copy.
             properties:
               creationPolicy:
-                description: Owner (the default), Orphan, Adopt or Merge, as on an HSMSecret.
+                description: Owner (the default), Orphan, Adopt, AdoptOrphan or Merge, as on an HSMSecret.
                 enum:
                 - Owner
                 - Orphan
                 - Adopt
+                - AdoptOrphan
                 - Merge
                 nullable: true
                 type: string

@@ -84,6 +84,13 @@ groups:
         annotations:
           summary: The certificate {{ $labels.certificate }} has expired.
           description: New connections that depend on it fail. Run `kubectl hsm doctor` for the fix.
+      - alert: HSMStoredCertificateExpiring
+        expr: max by (device) (hsm_store_expiring_certificates) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} certificates in the store of {{ $labels.device }} have expired, or soon will."
+          description: Run `kubectl hsm list --expiring 14d`, and store renewed ones or delete them.
       - alert: HSMNamespacesFailing
         expr: max_over_time(hsm_failing_namespaces[2m]) > 0 or hsm_allowance_used_ratio > 0.85
         for: 5m

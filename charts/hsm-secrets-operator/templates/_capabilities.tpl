@@ -22,6 +22,10 @@
 - apiGroups: [apps]
   resources: [deployments, statefulsets, daemonsets]
   verbs: [list, watch, patch]
+# Read only for workloads with hsm.j5t.io/auto-reload: all.
+- apiGroups: [""]
+  resources: [configmaps]
+  verbs: [get, list, watch]
 {{- end }}
 {{- if .Values.replication.enabled }}
 - apiGroups: [hsm.j5t.io]

@@ -14,11 +14,23 @@ use hsm_proto::Value;
 use zeroize::Zeroizing;
 
 use super::BackupError;
-use crate::import::read_file;
+use crate::import::read_text;
 
-pub fn is_encrypted(file: &[u8]) -> bool {
+pub fn is_binary(file: &[u8]) -> bool {
     file.starts_with(b"age-encryption.org/")
-        || file.trim_ascii_start().starts_with(b"-----BEGIN AGE ENCRYPTED FILE")
+}
+
+pub fn is_armored(text: &str) -> bool {
+    text.trim_start().starts_with("-----BEGIN AGE ENCRYPTED FILE")
+}
+
+/// Armor is strict about white space, which pasting and editors add.
+pub fn tidy_armor(text: &str) -> String {
+    key_lines(text).flat_map(|line| [line, "\n"]).collect()
+}
+
+fn key_lines(text: &str) -> impl Iterator<Item = &str> {
+    text.lines().map(str::trim).filter(|line| !line.is_empty() && !line.starts_with('#'))
 }
 
 fn recipient(text: &str) -> Option<Box<dyn age::Recipient>> {
@@ -50,14 +62,7 @@ impl Recipients {
     fn keys(&self) -> Result<Vec<Box<dyn age::Recipient>>, BackupError> {
         let mut lines = self.recipient.clone();
         for file in &self.recipients_file {
-            let text = read_file(file)?;
-            let text = String::from_utf8_lossy(text.expose());
-            lines.extend(
-                text.lines()
-                    .map(str::trim)
-                    .filter(|line| !line.is_empty() && !line.starts_with('#'))
-                    .map(String::from),
-            );
+            lines.extend(key_lines(&read_text(file)?).map(String::from));
         }
         if lines.is_empty() {
             return Err(BackupError::NoRecipient);
@@ -90,9 +95,9 @@ impl Identities {
     pub(super) fn decrypt(&self, file: &[u8]) -> Result<Value, BackupError> {
         let mut keys = Vec::new();
         for path in &self.identity {
-            let parsed = IdentityFile::from_buffer(read_file(path)?.expose())
-                .ok()
-                .and_then(|file| file.into_identities().ok());
+            let text = Zeroizing::new(Vec::from_iter(key_lines(&read_text(path)?)).join("\n"));
+            let parsed =
+                IdentityFile::from_buffer(text.as_bytes()).ok().and_then(|file| file.into_identities().ok());
             keys.extend(
                 parsed.filter(|keys| !keys.is_empty()).ok_or_else(|| BackupError::Identity(path.clone()))?,
             );

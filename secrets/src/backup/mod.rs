@@ -14,6 +14,10 @@ pub use self::{
     restore::{Action, Destination, undecided},
     writer::Writer,
 };
+use crate::import::decode_text;
+
+/// Enough of a file to tell a backup by.
+const START_BYTES: usize = 512;
 
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Backup {
@@ -49,6 +53,11 @@ pub enum BackupError {
     WrongIdentity,
     #[error("the backup is cut short or damaged, so nothing was restored; use another copy")]
     Damaged,
+    #[error(
+        "the backup is binary and was saved as text, as by `>` in PowerShell, which has destroyed it; use another copy, \
+         and take backups with a file name or --armor"
+    )]
+    SavedAsText,
     #[error("the file is not a backup of hsm-secrets-operator")]
     NotABackup,
     #[error("the backup has format version {0}, and this release reads {current}; upgrade it", current = json::FORMAT_VERSION)]
@@ -68,7 +77,14 @@ pub enum BackupError {
 impl Backup {
     /// Whether `file` is meant as a backup, encrypted or not, and so is no other kind of import.
     pub fn recognises(file: &[u8]) -> bool {
-        envelope::is_encrypted(file) || json::names_the_format(file)
+        let by_start = || {
+            // The cut may fall within a character.
+            let start = &file[..file.len().min(START_BYTES)];
+            let whole = str::from_utf8(start).err().filter(|error| error.error_len().is_none());
+            let text = decode_text(&start[..whole.map_or(start.len(), |error| error.valid_up_to())]);
+            text.is_ok_and(|text| envelope::is_armored(&text) || json::names_the_format(text.as_bytes()))
+        };
+        envelope::is_binary(file) || by_start() || json::names_the_format(file)
     }
 
     pub fn seal(&self, recipients: &Recipients) -> Result<Vec<u8>, BackupError> {
@@ -92,8 +108,16 @@ impl Backup {
 
     /// Reads and checks all of it before it gives any of it. It also takes the decrypted JSON.
     pub fn open(file: &[u8], identities: &Identities) -> Result<Self, BackupError> {
-        let json = if envelope::is_encrypted(file) { identities.decrypt(file)? } else { Value::new(file) };
-        json::decode(json.expose())
+        if envelope::is_binary(file) {
+            return json::decode(identities.decrypt(file)?.expose());
+        }
+        match decode_text(file)? {
+            text if envelope::is_armored(&text) => {
+                json::decode(identities.decrypt(envelope::tidy_armor(&text).as_bytes())?.expose())
+            }
+            text if text.starts_with("age-encryption.org/") => Err(BackupError::SavedAsText),
+            text => json::decode(text.as_bytes()),
+        }
     }
 
     pub fn secrets(&self) -> usize {

@@ -21,6 +21,8 @@ pub struct KeyEdit {
     pub metadata: MetadataFields,
     /// Empty the fields that `metadata` leaves out.
     pub replace_metadata: bool,
+    /// Single labels to set, or with `None` to remove, after `metadata`.
+    pub labels: BTreeMap<String, Option<String>>,
 }
 
 /// Metadata in which a field may be left out.
@@ -46,8 +48,9 @@ pub struct MetadataFields {
 impl KeyEdit {
     /// What a command line or a file gives, where an empty metadata field means that none was given.
     pub fn given(content: Content, nulls: BTreeSet<KeyName>, replace: bool) -> Self {
-        let metadata = MetadataFields::from(&content.metadata);
-        Self { replace, set: content.data, if_absent: nulls, metadata, ..Self::default() }
+        let metadata = MetadataFields { labels: None, ..(&content.metadata).into() };
+        let labels = content.metadata.labels.into_iter().map(|(name, value)| (name, Some(value))).collect();
+        Self { replace, set: content.data, if_absent: nulls, metadata, labels, ..Self::default() }
     }
 
     /// The keys that get a value, also by renaming.
@@ -77,6 +80,12 @@ impl KeyEdit {
         }
         let kept = if self.replace_metadata { Metadata::default() } else { content.metadata };
         content.metadata = self.metadata.clone().over(kept);
+        for (name, value) in self.labels.iter().filter(|(name, _)| !name.starts_with("sync.")) {
+            match value {
+                Some(value) => content.metadata.labels.insert(name.clone(), value.clone()),
+                None => content.metadata.labels.remove(name),
+            };
+        }
         Ok(content)
     }
 }

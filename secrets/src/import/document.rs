@@ -39,6 +39,8 @@ pub struct Entry {
 pub type Pairs = BTreeMap<KeyName, Option<Value>>;
 
 pub const NESTED: &str = "a value is a list or a mapping; quote it to store it as text";
+pub const NULL_WORD: &str =
+    "YAML reads no value here; quote it if it is null or ~, and write \"\" for an empty one";
 
 impl Node {
     pub fn scalar(line: usize, value: impl Into<Vec<u8>>) -> Self {
@@ -83,6 +85,12 @@ impl Node {
     /// The field `name`, if it is text and not empty.
     pub fn text(&self, name: &str) -> Option<&str> {
         self.get(name)?.as_text().filter(|text| !text.is_empty())
+    }
+
+    /// The fields of a mapping that are text.
+    pub fn texts(&self) -> BTreeMap<String, String> {
+        let text = |entry: &Entry| Some((entry.name.clone(), entry.node.as_text()?.to_owned()));
+        self.entries().iter().filter_map(text).collect()
     }
 
     pub fn to_value(&self) -> Result<Option<Value>, Problem> {

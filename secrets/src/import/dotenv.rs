@@ -1,5 +1,6 @@
 //! `.env` files. Variables are never expanded: `$` is common in passwords.
 
+use hsm_proto::{KeyName, Value};
 use zeroize::Zeroizing;
 
 use super::{
@@ -7,7 +8,11 @@ use super::{
     document::{Entry, Node},
 };
 
-pub fn parse(text: &str) -> Result<Node, Problem> {
+/// A file may have a doubtful line for each of its keys.
+const MOST_REMARKS: usize = 20;
+
+/// Where other programs would read a line differently, `notes` gets a remark.
+pub fn parse(text: &str, notes: &mut Vec<String>) -> Result<Node, Problem> {
     let mut entries = Vec::new();
     let mut lines = (1..).zip(text.split('\n'));
     while let Some((number, line)) = lines.next() {
@@ -22,8 +27,15 @@ pub fn parse(text: &str) -> Result<Node, Problem> {
         let name = name.trim_end();
         let exported = name.strip_prefix("export").filter(|name| name.starts_with(char::is_whitespace));
         let value = match rest.trim_start().chars().next() {
-            Some(quote @ ('"' | '\'')) => quoted(quote, number, &rest.trim_start()[1..], &mut lines)?,
-            _ => unquoted(number, rest)?,
+            Some(quote @ ('"' | '\'' | '`')) => quoted(quote, number, &rest.trim_start()[1..], &mut lines)?,
+            _ => {
+                let value = unquoted(number, rest)?;
+                let follows = entries.last().is_some_and(|last: &Entry| last.line + 1 == number);
+                let remarks =
+                    doubts(name, rest, &value, follows).take(MOST_REMARKS.saturating_sub(notes.len()));
+                notes.extend(remarks.map(|remark| format!("line {number}: {remark}")));
+                value
+            }
         };
         let name = exported.map_or(name, str::trim_start).to_owned();
         entries.push(Entry { line: number, name, node: Node::scalar(number, value.as_str()) });
@@ -41,7 +53,34 @@ fn unquoted(number: usize, rest: &str) -> Result<Zeroizing<String>, Problem> {
     Ok(Zeroizing::new(value.to_owned()))
 }
 
-/// Reads up to the closing quote, which may be lines away. Only double quotes know escapes.
+/// How an unquoted value was taken, where dialects differ. `follows` another key's line.
+fn doubts(name: &str, rest: &str, value: &str, follows: bool) -> impl Iterator<Item = &'static str> {
+    // Base64 has both cases and no `_`, which tells it from the usual name of an empty variable.
+    let may_be_base64 = name.contains(char::is_lowercase) && !name.contains(['_', '.', ' ']);
+    let is_padding = value.chars().all(|c| c == '=') && (may_be_base64 || !value.is_empty());
+    [
+        (
+            value.contains("\\n"),
+            "\\n is kept as two characters; for a line break, put the value in double quotes",
+        ),
+        (
+            value.contains("${") || value.starts_with('$'),
+            "the variable is not expanded; to keep it without this remark, quote the value",
+        ),
+        (
+            value != rest.trim(),
+            "the text from # on is taken as a comment; if it belongs to the value, quote the value",
+        ),
+        (
+            follows && is_padding,
+            "this is taken as a key; if it ends the value above, put all of that value in quotes",
+        ),
+    ]
+    .into_iter()
+    .filter_map(|(applies, remark)| applies.then_some(remark))
+}
+
+/// Reads up to the closing quote, which may be lines away. Double quotes know escapes, and single ones `\'`.
 fn quoted<'a>(
     quote: char,
     opened: usize,
@@ -53,8 +92,7 @@ fn quoted<'a>(
         let mut characters = line.chars();
         while let Some(character) = characters.next() {
             if character == quote {
-                let after = characters.as_str().trim_start();
-                if after.is_empty() || after.starts_with('#') {
+                if is_blank(characters.as_str()) {
                     return Ok(value);
                 }
                 let cause = match number == opened {
@@ -65,8 +103,13 @@ fn quoted<'a>(
                 };
                 return Err(Problem::at(opened, cause));
             }
-            let escaped =
-                characters.clone().next().filter(|_| quote == '"' && character == '\\').and_then(unescape);
+            let mut ahead = characters.clone();
+            let escaped = match (character, quote, ahead.next()) {
+                ('\\', '"', Some(next)) => unescape(next),
+                // At the end of the line it closes a value such as 'C:\dir\'.
+                ('\\', '\'', Some('\'')) if !is_blank(ahead.as_str()) => Some('\''),
+                _ => None,
+            };
             if escaped.is_some() {
                 characters.next();
             }
@@ -82,7 +125,32 @@ fn unescape(character: char) -> Option<char> {
         'n' => Some('\n'),
         'r' => Some('\r'),
         't' => Some('\t'),
-        '"' | '\\' | '$' => Some(character),
+        '"' | '\\' | '$' | '`' => Some(character),
         _ => None,
     }
+}
+
+fn is_blank(rest: &str) -> bool {
+    rest.trim_start().is_empty() || rest.trim_start().starts_with('#')
+}
+
+/// The line for a key, which [`parse`] reads back and a shell does not expand. `None` if the value is not text.
+pub fn print(key: &KeyName, value: &Value) -> Option<Zeroizing<String>> {
+    let text = str::from_utf8(value.expose()).ok().filter(|text| !text.contains('\0'))?;
+    // Sized so that it never moves and leaves a copy behind.
+    let mut line = Zeroizing::new(String::with_capacity(key.as_str().len() + 2 * text.len() + 4));
+    if !text.contains(['\'', '\\', '\r']) {
+        line.extend([key.as_str(), "='", text, "'\n"]);
+        return Some(line);
+    }
+    line.extend([key.as_str(), "=\""]);
+    for character in text.chars() {
+        match character {
+            '\r' => line.push_str("\\r"),
+            '"' | '\\' | '$' | '`' => line.extend(['\\', character]),
+            _ => line.push(character),
+        }
+    }
+    line.push_str("\"\n");
+    Some(line)
 }

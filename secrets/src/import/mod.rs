@@ -1,11 +1,15 @@
 //! Reads secrets from the files that people have, for `kubectl hsm` and `hsm-operator token`.
 //!
 //! Bytes are decoded to `text`, parsed into a `document` (by `dotenv`, `json` or `yaml`), and recognised by their
-//! `shape`. No error quotes the input: a mistake can put a value where a key was meant.
+//! `shape`: plain keys, `nested` ones, a Secret's `manifest` or one of the `exports` of other stores. No error quotes the input: a mistake can put a value where a key was meant.
 
 mod document;
 mod dotenv;
+mod exports;
+mod file;
 mod json;
+mod manifest;
+mod nested;
 mod shapes;
 mod sources;
 #[cfg(test)]
@@ -21,9 +25,14 @@ use std::{
 
 use hsm_proto::{Content, KeyName, SecretPath};
 
-use self::document::Node;
-pub use self::sources::{ValueSources, Values, read_file, read_long_file};
-use crate::edit::KeyEdit;
+use self::document::{Node, Pairs};
+pub use self::{
+    dotenv::print as print_env,
+    file::{read_file, read_long_file, read_text},
+    manifest::Manifest,
+    sources::{ValueSources, Values},
+};
+use crate::{ciphertext, edit::KeyEdit};
 
 /// What is wrong with an input, and where.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -66,7 +75,7 @@ impl fmt::Display for Problem {
 pub enum Format {
     /// KEY=VALUE lines
     Env,
-    /// Also Bitwarden Secrets Manager exports
+    /// Also the exports of Vault, Bitwarden and other stores
     Json,
     /// Also Kubernetes Secret manifests
     Yaml,
@@ -93,9 +102,10 @@ impl Format {
         }
     }
 
-    fn parse(self, text: &str) -> Result<Vec<Node>, Problem> {
+    fn parse(self, text: &str, notes: &mut Vec<String>) -> Result<Vec<Node>, Problem> {
+        exports::refuse_table(text)?;
         match self {
-            Self::Env => Ok(vec![dotenv::parse(text)?]),
+            Self::Env => Ok(vec![dotenv::parse(text, notes)?]),
             Self::Json => json::parse(text).map_err(|problem| text::explain(problem, text)),
             Self::Yaml => yaml::parse(text).map_err(|problem| text::explain(problem, text)),
         }
@@ -114,6 +124,9 @@ pub struct Options {
     /// Store every secret under this path, such as ns/prod
     #[arg(long)]
     pub prefix: Option<String>,
+    /// Store values that SOPS, age, PGP or Vault has encrypted as they are
+    #[arg(long)]
+    pub allow_ciphertext: bool,
 }
 
 #[derive(Debug, Default, PartialEq)]
@@ -122,6 +135,8 @@ pub struct Import {
     pub secrets: Vec<(SecretPath, Content)>,
     /// For each path, as [`Values::nulls`].
     pub nulls: BTreeMap<SecretPath, BTreeSet<KeyName>>,
+    /// For each path that came from a Kubernetes Secret.
+    pub manifests: BTreeMap<SecretPath, Manifest>,
     /// What was skipped or renamed, for the user to read.
     pub notes: Vec<String>,
 }
@@ -141,9 +156,35 @@ impl Import {
 /// Reads a whole file, or refuses it whole. `file` names it in errors, and hints at its format and path.
 pub fn parse(file: &Path, bytes: &[u8], options: &Options) -> Result<Import, ImportError> {
     let read = || {
-        let text = text::decode(bytes)?;
+        // Whole files that age or PGP has encrypted. SOPS leaves the syntax, and is refused by its values.
+        if let Some((tool, command)) = ciphertext::recognise(bytes).filter(|(tool, _)| *tool != "SOPS") {
+            return Err(Problem::new(format!(
+                "the file is encrypted with {tool}; pipe it through `{command}`"
+            )));
+        }
+        let (text, mut notes) = (text::decode(bytes)?, Vec::new());
         let format = options.format.or(Format::of_name(file)).unwrap_or_else(|| Format::of_text(&text));
-        shapes::recognise(&format.parse(&text)?, file, options)
+        let documents = format.parse(&text, &mut notes)?;
+        shapes::recognise(&documents, file, options, notes)
     };
-    read().map_err(|problem| problem.of(sources::display_name(file)))
+    read().map_err(|problem| problem.of(file::display_name(file)))
+}
+
+/// The keys and values of an env file, which may have none, and remarks on how it was read.
+pub fn parse_env(file: &Path, bytes: &[u8]) -> Result<Values, ImportError> {
+    let mut values = Values::default();
+    let pairs = text::decode(bytes).and_then(|text| dotenv::parse(&text, &mut values.notes)?.key_values());
+    values.add(pairs.map_err(|problem| problem.of(file::display_name(file)))?);
+    Ok(values)
+}
+
+/// Text, however it was saved. Every text file that a user brings goes through this.
+pub fn decode_text(bytes: &[u8]) -> Result<zeroize::Zeroizing<String>, ImportError> {
+    text::decode(bytes).map_err(|problem| problem.of("the file"))
+}
+
+fn refuse_ciphertext(pairs: &Pairs, is_allowed: bool) -> Result<(), Problem> {
+    let values = pairs.iter().filter_map(|(key, value)| Some((key, value.as_ref()?)));
+    ciphertext::check(values.filter(|_| !is_allowed))
+        .map_err(|found| Problem::new(format!("{found}, or store it as it is with --allow-ciphertext")))
 }

@@ -3,18 +3,20 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     ffi::OsString,
-    fs::File,
-    io::{self, Read},
     path::{Path, PathBuf},
 };
 
 use hsm_proto::{KeyName, Value};
 
-use super::{Format, ImportError, Problem, document::Pairs, text};
+use super::{
+    Format, ImportError, Problem,
+    document::{Node, Pairs},
+    exports,
+    file::{STDIN, display_name, read_file},
+    refuse_ciphertext, shapes, text,
+};
 
-const STDIN: &str = "-";
-/// Far above any input but a backup, and a stop for a device that never ends.
-const MAX_FILE_BYTES: u64 = 256 << 20;
+const MOST_KEYS_NAMED: usize = 20;
 
 // No Debug: the literals are values.
 #[derive(Clone, Default, clap::Args)]
@@ -24,12 +26,16 @@ pub struct ValueSources {
     #[arg(long, value_name = "KEY=VALUE", allow_hyphen_values = true)]
     pub from_literal: Vec<OsString>,
     /// A key and the file whose exact bytes are its value, - for standard input; repeatable. Without KEY=, a file
-    /// of KEY=VALUE lines or a JSON object gives its keys, and any other file is one value under its name
+    /// of KEY=VALUE lines or a JSON object gives its keys, a directory a key for each file, and any other file is
+    /// one value under its name
     #[arg(long, value_name = "[KEY=]FILE")]
     pub from_file: Vec<String>,
     /// A file of KEY=VALUE lines, - for standard input; repeatable
     #[arg(long, value_name = "FILE")]
     pub from_env_file: Vec<PathBuf>,
+    /// Store values that SOPS, age, PGP or Vault has encrypted as they are
+    #[arg(long)]
+    pub allow_ciphertext: bool,
 }
 
 #[derive(Debug, Default)]
@@ -54,23 +60,43 @@ impl ValueSources {
         if paths.filter(|file| *file == Path::new(STDIN)).count() > 1 {
             return Err(Problem::new("it can give only one of the inputs").of("standard input"));
         }
-        let mut values = Values::default();
+        let (mut values, mut whole_files) = (Values::default(), WholeFiles::new());
         for file in &self.from_env_file {
-            let pairs = key_values(Format::Env, &read_file(file)?);
-            values.add(pairs.map_err(|problem| problem.of(display_name(file)))?);
+            let pairs = values.keys_in(Format::Env, file, &read_file(file)?);
+            self.take(&mut values, pairs, display_name(file))?;
         }
         for (key, file) in files {
-            let pairs = values.interpret(key, file, read_file(file)?);
-            values.add(pairs.map_err(|problem| problem.of(display_name(file)))?);
+            let given = match key {
+                None if file.is_dir() => in_directory(file)?,
+                _ => vec![(key.map(str::to_owned), file.to_owned())],
+            };
+            for (key, file) in given {
+                let pairs = values.interpret(key.as_deref(), &file, read_file(&file)?, &mut whole_files);
+                self.take(&mut values, pairs, display_name(&file))?;
+            }
         }
         for (number, literal) in (1..).zip(&self.from_literal) {
-            let pair = split_literal(literal.as_encoded_bytes());
-            values
-                .add([pair.map_err(|problem| problem.of(format!("--from-literal number {number}")))?].into());
+            let pairs = split_literal(literal.as_encoded_bytes()).map(|pair| [pair].into());
+            self.take(&mut values, pairs, format!("--from-literal number {number}"))?;
         }
         Ok(values)
     }
+
+    fn take(
+        &self,
+        values: &mut Values,
+        pairs: Result<Pairs, Problem>,
+        origin: String,
+    ) -> Result<(), ImportError> {
+        let checked =
+            pairs.and_then(|pairs| refuse_ciphertext(&pairs, self.allow_ciphertext).map(|()| pairs));
+        values.add(checked.map_err(|problem| problem.of(origin))?);
+        Ok(())
+    }
 }
+
+/// The file that each key holds whole, and whether the key was made of its name.
+type WholeFiles = BTreeMap<KeyName, (String, bool)>;
 
 impl Values {
     pub(super) fn add(&mut self, pairs: Pairs) {
@@ -87,26 +113,91 @@ impl Values {
         }
     }
 
-    fn interpret(&mut self, key: Option<&str>, file: &Path, bytes: Value) -> Result<Pairs, Problem> {
-        if let Some(key) = key {
-            return Ok([(key.parse().map_err(Problem::new)?, Some(bytes))].into());
-        }
-        if let Some(format @ (Format::Env | Format::Json)) = Format::of_name(file) {
-            return key_values(format, &bytes);
-        }
-        // Base64 with its padding also reads as KEY=VALUE.
-        let is_padding = |value: &Value| value.expose().iter().all(|byte| *byte == b'=');
-        let as_env =
-            || key_values(Format::Env, &bytes).ok().filter(|pairs| !pairs.values().flatten().all(is_padding));
-        if let Some(pairs) = key_values(Format::Json, &bytes).ok().or_else(as_env) {
-            let file = display_name(file);
-            self.notes.push(format!("{file} was read as keys and values; to store it whole, give KEY=FILE"));
+    fn interpret(
+        &mut self,
+        key: Option<&str>,
+        file: &Path,
+        bytes: Value,
+        whole_files: &mut WholeFiles,
+    ) -> Result<Pairs, Problem> {
+        let name = display_name(file);
+        if key.is_none()
+            && let Some(format) = format_of_keys(file, &bytes)?
+        {
+            let pairs = self.keys_in(format, file, &bytes)?;
+            let keys = Vec::from_iter(pairs.keys().take(MOST_KEYS_NAMED).map(KeyName::as_str)).join(", ");
+            let more = if pairs.len() > MOST_KEYS_NAMED { " and more" } else { "" };
+            self.notes
+                .push(format!("{name} was read as the keys {keys}{more}; to store it whole, give KEY=FILE"));
             return Ok(pairs);
         }
-        let name = file.file_stem().and_then(|stem| stem.to_str()).filter(|stem| *stem != STDIN);
-        let key = name.and_then(|name| name.parse().ok());
-        Ok([(key.ok_or_else(|| Problem::new("its name makes no key; give KEY=FILE"))?, Some(bytes))].into())
+        let stem = file.file_stem().and_then(|stem| stem.to_str()).filter(|stem| *stem != STDIN);
+        let (key, is_derived): (KeyName, _) = match key {
+            Some(key) => (key.parse().map_err(Problem::new)?, false),
+            None => {
+                let key = stem.and_then(|stem| stem.parse().ok());
+                (key.ok_or_else(|| Problem::new("its name makes no key; give KEY=FILE"))?, true)
+            }
+        };
+        if let Some((other, was_derived)) = whole_files.insert(key.clone(), (name.clone(), is_derived))
+            && (is_derived || was_derived)
+        {
+            let [first, second] = [&other, &name].map(|file| {
+                format!("--from-file {}={file}", Path::new(file).file_name().unwrap_or_default().display())
+            });
+            return Err(Problem::new(format!(
+                "{other} has the key {key} too; name the keys: {first} {second}"
+            )));
+        }
+        if str::from_utf8(bytes.expose()).is_ok_and(|text| text.ends_with('\n') && text.lines().count() == 1)
+        {
+            self.notes.push(format!("{name} ends with a newline, which is now part of the value of {key}"));
+        }
+        Ok([(key, Some(bytes))].into())
     }
+
+    fn keys_in(&mut self, format: Format, file: &Path, bytes: &Value) -> Result<Pairs, Problem> {
+        let mut notes = Vec::new();
+        let documents = format.parse(&text::decode(bytes.expose())?, &mut notes)?;
+        let pairs = shapes::one_secret(&documents, &mut notes)?;
+        self.notes.extend(notes.iter().map(|note| format!("{}: {note}", display_name(file))));
+        Ok(pairs)
+    }
+}
+
+/// The format in which a file without `KEY=` gives keys. `None` if it is one value.
+fn format_of_keys(file: &Path, bytes: &Value) -> Result<Option<Format>, Problem> {
+    if let Some(format @ (Format::Env | Format::Json)) = Format::of_name(file) {
+        return Ok(Some(format));
+    }
+    let Ok(text) = text::decode(bytes.expose()) else { return Ok(None) };
+    exports::refuse_table(&text)?;
+    let is_one = |format: Format, is_it: &dyn Fn(&Node) -> bool| {
+        let documents = format.parse(&text, &mut Vec::new()).ok()?;
+        matches!(&*documents, [only] if is_it(only)).then_some(format)
+    };
+    let has_keys = |map: &Node| !map.entries().is_empty() && map.key_values().is_ok();
+    // One line may be a password with `=` in it, and base64 with its padding also reads as KEY=VALUE.
+    let is_padding = |node: &Node| node.as_text().is_some_and(|text| text.chars().all(|c| c == '='));
+    let is_env = |map: &Node| {
+        text.trim().contains('\n')
+            && has_keys(map)
+            && !map.entries().iter().all(|entry| is_padding(&entry.node))
+    };
+    let is_wrapped = |map: &Node| exports::read(map).is_some() || shapes::is_secret_manifest(map);
+    let found = is_one(Format::Json, &has_keys).or_else(|| is_one(Format::Env, &is_env));
+    Ok(found.or_else(|| is_one(Format::Yaml, &is_wrapped)))
+}
+
+/// Each file under its whole name, as kubectl takes a directory.
+fn in_directory(directory: &Path) -> Result<Vec<(Option<String>, PathBuf)>, ImportError> {
+    let list =
+        || directory.read_dir()?.map(|entry| Ok(entry?.path())).collect::<std::io::Result<BTreeSet<_>>>();
+    let failed = |cause: String| Problem::new(cause).of(directory.display());
+    let files = list().map_err(|error| failed(format!("cannot be read: {error}")))?;
+    let named = |file: PathBuf| (file.file_name().map(|name| name.to_string_lossy().into_owned()), file);
+    let files = Vec::from_iter(files.into_iter().filter(|file| file.is_file()).map(named));
+    if files.is_empty() { Err(failed("there is no file in this directory".into())) } else { Ok(files) }
 }
 
 fn split_key(argument: &str) -> (Option<&str>, &Path) {
@@ -123,38 +214,4 @@ fn split_literal(literal: &[u8]) -> Result<(KeyName, Option<Value>), Problem> {
         String::from_utf8_lossy(&literal[..at]).parse().map_err(Problem::new)?,
         Some(Value::new(&literal[at + 1..])),
     ))
-}
-
-fn key_values(format: Format, bytes: &Value) -> Result<Pairs, Problem> {
-    match format.parse(&text::decode(bytes.expose())?)?.as_slice() {
-        [document] if !document.entries().is_empty() => document.key_values(),
-        _ => Err(Problem::new("expected one set of keys and values; to store the file whole, give KEY=FILE")),
-    }
-}
-
-pub(super) fn display_name(file: &Path) -> String {
-    if file == Path::new(STDIN) { "standard input".to_owned() } else { file.display().to_string() }
-}
-
-/// The exact bytes of a file, or of standard input for `-`.
-pub fn read_file(file: &Path) -> Result<Value, ImportError> {
-    read_long_file(file, |_| false)
-}
-
-/// Reads on past the limit if `may_be_long` says so of the file's start.
-pub fn read_long_file(file: &Path, may_be_long: impl Fn(&[u8]) -> bool) -> Result<Value, ImportError> {
-    let read = || {
-        let mut source: Box<dyn Read> =
-            if file == Path::new(STDIN) { Box::new(io::stdin()) } else { Box::new(File::open(file)?) };
-        let mut bytes = Vec::new();
-        source.by_ref().take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)?;
-        let is_long = bytes.len() as u64 > MAX_FILE_BYTES;
-        let is_refused = is_long && !may_be_long(&bytes);
-        if is_long && !is_refused {
-            source.read_to_end(&mut bytes)?;
-        }
-        let value = Value::new(bytes);
-        if is_refused { Err(io::Error::other("it is over 256 MiB")) } else { Ok(value) }
-    };
-    read().map_err(|error| Problem::new(format!("cannot be read: {error}")).of(display_name(file)))
 }

@@ -64,6 +64,9 @@ fn values_are_kept_as_typed() {
         ("s.env", "k=", ""),
         ("s.env", "k=' a \\n \"b\" # c' # d", " a \\n \"b\" # c"),
         ("s.env", r#"k="a\n\"b\" \\ \d""#, "a\n\"b\" \\ \\d"),
+        ("s.env", "k=`one #two`", "one #two"),
+        ("s.env", r"k='it\'s'", "it's"),
+        ("s.env", r"k='C:\dir\' # c", r"C:\dir\"),
         ("s.env", "\texport\tk=it's", "it's"),
         ("s.json", r#"{"k": 1e3}"#, "1e3"),
         ("s.json", r#"{"k": 12345678901234567890123}"#, "12345678901234567890123"),
@@ -147,6 +150,28 @@ fn files_that_would_be_misread_are_refused() {
         ("s.env", "# nothing\n", "no secret"),
         ("s.yaml", "apiVersion: v1\nkind: secret", "kind is not Secret"),
         ("s.yaml", "a: ENC[x]\nsops: {mac: x}", "SOPS"),
+        ("s.env", "a=ENC[AES256_GCM,data:x]\nsops_version=3", "the value of a is encrypted with SOPS"),
+        ("s.yaml", "$ANSIBLE_VAULT;1.1;AES256\n62", "encrypted with Ansible Vault"),
+        ("s.yaml", "apiVersion: bitnami.com/v1alpha1\nkind: SealedSecret", "--from-namespace"),
+        (
+            "s.yaml",
+            "{apiVersion: v1, kind: Secret, type: helm.sh/release.v1, metadata: {name: h}}",
+            "skipped h",
+        ),
+        ("s.p12", "0\u{2}\u{1}\0", "--from-file KEY=FILE"),
+        ("s.json", r#"{"ARN": "a", "Name": "n", "VersionIdsToStages": {}}"#, "no SecretString"),
+        ("s.json", r#"{"SecretValues": [], "Errors": [{}]}"#, "could not give every secret"),
+        (
+            "s.json",
+            r#"{"Parameter": {"Name": "n", "Type": "SecureString", "Value": "AQICAHx"}}"#,
+            "--with-decryption",
+        ),
+        (
+            "s.json",
+            r#"{"path": "p", "data": {"k": "dg=="}, "checksum": "c", "deviceCount": 1}"#,
+            "text or base64",
+        ),
+        ("s.yaml", "p:\n  a.b: 1\n  a: {b: 2}", "same key"),
         ("s.json", r#"{"encrypted": false, "items": []}"#, "Secrets Manager"),
         ("s.json", &format!("{}{}", "[".repeat(100), "]".repeat(100)), "too deep"),
         ("s.yaml", &format!("k0: &a0 {}\n{bomb}", "x".repeat(10_000)), "expand too far"),
@@ -165,6 +190,11 @@ fn a_file_under_an_explicit_key_is_never_interpreted() {
         ("k=", "a.der", &all_bytes, "k", &all_bytes),
         ("", "a.env", b"x=1\r\n", "x", b"1"),
         ("", "settings", br#"{"x": 1}"#, "x", b"1"),
+        ("", "pw.txt", b"Tr0ub4dor=xK9", "pw", b"Tr0ub4dor=xK9"),
+        ("", "settings", b"# two lines\nx=1\n", "x", b"1"),
+        ("", "aws.json", br#"{"ARN": "a", "Name": "n", "SecretString": "{\"x\": 1}"}"#, "x", b"1"),
+        ("", "s.yaml", b"{apiVersion: v1, kind: Secret, metadata: {name: s}, data: {x: MQ==}}", "x", b"1"),
+        ("", "config.yaml", b"{apiVersion: v1, kind: Config}", "config", b"{apiVersion: v1, kind: Config}"),
         ("", "token.txt", b"dGVzdA==\n", "token", b"dGVzdA==\n"),
     ] {
         let file = directory.path().join(name);
@@ -178,8 +208,104 @@ fn a_file_under_an_explicit_key_is_never_interpreted() {
     }
 }
 
+#[test]
+fn an_export_gives_the_secret_inside() {
+    for (export, expected) in [
+        (r#"{"ARN": "a", "Name": "prod/db", "SecretString": "{\"k\": \"007\"}"}"#, r#"prod/db k "007""#),
+        (
+            r#"{"SecretValues": [{"ARN": "a", "Name": "n", "SecretString": "pw"}], "Errors": []}"#,
+            r#"n value "pw""#,
+        ),
+        (r#"{"ARN": "a", "Name": "n", "SecretBinary": "cHc="}"#, r#"n value "pw""#),
+        (
+            r#"{"Parameters": [{"Name": "/app/pw", "Type": "SecureString", "Value": "pw"}]}"#,
+            r#"app/pw value "pw""#,
+        ),
+        (r#"{"name": "projects/1/secrets/n/versions/2", "payload": {"data": "Pz8_"}}"#, r#"n value "???""#),
+        (
+            r#"{"id": "https://v.example/secrets/n/1", "value": "pw", "attributes": {"enabled": true, "recoveryLevel": "x"}}"#,
+            r#"n value "pw""#,
+        ),
+        (
+            r#"{"title": "My DB", "vault": {"id": "v"}, "category": "LOGIN", "fields": [{"id": "n"}, {"label": "api key", "value": "pw"}]}"#,
+            r#"My-DB api-key "pw""#,
+        ),
+        (r#"{"k": {"sensitive": true, "type": "string", "value": "pw"}}"#, r#"s k "pw""#),
+        (r#"{"K": {"computed": "pw", "note": ""}}"#, r#"s K "pw""#),
+        (
+            r#"{"success": true, "message": "m", "data": {"path": "p", "checksum": "c", "data": {"k": "cHc="}}}"#,
+            r#"p k "pw""#,
+        ),
+        (r#"{"k": {"base64": "/w=="}}"#, "s k \"\u{fffd}\""),
+        (r#"{"p": {"base64": "cHc="}}"#, r#"p base64 "cHc=""#),
+    ] {
+        assert_eq!(read("s.json", export), Ok(vec![expected.into()]), "{export}");
+    }
+}
+
+#[test]
+fn nested_yaml_gives_dotted_keys() {
+    let values =
+        "replicas: 2\nresources: {}\ndb:\n  auth: {password: 007}\n  tls: null\n  hosts: [a]\n  a/b: c\n";
+    assert!(read("values.yaml", values).unwrap_err().contains("give --path"));
+    let options = Options { path: "v".parse().ok(), ..Options::default() };
+    assert_eq!(
+        read_with("values.yaml", values, &options).unwrap(),
+        [
+            r#"v db.a-b "c""#,
+            r#"v db.auth.password "007""#,
+            r#"v db.hosts.0 "a""#,
+            r#"v db.tls """#,
+            r#"v replicas "2""#
+        ]
+    );
+    assert!(read_with("values.yaml", "db:\n  password: #canary", &options).unwrap_err().contains("quote it"));
+}
+
+#[test]
+fn a_line_that_dialects_read_differently_gets_a_remark() {
+    for (text, remark) in [
+        ("a=1\nb=x\\ny", "two characters"),
+        ("a=1\nb=${PASS}", "not expanded"),
+        ("a=1\nb=abc #1", "comment"),
+        ("a=QUJD\nZGVm==", "ends the value above"),
+        ("a=QUJD\nZGVmZ2g=", "ends the value above"),
+    ] {
+        let notes = parse_env(Path::new("s.env"), text.as_bytes()).unwrap().notes;
+        assert!(
+            matches!(&*notes, [only] if only.starts_with("line 2: ") && only.contains(remark)),
+            "{notes:?}"
+        );
+    }
+    assert!(parse_env(Path::new("s.env"), b"a='${A} #\\n'\nEMPTY=\nb=p$#w").unwrap().notes.is_empty());
+}
+
+#[test]
+fn files_that_would_share_a_key_are_refused_and_a_directory_names_each() {
+    let directory = tempfile::tempdir().unwrap();
+    let files = ["tls.crt", "tls.key"].map(|name| directory.path().join(name).display().to_string());
+    files.iter().for_each(|file| std::fs::write(file, "a=b\n").unwrap());
+    std::fs::create_dir(directory.path().join("below")).unwrap();
+    let read = |from_file| ValueSources { from_file, ..Default::default() }.read();
+    let error = read(files.to_vec()).unwrap_err().to_string();
+    assert!(
+        error.ends_with(&format!("--from-file tls.crt={} --from-file tls.key={}", files[0], files[1])),
+        "{error}"
+    );
+    let values = read(vec![directory.path().display().to_string()]).unwrap();
+    assert_eq!(Vec::from_iter(values.data.keys().map(KeyName::as_str)), ["tls.crt", "tls.key"]);
+    assert!(values.notes[0].contains("ends with a newline"));
+}
+
 proptest! {
     #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(5), failure_persistence: None, ..Default::default() })]
+
+    #[test]
+    fn a_printed_env_line_reads_back(text in "[ab'\"`$#= \\\\\r\n\t\u{1a}\u{feff}]{0,12}") {
+        let (key, value): (KeyName, _) = ("k".parse().unwrap(), hsm_proto::Value::new(&*text));
+        let values = parse_env(Path::new("s.env"), print_env(&key, &value).unwrap().as_bytes()).unwrap();
+        prop_assert!(values.data == [(key, value)].into() && values.notes.is_empty());
+    }
 
     #[test]
     fn any_text_survives_quoting_and_no_text_panics(value in "[ -~é\n\t]{0,24}") {

@@ -10,7 +10,14 @@ pub fn decode(bytes: &[u8]) -> Result<Zeroizing<String>, Problem> {
     let text = Zeroizing::new(text.into_owned());
     // Unmarked UTF-16 and UTF-32 decode without an error, but full of NULs.
     if let Some(at) = text.find(|c| c == '\0' || (is_malformed && c == char::REPLACEMENT_CHARACTER)) {
-        let cause = "the file is not UTF-8 text, nor UTF-16 with a byte order mark; save it as UTF-8";
+        // Text in another encoding has NULs at most, and no other control character.
+        let is_binary = text.chars().any(|c| matches!(c, '\u{1}'..='\u{8}' | '\u{e}'..='\u{19}'));
+        let cause = match is_binary {
+            true => {
+                "the file is binary; to store it as one value, give --from-file KEY=FILE to `create` or `put`"
+            }
+            false => "the file is not UTF-8 text, nor UTF-16 with a byte order mark; save it as UTF-8",
+        };
         return Err(Problem::at(line_at(text.as_bytes(), at), cause));
     }
     // DOS tools end a file with Ctrl-Z.

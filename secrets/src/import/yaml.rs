@@ -7,12 +7,13 @@ use serde_saphyr::granit_parser::{ErrorKind, Event, Parser, ScalarStyle, ScanErr
 
 use super::{
     Problem,
-    document::{Entry, Kind, MAX_DEPTH, NESTED, Node, from_base64},
+    document::{Entry, Kind, MAX_DEPTH, NESTED, NULL_WORD, Node, from_base64},
 };
 
 /// Anchors and aliases copy their node, so a small file could otherwise fill the memory.
 const MAX_ALIASED_BYTES: usize = 64 << 20;
-const NO_VALUE: &str = "YAML reads no value here; quote it if it is null or ~ or starts with # or &, and write \"\" for an empty one";
+const NO_VALUE: &str =
+    "YAML reads no value here; quote it if it starts with # or &, and write \"\" for an empty one";
 const TAGGED: &str = "the value starts with a tag; quote it if the ! belongs to it";
 
 pub fn parse(text: &str) -> Result<Vec<Node>, Problem> {
@@ -100,7 +101,12 @@ impl Builder<'_> {
                 };
                 let source = self.lines.get(line.saturating_sub(1));
                 let bare = source.is_some_and(|source| source.trim_end().ends_with(':'));
-                if bare { Node::null(line) } else { refused(line, NO_VALUE) }
+                let is_spelled = source.is_some_and(|source| !text.is_empty() && source.contains(text));
+                if bare {
+                    Node::null(line)
+                } else {
+                    refused(line, if is_spelled { NULL_WORD } else { NO_VALUE })
+                }
             }
             None => Node::scalar(line, text),
         }

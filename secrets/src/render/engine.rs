@@ -9,7 +9,7 @@ use minijinja::value::{Value as Variable, ValueKind};
 use minijinja::{AutoEscape, Environment, ErrorKind, UndefinedBehavior};
 use zeroize::Zeroizing;
 
-use super::{Data, Purpose, Strings, TemplateError, bytes, helpers, nesting};
+use super::{Data, Purpose, Strings, TemplateError, bytes, helpers, hints, nesting};
 
 /// One unit buys an instruction or 64 bytes. This lets a largest value through a few filters.
 const FUEL: u64 = 400_000;
@@ -44,7 +44,10 @@ static ENVIRONMENT: LazyLock<Environment<'static>> = LazyLock::new(|| {
         ValueKind::Map | ValueKind::Seq | ValueKind::Iterable => {
             Err(Safe("a list or a map cannot be printed; pick an item, or use tojson").into())
         }
-        _ => minijinja::escape_formatter(out, state, value),
+        _ => match helpers::spelling(state, value)? {
+            Some(spelling) => minijinja::escape_formatter(out, state, &spelling.into()),
+            None => minijinja::escape_formatter(out, state, value),
+        },
     });
     helpers::register(&mut environment);
     environment
@@ -70,10 +73,8 @@ pub(super) fn render(templates: &Strings, data: &Data, purpose: Purpose) -> Resu
         nesting::check(&source).map_err(|problem| failure(None, &problem))?;
         // Compiling has seen no value yet, so its own words are safe.
         let template = ENVIRONMENT.template_from_str(&source).map_err(|error| {
-            failure(
-                error.line(),
-                &format!("{}: {}", error.kind(), error.detail().unwrap_or("cannot be compiled")),
-            )
+            let (detail, hint) = (error.detail().unwrap_or("cannot be compiled"), hints::for_syntax(&source));
+            failure(error.line(), &format!("{}: {detail}{hint}", error.kind()))
         })?;
         let mut output = Bounded(Zeroizing::new(Vec::new()));
         let finished = template
@@ -96,7 +97,17 @@ fn explain(error: &minijinja::Error, template: &minijinja::Template, variables: 
     if let Some(Safe(problem)) = std::error::Error::source(error).and_then(|source| source.downcast_ref()) {
         return (*problem).to_owned();
     }
+    let names = Vec::from_iter(variables.try_iter().into_iter().flatten().map(|name| name.to_string()));
+    let hint = hints::for_key(template.source(), &names);
     match error.kind() {
+        ErrorKind::UnknownFilter => {
+            let is_unknown = |name: &&str| {
+                let tried = ENVIRONMENT.render_str(&format!("{{{{ ''|{name} }}}}"), ());
+                tried.is_err_and(|error| error.kind() == ErrorKind::UnknownFilter)
+            };
+            let name = hints::filters(template.source(), error.line()).find(is_unknown).unwrap_or_default();
+            format!("unknown filter {name}").trim_end().to_owned() + &hints::for_filter(name)
+        }
         ErrorKind::OutOfFuel => TOO_SLOW.to_owned(),
         ErrorKind::WriteFailure => TOO_LARGE.to_owned(),
         ErrorKind::UndefinedError => {
@@ -107,13 +118,12 @@ fn explain(error: &minijinja::Error, template: &minijinja::Template, variables: 
             let mut unknown: Vec<_> =
                 template.undeclared_variables(false).into_iter().filter(|name| !is_known(name)).collect();
             unknown.sort_unstable();
-            let known: Vec<_> =
-                variables.try_iter().into_iter().flatten().take(20).map(|name| name.to_string()).collect();
+            let known = &names[..names.len().min(20)];
             let subject =
                 if unknown.is_empty() { "a key or attribute".to_owned() } else { unknown.join(", ") };
-            format!("{subject} is undefined; the names here are: {}", known.join(", "))
+            format!("{subject} is undefined; the names here are: {}{hint}", known.join(", "))
         }
-        kind => kind.to_string(),
+        kind => format!("{kind}{hint}"),
     }
 }
 

@@ -6,9 +6,11 @@
 mod bytes;
 mod engine;
 mod helpers;
+mod hints;
 mod nesting;
 mod plain;
 mod sandbox;
+mod yaml;
 
 use std::collections::BTreeMap;
 

@@ -1,7 +1,8 @@
 //! Tells the templates that can only insert values, and so need no process of their own.
 
 /// Each takes text and gives text of about its size.
-const FILTERS: [&str; 6] = ["b64decode", "b64encode", "lower", "trim", "upper", "urlencode"];
+const FILTERS: [&str; 8] =
+    ["b64dec", "b64decode", "b64enc", "b64encode", "lower", "trim", "upper", "urlencode"];
 
 /// Text, and tags such as `{{ name }}` or `{{ keys['tls.crt'] | b64encode }}`. In doubt, false.
 pub fn is_plain(source: &str) -> bool {

@@ -22,6 +22,16 @@ fn helpers_encode_and_decode() {
         ("{{ v | urlencode }}", "p@ss/w: +é~", "p%40ss%2Fw%3A%20%2B%C3%A9~"),
         ("{{ {'a': [v, 1, true, none]} | tojson }}", "q\"\n", r#"{"a":["q\"\n",1,true,null]}"#),
         ("{{ (v | fromjson).db.port }}", r#"{"db": {"port": 5432}}"#, "5432"),
+        ("{{ v | b64enc | b64dec | quote }}", "a\"\n\u{85}", r#""a\"\n\u0085""#),
+        ("{{ v | sha256 }}", "abc", "ba7816bf8f01cfea414140de5dae2223b00361a396177a9cb410ff61f20015ad"),
+        (
+            "{{ {'db': {'no': v, 'hosts': [{'a': 1, 'b': []}, true]}} | toyaml }}",
+            "007\n",
+            "db:\n  hosts:\n    - a: 1\n      b: []\n    - true\n  \"no\": \"007\\n\"",
+        ),
+        ("{% for x in v | fromjson %}{{ x }} {% endfor %}", "[true, 1.10, 1e3, -7]", "true 1.10 1e3 -7 "),
+        ("{{ (v | fromjson)[0] * 2 }} {{ (v | fromjson)[0] | quote }}", "[1.250]", "2.5 \"1.250\""),
+        ("{{ (v | fromjson).x or 'd' }}", r#"{"x": null}"#, "d"),
         ("{{ missing | default('d') }}", "", "d"),
         (
             "{{ dockerconfigjson('r.example', 'u', v) }}",
@@ -44,6 +54,12 @@ fn an_error_names_its_cause_and_never_a_value() {
         ("{{ v | b64decode }}", "not base64"),
         ("{{ v | int }}", "invalid operation"),
         ("{{ [1] | map(v) | join }}", "unknown filter"),
+        ("{{ v | trim | toYaml }}", "unknown filter toYaml; use toyaml"),
+        ("{{ .v | b64enc }}", "; write {{ v }}"),
+        ("{{ index . \"tls.crt\" }}", "; write {{ keys['tls.crt'] }}"),
+        ("{{ tls.crt }}", "; write {{ keys['tls.crt'] }}"),
+        ("{{ 'null' | fromjson }}", "null cannot be printed"),
+        ("{{ ('[1.1, 1.10]' | fromjson)[0] }}", "in two ways"),
         ("{{ keys }}", "use tojson"),
         ("{{ v", "syntax error"),
         ("{% include '/etc/passwd' %}", "syntax error"),
@@ -88,6 +104,13 @@ fn a_largest_binary_value_passes_through() {
 }
 
 proptest! {
+    #[test]
+    fn yaml_reads_back_any_text(text in "[ -~\\x00-\\x1f\\x7f-\\xa1\\u{2028}\\u{feff}]{0,20}") {
+        let yaml = render("{{ {v: [v]} | toyaml }}", text.as_bytes()).unwrap();
+        let read: BTreeMap<String, Vec<String>> = serde_saphyr::from_slice(&yaml).unwrap();
+        prop_assert_eq!(read, [(text.clone(), vec![text])].into());
+    }
+
     #[test]
     fn bytes_pass_through_unharmed(parts in prop::collection::vec(prop_oneof![
         any::<u8>().prop_map(|byte| vec![byte]),

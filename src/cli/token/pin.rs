@@ -26,11 +26,19 @@ pub struct Flags {
 
 /// From the file if there is one, else from the variable if it is set.
 pub fn given(file: Option<&Path>, variable: &str) -> Result<Option<Pin>, Failure> {
-    let line = match file {
-        Some(file) => Some(hsm_secrets::import::read_file(file)?),
-        None => std::env::var_os(variable).map(|text| Value::new(text.into_vec())),
+    let pin = match file {
+        Some(file) => {
+            let pin = hsm_secrets::pin::read(hsm_secrets::import::read_file(file)?.expose());
+            Some(pin.map_err(|cause| format!("{}: {cause}", file.display()))?)
+        }
+        // Only its line ending goes, so that this is the way to a PIN that does end in a space.
+        None => std::env::var_os(variable).map(|text| Value::new(text.into_vec())).map(|line| {
+            let length =
+                line.expose().iter().rposition(|byte| !b"\r\n".contains(byte)).map_or(0, |last| last + 1);
+            Pin::new(&line.expose()[..length])
+        }),
     };
-    match line.map(|line| Pin::from_line(line.expose())) {
+    match pin {
         Some(pin) if pin.is_empty() => {
             Err(format!("{} is empty", file.map_or(variable.into(), Path::to_string_lossy)).into())
         }
@@ -52,14 +60,20 @@ impl Flags {
 
     /// A prompt asks twice, since a slip would set a PIN that no one knows.
     pub fn read_new(&self) -> Result<Pin, Failure> {
-        if let Some(pin) = given(self.pin_file.as_deref(), "HSM_PIN")? {
-            return Ok(pin);
-        }
-        let pin = prompt("New PIN: ")?;
-        if prompt("Again: ")? == pin {
-            Ok(pin)
-        } else {
-            Err("the two PINs differ; nothing was changed".into())
+        let pin = match given(self.pin_file.as_deref(), "HSM_PIN")? {
+            Some(pin) => pin,
+            None => {
+                let pin = prompt("New PIN: ")?;
+                (prompt("Again: ")? == pin)
+                    .then_some(pin)
+                    .ok_or("the two PINs differ; nothing was changed")?
+            }
+        };
+        match hsm_secrets::pin::read(pin.expose()) {
+            Ok(read) if read == pin => Ok(pin),
+            _ => {
+                Err("no PIN file could hold the new PIN; choose one line with no space at either end".into())
+            }
         }
     }
 }

@@ -47,7 +47,7 @@ impl Import {
     pub fn run(self, access: &Access) -> Outcome {
         let file = backup::read_file(&self.file)?;
         if Backup::recognises(file.expose()) {
-            let import::Options { format, path, prefix } = &self.options;
+            let import::Options { format, path, prefix, .. } = &self.options;
             if self.replace || self.skip_existing || format.is_some() || path.is_some() || prefix.is_some() {
                 return Err(
                     "a backup is restored as it is: only --identity, --force and --dry-run apply to one"
@@ -64,7 +64,8 @@ impl Import {
             .into());
         }
         let parsed = import::parse(&self.file, file.expose(), &self.options)?;
-        parsed.notes.iter().for_each(|note| eprintln!("Note: {note}"));
+        let traits = parsed.manifests.values().filter_map(import::Manifest::what_is_not_stored);
+        parsed.notes.iter().cloned().chain(traits).for_each(|note| eprintln!("Note: {note}"));
         self.store(parsed, access)
     }
 

@@ -7,18 +7,26 @@ mod backup;
 mod changes;
 mod completion;
 mod console;
+mod copy;
 mod devices;
 mod doctor;
+mod edit;
 mod history;
 mod import;
 mod read;
+mod run;
 mod tokens;
 mod write;
 
 use serde_json::json;
 
 pub use self::completion::complete;
-use super::{client::Client, error::Result, options::Options};
+use super::{
+    client::Client,
+    error::{Error, Result},
+    options::Options,
+    output::Format,
+};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -35,6 +43,14 @@ pub enum Command {
     Delete(write::Delete),
     /// Give a key another name
     RenameKey(write::RenameKey),
+    /// Change a secret's values in your editor
+    Edit(edit::Edit),
+    /// Copy a secret to another path
+    Cp(copy::Copy),
+    /// Move a secret to another path, and name the HSMSecrets that use the old one
+    Mv(copy::Copy),
+    /// Run a program with a secret's keys as environment variables
+    Run(run::Run),
     /// List a secret's versions, or the latest changes to all; never values
     History(history::History),
     /// Compare two versions of a secret
@@ -43,7 +59,7 @@ pub enum Command {
     Rollback(history::Rollback),
     /// Remove a secret's earlier versions from every token, for good
     Destroy(history::Destroy),
-    /// Store the secrets of a .env, JSON, YAML, manifest or Bitwarden file, or of a live Secret
+    /// Store the secrets of a .env, JSON or YAML file, of another store's export, or of live Secrets
     Import(import::Import),
     /// Show the tokens, or act on one
     Devices(devices::Devices),
@@ -77,6 +93,9 @@ pub enum Command {
 
 impl Command {
     pub async fn run(self, options: &Options) -> Result {
+        if options.output == Format::Env && !matches!(self, Self::Get(_)) {
+            return Err(Error::stopped("-o env is for `get`; choose text, json or yaml"));
+        }
         match self {
             Self::Create(command) => command.run(options, false).await,
             Self::Update(command) => command.run(options, true).await,
@@ -84,6 +103,10 @@ impl Command {
             Self::List(command) => command.run(&Client::connect(options).await?).await,
             Self::Delete(command) => command.run(&Client::connect(options).await?).await,
             Self::RenameKey(command) => command.run(&Client::connect(options).await?).await,
+            Self::Edit(command) => command.run(&Client::connect(options).await?).await,
+            Self::Cp(command) => command.copy(&Client::connect(options).await?).await,
+            Self::Mv(command) => command.rename(&Client::connect(options).await?).await,
+            Self::Run(command) => command.run(&Client::connect(options).await?).await,
             Self::History(command) => command.run(&Client::connect(options).await?).await,
             Self::Diff(command) => command.run(&Client::connect(options).await?).await,
             Self::Rollback(command) => command.run(&Client::connect(options).await?).await,

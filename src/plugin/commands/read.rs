@@ -20,7 +20,7 @@ use hsm_rest::{
 };
 
 #[derive(clap::Args)]
-#[command(after_help = "Values are printed only with --key, -o json or -o yaml.")]
+#[command(after_help = "Values are printed only with --key, or with -o json, yaml or env.")]
 pub struct Get {
     /// The secret's path
     name: String,
@@ -38,7 +38,7 @@ pub struct Get {
 struct Decoded {
     path: String,
     data: BTreeMap<String, Text>,
-    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    /// Also when empty: by this, `import` tells that `data` is text, where the API's reply has base64.
     data_base64: BTreeMap<String, Base64>,
     checksum: String,
     device_count: usize,
@@ -49,25 +49,20 @@ impl Get {
     pub async fn run(self, client: &Client<'_>) -> Result {
         let path = client.options.path(&self.name)?;
         let format = client.options.output;
-        let missing = || Error::stopped(format!("there is no secret {path}"));
         if self.key.is_none() && self.version.is_none() && format == Format::Text {
-            return match client.get::<SecretDescription>(&["hsm", "secrets", path.as_str(), "metadata"]).await
-            {
-                Err(error) if error.has_code("metadata_not_found") => Err(missing()),
-                Ok(deleted) if deleted.keys.is_empty() => Err(Error::stopped(format!(
-                    "{}: it was deleted; `kubectl hsm rollback {path}` brings it back",
-                    missing()
-                ))),
-                other => other.and_then(|secret| format.print(&secret, || describe(&secret))),
-            };
+            let secret = client.describe(&path).await?;
+            return format.print(&secret, || describe(&secret));
         }
         let Secret { path, data, checksum, device_count, metadata } = match self.version {
             Some(version) => client.read_version(&path, version).await?,
-            None => client.read(&path).await?.ok_or_else(missing)?,
+            None => client.read(&path).await?.ok_or_else(|| Error::no_secret(&path))?,
         };
         let keys = data.keys().cloned().collect::<Vec<_>>().join(", ");
         let is_text = |value: &Base64| str::from_utf8(value.0.expose()).is_ok();
         let Some(key) = self.key else {
+            if format == Format::Env {
+                return print_env(data.iter());
+            }
             let (text, data_base64): (BTreeMap<_, _>, _) =
                 data.into_iter().partition(|(_, value)| is_text(value));
             let data = text.into_iter().map(|(key, value)| (key, Text(value.0))).collect();
@@ -90,6 +85,7 @@ impl Get {
                 output::write(value.0.expose())
                     .and_then(|()| output::write(if newline { b"\n" } else { b"" }))
             }
+            Format::Env => print_env([(&key, value)].into_iter()),
             _ if is_text(value) => format.print(&BTreeMap::from([(key, Text(value.0.clone()))]), String::new),
             _ => Err(Error::stopped(
                 "the value is binary; leave out -o for its bytes, or --key for dataBase64",
@@ -98,11 +94,31 @@ impl Get {
     }
 }
 
+/// All or nothing, since a script would not notice a missing line.
+fn print_env<'a>(data: impl Iterator<Item = (&'a String, &'a Base64)>) -> Result {
+    let line = |(key, value): (&String, &Base64)| {
+        let binary =
+            || Error::stopped(format!("the value of {key} is binary; use -o json, or --key for another key"));
+        hsm_secrets::import::print_env(&key.parse()?, &value.0).ok_or_else(binary)
+    };
+    data.map(line).collect::<Result<Vec<_>>>()?.iter().try_for_each(|line| output::write(line.as_bytes()))
+}
+
+fn expiry(key: &str, at: Timestamp) -> String {
+    match Timestamp::now() {
+        now if now < at => format!("{key} expires {at:.0}, in {}", output::span(now, at)),
+        now => format!("{key} EXPIRED {at:.0}, {} ago", output::span(at, now)),
+    }
+}
+
 fn describe(secret: &SecretDescription) -> String {
     let SecretDescription { item, metadata, keys, .. } = secret;
     let labels = metadata.labels.iter().flatten().filter(|(name, _)| !name.starts_with("sync."));
     let labels = labels.map(|(name, value)| format!("{name}={value}")).collect::<Vec<_>>().join(", ");
-    table([
+    let certificates = item.expires.iter().map(|(key, at)| row!["Certificate:", expiry(key, *at)]);
+    let owners =
+        secret.owners.iter().map(|(key, push)| row!["Owner:", format!("{key} is of HSMPushSecret {push}")]);
+    let rows = [
         row!["Name:", item.path],
         row!["Namespace:", or_dash(namespace_of(&item.path))],
         row!["Description:", or_dash(metadata.description.as_ref())],
@@ -114,7 +130,8 @@ fn describe(secret: &SecretDescription) -> String {
         row!["Readable by:", readers(&secret.readers)],
         row!["Used by:", or_dash(Some(item.used_by.join(", ")))],
         row!["Keys:", keys.join(", ")],
-    ])
+    ];
+    table(rows.into_iter().chain(certificates).chain(owners))
 }
 
 fn namespace_of(path: &str) -> Option<String> {
@@ -142,6 +159,12 @@ pub struct List {
     /// List the deleted secrets instead; `rollback` brings one back
     #[arg(long)]
     deleted: bool,
+    /// Only secrets with this label; repeatable
+    #[arg(long, short, value_name = "NAME[=VALUE]", conflicts_with = "deleted")]
+    label: Vec<String>,
+    /// Only secrets with a certificate that has expired, or does within this time, such as 30d
+    #[arg(long, value_name = "DURATION", conflicts_with = "deleted")]
+    expiring: Option<String>,
 }
 
 impl List {
@@ -151,6 +174,8 @@ impl List {
             prefix: Some(prefix),
             details: Some(true),
             deleted: self.deleted.then_some(true),
+            label: Some(self.label.join(",")).filter(|labels| !labels.is_empty()),
+            expiring: self.expiring.clone(),
             ..ListQuery::default()
         };
         let list: SecretList = client.query(&["hsm", "secrets"], &query).await?;
@@ -159,7 +184,15 @@ impl List {
         if self.show_devices && client.options.output != Format::Text {
             data["deviceStatus"] = json!(client.get::<Devices>(&["hsm", "devices"]).await?.connections());
         }
-        let shown = [self.all_namespaces, true, self.show_devices, self.show_devices, true, true];
+        let shown = [
+            self.all_namespaces,
+            true,
+            self.show_devices,
+            self.show_devices,
+            true,
+            true,
+            self.expiring.is_some(),
+        ];
         let columns = |row: Vec<String>| {
             row.into_iter().zip(shown).filter(|(_, shown)| *shown).map(|(cell, _)| cell).collect()
         };
@@ -167,10 +200,12 @@ impl List {
             let modified = or_dash(item.modified.map(|at| output::span(at, Timestamp::now())));
             let namespace = or_dash(namespace_of(&item.path));
             let users = or_dash(Some(item.used_by.join(",")));
-            row![namespace, item.path, item.copies, replication(item), modified, users]
+            let expiries = Vec::from_iter(item.expires.iter().map(|(key, at)| expiry(key, *at))).join("; ");
+            row![namespace, item.path, item.copies, replication(item), modified, users, expiries]
         });
-        let rows =
-            [row!["NAMESPACE", "NAME", "DEVICES", "STATUS", "MODIFIED", "USED BY"]].into_iter().chain(rows);
+        let rows = [row!["NAMESPACE", "NAME", "DEVICES", "STATUS", "MODIFIED", "USED BY", "CERTIFICATES"]]
+            .into_iter()
+            .chain(rows);
         client.options.output.print(&data, || match list.count {
             0 => "No secrets found.".to_owned(),
             count => format!("{}\nTotal: {}", table(rows.map(columns)), counted(count, "secret")),

@@ -91,7 +91,12 @@ impl Verb {
             }
             Self::Init { serial } => ask(client, &serial, "init", &()).await?,
             Self::Unlock { serial, pin_file, final_try } => {
-                let pin = pin_file.map(|file| read_file(&file)).transpose()?.map(Text);
+                let read = |file: PathBuf| {
+                    let pin = hsm_secrets::pin::read(read_file(&file)?.expose());
+                    let pin = pin.map_err(|cause| Error::stopped(format!("{}: {cause}", file.display())))?;
+                    Ok::<_, Error>(Text(hsm_proto::Value::new(pin.expose())))
+                };
+                let pin = pin_file.map(read).transpose()?;
                 ask(client, &serial, "unlock", &UnlockRequest { pin, final_try }).await?
             }
         };

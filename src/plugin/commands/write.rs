@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 
 use hsm_proto::{Content, KeyName, Record, SecretPath, Value, VersionVector};
 use http::{Method, header};
-use reqwest::RequestBuilder;
 use serde::Serialize;
 
 use super::changes::{KeyChanges, content_of};
@@ -33,6 +32,12 @@ pub struct Write {
     /// What the secret is for
     #[arg(long)]
     description: Option<String>,
+    /// A label to set, or with NAME- to remove; repeatable
+    #[arg(long, value_name = "NAME=VALUE", value_parser = parse_label)]
+    label: Vec<(String, Option<String>)>,
+    /// Write a key although an HSMPushSecret will change it back
+    #[arg(long)]
+    force: bool,
     /// Remove the keys that are not given (create only)
     #[arg(long)]
     replace: bool,
@@ -77,7 +82,9 @@ impl Write {
                 None => (header::IF_NONE_MATCH, "*".to_owned()),
             });
         }
-        let mut request = request(&client, &path, &edit);
+        let (allow_ciphertext, spare_pushed_keys) = (self.sources.allow_ciphertext, !self.force);
+        let body = SecretWrite { allow_ciphertext, spare_pushed_keys, ..body(&edit) };
+        let mut request = client.secret(method(&edit), &path).json(&body);
         if let Some((name, value)) = precondition {
             request = request.header(name, value);
         }
@@ -88,7 +95,8 @@ impl Write {
     }
 
     fn edit(&self) -> Result<KeyEdit> {
-        if self.sources.is_empty() && !self.interactive && (self.description.is_none() || self.replace) {
+        let describes = self.description.is_some() || !self.label.is_empty();
+        if self.sources.is_empty() && !self.interactive && (!describes || self.replace) {
             return Err(Error::stopped(
                 "give values with --from-literal, --from-file, --from-env-file or --interactive",
             ));
@@ -99,11 +107,23 @@ impl Write {
             ask_for_values(&mut values)?;
         }
         let content = Content::new(values.data);
-        if self.description.is_none() || !content.data.is_empty() {
+        if !describes || !content.data.is_empty() {
             content.check()?;
         }
         let metadata = MetadataFields { description: self.description.clone(), ..MetadataFields::default() };
-        Ok(KeyEdit { metadata, ..KeyEdit::given(content, values.nulls, self.replace) })
+        let labels = self.label.iter().cloned().collect();
+        Ok(KeyEdit { metadata, labels, ..KeyEdit::given(content, values.nulls, self.replace) })
+    }
+}
+
+fn parse_label(text: &str) -> std::result::Result<(String, Option<String>), &'static str> {
+    match (text.split_once('='), text.strip_suffix('-')) {
+        _ if text.starts_with("sync.") => {
+            Err("labels that start with sync. are the operator's; choose another name")
+        }
+        (Some((name, value)), _) if !name.is_empty() => Ok((name.into(), Some(value.into()))),
+        (None, Some(name)) if !name.is_empty() => Ok((name.into(), None)),
+        _ => Err("write NAME=VALUE, or NAME- to remove it"),
     }
 }
 
@@ -119,17 +139,23 @@ fn ask_for_values(values: &mut Values) -> Result {
     }
 }
 
-/// The request that makes the server apply `edit`.
-pub fn request(client: &Client, path: &SecretPath, edit: &KeyEdit) -> RequestBuilder {
+pub fn method(edit: &KeyEdit) -> Method {
+    if edit.replace { Method::PUT } else { Method::PATCH }
+}
+
+/// What makes the server apply `edit`.
+pub fn body(edit: &KeyEdit) -> SecretWrite {
     let data = edit.set.iter().map(|(key, value)| (key.to_string(), Base64(value.clone())));
-    let body = SecretWrite {
+    SecretWrite {
+        data: (!edit.remove.is_empty())
+            .then(|| edit.remove.iter().map(|key| (key.to_string(), None)).collect()),
         data_base64: Some(data.collect()),
         metadata: (edit.metadata != MetadataFields::default()).then(|| edit.metadata.clone()),
         merge_metadata: edit.replace,
+        labels: edit.labels.clone(),
         if_absent: edit.if_absent.iter().map(KeyName::to_string).collect(),
         ..SecretWrite::default()
-    };
-    client.secret(if edit.replace { Method::PUT } else { Method::PATCH }, path).json(&body)
+    }
 }
 
 /// As much of the stored record as the API shows, which is enough for a dry run.
@@ -139,7 +165,7 @@ pub async fn read_record(client: &Client<'_>, path: &SecretPath) -> Result<Optio
     Ok(Some(Record::new(path.clone(), version, VersionVector::default(), Some(content_of(secret)?))))
 }
 
-fn report(options: &Options, written: &Written) -> Result {
+pub fn report(options: &Options, written: &Written) -> Result {
     output::warn(&written.warnings);
     options.output.print(written, || {
         let verb = written.result.as_str();
@@ -277,8 +303,9 @@ impl RenameKey {
     pub async fn run(self, client: &Client<'_>) -> Result {
         let rename = Some([(self.old.to_string(), self.new.to_string())].into());
         let request = client.secret(Method::PATCH, &client.options.path(&self.name)?);
-        let written: Written =
-            client.send(request.json(&SecretWrite { rename, ..SecretWrite::default() })).await?;
+        let written: Written = client
+            .send(request.json(&SecretWrite { rename, spare_pushed_keys: true, ..SecretWrite::default() }))
+            .await?;
         output::warn(&written.warnings);
         client
             .options

@@ -30,6 +30,14 @@ pub fn every_byte() -> Vec<u8> {
     (0..=255).collect()
 }
 
+/// A certificate that is valid from 2020 until that year begins, and its key.
+pub fn tls_pair(year: i32) -> (String, String) {
+    let (mut parameters, key) = (rcgen::CertificateParams::default(), rcgen::KeyPair::generate().unwrap());
+    (parameters.not_before, parameters.not_after) =
+        (rcgen::date_time_ymd(2020, 1, 1), rcgen::date_time_ymd(year, 1, 1));
+    (parameters.self_signed(&key).unwrap().pem(), key.serialize_pem())
+}
+
 /// Names a Secret.
 pub fn secret(namespace: &str, name: &str) -> Value {
     json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"namespace": namespace, "name": name}})

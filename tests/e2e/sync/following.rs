@@ -192,7 +192,7 @@ async fn a_namespace_reads_only_what_it_was_granted(f: &Fixture, outsider: &str)
     assert_eq!(statuses[0], statuses[1]);
 
     let object = f.hsm_secret(outsider, "db", json!({})).await;
-    let denied = f.await_ready(&object, Some("AccessDenied")).await;
+    let denied = f.await_ready(&object, Some("PathNotFound")).await;
     let quoted = &message(&denied)[message(&denied).find('{').unwrap()..=message(&denied).find('}').unwrap()];
     let before = f.get(&f.device()).await.unwrap()["spec"]["access"].take();
     f.patch(

@@ -16,6 +16,7 @@ async fn an_operator_of_the_whole_cluster_generates_and_fans_out() {
         a_tls_secret_outlives_its_namespace(&f),
         a_key_rotates_on_request_and_on_schedule(&f),
         a_rotation_can_be_undone(&f),
+        key_pairs_are_those_of_the_real_tools(&f),
         super::fan_out::hsm_secrets_follow_the_namespaces(&f),
     );
     super::folders::every_actor_has_its_folder(&f).await;
@@ -53,6 +54,43 @@ async fn a_rotation_can_be_undone(f: &Fixture) {
     let is_first = async || f.secret_data(f.tenant(), "undone-seen").await.unwrap()["k"] == first;
     stays(A_WHILE, "it is not rotated again", is_first).await;
     f.await_ready(&object, None).await;
+}
+
+async fn key_pairs_are_those_of_the_real_tools(f: &Fixture) {
+    for (name, kind) in [("ssh", "SSHKey"), ("age", "AgeKey")] {
+        f.apply(generator(name, json!({"kind": kind}))).await;
+    }
+    let object = f.apply(push(f.tenant(), "pairs", generating(&[("ssh", "ssh"), ("age", "age")]))).await;
+    observe(f, "pairs").await;
+    let check = async |data: &SecretData| {
+        for (key, script) in [
+            (
+                "ssh",
+                "ssh-keygen -Y sign -f $1 -n test <$1 >$1.sig && ssh-keygen -Y check-novalidate -n test -s $1.sig <$1 >&2 && ssh-keygen -yf $1",
+            ),
+            ("age", "age-keygen -y $1"),
+        ] {
+            let mut shell = std::process::Command::new("sh");
+            shell.args(["-c", &format!("chmod 600 $1 && {script}"), "sh", &f.file(key, &data[key])]);
+            assert_eq!(
+                hsm_harness::run(shell, b"").await.unwrap().trim().as_bytes(),
+                data[&format!("{key}.pub")]
+            );
+        }
+    };
+    let first = await_key(f, "pairs-seen", "ssh.pub").await;
+    check(&first).await;
+    f.patch(&object, annotations(json!({"hsm.j5t.io/rotate": "1"}))).await;
+    let second = await_key(f, "pairs-seen", "age.previous").await;
+    check(&second).await;
+    assert!(second["ssh.previous"] == first["ssh"] && second["age.pub"] != first["age.pub"]);
+
+    // The public key follows a private key that a person stores.
+    f.hsm(&format!("update {} --from-file age={}", own(f, "pairs"), f.file("age", &first["age"])))
+        .await
+        .text();
+    eventually("it follows", async || await_key(f, "pairs-seen", "age").await["age.pub"] == first["age.pub"])
+        .await;
 }
 
 async fn impossible_settings_are_refused_at_admission(f: &Fixture) {
@@ -99,8 +137,8 @@ async fn a_generated_password_appears_as_a_connection_url(f: &Fixture) {
 async fn a_tls_secret_outlives_its_namespace(f: &Fixture) {
     let name = f.namespace("web").await;
     let namespace = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}});
-    let data = [("tls.crt", "ca.crt"), ("tls.key", "sa.key")]
-        .map(|(key, file)| (key, std::fs::read(second_plane().directory().join(file)).unwrap()));
+    let (certificate, key) = tls_pair(2090);
+    let data = [("tls.crt", certificate), ("tls.key", key)];
     f.apply(with(secret_with(&name, "web-tls", &data), "type", json!("kubernetes.io/tls"))).await;
     apply_example(f, &name, "tls-push.yaml").await;
     f.await_ready(&resource("HSMPushSecret", &name, "web-tls"), None).await;

@@ -348,3 +348,60 @@ async fn a_crowd_of_workloads_does_not_keep_another_namespace_waiting() {
     eventually("the bystander restarts", async || restarts(&audit).contains_key("bystander")).await;
     assert_eq!(restarts(&audit).len(), 27);
 }
+
+#[tokio::test]
+async fn all_also_follows_config_maps_and_the_secrets_of_others() {
+    let mut f = prepare().await.arg("--reload-debounce=1s").start_ready().await;
+    let namespace = f.tenant().to_owned();
+    let config = |name: &str, a: &str, b: &str| json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name, "namespace": namespace}, "data": {"a": a}, "binaryData": encoded(&[("b", b)])});
+    let has_watch = async |f: &Fixture| f.hsm("actors reload").await.text().contains("configmaps");
+    f.apply(config("same-name", "1", "1")).await;
+    f.apply(secret_with(f.tenant(), "same-name", &[("k", "1")])).await;
+    let volume = |source: Value| json!({"volumes": [with(source, "name", json!("v"))]});
+    let both = volume(
+        json!({"projected": {"sources": [{"secret": {"name": "same-name"}}, {"configMap": {"name": "same-name"}}]}}),
+    );
+    f.apply(workload(&f, "Deployment", "only-ours", both.clone())).await;
+    await_silence(&f).await;
+    assert!(!has_watch(&f).await);
+    let one_key = json!({"containers": [{"name": "app", "image": "app", "env": [{"name": "V", "valueFrom": {"configMapKeyRef": {"name": "same-name", "key": "a"}}}]}]});
+    let all = |name, pod| {
+        with(workload(&f, "Deployment", name, pod), "metadata.annotations", json!({OPT_IN: "all"}))
+    };
+    let on_template = with(
+        workload(&f, "StatefulSet", "on-template", env_from(&["same-name"])),
+        "metadata.annotations",
+        json!({}),
+    );
+    let workloads = [
+        all("both", both),
+        all("one-key", one_key),
+        all("optional", volume(json!({"configMap": {"name": "later", "optional": true}}))),
+        with(on_template, "spec.template.metadata.annotations", json!({OPT_IN: "all"})),
+    ];
+    let mut audit = f.operator_audit().from_now();
+    for object in &workloads {
+        f.apply(object.clone()).await;
+    }
+    f.patch(&config("same-name", "", ""), annotations(json!({"only": "metadata"}))).await;
+    f.apply(config("unused", "1", "1")).await;
+    await_restarts(&f, &audit, &[]).await;
+    assert!(has_watch(&f).await && audit.events().iter().all(|event| event.name != "unused"));
+
+    f.apply(config("same-name", "1", "2")).await;
+    f.apply(secret_with(f.tenant(), "same-name", &[("k", "2")])).await;
+    f.apply(config("later", "1", "1")).await;
+    await_restarts(&f, &audit, &["both", "on-template", "optional"]).await;
+    assert!(notes(&f, "both").await[0].starts_with("Secret same-name and ConfigMap same-name changed"));
+
+    f.operator.kill();
+    audit = f.operator_audit().from_now();
+    f.apply(config("same-name", "2", "2")).await;
+    f.restart().await;
+    await_restarts(&f, &audit, &["both", "one-key"]).await;
+
+    for object in &workloads {
+        f.delete(object).await;
+    }
+    eventually("the watch ends", async || !has_watch(&f).await).await;
+}

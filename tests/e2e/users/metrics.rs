@@ -4,7 +4,7 @@ use hsm_harness::{Fixture, eventually, free_port, repo_path};
 use serde_json::json;
 
 use crate::OPERATOR;
-use crate::support::Reply;
+use crate::support::{Reply, erase, store, tls_pair};
 
 #[tokio::test]
 async fn metrics_follow_the_tokens_name_no_secret_and_feed_every_alert_and_panel() {
@@ -28,9 +28,16 @@ async fn metrics_follow_the_tokens_name_no_secret_and_feed_every_alert_and_panel
     let backup = json!({"recipients": [f.age_key("key.txt").await], "url": url});
     f.patch(&f.device(), json!({"spec": {"backup": backup}})).await;
     shows(r#"hsm_backup_secrets{device="lab"} 1"#).await;
+    for (path, year) in [("expired", 2021), ("sound", 2090)] {
+        store(&f, path, &[("tls.crt", tls_pair(year).0)]).await;
+    }
+    shows(r#"hsm_store_expiring_certificates{device="lab"} 1"#).await;
+    erase(&f, "expired").await;
+    shows(r#"hsm_store_expiring_certificates{device="lab"} 0"#).await;
+    shows(r#"hsm_store_certificate_expiry_timestamp_seconds{device="lab"} 3786912000"#).await;
     f.hsm("actors pool/lab-pool/catalog --restart").await.says("Restarting");
     shows(r#"hsm_actor_restarts_total{kind="catalog"} 1"#).await;
-    shows(r#"hsm_store_single_copy_secrets{device="lab"} 1"#).await;
+    shows(r#"hsm_store_single_copy_secrets{device="lab"} 2"#).await;
     let text = shows(r#"hsm_token_calls_total{device="lab",serial="token-a",function="#).await;
     assert!(!text.contains("canary") && !text.contains(f.tenant()), "{text}");
 

@@ -117,7 +117,8 @@ async fn it_acts_as_the_user_and_says_when_it_cannot() {
     f.hsm(&format!("auth status --token {}", user.token)).await.says(&user.name);
     f.hsm("auth status --context nowhere").await.fails("kubeconfig");
 
-    assert!(f.hsm("auth status").await.says(":kubectl-hsm").remarks().contains("no bearer token"));
+    assert_eq!(f.hsm("auth status").await.says(":kubectl-hsm").remarks(), "");
+    assert!(f.hsm("auth status --verbose").await.remarks().contains("no bearer token"));
     f.hsm("auth status --service-account missing").await.fails("--service-account");
     f.hsm(&format!("auth config --service-account {} --namespace {tenant}", user.name))
         .await

@@ -1,6 +1,6 @@
 //! What the caches leave out of an object.
 
-use hsm_crds::names::{self, labels};
+use hsm_crds::names::{self, annotations, labels};
 use k8s_openapi::api::core::v1::{Namespace, Secret};
 use kube::{Resource, core::PartialObjectMeta};
 
@@ -28,7 +28,9 @@ pub fn namespace(mut namespace: PartialObjectMeta<Namespace>) -> PartialObjectMe
 pub fn secret(secret: PartialObjectMeta<Secret>) -> PartialObjectMeta<Secret> {
     let mut secret = object(secret);
     let manager = secret.metadata.labels.as_ref().and_then(|all| all.get(labels::MANAGED_BY));
-    if manager.is_none_or(|manager| manager != names::OPERATOR) {
+    let has_owner =
+        secret.metadata.annotations.as_ref().is_some_and(|all| all.contains_key(annotations::OWNER));
+    if !has_owner && manager.is_none_or(|manager| manager != names::OPERATOR) {
         let ours =
             |name: &str| name.split_once('/').is_some_and(|(domain, _)| domain.ends_with(names::GROUP));
         secret

@@ -6,7 +6,6 @@ use hsm_crds::{AccessRule, HSMDevice, HSMSecret, Verb, conditions};
 use kube::ResourceExt;
 use serde_json::{Value, json};
 
-use super::hsm_secrets;
 use crate::plugin::{
     cluster::Cluster,
     error::{Error, Result},
@@ -20,7 +19,11 @@ pub async fn patch(options: &Options, cluster: &Cluster) -> Result<Value> {
         api.list(&Default::default()).await.map_err(Error::kubernetes("list HSMDevices"))?.items;
     devices.retain(|device| options.device.as_ref().is_none_or(|wanted| *wanted == device.name_any()));
     match &devices[..] {
-        [device] => Ok(json!({"spec": {"access": rules(device, &hsm_secrets(options, cluster).await?)}})),
+        [device] => {
+            let secrets = cluster.api(options.tenant.as_deref()).list(&Default::default()).await;
+            let secrets = secrets.map_err(Error::kubernetes("list HSMSecrets"))?;
+            Ok(json!({"spec": {"access": rules(device, &secrets.items)}}))
+        }
         others => {
             Err(Error::stopped(format!("found {} HSMDevices; choose one with -n and --device", others.len())))
         }

@@ -20,9 +20,11 @@ pub enum Link {
     Admission,
     Pin,
     Agent,
+    Store,
     Backup,
     Access,
     Secret,
+    Resources,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
@@ -33,6 +35,8 @@ pub enum Severity {
     Warning,
     /// The user may not look.
     Skipped,
+    /// Somebody must act, though the later links do not depend on it.
+    Failing,
     Broken,
 }
 
@@ -50,7 +54,11 @@ impl fmt::Display for Link {
 impl fmt::Display for Severity {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let word = format!("{self:?}");
-        f.write_str(&if *self == Self::Broken { word.to_uppercase() } else { word.to_lowercase() })
+        f.write_str(&if matches!(self, Self::Broken | Self::Failing) {
+            word.to_uppercase()
+        } else {
+            word.to_lowercase()
+        })
     }
 }
 
@@ -64,7 +72,7 @@ pub struct Check {
 }
 
 impl Check {
-    fn new(link: Link, severity: Severity, finding: impl ToString) -> Self {
+    pub fn new(link: Link, severity: Severity, finding: impl ToString) -> Self {
         Self { link, severity, finding: finding.to_string() }
     }
 
@@ -74,6 +82,10 @@ impl Check {
 
     pub fn skipped(link: Link, finding: impl ToString) -> Self {
         Self::new(link, Severity::Skipped, finding)
+    }
+
+    pub fn failing(link: Link, finding: impl ToString) -> Self {
+        Self::new(link, Severity::Failing, finding)
     }
 
     pub fn broken(link: Link, finding: impl ToString) -> Self {
@@ -97,13 +109,15 @@ pub fn of_crds(served: &[String]) -> Check {
 
 /// `problems` has a line for each namespace that is not served.
 pub fn of_namespaces(count: usize, problems: Option<String>) -> Vec<Check> {
+    // A tenant's own resources show whether theirs is among them.
+    let severity = if problems.is_some() { Severity::Failing } else { Severity::Warning };
     let problems = problems.unwrap_or_else(|| {
         format!(
             "it does not serve {}; an administrator's `kubectl hsm doctor` says why",
             counted(count, "namespace")
         )
     });
-    problems.lines().map(|problem| Check::new(Link::Manager, Severity::Warning, problem)).collect()
+    problems.lines().map(|problem| Check::new(Link::Manager, severity, problem)).collect()
 }
 
 /// The link at which a token is stuck.
@@ -165,25 +179,32 @@ pub fn of_pool(device: &str, status: Option<&HSMPoolStatus>) -> Vec<Check> {
         checks.push(Check::broken(Link::Agent, format!("{device}: {}", ready.message)));
     }
     checks.extend(of_backup(device, status));
+    checks.extend(status.conditions.iter().filter_map(|condition| of_condition(device, condition)));
     checks
 }
 
-/// No Secret depends on it, so it is never the broken link.
-fn of_backup(device: &str, status: &HSMPoolStatus) -> Vec<Check> {
-    let last = status.backup.iter().map(|backup| {
+/// A pool's other conditions are there only while something is amiss.
+fn of_condition(device: &str, condition: &conditions::Condition) -> Option<Check> {
+    let (link, severity) = match &*condition.type_ {
+        conditions::READY | conditions::DEVICE_AGGREGATION => return None,
+        conditions::UNPROTECTED => (Link::Backup, Severity::Warning),
+        conditions::BACKUP_FAILING => (Link::Backup, Severity::Failing),
+        conditions::PIN_SECRET_OUTDATED => (Link::Pin, Severity::Failing),
+        _ => (Link::Store, Severity::Failing),
+    };
+    let finding = format!("{device}: {}: {}", condition.type_, condition.message);
+    (condition.status == "True").then(|| Check::new(link, severity, finding))
+}
+
+fn of_backup(device: &str, status: &HSMPoolStatus) -> Option<Check> {
+    status.backup.as_ref().map(|backup| {
         let coverage = if backup.up_to_date { "is up to date" } else { "lacks the latest changes" };
         let secrets = counted(backup.secrets.try_into().unwrap_or(0), "secret");
         Check::ok(
             Link::Backup,
             format!("{device}: the last, of {:.0}, has {secrets} and {coverage}", backup.time.0),
         )
-    });
-    let troubles = [conditions::BACKUP_FAILING, conditions::UNPROTECTED];
-    let troubles = troubles.into_iter().filter_map(|kind| conditions::find(&status.conditions, kind));
-    last.chain(
-        troubles.map(|it| Check::new(Link::Backup, Severity::Warning, format!("{device}: {}", it.message))),
-    )
-    .collect()
+    })
 }
 
 fn of_discovery(device: &str, status: &HSMPoolStatus, ready: &conditions::Condition) -> Check {
@@ -212,8 +233,9 @@ pub fn of_hsm_secret(secret: &HSMSecret, target_exists: Option<bool>) -> Vec<Che
     let status = secret.status.clone().unwrap_or_default();
     let ready = conditions::readiness(&status.conditions);
     let Some(ready) = ready.filter(|ready| ready.observed_generation == secret.metadata.generation) else {
-        let finding =
-            format!("no operator has handled {name}; check its parentRef, and the chart's watchNamespaces");
+        let finding = format!(
+            "no operator has handled {name}; check its parentRef, or ask an administrator whether the chart's watchNamespaces has its namespace"
+        );
         return vec![Check::broken(Link::Access, finding)];
     };
     let finding = format!("{name} is {}: {}", ready.reason, ready.message);

@@ -3,6 +3,7 @@
 mod access_rules;
 mod certificates;
 mod chain;
+mod resources;
 
 use hsm_crds::{HSMDevice, HSMPool, HSMSecret, names::pool_name};
 use hsm_rest::{ActorQuery, ActorTree, NAMESPACES_ACTOR};
@@ -40,7 +41,10 @@ impl Doctor {
         let mut checks = Vec::new();
         self.walk(options, &cluster, &mut checks).await?;
         let broken = checks.iter().position(|check| check.severity == Severity::Broken);
-        checks.truncate(broken.map_or(checks.len(), |first| first + 1));
+        // Without a token, every resource fails for that one reason.
+        let hides_the_rest = broken.filter(|first| checks[*first].link < Link::Access);
+        checks.truncate(hides_the_rest.map_or(checks.len(), |first| first + 1));
+        let broken = broken.or(checks.iter().position(|check| check.severity == Severity::Failing));
         let broken = broken.map(|first| checks[first].link);
         let rows = checks.iter().map(|check| row![check.severity, check.link, check.finding]);
         // With HSMDevices but without our CRDs, this is the Go operator's cluster.
@@ -64,7 +68,7 @@ impl Doctor {
         if !sound(checks) {
             return Ok(());
         }
-        let (manager, namespace) = manager(options, cluster).await;
+        let (manager, namespace, has_token) = manager(options, cluster).await;
         checks.extend(manager);
         let followed = self.followed(options, cluster).await?;
         if let Some(namespace) = namespace.filter(|_| sound(checks)) {
@@ -72,7 +76,11 @@ impl Doctor {
                 .as_ref()
                 .and_then(|secret| secret.spec.device().or(secret.status.as_ref()?.device.as_deref()));
             match devices(cluster, &namespace, of_secret.or(options.device.as_deref())).await {
-                Err(error) if error.is_forbidden() => checks.push(Check::skipped(Link::Discovery, error)),
+                Err(error) if error.is_forbidden() => checks.push(match has_token {
+                    Some(true) => Check::ok(Link::Token, "one serves; only an administrator sees more"),
+                    Some(false) => Check::broken(Link::Token, "no token is available; tell an administrator"),
+                    None => Check::skipped(Link::Discovery, error),
+                }),
                 other => checks.extend(other?),
             }
         }
@@ -80,11 +88,7 @@ impl Doctor {
             Some(secret) => {
                 checks.extend(chain::of_hsm_secret(&secret, target_exists(cluster, &secret).await))
             }
-            None => match hsm_secrets(options, cluster).await {
-                Ok(all) => checks.extend(chain::of_hsm_secrets(&all)),
-                Err(error) if error.is_forbidden() => checks.push(Check::skipped(Link::Access, error)),
-                Err(error) => return Err(error),
-            },
+            None => checks.extend(resources::checks(options, cluster).await?),
         }
         Ok(())
     }
@@ -106,8 +110,8 @@ async fn crds(cluster: &Cluster) -> Result<Check> {
     Ok(chain::of_crds(&served))
 }
 
-/// Also the operator's namespace, where it can be learnt.
-async fn manager(options: &Options, cluster: &Cluster) -> (Vec<Check>, Option<String>) {
+/// Also the operator's namespace and whether a token serves, where that can be learnt.
+async fn manager(options: &Options, cluster: &Cluster) -> (Vec<Check>, Option<String>, Option<bool>) {
     let health = async {
         let client = Client::connect(options).await?;
         Ok::<_, Error>((client.health().await?, client))
@@ -121,7 +125,7 @@ async fn manager(options: &Options, cluster: &Cluster) -> (Vec<Check>, Option<St
                 checks.extend(chain::of_namespaces(health.failing_namespaces, problems));
             }
             checks.extend(certificates::checks(&client).await);
-            (checks, Some(health.namespace))
+            (checks, Some(health.namespace), Some(health.hsm_connected))
         }
         Err(error) => {
             let service = cluster.find_service(options).await;
@@ -131,7 +135,11 @@ async fn manager(options: &Options, cluster: &Cluster) -> (Vec<Check>, Option<St
             } else {
                 Check::broken(Link::Manager, error)
             };
-            (vec![check], service.ok().and_then(|service| service.namespace()).or(options.namespace.clone()))
+            (
+                vec![check],
+                service.ok().and_then(|service| service.namespace()).or(options.namespace.clone()),
+                None,
+            )
         }
     }
 }
@@ -162,11 +170,6 @@ async fn devices(cluster: &Cluster, namespace: &str, wanted: Option<&str>) -> Re
     }
     checks.sort_by_key(|check| check.link);
     Ok(checks)
-}
-
-async fn hsm_secrets(options: &Options, cluster: &Cluster) -> Result<Vec<HSMSecret>> {
-    let api = cluster.api(options.tenant.as_deref());
-    Ok(api.list(&Default::default()).await.map_err(Error::kubernetes("list HSMSecrets"))?.items)
 }
 
 /// `None` if the user may not look. Only metadata is fetched.

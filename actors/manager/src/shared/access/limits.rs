@@ -27,11 +27,11 @@ pub struct Growth {
 pub enum LimitExceeded {
     #[error(
         "the write would take namespace {namespace} over its quota of {quota} bytes; delete or shrink its secrets, \
-         or raise spec.namespaceQuota.bytes of HSMDevice {device}"
+         or ask an administrator to raise spec.namespaceQuota.bytes of HSMDevice {device}"
     )]
     Quota { namespace: String, quota: u64, device: String },
     #[error(
-        "namespace {namespace} has used its {per_minute} writes a minute; try again shortly, or raise \
+        "namespace {namespace} has used its {per_minute} writes a minute; try again shortly, or ask an administrator to raise \
          spec.namespaceQuota.writesPerMinute of HSMDevice {device}"
     )]
     Rate { namespace: String, per_minute: u32, device: String, retry_after: Duration },

@@ -27,7 +27,7 @@ pub struct Subject<'a> {
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Denied {
     #[error(
-        "namespace {namespace} may not {verb} {path}; to allow it, add this to spec.access of HSMDevice {device}: \
+        "namespace {namespace} may not {verb} {path}; an administrator can add this to spec.access of HSMDevice {device}: \
          {{namespaces: [{namespace:?}], paths: [\"{path}\"], verbs: [{verb}]}}{}",
         if *.selectors_skipped { " (a namespaceSelector has no effect with --watch-namespaces)" } else { "" }
     )]
@@ -179,7 +179,7 @@ mod tests {
     fn a_denial_quotes_the_rule_that_would_allow_it() {
         assert_eq!(
             ask(&device(json!({})), "prod", Read, "db").unwrap_err().to_string(),
-            "namespace prod may not read db; to allow it, add this to spec.access of HSMDevice lab: \
+            "namespace prod may not read db; an administrator can add this to spec.access of HSMDevice lab: \
              {namespaces: [\"prod\"], paths: [\"db\"], verbs: [read]}"
         );
     }

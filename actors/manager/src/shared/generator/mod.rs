@@ -1,5 +1,6 @@
 //! The values that ClusterGenerators make.
 
+mod key_pair;
 mod random;
 mod recipe;
 
@@ -7,6 +8,7 @@ use std::time::Duration;
 
 use hsm_crds::{ClusterGenerator, duration};
 
+pub use self::key_pair::public_key;
 pub use self::random::{Random, SEED_BYTES};
 pub use self::recipe::Recipe;
 

@@ -10,7 +10,7 @@ use hsm_crds::{
 use hsm_proto::Value;
 use zeroize::Zeroizing;
 
-use super::Random;
+use super::{Random, key_pair};
 
 /// Admission refuses these too. This is for a cluster whose CRD is older than the operator.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -26,6 +26,8 @@ pub enum Recipe {
     Password(Vec<Class>),
     Uuid,
     Bytes { length: u32, encoding: Encoding },
+    SshKey,
+    AgeKey,
 }
 
 /// So many characters of one alphabet.
@@ -42,6 +44,8 @@ impl Recipe {
         Ok(match spec.kind {
             GeneratorKind::Password => Self::Password(classes(&settings.password_spec.unwrap_or_default())?),
             GeneratorKind::Uuid => Self::Uuid,
+            GeneratorKind::SshKey => Self::SshKey,
+            GeneratorKind::AgeKey => Self::AgeKey,
             GeneratorKind::Bytes => {
                 let bytes = settings.bytes_spec.unwrap_or_default();
                 Self::Bytes {
@@ -52,8 +56,15 @@ impl Recipe {
         })
     }
 
-    pub fn generate(&self, random: &mut Random) -> Value {
-        match self {
+    pub fn makes_key_pair(&self) -> bool {
+        matches!(self, Self::SshKey | Self::AgeKey)
+    }
+
+    /// Of a key pair, the private key. `None` if a library refuses to encode it.
+    pub fn generate(&self, random: &mut Random) -> Option<Value> {
+        Some(match self {
+            Self::SshKey => key_pair::ssh(random)?,
+            Self::AgeKey => key_pair::age(random)?,
             Self::Password(classes) => password(classes, random),
             Self::Uuid => uuid(random),
             Self::Bytes { length, encoding } => {
@@ -63,7 +74,7 @@ impl Recipe {
                     Encoding::Base64 => BASE64_STANDARD.encode(&*bytes),
                 })
             }
-        }
+        })
     }
 }
 
@@ -127,7 +138,7 @@ mod tests {
 
     fn sample(recipe: &Recipe, count: usize) -> Vec<Vec<u8>> {
         let mut random = Random::from_seeds(b"system", b"token");
-        (0..count).map(|_| recipe.generate(&mut random).expose().to_vec()).collect()
+        (0..count).map(|_| recipe.generate(&mut random).unwrap().expose().to_vec()).collect()
     }
 
     #[test]

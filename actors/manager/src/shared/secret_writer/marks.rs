@@ -59,6 +59,11 @@ pub(super) fn is_reserved_label(key: &str) -> bool {
     RECORD_LABELS.contains(&key)
 }
 
+/// A Secret that was moved in keeps the labels that it had, since others may select it by them.
+pub(super) fn adds_labels(desired: &Desired) -> bool {
+    desired.policy != CreationPolicy::AdoptOrphan
+}
+
 pub(super) fn is_reserved_annotation(key: &str) -> bool {
     RECORD_ANNOTATIONS.contains(&key) || key == LAST_APPLIED || key.starts_with(annotations::MERGED_PREFIX)
 }
@@ -100,7 +105,8 @@ pub(super) fn unmarked(meta: &ObjectMeta, owner: &Owner) -> ObjectMeta {
     let mut meta = meta.clone();
     meta.managed_fields = None;
     if let Some(labels) = &mut meta.labels {
-        labels.retain(|key, _| !is_reserved_label(key) && !managed.labels.contains(key));
+        let are_ours = labels.get(labels::MANAGED_BY).is_some_and(|by| by == names::OPERATOR);
+        labels.retain(|key, _| !(managed.labels.contains(key) || (are_ours && is_reserved_label(key))));
     }
     if let Some(annotations) = &mut meta.annotations {
         annotations.retain(|key, _| !is_reserved_annotation(key) && !managed.annotations.contains(key));
@@ -117,19 +123,24 @@ pub(super) fn marked(meta: &ObjectMeta, owner: &Owner, desired: &Desired) -> Obj
     let mut meta = unmarked(meta, owner);
     let labels = meta.labels.get_or_insert_default();
     labels.extend(desired.labels.clone());
-    labels.insert(labels::MANAGED_BY.to_owned(), names::OPERATOR.to_owned());
+    if adds_labels(desired) {
+        labels.insert(labels::MANAGED_BY.to_owned(), names::OPERATOR.to_owned());
+        labels.extend(
+            desired.origin.iter().map(|it| (labels::HSM_PATH.to_owned(), path_label(it.path.as_str()))),
+        );
+    }
+    meta.labels.take_if(|labels| labels.is_empty());
     let annotations = meta.annotations.get_or_insert_default();
     annotations.extend(desired.annotations.clone());
     annotations.insert(annotations::OWNER.to_owned(), owner.holder.to_string());
     if let Some(origin) = &desired.origin {
-        labels.insert(labels::HSM_PATH.to_owned(), path_label(origin.path.as_str()));
         origin.annotate(annotations);
     }
     let managed = Managed::of(desired);
     if managed != Managed::default() {
         annotations.insert(annotations::MANAGED_METADATA.to_owned(), serde_json::json!(managed).to_string());
     }
-    if desired.policy != CreationPolicy::Orphan {
+    if !desired.policy.orphans() {
         meta.owner_references.get_or_insert_default().push(owner.reference.clone());
     }
     meta

@@ -114,7 +114,7 @@ pub enum Refusal {
     #[error("{0}")]
     InvalidMetadata(String),
     #[error(
-        "its data came from another store than the tokens hold now; attach a token of that store or restore its \
+        "its data came from another store than the tokens hold now; have an administrator attach a token of that store or restore its \
          backup, or take this store's values by changing the hsm.j5t.io/force-sync annotation"
     )]
     OtherStore,

@@ -23,7 +23,7 @@ pub struct Origin {
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error(
-    "the reachable tokens hold an older version of {0} than the Secret had; bring back the token that holds the \
+    "the reachable tokens hold an older version of {0} than the Secret had; have an administrator bring back the token that holds the \
      newer one, write the live value of every key back to that path, or go back to the older \
      ones by writing them again, as `kubectl hsm restore --force` does"
 )]

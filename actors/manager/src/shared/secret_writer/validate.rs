@@ -1,6 +1,7 @@
 //! What the API server would refuse, found first: its own errors can quote a value.
 
 use hsm_proto::{KeyName, MAX_SECRET_BYTES, Value};
+use hsm_secrets::certificate::check_pair;
 
 use super::{Data, Desired, Refusal, marks};
 
@@ -40,8 +41,9 @@ pub(super) fn check_part(desired: &Desired) -> Result<(), Refusal> {
             format!("the values take more than the {MAX_SECRET_BYTES} bytes that a Secret holds; split it");
         return Err(Refusal::InvalidData(problem));
     }
-    let reserved = (desired.labels.keys().find(|key| marks::is_reserved_label(key)))
-        .or(desired.annotations.keys().find(|key| marks::is_reserved_annotation(key)));
+    let reserved =
+        (desired.labels.keys().find(|key| marks::adds_labels(desired) && marks::is_reserved_label(key)))
+            .or(desired.annotations.keys().find(|key| marks::is_reserved_annotation(key)));
     if let Some(key) = reserved {
         return Err(Refusal::InvalidMetadata(format!(
             "{key} is set by the operator; remove it from the template"
@@ -76,7 +78,10 @@ pub(super) fn check_whole(type_: &str, data: &Data) -> Result<(), Refusal> {
         _ => return Ok(()),
     };
     if satisfied {
-        return Ok(());
+        let pair = data.get("tls.crt").zip(data.get("tls.key")).filter(|_| type_ == "kubernetes.io/tls");
+        let checked =
+            pair.map_or(Ok(()), |(certificate, key)| check_pair(certificate.expose(), key.expose()));
+        return checked.map_err(|fault| Refusal::InvalidData(fault.to_string()));
     }
     let keys = data.keys().map(String::as_str).take(20).collect::<Vec<_>>().join(", ");
     Err(Refusal::InvalidData(format!(

@@ -25,8 +25,10 @@ use hsm_rest::{MirrorRequest, Mirrored, PinChanged, PinRequest, Purged, Success,
 /// Inside the 30 s that the Go plugin waits.
 const MIRROR_DEADLINE: Duration = Duration::from_secs(20);
 
+/// Without the line ending that `echo` leaves, which would cost a try.
 pub fn pin(text: &Text) -> Pin {
-    Pin::from_line(text.0.expose())
+    let line = text.0.expose();
+    Pin::new(line.strip_suffix(b"\n").map_or(line, |line| line.strip_suffix(b"\r").unwrap_or(line)))
 }
 
 /// Change the PIN of every token, of those that are away when they return
@@ -42,6 +44,10 @@ pub async fn change_pin(State(api): State<Arc<Api>>, uri: Uri, body: Body) -> Re
         return Err(ApiError::bad_request("missing_new_pin", "new_pin is empty"));
     } else if old == new {
         return Err(ApiError::bad_request("invalid_pin_change", "the new PIN must differ from the old one"));
+    }
+    if hsm_secrets::pin::read(new.expose()).as_ref() != Ok(&new) {
+        let cause = "no PIN Secret could hold the new PIN; choose one line with no space at either end";
+        return Err(ApiError::bad_request("invalid_pin_change", cause));
     }
     api.pin_guesses.admit((), Instant::now())?;
     let (pool, device) = api.pool(&uri).await?;

@@ -4,6 +4,7 @@
 mod actor;
 mod backups;
 mod certificates;
+mod stored_certificates;
 mod supervision;
 mod tokens;
 
@@ -59,7 +60,9 @@ async fn render(manager: &Manager) -> Result<String, std::fmt::Error> {
     scrape.add("sync_duration_seconds", "How long a pass takes", SYNCS.seconds.clone());
     scrape.add("api_requests", "Requests to the REST API", REQUESTS.count.clone());
     scrape.add("api_request_duration_seconds", "How long a request takes", REQUESTS.seconds.clone());
-    let (tree, calls) = futures::join!(manager.tree(""), tokens::calls(manager));
+    let (tree, calls, stored) =
+        futures::join!(manager.tree(""), tokens::calls(manager), stored_certificates::read(manager));
+    stored_certificates::collect(&mut scrape, &stored);
     supervision::collect(&mut scrape, manager, tree.as_ref());
     tokens::collect(&mut scrape, manager, calls);
     backups::collect(&mut scrape, manager);

@@ -9,7 +9,7 @@ use crate::tree::{Manager, pool::device::TokenReport};
 use hsm_store::{StoreSummary, TokenSummary};
 
 /// Well within a scrape's timeout.
-const DEADLINE: Duration = Duration::from_secs(3);
+pub(super) const DEADLINE: Duration = Duration::from_secs(3);
 
 type OfStore = fn(&StoreSummary) -> Option<usize>;
 type OfToken = fn(&TokenReport, Option<&TokenSummary>) -> Option<u64>;

@@ -17,6 +17,7 @@ pub type Pools = Arc<Published<BTreeMap<Arc<str>, Pool>>>;
 pub struct Pool {
     handles: Handles,
     pub secrets: SecretStore,
+    pub(crate) expiries: Arc<super::expiries::Expiries>,
     pub(super) devices: Arc<Mutex<BTreeMap<Serial, Address<Request>>>>,
     /// One rotation at a time.
     pub(super) rotating: Arc<tokio::sync::Mutex<()>>,
@@ -33,7 +34,7 @@ impl Deref for Pool {
 impl Pool {
     pub(super) fn new(handles: Handles) -> Self {
         let secrets = SecretStore::new(handles.name.clone(), handles.cluster.clone(), handles.store.clone());
-        Self { handles, secrets, devices: Arc::default(), rotating: Arc::default() }
+        Self { handles, secrets, expiries: Arc::default(), devices: Arc::default(), rotating: Arc::default() }
     }
 
     /// Whether discovery is complete, and the pool has no such token.

@@ -6,6 +6,7 @@ mod backup;
 mod catalog;
 pub mod device;
 pub mod discovery;
+mod expiries;
 mod handle;
 mod pin;
 pub(crate) mod push;

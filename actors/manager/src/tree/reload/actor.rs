@@ -22,6 +22,7 @@ use crate::kube::Key;
 use crate::shared::Cluster;
 use crate::shared::ReloadSettings;
 use crate::shared::metrics::record_sync;
+use crate::tree::watch::config_maps::ConfigMaps;
 use hsm_supervisor::Feed;
 use hsm_supervisor::Retry;
 
@@ -31,6 +32,7 @@ pub fn child(cluster: &Cluster, settings: &ReloadSettings) -> Child<Infallible> 
         cluster: cluster.clone(),
         settings: settings.clone(),
         inputs: None,
+        config_maps: ConfigMaps::default(),
         tenants: BTreeMap::new(),
         stale: BTreeSet::new(),
         unlisted: BTreeSet::new(),
@@ -50,6 +52,7 @@ struct Reload {
     cluster: Cluster,
     settings: ReloadSettings,
     inputs: Option<Inputs>,
+    config_maps: ConfigMaps,
     tenants: BTreeMap<Arc<str>, Tenant>,
     /// Namespaces to assess again.
     stale: BTreeSet<Arc<str>>,
@@ -92,6 +95,7 @@ impl Worker for Reload {
         }
         failed_anew |= self.restart_those_due(&inputs.workloads, cx).await;
         self.inputs = Some(inputs);
+        self.config_maps.watch_for(|namespace| self.tenants.contains_key(namespace), &self.cluster, cx).await;
 
         let waiting: usize = self.tenants.values().map(|tenant| tenant.pending.len()).sum();
         match self.failed.first_key_value() {
@@ -129,6 +133,7 @@ impl Reload {
         let is_used =
             |key: &Key| self.tenants.get(&key.namespace).is_some_and(|tenant| tenant.uses(&key.name));
         self.stale.extend(inputs.secrets.take().into_iter().filter(is_used).map(|key| key.namespace));
+        self.stale.extend(self.config_maps.take_changes());
         let is_back = |namespace: &Arc<str>| is_listed(&self.cluster, &inputs.workloads, namespace);
         self.stale.extend(self.unlisted.extract_if(.., is_back));
         let second = Timestamp::now().as_second();
@@ -164,7 +169,9 @@ impl Reload {
             None => Tenant::new(ReloadState::load(&self.cluster, namespace).await?),
         };
         let opted_in = workloads.opted_in(namespace, self.settings.reloader_annotation);
-        let assessed = tenant.assess(&self.cluster, namespace, opted_in, self.settings.debounce).await;
+        let assessed = tenant
+            .assess(&self.cluster, &self.config_maps, namespace, opted_in, self.settings.debounce)
+            .await;
         if assessed.is_err() || !tenant.workloads.is_empty() {
             self.tenants.insert(namespace.clone(), tenant);
         }
@@ -252,14 +259,14 @@ impl Reload {
         let tenant = self.tenants.get_mut(namespace)?;
         let pending = tenant.pending.get_mut(workload.uid())?;
         let (restart, events, about) = (&pending.restart, &self.cluster.events, workload.reference.clone());
-        let secrets = Vec::from_iter(restart.secrets.iter().cloned()).join(", ");
+        let causes = &restart.causes;
         let timeout = i64::try_from(self.settings.rollout_timeout.as_secs()).unwrap_or(i64::MAX);
         let deadline = Timestamp::now().as_second().saturating_add(timeout);
-        let (notice, rollout) = progress::begin(workload, &restart.stamp, &secrets, deadline);
+        let (notice, rollout) = progress::begin(workload, &restart.stamp, causes, deadline);
         if workload.stamp.as_ref() != Some(&restart.stamp) {
             if let Err(error) = workloads.stamp(&self.cluster.client, workload, &restart.stamp).await {
                 // An admission policy may refuse this one workload for good.
-                let note = format!("cannot restart for the change of Secret {secrets}: {error}");
+                let note = format!("cannot restart for the change of {causes}: {error}");
                 if !pending.retry.is_failing() {
                     events.publish(about, EventType::Warning, reasons::API_ERROR, &note).await;
                 }

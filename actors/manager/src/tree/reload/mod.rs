@@ -1,8 +1,9 @@
-//! Restarts workloads whose Secrets have changed.
+//! Restarts workloads whose Secrets or ConfigMaps have changed.
 
 mod actor;
 mod plan;
 mod progress;
+mod sources;
 mod state;
 mod tenant;
 mod turns;

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::progress::Rollout;
 use super::workload::Workload;
-use crate::shared::pod_uses::Use;
+use crate::shared::pod_uses::{Kind, Use};
 use crate::shared::secret_writer::Data;
 
 /// Stands for an optional Secret that the pods started without.
@@ -28,16 +28,16 @@ impl Digests {
 }
 
 pub enum Source<'a> {
-    Managed(&'a Digests),
+    Followed(&'a Digests),
     Missing,
-    /// Someone else's, or unreadable for now.
+    /// Not followed, or unreadable for now.
     Other,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Entry {
-    /// By `<secret>` or `<secret>/<key>`.
+    /// By `<secret>` or `<secret>/<key>`. A ConfigMap's name has `ConfigMap:` before it.
     digests: BTreeMap<String, String>,
     /// Makes the stamp new when a value returns to an earlier one.
     restarts: u64,
@@ -57,7 +57,8 @@ pub struct Assessment {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Restart {
-    pub secrets: BTreeSet<String>,
+    /// What has changed, such as `Secret a, b and ConfigMap c`.
+    pub causes: String,
     /// The same for the same change, so a restart that is repeated after a crash changes nothing.
     pub stamp: String,
     /// The entry to keep once the workload is stamped.
@@ -68,16 +69,20 @@ pub fn assess<'a>(
     key: &hmac::Key,
     workload: &Workload,
     earlier: &Entry,
-    source: impl Fn(&str) -> Source<'a>,
+    source: impl Fn(&Use) -> Source<'a>,
 ) -> Assessment {
     let mut entry = Entry { digests: BTreeMap::new(), ..earlier.clone() };
-    let (mut changed, mut secrets) = (BTreeMap::new(), BTreeSet::new());
+    let (mut changed, mut causes) = (BTreeMap::new(), BTreeMap::<_, BTreeSet<_>>::new());
     for (used, optional) in &workload.uses {
-        let name =
-            used.key.as_ref().map_or_else(|| used.secret.clone(), |key| format!("{}/{key}", used.secret));
+        let kind = if used.kind == Kind::Secret { "" } else { "ConfigMap:" };
+        let name = format!(
+            "{kind}{}{}",
+            used.name,
+            used.key.as_ref().map(|key| format!("/{key}")).unwrap_or_default()
+        );
         let existing = earlier.digests.get(&name).cloned();
-        let current = match source(&used.secret) {
-            Source::Managed(digests) => Some(digest_of_use(key, used, digests)),
+        let current = match source(used) {
+            Source::Followed(digests) => Some(digest_of_use(key, used, digests)),
             Source::Missing if *optional && existing.is_none() => Some(ABSENT.to_owned()),
             Source::Missing | Source::Other => None,
         };
@@ -85,7 +90,7 @@ pub fn assess<'a>(
             current.as_ref().filter(|current| existing.as_ref().is_some_and(|old| old != *current))
         {
             changed.insert(name.clone(), current.clone());
-            secrets.insert(used.secret.clone());
+            causes.entry(used.kind).or_default().insert(&*used.name);
         }
         entry.digests.extend(existing.or(current).map(|digest| (name, digest)));
     }
@@ -93,7 +98,9 @@ pub fn assess<'a>(
         let stamp = sign(key, &(workload.uid(), entry.restarts, &changed));
         let mut entry = Entry { restarts: entry.restarts + 1, ..entry.clone() };
         entry.digests.extend(changed);
-        Restart { secrets, stamp, entry }
+        let causes =
+            causes.into_iter().map(|(kind, names)| format!("{kind:?} {}", Vec::from_iter(names).join(", ")));
+        Restart { causes: Vec::from_iter(causes).join(" and "), stamp, entry }
     });
     Assessment { entry, restart }
 }
@@ -101,7 +108,7 @@ pub fn assess<'a>(
 fn digest_of_use(key: &hmac::Key, used: &Use, digests: &Digests) -> String {
     let values: Vec<_> =
         digests.0.iter().filter(|(name, _)| used.key.as_ref().is_none_or(|key| key == *name)).collect();
-    sign(key, &(&used.secret, values))
+    sign(key, &(&used.name, values))
 }
 
 fn sign(key: &hmac::Key, facts: &impl Serialize) -> String {
@@ -120,7 +127,7 @@ mod tests {
 
     /// The stamps that a workload gets as the Secret goes through `states`.
     fn stamps(key: Option<&str>, optional: bool, states: &[State]) -> Vec<String> {
-        let used = Use { secret: "s".into(), key: key.map(str::to_owned) };
+        let used = Use { kind: Kind::Secret, name: "s".into(), key: key.map(str::to_owned) };
         let workload = Workload { uses: [(used, optional)].into(), ..Workload::default() };
         let (key, mut entry, mut stamps) =
             (hmac::Key::new(hmac::HMAC_SHA256, b"key"), Entry::default(), Vec::new());
@@ -129,7 +136,7 @@ mod tests {
                 Digests::of(&[("a".into(), Value::new(a)), ("b".into(), Value::new(b))].into())
             });
             let look = |entry: &Entry| {
-                assess(&key, &workload, entry, |_| digests.as_ref().map_or(Source::Missing, Source::Managed))
+                assess(&key, &workload, entry, |_| digests.as_ref().map_or(Source::Missing, Source::Followed))
             };
             let assessment = look(&entry);
             assert_eq!(

@@ -22,21 +22,19 @@ pub struct Notice {
 #[serde(default, rename_all = "camelCase")]
 pub struct Rollout {
     stamp: String,
-    /// The names of the Secrets that changed.
-    secrets: String,
+    /// What changed.
+    #[serde(rename = "secrets")]
+    causes: String,
     /// The Unix second from which it counts as stalled. `None` once there has been a warning.
     pub overdue_at: Option<i64>,
 }
 
 /// For a workload that has just been given `stamp`.
-pub fn begin(workload: &Workload, stamp: &str, secrets: &str, overdue_at: i64) -> (Notice, Option<Rollout>) {
-    let secrets = &secrets[..secrets.floor_char_boundary(MOST_NAME_BYTES)];
-    let rollout = |overdue_at| Some(Rollout { stamp: stamp.into(), secrets: secrets.into(), overdue_at });
-    let notice = |type_, reason, rest: &str| Notice {
-        type_,
-        reason,
-        note: format!("Secret {secrets} changed, {rest}"),
-    };
+pub fn begin(workload: &Workload, stamp: &str, causes: &str, overdue_at: i64) -> (Notice, Option<Rollout>) {
+    let causes = &causes[..causes.floor_char_boundary(MOST_NAME_BYTES)];
+    let rollout = |overdue_at| Some(Rollout { stamp: stamp.into(), causes: causes.into(), overdue_at });
+    let notice =
+        |type_, reason, rest: &str| Notice { type_, reason, note: format!("{causes} changed, {rest}") };
     if !workload.pods.are_wanted {
         return (
             notice(EventType::Normal, reasons::RELOAD_REQUESTED, "and there is no pod to replace"),
@@ -63,16 +61,16 @@ pub fn follow(workload: &Workload, rollout: Rollout, now: i64) -> (Option<Notice
     if workload.stamp.as_ref() != Some(&rollout.stamp) || !workload.pods.are_wanted {
         return (None, None);
     }
-    let secrets = &rollout.secrets;
+    let causes = &rollout.causes;
     if workload.pods.are_current() {
-        let note = format!("restarted, since Secret {secrets} changed");
+        let note = format!("restarted, since {causes} changed");
         return (Some(Notice { type_: EventType::Normal, reason: reasons::RELOADED, note }), None);
     }
     if rollout.overdue_at.is_none_or(|overdue_at| now < overdue_at) {
         return (None, Some(rollout));
     }
     let note = format!(
-        "Secret {secrets} changed, but the rollout has not ended, so pods may keep the old values; see `kubectl rollout status`"
+        "{causes} changed, but the rollout has not ended, so pods may keep the old values; see `kubectl rollout status`"
     );
     let notice = Notice { type_: EventType::Warning, reason: reasons::RELOAD_HELD, note };
     (Some(notice), Some(Rollout { overdue_at: None, ..rollout }))

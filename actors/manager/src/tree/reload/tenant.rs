@@ -1,6 +1,6 @@
 //! One namespace's opted-in workloads, and which of them are due a restart.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -8,21 +8,17 @@ use hsm_supervisor::{Backoff, Retry};
 use jiff::Timestamp;
 use tokio::time::Instant;
 
-use super::plan::{self, Digests, Restart, Source};
+use super::plan::{self, Restart};
 use super::progress;
+use super::sources::Sources;
 use super::state::{ReloadState, StateError};
 use super::turns::PER_TURN;
 use super::workload::Workload;
-use crate::kube::{Charge, Footprint, Key};
-use crate::shared::Cluster;
+use crate::shared::{Cluster, pod_uses::Kind};
+use crate::tree::watch::config_maps::ConfigMaps;
 
 /// A Secret that never stops changing puts a restart off by at most this many quiet periods.
 const LONGEST_WAIT: u32 = 10;
-
-/// Of Secrets, before the other namespaces are looked at again.
-const READS_PER_TURN: usize = 50;
-
-const DIGEST_BYTES: usize = 32;
 
 /// Between tries to stamp a workload.
 const REFUSED: Backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(300));
@@ -34,8 +30,7 @@ pub struct Tenant {
     pub pending: BTreeMap<String, Pending>,
     /// Its turn ended before all was read or announced, so it must be assessed again.
     pub has_more: bool,
-    /// Of the Secrets in use, by name, with the resourceVersion that they are of.
-    digests: BTreeMap<String, (Option<String>, Digests, Charge)>,
+    sources: Sources,
 }
 
 pub struct Pending {
@@ -52,33 +47,31 @@ impl Tenant {
             workloads: Vec::new(),
             pending: BTreeMap::new(),
             has_more: false,
-            digests: BTreeMap::new(),
+            sources: Sources::default(),
         }
     }
 
     pub fn uses(&self, secret: &str) -> bool {
-        self.workloads.iter().any(|workload| workload.uses.keys().any(|used| used.secret == secret))
+        self.workloads
+            .iter()
+            .any(|workload| workload.uses.keys().any(|used| used.kind == Kind::Secret && used.name == secret))
     }
 
     pub async fn assess(
         &mut self,
         cluster: &Cluster,
+        config_maps: &ConfigMaps,
         namespace: &str,
         workloads: Vec<Arc<Workload>>,
         quiet: Duration,
     ) -> Result<(), StateError> {
         self.workloads = workloads;
-        self.has_more = !self.read_secrets(cluster, namespace).await?;
+        self.has_more = !self.sources.refresh(cluster, config_maps, namespace, &self.workloads).await?;
         if self.has_more {
             return Ok(());
         }
         self.announce(cluster).await;
         let (key, now) = (self.state.key(), Instant::now());
-        let source = |name: &str| match self.digests.get(name) {
-            Some((_, digests, _)) => Source::Managed(digests),
-            None if cluster.caches.secrets.get(&Key::new(namespace, name)).is_none() => Source::Missing,
-            None => Source::Other,
-        };
         let (mut entries, mut pending) = (BTreeMap::new(), BTreeMap::new());
         for workload in &self.workloads {
             let uid = workload.uid().to_owned();
@@ -86,7 +79,7 @@ impl Tenant {
                 &key,
                 workload,
                 &self.state.entries.get(&uid).cloned().unwrap_or_default(),
-                source,
+                |used| self.sources.get(cluster, namespace, workload, used),
             );
             if let Some(restart) = assessment.restart {
                 let (since, due) = match self.pending.get(&uid) {
@@ -128,50 +121,6 @@ impl Tenant {
     /// The Unix second at which the first rollout is to be called stalled.
     pub fn overdue_at(&self) -> Option<i64> {
         self.state.entries.values().filter_map(|entry| entry.rollout.as_ref()?.overdue_at).min()
-    }
-
-    /// Says whether it got through them within its turn.
-    async fn read_secrets(&mut self, cluster: &Cluster, namespace: &str) -> Result<bool, StateError> {
-        let used: BTreeSet<_> = self
-            .workloads
-            .iter()
-            .flat_map(|workload| workload.uses.keys())
-            .map(|used| &*used.secret)
-            .collect();
-        self.digests.retain(|name, _| used.contains(&**name));
-        let mut reads = 0;
-        for name in used {
-            let key = Key::new(namespace, name);
-            // Two instances must not both restart for one Secret.
-            let cached = cluster
-                .caches
-                .secrets
-                .get(&key)
-                .filter(|secret| cluster.own_writers(&secret.metadata).next().is_some());
-            let known = self.digests.get(name).map(|(revision, ..)| revision);
-            let secret = match cached {
-                Some(cached) if known == Some(&cached.metadata.resource_version) => continue,
-                Some(_) if reads == READS_PER_TURN => return Ok(false),
-                Some(_) => {
-                    reads += 1;
-                    cluster.read_secret(&key).await?
-                }
-                None => None,
-            };
-            match secret {
-                Some(secret) => {
-                    let bytes =
-                        Footprint::of_entries(secret.data.keys().map(|key| (key.len(), DIGEST_BYTES)));
-                    let charge = cluster.ledger.charge(&key.namespace, bytes);
-                    self.digests.insert(
-                        name.to_owned(),
-                        (secret.meta.resource_version, Digests::of(&secret.data), charge),
-                    )
-                }
-                None => self.digests.remove(name),
-            };
-        }
-        Ok(true)
     }
 
     /// When each rollout of ours that is in progress stops counting against the limit, in Unix seconds.

@@ -7,7 +7,7 @@ use k8s_openapi::api::apps::v1::{DaemonSet, Deployment, StatefulSet};
 use k8s_openapi::api::core::v1::{ObjectReference, PodTemplateSpec};
 use kube::{Resource, ResourceExt};
 
-use crate::shared::pod_uses::{Use, uses};
+use crate::shared::pod_uses::{Kind, Use, uses};
 
 const INFISICAL: &str = "secrets.infisical.com/auto-reload";
 const RELOADER: &str = "reloader.stakater.com/auto";
@@ -31,6 +31,8 @@ pub struct Workload {
     pub reference: ObjectReference,
     /// Only Reloader's annotation opts it in.
     pub by_reloader: bool,
+    /// It also follows ConfigMaps, and the Secrets of others.
+    pub follows_all: bool,
     /// Each use, and whether the pods start without it.
     pub uses: BTreeMap<Use, bool>,
     pub stamp: Option<String>,
@@ -116,13 +118,22 @@ impl Workload {
     ) -> Option<Self> {
         pods.rolling |= observed_generation < object.meta().generation;
         // The first that is there decides, so ours can opt out a workload that Reloader looks after.
-        let choice = |name| Some((name, object.annotations().get(name)?.eq_ignore_ascii_case("true")));
-        let (name, opted_in) =
-            [annotations::AUTO_RELOAD, INFISICAL, RELOADER].into_iter().find_map(choice)?;
+        let of_pods = template.metadata.as_ref().and_then(|meta| meta.annotations.as_ref());
+        let choice =
+            |name| Some((name, object.annotations().get(name).or(of_pods.and_then(|all| all.get(name)))?));
+        let (name, choice) = [annotations::AUTO_RELOAD, INFISICAL, RELOADER].into_iter().find_map(choice)?;
+        let follows_all = name == annotations::AUTO_RELOAD && choice.eq_ignore_ascii_case("all");
+        let opted_in = follows_all || choice.eq_ignore_ascii_case("true");
+        let followed = |pod| {
+            bounded(
+                uses(pod).into_iter().filter(|(used, _)| follows_all || used.kind == Kind::Secret).collect(),
+            )
+        };
         (opted_in && object.meta().deletion_timestamp.is_none()).then(|| Self {
             reference: object.object_ref(&()),
             by_reloader: name == RELOADER,
-            uses: template.spec.as_ref().map(uses).map(bounded).unwrap_or_default(),
+            follows_all,
+            uses: template.spec.as_ref().map(followed).unwrap_or_default(),
             stamp: template
                 .metadata
                 .as_ref()
@@ -188,7 +199,7 @@ mod tests {
         });
         let uses = deployment(json!({INFISICAL: "true"}), pod, json!({})).unwrap().uses;
         let uses: Vec<_> =
-            uses.iter().map(|(used, optional)| (&*used.secret, used.key.as_deref(), *optional)).collect();
+            uses.iter().map(|(used, optional)| (&*used.name, used.key.as_deref(), *optional)).collect();
         assert_eq!(
             uses,
             [
@@ -205,7 +216,7 @@ mod tests {
         let from = |number| json!({"name": "X", "valueFrom": {"secretKeyRef": {"name": "s", "key": format!("k{number}")}}});
         let pod = json!({"containers": [{"name": "a", "env": Vec::from_iter((0..=MOST_USES).map(from))}]});
         let uses = deployment(json!({INFISICAL: "true"}), pod, json!({})).unwrap().uses;
-        assert_eq!(uses, [(Use { secret: "s".into(), key: None }, false)].into());
+        assert_eq!(uses, [(Use { kind: Kind::Secret, name: "s".into(), key: None }, false)].into());
     }
 
     #[test]

@@ -82,7 +82,7 @@ impl Workloads {
 /// Its uses are kept here, and again in the saved state.
 fn weigh(workload: &Option<Arc<Workload>>) -> usize {
     workload.as_ref().map_or(0, |workload| {
-        let uses = workload.uses.keys().map(|it| (it.secret.len(), it.key.as_ref().map_or(0, String::len)));
+        let uses = workload.uses.keys().map(|it| (it.name.len(), it.key.as_ref().map_or(0, String::len)));
         let stamp = workload.stamp.as_ref().map_or(0, String::len);
         2 * (size_of::<Workload>() + stamp + Footprint::of(&workload.reference) + Footprint::of_entries(uses))
     })

@@ -62,7 +62,7 @@ impl TargetSecret<'_> {
             return Ok(());
         }
         let record = self.read_record().await?;
-        if record.meta.is_none() && desired.policy != CreationPolicy::Adopt {
+        if record.meta.is_none() && !desired.policy.adopts() {
             return Ok(());
         }
         let traits = Traits::of(meta, self.owner, record.traits.immutable);

@@ -104,7 +104,7 @@ fn claim(
     }
     match holder {
         None if existing.written_by_us => Ok(true),
-        _ if desired.policy == CreationPolicy::Adopt => Ok(false),
+        _ if desired.policy.adopts() => Ok(false),
         Some(holder) => Err(Refusal::LeftBy(holder)),
         None if desired.origin.as_ref().is_some_and(|origin| marks::is_from_go_operator(meta, origin)) => {
             Ok(false)

@@ -58,7 +58,7 @@ impl fmt::Display for Right {
         let name = if name.is_empty() { String::new() } else { format!(" {name:?}") };
         write!(
             f,
-            "{verb} {resource}.{GROUP}{name} in namespace {namespace}; bind the chart's {role} ClusterRole there"
+            "{verb} {resource}.{GROUP}{name} in namespace {namespace}; an administrator can bind the chart's {role} ClusterRole there"
         )
     }
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use crate::shared::access::Verb;
 use axum::http::StatusCode;
-use hsm_crds::{HSMPushSecret, HSMPushSecretStatus};
+use hsm_crds::HSMPushSecret;
 use hsm_proto::Record;
 use hsm_secrets::edit::KeyEdit;
 
@@ -28,12 +28,7 @@ impl AllowedPath {
 
     /// A push undoes a wrong guess at a key that it copies, and leaves a right one. The version would tell which.
     pub(super) fn refuse_pushed_keys(&self, edit: &KeyEdit) -> Result<()> {
-        let writes_here = |status: &HSMPushSecretStatus| {
-            status.path.as_deref() == Some(self.path.as_str())
-                && status.device.as_deref() == Some(&self.pool.name)
-        };
-        let pushes =
-            self.pool.cluster.caches.pushes.matching(|push| push.status.as_ref().is_some_and(writes_here));
+        let pushes = self.pushes();
         let copied = |push: &HSMPushSecret, key: &str| {
             let Some(status) = &push.status else { return false };
             let spec = &push.spec.push;
@@ -41,7 +36,7 @@ impl AllowedPath {
                 && status.owned_keys.iter().chain(&status.foreign_keys).any(|pushed| pushed == key)
                 && spec.generators.iter().all(|generated| generated.destination_secret_name != key)
         };
-        match edit.keys_set().find(|key| pushes.iter().any(|(_, push)| copied(push, key.as_str()))) {
+        match edit.keys_set().find(|key| pushes.iter().any(|push| copied(push, key.as_str()))) {
             None => Ok(()),
             Some(key) => {
                 let denied = self.reading().denied_to(&self.caller);

@@ -10,7 +10,7 @@ use axum::{Extension, extract::State, http::Uri};
 use futures::{StreamExt, TryStreamExt, stream};
 use hsm_store::{Listed, PathState};
 
-use super::Users;
+use super::{Users, filter::Filter};
 use crate::tree::api::{
     Api, DeviceQuery,
     auth::{Caller, Right},
@@ -18,7 +18,7 @@ use crate::tree::api::{
     load::Visit,
     request,
 };
-use hsm_rest::{ListQuery, SecretList, Success};
+use hsm_rest::{ListQuery, SecretItem, SecretList, Success};
 
 /// A Role's resourceNames can be found only by asking about each path, and any caller can cause the asking.
 const MOST_PATHS_ASKED_ABOUT: usize = 200;
@@ -36,11 +36,17 @@ pub async fn list(
     uri: Uri,
 ) -> Result {
     let query: ListQuery = request::query(&uri)?;
+    let filter = Filter::of(&query)?;
     let prefix = query.prefix.filter(|prefix| !prefix.is_empty());
     let wanted = prefix.as_deref().unwrap_or_default();
     let is_listed = |state| matches!(state, PathState::Deleted(_)) == (query.deleted == Some(true));
-    let Visible { pool, found, warnings } =
-        Visible::to(&api, (&caller, &visit), &uri, "list", wanted, is_listed).await?;
+    let verb = if filter.is_some() { "get" } else { "list" };
+    let Visible { pool, mut found, warnings } =
+        Visible::to(&api, (&caller, &visit), &uri, verb, wanted, is_listed).await?;
+    let expiries = match filter {
+        Some(filter) => filter.apply(&pool.store, &mut found).await?,
+        None => BTreeMap::new(),
+    };
 
     let size = query.page_size.filter(|size| *size > 0);
     let start = match &query.after {
@@ -52,7 +58,8 @@ pub async fn list(
     let mut users = (query.details == Some(true)).then(|| Users::of(&pool));
     let item = |listed: &Listed| {
         let version = listed.state.version();
-        Some(users.as_mut()?.item(&listed.path, version, listed.copies))
+        let expires = expiries.get(&listed.path).cloned().unwrap_or_default();
+        Some(SecretItem { expires, ..users.as_mut()?.item(&listed.path, version, listed.copies) })
     };
     let list = SecretList {
         secrets: page.iter().map(|listed| listed.path.to_string()).collect(),
@@ -97,7 +104,8 @@ impl Visible {
         });
         if !pool.store.lineage().is_whole {
             warnings.push(
-                "a token is damaged or away, so secrets may be missing; see `kubectl hsm devices`".into(),
+                "a token is damaged or away, so secrets may be missing until an administrator mends that"
+                    .into(),
             );
         }
         Ok(Self { pool, found, warnings })

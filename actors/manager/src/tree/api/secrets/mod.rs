@@ -1,20 +1,22 @@
 //! The routes under `/hsm/secrets`.
 
 mod earlier;
+mod filter;
 pub mod fit;
 pub mod guesses;
 pub mod history;
 pub mod list;
 mod preconditions;
+mod pushed;
 pub mod read;
 pub mod write;
 
 use std::{
-    collections::{BTreeSet, HashMap},
+    collections::{BTreeMap, BTreeSet, HashMap},
     sync::Arc,
 };
 
-use crate::{shared::access::Verb, tree::pool::Pool};
+use crate::{kube::Key, shared::access::Verb, tree::pool::Pool};
 use axum::{
     extract::{FromRequestParts, Path},
     http::{Method, request::Parts},
@@ -101,6 +103,21 @@ impl AllowedPath {
         if candidates.contains("*") { vec!["*".into()] } else { candidates.into_iter().collect() }
     }
 
+    /// A path under `ns/` may be written before its namespace exists, and so may a typo.
+    fn unserved_namespace(&self) -> Option<String> {
+        let (namespace, cluster) = (self.path.namespace()?, &self.pool.cluster);
+        let (is_served, why) = match cluster.settings.watches_all() {
+            true => (cluster.caches.namespaces.get(&Key::new("", namespace)).is_some(), "does not exist"),
+            false => (
+                cluster.settings.watch_namespaces.iter().any(|it| it == namespace),
+                "is not one that this operator serves",
+            ),
+        };
+        (!is_served).then(|| {
+            format!("namespace {namespace} {why}; if that is a typo, move the secret with `kubectl hsm mv`")
+        })
+    }
+
     fn missing(&self, code: &'static str) -> ApiError {
         ApiError::not_found(code, format!("there is no secret {}", self.path))
     }
@@ -136,6 +153,7 @@ impl Users {
             modified: version.and_then(hsm_secrets::history::time_of),
             copies,
             used_by: self.0.remove(path.as_str()).unwrap_or_default(),
+            expires: BTreeMap::new(),
         }
     }
 }

@@ -4,7 +4,9 @@ use axum::{
     http::{HeaderMap, StatusCode, Uri, header},
     response::IntoResponse,
 };
+use hsm_crds::DeletionPolicy;
 use hsm_proto::{Record, Version};
+use hsm_secrets::certificate;
 use hsm_store::PathState;
 
 use super::{
@@ -12,6 +14,7 @@ use super::{
     earlier::version_in,
     preconditions::{etag, header_matches},
 };
+use crate::kube::Key;
 use crate::tree::api::{
     DeviceQuery,
     error::{ApiError, Result, ok},
@@ -66,7 +69,19 @@ pub async fn metadata(allowed: AllowedPath) -> Result {
     let record = allowed.record("metadata_not_found").await?;
     let version = record.version();
     let content = record.content();
-    let item = Users::of(&allowed.pool).item(&allowed.path, Some(version), allowed.copies(version));
+    let mut item = Users::of(&allowed.pool).item(&allowed.path, Some(version), allowed.copies(version));
+    let certificates = content.into_iter().flat_map(certificate::in_secret);
+    item.expires = certificates.map(|(key, validity)| (key.to_string(), validity.until)).collect();
+    let owners = content
+        .iter()
+        .flat_map(|content| content.owners.iter().filter(|(key, _)| content.data.contains_key(*key)));
+    let owners = owners.map(|(key, owner)| (key.to_string(), owner.name.clone())).collect();
+    let deletes = |user: &&String| {
+        let key = user.split_once('/').map(|(namespace, name)| Key::new(namespace, name));
+        let user = key.and_then(|key| allowed.pool.cluster.caches.hsm_secrets.get(&key));
+        user.is_some_and(|user| user.spec.deletion_policy == Some(DeletionPolicy::Delete))
+    };
+    let deletion_reaches = item.used_by.iter().filter(deletes).cloned().collect();
     let mut metadata = content.map(|content| Metadata::from(&content.metadata)).unwrap_or_default();
     let labels = metadata.labels.get_or_insert_default();
     labels.insert(
@@ -78,7 +93,10 @@ pub async fn metadata(allowed: AllowedPath) -> Result {
     let keys = content.iter().flat_map(|content| content.data.keys()).map(ToString::to_string).collect();
     tagged(
         version,
-        ok("Metadata read", SecretDescription { item, metadata, keys, readers: allowed.readers() }),
+        ok(
+            "Metadata read",
+            SecretDescription { item, metadata, keys, owners, deletion_reaches, readers: allowed.readers() },
+        ),
     )
 }
 

@@ -9,7 +9,10 @@ use axum::{
 };
 use hsm_proto::{ContentError, KeyName, MAX_KEYS, Version};
 use hsm_rest::{Deleted, DeviceResult, SecretWrite, Success, WriteResult, Written};
-use hsm_secrets::edit::{Edit, EditError, KeyEdit};
+use hsm_secrets::{
+    ciphertext,
+    edit::{Edit, EditError, KeyEdit},
+};
 use hsm_store::StoreError;
 use serde::de::IgnoredAny;
 
@@ -28,11 +31,24 @@ const OTHER_FIELDS: usize = 32;
 /// `merge` is for PATCH.
 fn to_edit(body: SecretWrite, merge: bool) -> Result<Edit> {
     let malformed = |message| Err(ApiError::bad_request("parse_error", message));
-    let SecretWrite { data: text, data_base64: binary, metadata, merge_metadata, if_absent, rename } = body;
-    if text.is_none() && binary.is_none() && !(merge && (metadata.is_some() || rename.is_some())) {
+    let SecretWrite {
+        data: text,
+        data_base64: binary,
+        metadata,
+        merge_metadata,
+        if_absent,
+        rename,
+        labels,
+        allow_ciphertext,
+        ..
+    } = body;
+    if text.is_none()
+        && binary.is_none()
+        && !(merge && (metadata.is_some() || rename.is_some() || !labels.is_empty()))
+    {
         return malformed("the body has neither data nor dataBase64");
     }
-    let mut edit = KeyEdit { replace: !merge, ..KeyEdit::default() };
+    let mut edit = KeyEdit { replace: !merge, labels, ..KeyEdit::default() };
     for (key, value) in binary.into_iter().flatten() {
         edit.set.insert(key.parse()?, value.0);
     }
@@ -53,6 +69,9 @@ fn to_edit(body: SecretWrite, merge: bool) -> Result<Edit> {
     for key in if_absent {
         edit.if_absent.insert(key.parse()?);
     }
+    ciphertext::check(edit.set.iter().filter(|_| !allow_ciphertext)).map_err(|found| {
+        ApiError::bad_request("ciphertext", format!("{found}, or store it as it is with allowCiphertext"))
+    })?;
     edit.replace_metadata = metadata.is_some() && !merge && !merge_metadata;
     edit.metadata = metadata.unwrap_or_default();
     Ok(Edit::Keys(edit))
@@ -158,10 +177,16 @@ pub async fn write(
         shape.parse::<IgnoredAny>(json)?;
         return Err(ContentError::TooManyKeys.into());
     }
-    let body = shape.parse(json)?;
-    let merge = method == Method::PATCH;
-    let edited = allowed.edit(&api, &headers, to_edit(body, merge)?).await?;
-    let (version, written) = allowed.written(&edited)?;
+    let body: SecretWrite = shape.parse(json)?;
+    let (merge, spares) = (method == Method::PATCH, body.spare_pushed_keys);
+    let edit = to_edit(body, merge)?;
+    let undone = allowed.undone_by_a_push(&api, &edit).await?;
+    if let Some(cause) = undone.as_ref().filter(|_| spares) {
+        return Err(ApiError::new(StatusCode::CONFLICT, "pushed_key", cause));
+    }
+    let edited = allowed.edit(&api, &headers, edit).await?;
+    let (version, mut written) = allowed.written(&edited)?;
+    written.warnings.extend(undone.into_iter().chain(allowed.unserved_namespace()));
     tagged(
         version,
         reply(if merge { StatusCode::OK } else { StatusCode::CREATED }, "Secret written", written),
@@ -173,7 +198,8 @@ pub async fn write(
     responses((status = 200, body = Success<Deleted>), (status = 206, description = "A reachable token lags", body = Success<Deleted>)))]
 pub async fn delete(State(api): State<Arc<Api>>, allowed: AllowedPath, headers: HeaderMap) -> Result {
     allowed.reserve(0).await?;
-    deleted(&allowed, None, &allowed.edit(&api, &headers, Edit::Delete).await?)
+    let undone = allowed.undone_by_a_push(&api, &Edit::Delete).await?;
+    deleted(&allowed, None, &allowed.edit(&api, &headers, Edit::Delete).await?, undone)
 }
 
 /// Delete one key; with the last one, the secret
@@ -188,11 +214,12 @@ pub async fn delete_key(
     let segment = uri.path().rsplit('/').next().unwrap_or_default();
     let key: KeyName = percent_encoding::percent_decode_str(segment).decode_utf8_lossy().parse()?;
     allowed.reserve(0).await?;
-    let edited = allowed.edit(&api, &headers, Edit::DeleteKey(key.clone())).await?;
-    deleted(&allowed, Some(key), &edited)
+    let edit = Edit::DeleteKey(key.clone());
+    let undone = allowed.undone_by_a_push(&api, &edit).await?;
+    deleted(&allowed, Some(key), &allowed.edit(&api, &headers, edit).await?, undone)
 }
 
-fn deleted(allowed: &AllowedPath, key: Option<KeyName>, edited: &Edited) -> Result {
+fn deleted(allowed: &AllowedPath, key: Option<KeyName>, edited: &Edited, undone: Option<String>) -> Result {
     let (holders, missing) =
         edited.copies.as_ref().map(|copies| (&copies.holders[..], &copies.missing[..])).unwrap_or_default();
     let done = holders
@@ -202,6 +229,7 @@ fn deleted(allowed: &AllowedPath, key: Option<KeyName>, edited: &Edited) -> Resu
         .iter()
         .map(|(serial, cause)| (serial.to_string(), DeviceResult { success: false, error: cause.clone() }));
     let mut warnings = warnings(edited);
+    warnings.extend(undone);
     warnings.extend(
         (key.is_some() && edited.keys == 0)
             .then(|| "that was its last key, so the secret is deleted".to_owned()),
@@ -253,6 +281,8 @@ mod tests {
             (false, json!({"data": {"_metadata": "x"}}), Err("invalid_secret")),
             (false, json!({"data": {"a/b": "x"}}), Err("invalid_secret")),
             (false, json!({"data": {"a": null}}), Err("parse_error")),
+            (true, json!({"data": {"a": "$ANSIBLE_VAULT;1"}}), Err("ciphertext")),
+            (false, json!({"data": {"a": "EJ[1:"}, "allowCiphertext": true}), Ok("a=EJ[1: d/s")),
             (false, json!({"metadata": {}}), Err("parse_error")),
             (true, json!({"data": {"a": "1"}, "dataBase64": {"a": ""}}), Err("parse_error")),
         ] {

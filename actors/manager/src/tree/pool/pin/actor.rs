@@ -106,9 +106,12 @@ impl Reader {
             .flatten()
             .map(|(key, value)| (key, hsm_proto::Value::new(value.0)))
             .collect();
-        Ok(match values.remove(key).map(|line| Pin::from_line(line.expose())).filter(|pin| !pin.is_empty()) {
-            Some(pin) => SecretPin::Read(pin),
-            None => SecretPin::Unavailable(format!(
+        Ok(match values.remove(key).map(|saved| hsm_secrets::pin::read(saved.expose())) {
+            Some(Ok(pin)) if !pin.is_empty() => SecretPin::Read(pin),
+            Some(Err(cause)) => {
+                SecretPin::Unavailable(format!("the key {key} of the PIN Secret {secret}: {cause}"))
+            }
+            _ => SecretPin::Unavailable(format!(
                 "the PIN Secret {secret} has nothing under the key {key}; put the PIN there"
             )),
         })

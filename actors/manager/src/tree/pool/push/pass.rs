@@ -173,7 +173,7 @@ impl Pusher<'_> {
         }
         let message = format!(
             "a namespace that may read {path} is suspended or cannot be listed, so no key is generated until it is \
-             back; see `kubectl hsm doctor`"
+             back; an administrator's `kubectl hsm doctor` says why"
         );
         Err(Failure::transient(Problem::new(reasons::NAMESPACE_UNAVAILABLE, message)))
     }

@@ -63,7 +63,7 @@ pub fn of_hold(hold: Hold, keys: &[KeyName], observed: &Observed, copy: Option<&
             reasons::GENERATED_KEY_MISSING,
             format!(
                 "{path} lacks {keys}, which may have been generated before and be in use, so nothing is written. \
-                 Restore a backup, or write the live value back with {write_back}; or rotate to a new value with {rotate}"
+                 Have an administrator restore a backup, or write the live value back with {write_back}; or rotate to a new value with {rotate}"
             ),
         ),
         Hold::Doubt(Doubt::Outdated) => {
@@ -73,7 +73,7 @@ pub fn of_hold(hold: Hold, keys: &[KeyName], observed: &Observed, copy: Option<&
             (
                 reasons::STALE_TOKEN,
                 format!(
-                    "the tokens lack the latest version of {path}, so {keys} wait. Restore a backup, or write the \
+                    "the tokens lack the latest version of {path}, so {keys} wait. Have an administrator restore a backup, or write the \
                      live values back with {write_back}; or give them up, and {go_on}"
                 ),
             )
@@ -81,7 +81,7 @@ pub fn of_hold(hold: Hold, keys: &[KeyName], observed: &Observed, copy: Option<&
         Hold::Doubt(Doubt::OtherStore) => (
             reasons::OTHER_STORE,
             format!(
-                "it pushed to another store than the tokens hold now, so {keys} wait. Attach a token of that store \
+                "it pushed to another store than the tokens hold now, so {keys} wait. Have an administrator attach a token of that store \
                  or restore its backup; or push to this one with {force}"
             ),
         ),

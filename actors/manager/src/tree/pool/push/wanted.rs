@@ -16,7 +16,7 @@ use crate::shared::{
     problem::{Failure, Problem},
     secret_writer::SecretContent,
 };
-use hsm_secrets::render as template;
+use hsm_secrets::{ciphertext, render as template};
 
 /// What can be pushed, and why the rest cannot. One bad part does not hold up the others.
 pub struct Gathered {
@@ -119,6 +119,16 @@ async fn source_keys(
         .into_iter()
         .map(|(key, value)| Ok((parse_key(&key)?, value)))
         .collect::<Result<BTreeMap<_, _>, Problem>>()?;
+    let is_allowed = resource.annotations().get(annotations::ALLOW_CIPHERTEXT).is_some_and(|it| it == "true");
+    let is_new =
+        |(key, value): &(&KeyName, &Value)| readable.and_then(|stored| stored.data.get(*key)) != Some(value);
+    ciphertext::check(keys.iter().filter(|_| !is_allowed).filter(is_new)).map_err(|found| {
+        let annotation = annotations::ALLOW_CIPHERTEXT;
+        Problem::new(
+            reasons::INVALID_SECRET_DATA,
+            format!("{found}, or annotate this resource {annotation}=true"),
+        )
+    })?;
     if !feedback::closes_loop(cluster, &secret.meta, place) {
         Ok(Some(keys))
     } else if readable

@@ -108,7 +108,7 @@ impl Kind for SecretSync {
             plan::plan(resource, &world)
         });
         self.has_compared &= matches!(intent, Intent::Sync(_));
-        let needs_record = resource.spec.creation_policy == Some(CreationPolicy::Adopt)
+        let needs_record = resource.spec.creation_policy.is_some_and(CreationPolicy::adopts)
             && (pool.cluster.caches.secrets.get(&secret))
                 .is_some_and(|secret| lacks_record(&pool.cluster, &Owner::of(resource), &secret.metadata));
         inputs.note((&path, &intent, needs_record));

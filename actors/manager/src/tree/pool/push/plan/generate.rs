@@ -3,12 +3,14 @@
 use hsm_proto::{Content, KeyName, Owner};
 
 use super::{Answered, Cause, Draft, Generated, Generation, LostKeys, NeedsRandom, keys_of};
-use crate::shared::generator::Random;
+use crate::shared::generator::{Random, Recipe, public_key};
 
 const PREVIOUS: &str = ".previous";
+const PUBLIC: &str = ".pub";
 
+/// The generated key that this one would be the previous value or the public key of.
 fn base_name(key: &KeyName) -> &str {
-    key.as_str().strip_suffix(PREVIOUS).unwrap_or(key.as_str())
+    [PREVIOUS, PUBLIC].iter().find_map(|suffix| key.as_str().strip_suffix(suffix)).unwrap_or(key.as_str())
 }
 
 /// The token's record of the key's generation.
@@ -17,9 +19,13 @@ fn record<'a>(content: &'a Content, key: &KeyName) -> Option<&'a Owner> {
 }
 
 impl Draft<'_> {
-    /// Whether the spec has a generator for this key, or for the key that it is the previous value of.
+    /// Whether the spec has a generator for this key, or for the key that it is the previous value or public key of.
     pub(super) fn is_generated(&self, key: &KeyName) -> bool {
-        self.wanted.generated.contains_key(key) || self.wanted.generated.contains_key(base_name(key))
+        let makes_it = |base: &Generation| {
+            !key.as_str().ends_with(PUBLIC) || base.recipe.as_ref().is_none_or(Recipe::makes_key_pair)
+        };
+        self.wanted.generated.contains_key(key)
+            || self.wanted.generated.get(base_name(key)).is_some_and(makes_it)
     }
 
     /// Whether the token lacks a key that may have been generated before, and nobody has asked for another value.
@@ -92,7 +98,13 @@ impl Draft<'_> {
             self.outcome.blocked.push(key.clone());
             return Ok(());
         }
-        self.take_back_previous(key);
+        [PREVIOUS, PUBLIC].iter().for_each(|suffix| self.take_back(key, suffix));
+        let public = format!("{key}{PUBLIC}").parse::<KeyName>().ok().filter(|_| recipe.makes_key_pair());
+        // A private key must never stand beside another's public key.
+        if let Some(public) = public.as_ref().filter(|public| !self.may_write(public)) {
+            self.outcome.blocked.push(public.clone());
+            return Ok(());
+        }
         if known.is_none() && (is_written_back || self.evidence.doubt.is_some()) {
             answered = answered.and(&requests);
         }
@@ -110,7 +122,11 @@ impl Draft<'_> {
         };
         let mut value = self.outcome.content.data.get(key).cloned();
         if let Some(cause) = cause {
-            if let Some(existing) = value.replace(recipe.generate(random.ok_or(NeedsRandom)?)) {
+            let Some(made) = recipe.generate(random.ok_or(NeedsRandom)?) else {
+                self.outcome.blocked.push(key.clone());
+                return Ok(());
+            };
+            if let Some(existing) = value.replace(made) {
                 let previous = format!("{key}{PREVIOUS}").parse::<KeyName>().ok();
                 let Some(previous) = previous.as_ref().filter(|previous| self.may_write(previous)) else {
                     self.outcome.blocked.push(previous.unwrap_or_else(|| key.clone()));
@@ -124,22 +140,41 @@ impl Draft<'_> {
         if !on_token.covers(&answered) {
             answered.record_in(&mut owner, &generation.requests);
         }
+        // It is derived in every pass, so it follows a private key that was written back or rolled back.
+        match public.zip(value.as_ref().and_then(public_key)) {
+            Some((name, public)) => {
+                self.put(&name, public, Owner { generated_at: owner.generated_at, ..Owner::default() })
+            }
+            None => self.drop_public_key(key),
+        }
         value.into_iter().for_each(|value| self.put(key, value, owner.clone()));
         self.outcome.generated.insert(key.clone(), Generated { at: Some(generated_at), answered });
         self.outcome.next_rotation = self.outcome.next_rotation.into_iter().chain(due(generated_at)).min();
         Ok(())
     }
 
-    /// A `<key>.previous` that was written back has no owner, and would stand in the way of the next rotation.
-    fn take_back_previous(&mut self, key: &KeyName) {
-        let previous = format!("{key}{PREVIOUS}").parse::<KeyName>().ok();
+    /// For a key that is no private key any more.
+    fn drop_public_key(&mut self, key: &KeyName) {
+        let is_derived = |public: &KeyName| {
+            self.owns(public)
+                && record(&self.outcome.content, public).is_some()
+                && !self.wanted.generated.contains_key(public)
+        };
+        if let Some(public) = format!("{key}{PUBLIC}").parse().ok().filter(is_derived) {
+            self.remove(&public);
+        }
+    }
+
+    /// A `<key>.previous` or `<key>.pub` that was written back has no owner, and would stand in the way of a rotation.
+    fn take_back(&mut self, key: &KeyName, suffix: &str) {
+        let companion = format!("{key}{suffix}").parse::<KeyName>().ok().filter(|it| self.is_generated(it));
         let was_restored = self.evidence.held.contains(key);
         let Content { data, owners, .. } = &mut self.outcome.content;
-        let is_unowned = |previous: &KeyName| data.contains_key(previous) && !owners.contains_key(previous);
-        let was_ours = |previous: &KeyName| was_restored || self.evidence.owned.contains(previous);
-        if let Some(previous) = previous.filter(is_unowned).filter(was_ours) {
+        let is_unowned = |it: &KeyName| data.contains_key(it) && !owners.contains_key(it);
+        let was_ours = |it: &KeyName| was_restored || self.evidence.owned.contains(it);
+        if let Some(companion) = companion.filter(is_unowned).filter(was_ours) {
             let name = self.wanted.owner.clone();
-            owners.insert(previous, Owner { name, generated_at: self.now, ..Owner::default() });
+            owners.insert(companion, Owner { name, generated_at: self.now, ..Owner::default() });
         }
     }
 }

@@ -99,22 +99,26 @@ fn choose_path(resource: &HSMSecret, world: &World) -> Result<SecretPath, Intent
     let [own, bare] = default_paths(resource);
     let (own, bare) = (parse(&own)?, parse(&bare)?);
     let status = resource.status.as_ref();
-    let in_use = |path: &SecretPath| status.and_then(|status| status.path.as_deref()) == Some(path.as_str());
-    // A purged tombstone must not hand the Secret over to a shared path of the same name.
+    let in_use = |path: &SecretPath| {
+        let synced = status.filter(|status| status.version.is_some() || status.secret_ref.is_some());
+        synced.and_then(|status| status.path.as_deref()) == Some(path.as_str())
+    };
+    // Neither a purged tombstone nor a new secret of the same name hands a Secret over to the other path.
     if in_use(&own) {
         return Ok(own);
     }
+    let may_read = |path| access::check(world.device, world.subject, Verb::Read, path).is_ok();
+    let is_gone = |path| matches!((world.lookup)(path), PathState::Absent | PathState::Deleted(_));
     // The choice would otherwise tell a denied namespace that the path exists.
-    if access::check(world.device, world.subject, Verb::Read, &own).is_err() {
+    if !may_read(&own) || (in_use(&bare) && may_read(&bare) && !is_gone(&bare)) {
         return Ok(bare);
     }
     match (world.lookup)(&own) {
         PathState::Present(_) | PathState::Deleted(_) => Ok(own),
-        PathState::Absent => Ok(bare),
+        PathState::Absent if may_read(&bare) || in_use(&bare) => Ok(bare),
+        PathState::Absent => Ok(own),
         PathState::Unknown(Unknown::Starting) => Err(Intent::Wait),
-        PathState::Unknown(_) if in_use(&bare) && status.is_some_and(|status| status.version.is_some()) => {
-            Ok(bare)
-        }
+        PathState::Unknown(_) if in_use(&bare) => Ok(bare),
         PathState::Unknown(why) => Err(unknown(why)),
     }
 }
@@ -135,6 +139,13 @@ fn decide(resource: &HSMSecret, world: &World, path: &SecretPath) -> Result<Inte
         let offered = spec.explicit_path().is_none() && own != path.as_str() && own.parse().is_ok_and(usable);
         if offered { format!("; or store the secret at {own}") } else { String::new() }
     };
+    // The Go operator read the bare name, whatever the namespace.
+    let shared_default = || {
+        let bare = resource.name_any().parse().ok().filter(|_| spec.explicit_path().is_none());
+        let denied =
+            bare.and_then(|bare| access::check(world.device, world.subject, Verb::Read, &bare).err());
+        denied.map(|denied| format!(". If a shared path is meant: {denied}")).unwrap_or_default()
+    };
     for read in [path].into_iter().chain(&sources) {
         if let Err(denied) = access::check(world.device, world.subject, Verb::Read, read) {
             let hint = if read == path { own_default() } else { String::new() };
@@ -148,7 +159,7 @@ fn decide(resource: &HSMSecret, world: &World, path: &SecretPath) -> Result<Inte
         PathState::Deleted(version) if deletes => Ok((version, true)),
         PathState::Deleted(_) => Err(Intent::Blocked(deleted(read, false))),
         PathState::Absent => {
-            let hint = if read == path { own_default() } else { String::new() };
+            let hint = if read == path { own_default() + &shared_default() } else { String::new() };
             let message =
                 format!("the store has nothing at {read}; write it with `kubectl hsm create {read}`{hint}");
             Err(Intent::Blocked(Problem::new(reasons::PATH_NOT_FOUND, message)))

@@ -42,17 +42,18 @@ fn synced(path: &str, clock: u64) -> Value {
 }
 
 #[test]
-fn the_default_path_is_the_namespaces_own_if_the_store_has_or_had_it() {
+fn the_default_path_is_the_namespaces_own_if_the_store_has_or_had_it_and_a_path_in_use_stays() {
     let own = "ns/prod/db";
     for (state, status, expected) in [
         (Present(version(2)), json!(null), (own, "Sync 2")),
-        (Present(version(2)), synced("db", 1), (own, "Sync 2")),
+        (Present(version(2)), synced("db", 1), ("db", "Sync 1")),
+        (Absent, json!({"path": own}), ("db", "Sync 1")),
         (Deleted(version(2)), json!(null), (own, "PathDeleted")),
         (Absent, json!(null), ("db", "Sync 1")),
         (Absent, synced(own, 2), (own, "PathNotFound")),
         (PathState::Unknown(Unknown::Damaged), json!(null), ("", "TokenDamaged")),
         (PathState::Unknown(Unknown::Damaged), synced("db", 1), ("db", "Sync 1")),
-        (PathState::Unknown(Unknown::Starting), synced("db", 1), ("", "Wait")),
+        (PathState::Unknown(Unknown::Starting), json!(null), ("", "Wait")),
     ] {
         let (path, intent) = outcome(json!({}), status, &[(own, state), ("db", Present(version(1)))]);
         assert_eq!((&*path, &*intent), expected, "{state:?}");

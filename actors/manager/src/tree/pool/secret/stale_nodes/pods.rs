@@ -7,7 +7,7 @@ use kube::core::ObjectMeta;
 
 use super::plan::{User, Users};
 use crate::kube::{ApiError, Sink};
-use crate::shared::pod_uses::uses;
+use crate::shared::pod_uses::{Kind, uses};
 
 pub struct Census<'a> {
     secret: &'a str,
@@ -29,7 +29,7 @@ impl<'a> Census<'a> {
             matches!(phase, Some("Succeeded" | "Failed")) && pod.metadata.deletion_timestamp.is_none();
         let optional: Vec<_> = uses(spec)
             .into_iter()
-            .filter(|(used, _)| used.secret == self.secret)
+            .filter(|(used, _)| used.kind == Kind::Secret && used.name == self.secret)
             .map(|(_, optional)| optional)
             .collect();
         let for_drivers =

@@ -81,7 +81,7 @@ cluster: build ## Open a shell beside that cluster, which lasts until the shell 
 	@$(SETUP) cluster
 	$(CLUSTER) $(BINARIES)/debug/hsm-operator bash
 
-bench: ## Measure the release build against a bare client. ONLY="cold steady memory token capacity" picks parts; ONLY=abuse needs root
+bench: ## Measure the release build against a bare client. ONLY="cold sealed steady memory token capacity" picks parts; ONLY=abuse needs root
 	@$(SETUP) control-plane token modules helm
 	$(BENCH) -- $(ONLY)
 

@@ -99,6 +99,8 @@ pub struct HSMPoolStatus {
     pub single_copy_secrets: Option<i64>,
     /// The store's last automatic backup.
     pub backup: Option<BackupStatus>,
+    /// The age public key to seal values to. It is there once the key has a second copy.
+    pub sealing_recipient: Option<String>,
     /// Paths that keep the losing side of two writes that did not see each other.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub conflicts: Vec<String>,

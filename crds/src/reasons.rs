@@ -74,6 +74,13 @@ pub const AUTO_SYNC_OFF: &str = "AutoSyncOff";
 /// An Event: data that was not ours is kept in another Secret.
 pub const REPLACED_DATA_KEPT: &str = "ReplacedDataKept";
 
+// Sealed values.
+/// It is no age file, or not a whole one.
+pub const SEALED_VALUE_INVALID: &str = "SealedValueInvalid";
+/// It was not sealed for this namespace, name and key.
+pub const SEALED_FOR_ANOTHER: &str = "SealedForAnother";
+pub const SEALING_KEY_UNKNOWN: &str = "SealingKeyUnknown";
+
 // HSMPushSecret.
 pub const PUSHED: &str = "Pushed";
 pub const SOURCE_NOT_FOUND: &str = "SourceNotFound";

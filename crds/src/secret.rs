@@ -49,7 +49,8 @@ pub(crate) const KEY_PATTERN: &str = r"^[A-Za-z0-9._-]+$";
     "message": "creationPolicy Merge cannot make a Secret immutable, since others write to it too",
 }]))]
 pub struct HSMSecretSpec {
-    /// The secret's path on the token. Default: ns/<namespace>/<name> if the store has or had it, else <name>.
+    /// The secret's path on the token. Default: none if there are sealed values; else ns/<namespace>/<name> if the
+    /// store has or had it, else <name>.
     #[schemars(length(max = 512), regex(pattern = PATH_PATTERN))]
     pub path: Option<String>,
     /// The HSMDevice to read from. Default: the only one, else the one annotated hsm.j5t.io/default: "true".
@@ -68,7 +69,7 @@ pub struct HSMSecretSpec {
     /// Seconds between checks for a missed change. Changes arrive at once anyway, and a check costs no request.
     #[schemars(extend("default" = DEFAULT_SYNC_SECONDS))]
     pub sync_interval: Option<i32>,
-    /// Take only these keys of path, and rename them. Default: all keys.
+    /// Take only these keys of path, or without one of sealed, and rename them. Default: all keys.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 10_000))]
     pub keys: Vec<KeySelector>,
@@ -76,6 +77,10 @@ pub struct HSMSecretSpec {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 32))]
     pub sources: Vec<Source>,
+    /// Values that `kubectl hsm seal` has encrypted for this namespace, name and key. They are the last source.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    #[schemars(extend("maxProperties" = 10_000))]
+    pub sealed: BTreeMap<String, String>,
     /// Builds the Secret's data, labels and annotations.
     pub template: Option<SecretTemplate>,
     /// Owner (the default) creates the Secret, which goes when this resource does. Orphan creates it, and it
@@ -97,6 +102,11 @@ impl HSMSecretSpec {
     /// The path that the user gave, if any.
     pub fn explicit_path(&self) -> Option<&str> {
         non_empty(&self.path).or(non_empty(&self.hsm_path))
+    }
+
+    /// Whether it reads a path besides its sources: the one given, or a default.
+    pub fn has_main_path(&self) -> bool {
+        self.explicit_path().is_some() || self.sealed.is_empty()
     }
 
     pub fn device(&self) -> Option<&str> {
@@ -261,6 +271,9 @@ pub struct HSMSecretStatus {
     /// The version of each further source, by path.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub source_versions: BTreeMap<String, String>,
+    /// The sealing keys that opened its sealed values.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub sealing_keys: Vec<String>,
     /// The generation of the spec that was last synced.
     pub synced_generation: Option<i64>,
     /// The hsm.j5t.io/force-sync annotation that was last answered.

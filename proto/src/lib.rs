@@ -26,7 +26,7 @@ pub use history::{
     Destroyed, HistoryEntry, Note, Retention, TRAVELLING_HISTORY_BYTES, changed_keys, travelling,
 };
 pub use id::{IdError, Origin, StoreId, TokenId};
-pub use path::{PathError, SecretPath};
+pub use path::{PathError, SEALING_KEYS, SecretPath};
 pub use profile::{Encryption, Profile};
 pub use record::{Record, RecordError};
 pub use secret::{Pin, RandomError, Value, random_bytes};

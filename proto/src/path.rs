@@ -6,6 +6,8 @@ use crate::Version;
 
 const MAX_PATH_BYTES: usize = 512;
 const CONFLICTS: &str = "_conflicts";
+/// Where a store keeps its sealing keys, each under its public key.
+pub const SEALING_KEYS: &str = "_sealing-keys";
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum PathError {
@@ -72,6 +74,11 @@ impl SecretPath {
     /// No access rule grants these: a pattern could match the copy of a path that it does not match.
     pub fn is_conflict(&self) -> bool {
         self.is_under(CONFLICTS)
+    }
+
+    /// Such a record holds a private key that leaves the store only in an encrypted backup. So does a conflict's copy of it.
+    pub fn is_sealing_key(&self) -> bool {
+        self.segments().find(|segment| *segment != CONFLICTS) == Some(SEALING_KEYS)
     }
 }
 
@@ -163,6 +170,15 @@ mod tests {
         assert!(!path("db-prod").is_under("db"));
         assert_eq!(path("ns/prod/a/b").namespace(), Some("prod"));
         assert_eq!(path("ns/prod").namespace(), None);
+    }
+
+    #[test]
+    fn a_sealing_key_stays_one_through_conflicts() {
+        let (key, loser) = (path("_sealing-keys/age1x"), Version { clock: 1, write_id: 2 });
+        assert!(key.is_sealing_key() && key.conflict(loser).conflict(loser).is_sealing_key());
+        assert!(
+            !path("ns/a/_sealing-keys/x").is_sealing_key() && !path("_sealing-keys-old").is_sealing_key()
+        );
     }
 
     #[test]

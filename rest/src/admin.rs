@@ -73,6 +73,27 @@ pub struct Dump {
     pub warnings: Vec<String>,
 }
 
+#[derive(Debug, Default, Serialize, Deserialize, ToSchema)]
+#[serde(default, rename_all = "camelCase", deny_unknown_fields)]
+pub struct BackupRequest {
+    /// age public keys, any of which opens it.
+    pub recipients: Vec<String>,
+    pub armor: bool,
+    /// Leave out what cannot be read, instead of failing.
+    pub allow_incomplete: bool,
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct EncryptedBackup {
+    /// Joined, they are the age file.
+    pub parts: Vec<Base64>,
+    pub secrets: usize,
+    /// The sealing keys in it that wait for a second copy. Publish them once it is saved.
+    pub pending_keys: Vec<String>,
+    pub warnings: Vec<String>,
+}
+
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct RestoreRequest {

@@ -5,6 +5,7 @@ mod admin;
 mod devices;
 mod history;
 mod object;
+mod sealing;
 mod secrets;
 
 pub use hsm_secrets::bytes::{Base64, Text};
@@ -12,7 +13,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-pub use self::{actors::*, admin::*, devices::*, history::*, object::Object, secrets::*};
+pub use self::{actors::*, admin::*, devices::*, history::*, object::Object, sealing::*, secrets::*};
 
 /// The plain HTTP port on the manager's loopback, which a port-forward reaches.
 pub const PORT: u16 = 8090;

@@ -1,4 +1,5 @@
-//! What can be done to a secret, with no token and no cluster: editing, going back, importing, backing up, restoring and rendering.
+//! What can be done to a secret, with no token and no cluster: editing, going back, importing, backing up, restoring,
+//! sealing and rendering.
 
 pub mod backup;
 pub mod bytes;
@@ -10,3 +11,4 @@ pub mod import;
 pub mod pin;
 #[cfg(feature = "render")]
 pub mod render;
+pub mod sealed;

@@ -25,7 +25,11 @@ impl Format {
         let printed = zeroize::Zeroizing::new(match self {
             Self::Text | Self::Env => printable(text().trim_end()) + "\n",
             Self::Json => serde_json::to_string_pretty(data).map_err(Error::stopped)? + "\n",
-            Self::Yaml => serde_saphyr::to_string(data).map_err(Error::stopped)?,
+            Self::Yaml => {
+                // A long value stays on the line of its key, where grep and a diff find it.
+                let unfolded = serde_saphyr::ser_options! { folded_wrap_chars: usize::MAX };
+                serde_saphyr::to_string_with_options(data, unfolded).map_err(Error::stopped)?
+            }
         });
         write(printed.as_bytes())
     }

@@ -49,6 +49,11 @@ impl Export {
         &self.wanted
     }
 
+    /// Call it before the first records are taken. Says whether there were any such paths.
+    pub fn leave_out(&mut self, is_unwanted: impl Fn(&SecretPath) -> bool) -> bool {
+        self.wanted.extract_if(.., |(path, _)| is_unwanted(path)).count() > 0
+    }
+
     /// Empty at the end. It fails rather than leave a record out.
     pub async fn next_records(&mut self) -> Result<Vec<Record>, StoreError> {
         let batch = next_batch(&mut &self.wanted[self.done..], |(_, held)| held.size as usize);

@@ -83,7 +83,7 @@ impl Index {
         let is_doubted =
             !identifies_value(best.version) && resolver.doubt_about_go_copies(path, best).is_some();
         list(&mut self.in_question, equal < resolver.view.catalogs.len() || is_doubted);
-        list(&mut self.conflicts, path.is_conflict() && !best.deleted);
+        list(&mut self.conflicts, path.is_conflict() && !path.is_sealing_key() && !best.deleted);
         let copies = if identifies_value(best.version) { equal } else { votes.len() };
         step(if best.deleted { &mut self.tombstones } else { &mut self.secrets }, 1);
         step(&mut self.single_copy, (!best.deleted && copies == 1).into());

@@ -1,6 +1,10 @@
 //! Looking paths up, and fetching their records from whichever token answers.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    ops::Bound,
+    time::Duration,
+};
 
 use futures::{StreamExt, stream::FuturesUnordered};
 use hsm_proto::{Record, SecretPath, Value, Version, wire::agent_v1::RandomRequest};
@@ -67,6 +71,26 @@ impl Store {
             .map(listed)
             .filter(|listed| listed.state != PathState::Absent)
             .collect())
+    }
+
+    /// The paths below `folder` that hold something, with their versions. It walks no others.
+    pub fn present_under(&self, folder: &str) -> Result<Vec<(SecretPath, Version)>, Unknown> {
+        let (state, prefix) = (self.0.state.read(), format!("{folder}/"));
+        let resolver = Resolver::new(&state.view);
+        resolver.outage().map_or(Ok(()), Err)?;
+        let from = (Bound::Included(prefix.as_str()), Bound::Unbounded);
+        let paths = state.view.catalogs.values().flat_map(|catalog| {
+            catalog
+                .entries
+                .range::<str, _>(from)
+                .map(|(path, _)| path)
+                .take_while(|path| path.is_under(folder))
+        });
+        let present = |path: &SecretPath| match resolver.resolve(path) {
+            PathState::Present(version) => Some((path.clone(), version)),
+            _ => None,
+        };
+        Ok(BTreeSet::from_iter(paths).into_iter().filter_map(present).collect())
     }
 
     /// The current record, which may be a tombstone; `None` if the path is known to be absent.

@@ -9,6 +9,7 @@ mod capacity;
 mod card;
 mod cold;
 mod report;
+mod sealed;
 mod setup;
 mod steady;
 mod token;
@@ -20,6 +21,7 @@ const OPERATOR: &str = env!("CARGO_BIN_EXE_hsm-operator");
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum Part {
     Cold,
+    Sealed,
     Steady,
     Memory,
     Token,
@@ -56,6 +58,9 @@ async fn main() {
     let mut report = report::Report::default();
     if wanted(Part::Cold) {
         cold::measure(&args.sizes, args.repeats, &mut report).await;
+    }
+    if wanted(Part::Sealed) {
+        sealed::measure(args.repeats, &mut report).await;
     }
     if wanted(Part::Steady) {
         steady::measure(args.repeats, std::time::Duration::from_secs(args.idle_seconds), &mut report).await;

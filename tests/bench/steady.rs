@@ -20,7 +20,7 @@ const PAUSE: Duration = Duration::from_millis(25);
 /// Long enough for every coalesced write to have been made.
 const SETTLE: Duration = Duration::from_secs(3);
 /// The probe asks whether the token answers, is logged in, and lists the objects that it should.
-const PROBE: [Call; 6] = [
+pub const PROBE: [Call; 6] = [
     Call::GenerateRandom,
     Call::GetTokenInfo,
     Call::GetSessionInfo,

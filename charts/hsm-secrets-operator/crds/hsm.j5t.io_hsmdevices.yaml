@@ -616,6 +616,12 @@ spec:
                 items:
                   type: string
                 type: array
+              sealingRecipient:
+                description: >-
+                  The age public key to seal values to. It is there once the key has a second
+                  copy.
+                nullable: true
+                type: string
             type: object
         required:
         - spec

@@ -344,6 +344,12 @@ spec:
                   - podName
                   type: object
                 type: array
+              sealingRecipient:
+                description: >-
+                  The age public key to seal values to. It is there once the key has a second
+                  copy.
+                nullable: true
+                type: string
               secrets:
                 description: Secrets in the store.
                 format: int64

@@ -86,7 +86,7 @@ spec:
                 nullable: true
                 type: boolean
               keys:
-                description: "Take only these keys of path, and rename them. Default: all keys."
+                description: "Take only these keys of path, or without one of sealed, and rename them. Default: all keys."
                 items:
                   description: Selects one key.
                   properties:
@@ -129,7 +129,7 @@ spec:
                 - name
                 type: object
               path:
-                description: "The secret's path on the token. Default: ns/<namespace>/<name> if the store has or had it, else <name>."
+                description: "The secret's path on the token. Default: none if there are sealed values; else ns/<namespace>/<name> if the store has or had it, else <name>."
                 maxLength: 512
                 nullable: true
                 pattern: ^[A-Za-z0-9._-]+(/[A-Za-z0-9._-]+)*$
@@ -138,6 +138,14 @@ spec:
                 description: Delete and recreate an immutable Secret to change it.
                 nullable: true
                 type: boolean
+              sealed:
+                additionalProperties:
+                  type: string
+                description: >-
+                  Values that `kubectl hsm seal` has encrypted for this namespace, name and key.
+                  They are the last source.
+                maxProperties: 10000
+                type: object
               secretName:
                 description: "The Secret to write, in this namespace. Default: this resource's name."
                 nullable: true
@@ -366,6 +374,11 @@ spec:
                 description: The serial of a token that holds the synced version.
                 nullable: true
                 type: string
+              sealingKeys:
+                description: The sealing keys that opened its sealed values.
+                items:
+                  type: string
+                type: array
               secretChecksum:
                 description: "The version in the Secret. Opaque: it says nothing about the data."
                 nullable: true

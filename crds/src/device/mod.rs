@@ -124,6 +124,8 @@ pub struct HSMDeviceStatus {
     pub pending_serials: Vec<String>,
     /// The store's last automatic backup.
     pub backup: Option<BackupStatus>,
+    /// The age public key to seal values to. It is there once the key has a second copy.
+    pub sealing_recipient: Option<String>,
 }
 
 impl HSMDevice {

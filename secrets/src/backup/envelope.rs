@@ -59,11 +59,17 @@ impl Recipients {
         self.keys().map(drop)
     }
 
-    fn keys(&self) -> Result<Vec<Box<dyn age::Recipient>>, BackupError> {
+    /// The keys as they were given, those of the files too.
+    pub fn lines(&self) -> Result<Vec<String>, BackupError> {
         let mut lines = self.recipient.clone();
         for file in &self.recipients_file {
             lines.extend(key_lines(&read_text(file)?).map(String::from));
         }
+        Ok(lines)
+    }
+
+    pub fn keys(&self) -> Result<Vec<Box<dyn age::Recipient>>, BackupError> {
+        let lines = self.lines()?;
         if lines.is_empty() {
             return Err(BackupError::NoRecipient);
         }
@@ -86,13 +92,13 @@ impl Recipients {
 #[derive(Clone, Default, clap::Args)]
 #[group(id = "backup-identities")]
 pub struct Identities {
-    /// A file with the age private key that opens a backup; repeatable
+    /// A file with an age private key that opens it; repeatable
     #[arg(long, short, value_name = "FILE")]
     pub identity: Vec<PathBuf>,
 }
 
 impl Identities {
-    pub(super) fn decrypt(&self, file: &[u8]) -> Result<Value, BackupError> {
+    pub fn keys(&self) -> Result<Vec<Box<dyn age::Identity + Send + Sync>>, BackupError> {
         let mut keys = Vec::new();
         for path in &self.identity {
             let text = Zeroizing::new(Vec::from_iter(key_lines(&read_text(path)?)).join("\n"));
@@ -102,6 +108,11 @@ impl Identities {
                 parsed.filter(|keys| !keys.is_empty()).ok_or_else(|| BackupError::Identity(path.clone()))?,
             );
         }
+        Ok(keys)
+    }
+
+    pub(super) fn decrypt(&self, file: &[u8]) -> Result<Value, BackupError> {
+        let keys = self.keys()?;
         if keys.is_empty() {
             return Err(BackupError::NoIdentity);
         }

@@ -165,7 +165,9 @@ fn unforced(record: &Record, stored: Stored, is_same_store: bool, purge_horizon:
     let is_ordered = is_same_store && !(record.version().is_legacy() && stored.version().is_legacy());
     if is_ordered && record.version() > stored.version() && record.seen().covers(stored.seen()) {
         Action::Copy
-    } else if stored.has_data_of(record) && metadata(stored) == metadata(record) {
+    } else if stored.has_data_of(record)
+        && (metadata(stored) == metadata(record) || record.path().is_sealing_key())
+    {
         Action::Unchanged
     } else if is_ordered && stored.version() > record.version() && supersedes(stored, record) {
         Action::KeepNewer

@@ -27,6 +27,7 @@ use hsm_proto::{Content, KeyName, SecretPath};
 
 use self::document::{Node, Pairs};
 pub use self::{
+    document::from_base64,
     dotenv::print as print_env,
     file::{read_file, read_long_file, read_text},
     manifest::Manifest,

@@ -22,7 +22,7 @@ const CHANGES_LISTED: usize = 50;
 
 impl Session {
     fn current(&self, path: &SecretPath) -> Outcome<Record> {
-        self.store.get(path)?.ok_or_else(|| no_secret(path))
+        self.read(path)?.ok_or_else(|| no_secret(path))
     }
 
     /// The values that lost to a concurrent write of the path, and where each is kept.
@@ -73,7 +73,8 @@ impl History {
         let revisions = match &self.path {
             Some(path) => session.timeline(path)?.into_revisions(),
             None => {
-                let mut latest = Vec::from_iter(session.store.catalog().iter());
+                let mut latest =
+                    Vec::from_iter(session.store.catalog().iter().filter(|(path, _)| !path.is_sealing_key()));
                 latest.sort_by_cached_key(|(_, entry)| Reverse(entry.summary().version));
                 let mut revisions = Vec::new();
                 for (path, _) in latest.into_iter().take(CHANGES_LISTED) {

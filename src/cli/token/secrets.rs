@@ -49,8 +49,11 @@ impl List {
             .as_deref()
             .map(|prefix| prefix.trim_end_matches('/'))
             .filter(|prefix| !prefix.is_empty());
-        let present =
-            session.store.catalog().iter().filter(|(_, entry)| entry.summary().deleted == self.deleted);
+        let present = session
+            .store
+            .catalog()
+            .iter()
+            .filter(|(path, entry)| entry.summary().deleted == self.deleted && !path.is_sealing_key());
         print_lines(
             present.map(|(path, _)| path).filter(|path| prefix.is_none_or(|prefix| path.is_under(prefix))),
         )?;
@@ -83,7 +86,7 @@ impl Get {
         let session = access.open()?;
         let content = match self.version {
             Some(version) => Some(session.earlier(&session.timeline(&self.path)?, version)?),
-            None => session.store.get(&self.path)?.and_then(|record| record.decode_content()),
+            None => session.read(&self.path)?.and_then(|record| record.decode_content()),
         };
         let data = content.ok_or_else(|| no_secret(&self.path))?.data;
         if let Some(key) = self.key {

@@ -56,6 +56,16 @@ impl Update {
     }
 }
 
+pub fn refuse_sealing_key(path: &SecretPath) -> Result<(), Failure> {
+    match path.is_sealing_key() {
+        true => {
+            Err(format!("{path} is kept for sealing keys, which leave a token only through `token export`")
+                .into())
+        }
+        false => Ok(()),
+    }
+}
+
 impl Access {
     fn find(&self, library: &Arc<Library>) -> Result<Token, TokenError> {
         let deadline = Instant::now() + CLAIM_PATIENCE;
@@ -84,10 +94,17 @@ impl Access {
 }
 
 impl Session {
+    /// Every verb but `export` and a restore reads through this or [`stored`](Self::stored), which keep sealing keys out.
+    pub fn read(&self, path: &SecretPath) -> Result<Option<Record>, Failure> {
+        refuse_sealing_key(path)?;
+        Ok(self.store.get(path)?)
+    }
+
     /// What `edit` starts from. Only one that replaces everything goes ahead on a path that cannot be read.
-    pub fn stored(&self, path: &SecretPath, edit: &Edit) -> Result<Reading, StoreError> {
+    pub fn stored(&self, path: &SecretPath, edit: &Edit) -> Result<Reading, Failure> {
+        refuse_sealing_key(path)?;
         match self.store.get(path) {
-            Err(error) if !edit.replaces_everything() => Err(error),
+            Err(error) if !edit.replaces_everything() => Err(error.into()),
             read => Ok(Reading(read)),
         }
     }

@@ -13,7 +13,7 @@ use hsm_supervisor::Outcome;
 
 use super::{
     print, print_lines,
-    session::{AUTHOR, Access, Session, Update},
+    session::{AUTHOR, Access, Session, Update, refuse_sealing_key},
 };
 use hsm_secrets::{
     backup::{self, Backup, Destination, Identities, Recipients},
@@ -75,6 +75,7 @@ impl Import {
         let mut lines = Vec::new();
         let would = if self.dry_run { "would be " } else { "" };
         for (path, keys) in parsed.into_edits(self.replace) {
+            refuse_sealing_key(&path)?;
             let edit = Edit::Keys(keys);
             let stored = session
                 .stored(&path, &edit)

@@ -1,4 +1,4 @@
-//! `backup` and `restore`. Encryption happens here, so no backup key reaches the cluster.
+//! `backup` and `restore`. Decryption happens here, so no backup's private key reaches the cluster.
 
 use std::{
     io::{IsTerminal, stdout},
@@ -6,7 +6,7 @@ use std::{
 };
 
 use hsm_archive::{Archive, Holdings};
-use hsm_proto::{HistoryEntry, Record, SecretPath, Value, now_millis};
+use hsm_proto::{Record, SecretPath, Value, now_millis};
 use serde_json::json;
 
 use crate::plugin::{
@@ -15,7 +15,9 @@ use crate::plugin::{
     options::Options,
     output::{self, counted},
 };
-use hsm_rest::{Base64, Dump, DumpQuery, RestoreRequest, Restored, RestoredPath};
+use hsm_rest::{
+    BackupRequest, Base64, EncryptedBackup, RestoreRequest, Restored, RestoredPath, SealingRecipient,
+};
 use hsm_secrets::backup::{self, Identities, Recipients, read_file};
 
 /// A larger record goes alone.
@@ -50,43 +52,44 @@ impl Backup {
             return Err(Error::stopped("a backup is binary; name a file, redirect it, or pass --armor"));
         }
         let client = Client::connect(options).await?;
-        let query = DumpQuery { allow_incomplete: Some(self.allow_incomplete) };
-        let dump: Dump = client.query(&["hsm", "backup"], &query).await.map_err(|error| match error {
-            Error::Unreachable(cause) => Error::Unreachable(format!(
-                "{cause}. No backup was made; if a token was lost meanwhile, the operator's log says so"
-            )),
-            other => other,
-        })?;
-        output::warn(&dump.warnings);
-        let records =
-            dump.records.into_iter().map(|record| Record::decode(record.0.expose()).map_err(Error::stopped));
-        let backup = backup::Backup {
-            created_at: jiff::Timestamp::now(),
-            store_id: Some(dump.store_id),
-            records: records.collect::<Result<_>>()?,
-            seen: dump.seen,
-            purge_horizon: dump.purge_horizon,
-            history: Default::default(),
+        let request = BackupRequest {
+            recipients: self.recipients.lines()?,
+            armor: self.recipients.armor,
+            allow_incomplete: self.allow_incomplete,
         };
-        let history = dump
-            .history
-            .into_iter()
-            .map(|entry| HistoryEntry::decode(entry.0.expose()).map_err(Error::stopped));
-        let backup = backup.with_history(history.collect::<Result<Vec<_>>>()?);
-        let sealed = backup.seal(&self.recipients)?;
-        let saved = format!("Saved {}", counted(backup.secrets(), "secret"));
-        let Some(file) = file else {
+        let backup: EncryptedBackup =
+            client.post(&["hsm", "backup"], &request).await.map_err(|error| match error {
+                Error::Unreachable(cause) => Error::Unreachable(format!(
+                    "{cause}. No backup was made; if a token was lost meanwhile, the operator's log says so"
+                )),
+                other => other,
+            })?;
+        output::warn(&backup.warnings);
+        let sealed = Vec::from_iter(backup.parts.into_iter().flat_map(|part| part.0.expose().to_vec()));
+        let saved = format!("Saved {}", counted(backup.secrets, "secret"));
+        match &file {
+            Some(file) => backup::save(file, &sealed)?,
             // Here a closed pipe is a backup that was not made.
-            output::write(&sealed)
-                .map_err(|error| Error::stopped(format!("cannot write the backup: {error}")))?;
+            None => output::write(&sealed)
+                .map_err(|error| Error::stopped(format!("cannot write the backup: {error}")))?,
+        }
+        for key in &backup.pending_keys {
+            match client.post::<SealingRecipient>(&["hsm", "sealing-keys", key, "publish"], &()).await {
+                Ok(_) => {
+                    output::note(format!("The sealing key {key} has a second copy now, and is published."))
+                }
+                Err(error) => output::warn(&[format!(
+                    "the sealing key {key} is in the backup, but not published: {error}"
+                )]),
+            }
+        }
+        let Some(name) = file.map(|file| file.display().to_string()) else {
             output::note(format!("{saved}."));
             return Ok(());
         };
-        backup::save(&file, &sealed)?;
-        let name = file.display().to_string();
         options
             .output
-            .print(&json!({"file": name, "secrets": backup.secrets()}), || format!("{saved} in {name}."))
+            .print(&json!({"file": name, "secrets": backup.secrets}), || format!("{saved} in {name}."))
     }
 }
 

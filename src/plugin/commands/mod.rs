@@ -14,7 +14,10 @@ mod edit;
 mod history;
 mod import;
 mod read;
+mod resource;
 mod run;
+mod seal;
+mod sealing_key;
 mod tokens;
 mod write;
 
@@ -61,6 +64,13 @@ pub enum Command {
     Destroy(history::Destroy),
     /// Store the secrets of a .env, JSON or YAML file, of another store's export, or of live Secrets
     Import(import::Import),
+    /// Encrypt values into an HSMSecret that can go into Git
+    Seal(seal::Seal),
+    /// Open a manifest's sealed values with a recovery key; needs no cluster
+    Unseal(seal::Unseal),
+    /// Manage the keys that open sealed values
+    #[command(subcommand)]
+    SealingKey(sealing_key::SealingKey),
     /// Show the tokens, or act on one
     Devices(devices::Devices),
     /// Save every secret in one age-encrypted file
@@ -112,6 +122,9 @@ impl Command {
             Self::Rollback(command) => command.run(&Client::connect(options).await?).await,
             Self::Destroy(command) => command.run(&Client::connect(options).await?).await,
             Self::Import(command) => command.run(options).await,
+            Self::Seal(command) => command.run(options).await,
+            Self::Unseal(command) => command.run(options),
+            Self::SealingKey(command) => command.run(&Client::connect(options).await?).await,
             Self::Devices(command) => command.run(&Client::connect(options).await?).await,
             Self::Backup(command) => command.run(options).await,
             Self::Restore(command) => command.run(options).await,

@@ -40,11 +40,13 @@ async fn every_route_refuses_strangers_and_other_namespaces() {
             let route = template
                 .replace("{path}", &path.replace('/', "%2F"))
                 .replace("{key}", "k")
+                .replace("{recipient}", "age1x")
                 .replace("{serial}", "token-a");
             let bare = nobody.http.request(method.clone(), format!("{}/api/v1/{route}", nobody.base));
             Reply::to(bare).await.refused(401, "MISSING_AUTH_HEADER");
             let body = match template {
                 "hsm/fit" => json!({"sizes": {path: 100}}),
+                "hsm/reseal" => json!({"namespace": f.tenant(), "name": "db", "sealed": {}}),
                 _ => json!({"data": {"k": "stolen"}}),
             };
             let send = async |caller: &Caller| caller.send(method.clone(), &route, body.clone()).await;
@@ -54,7 +56,7 @@ async fn every_route_refuses_strangers_and_other_namespaces() {
             });
             refusal.await.refused(401, "INVALID_TOKEN");
             match template {
-                "info" => {}
+                "info" | "hsm/sealing-recipient" => {}
                 "hsm/info" | "hsm/status" | "hsm/devices" | "hsm/secrets" | "hsm/history" => {
                     send(&nobody).await.refused(403, "forbidden");
                     assert!(!send(&neighbour).await.data(200).to_string().contains("health"));

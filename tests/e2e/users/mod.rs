@@ -13,6 +13,7 @@ mod metrics;
 mod moving_in;
 mod plugin;
 mod pool;
+mod sealed;
 mod servers;
 mod standby;
 mod teams;

@@ -89,7 +89,8 @@ async fn thirty_live_secrets_move_in_unchanged_and_are_rebuilt_in_a_new_cluster(
     f.hsm(&format!("{import} -l app=shop --dry-run")).await.says("/s26").hides("/s27");
     assert!(!std::fs::exists(&git).unwrap());
     f.hsm(&format!("import --from-namespace {}", f.namespace)).await.fails("holds the tokens' PIN");
-    let homeless = with(secret_with("", "homeless", &[("k", "1")]), "metadata.namespace", Value::Null).to_string();
+    let homeless =
+        with(secret_with("", "homeless", &[("k", "1")]), "metadata.namespace", Value::Null).to_string();
     Run::of(f.plugin("import - --manifests git"), homeless.as_bytes()).await.fails("give --for");
     let remarks = f.hsm(&import).await.says("31 created").hides("canary").remarks();
     for remark in [

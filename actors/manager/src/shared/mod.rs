@@ -6,6 +6,7 @@ pub mod driver;
 pub mod fair;
 pub mod generator;
 pub mod heavy;
+pub mod keyring;
 pub mod listener;
 pub mod metrics;
 pub mod ownership;

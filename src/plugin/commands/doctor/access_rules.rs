@@ -33,7 +33,7 @@ pub async fn patch(options: &Options, cluster: &Cluster) -> Result<Value> {
 /// The device's rules, and one more for each namespace that needs it.
 fn rules(device: &HSMDevice, secrets: &[HSMSecret]) -> Vec<AccessRule> {
     let mut needed = BTreeMap::<String, BTreeSet<String>>::new();
-    for secret in secrets {
+    for secret in secrets.iter().filter(|secret| secret.spec.has_main_path()) {
         let namespace = secret.namespace().unwrap_or_default();
         let path = secret.spec.explicit_path().map_or_else(|| secret.name_any(), str::to_owned);
         let listed = |rule: &AccessRule| {

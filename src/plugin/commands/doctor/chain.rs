@@ -244,8 +244,13 @@ pub fn of_hsm_secret(secret: &HSMSecret, target_exists: Option<bool>) -> Vec<Che
     {
         return vec![Check::broken(Link::Access, finding)];
     }
-    let access =
-        Check::ok(Link::Access, format!("{name} may read {}", status.path.as_deref().unwrap_or("its paths")));
+    let access = Check::ok(
+        Link::Access,
+        match status.path.as_deref() {
+            None if !secret.spec.has_main_path() => format!("{name} has only sealed values"),
+            path => format!("{name} may read {}", path.unwrap_or("its paths")),
+        },
+    );
     let target = match target_exists {
         _ if ready.status != "True" => Check::broken(Link::Secret, finding),
         Some(false) => {

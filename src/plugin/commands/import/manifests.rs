@@ -37,7 +37,10 @@ impl<'a> Manifests<'a> {
                 Error::stopped(format!("--manifests is for Kubernetes Secrets, and {path} is from none"))
             })?;
             if path.namespace().is_none() && secret.namespace.is_none() {
-                return Err(Error::stopped(format!("Secret {} names no namespace; give --for NAMESPACE", secret.name)));
+                return Err(Error::stopped(format!(
+                    "Secret {} names no namespace; give --for NAMESPACE",
+                    secret.name
+                )));
             }
             content.metadata.labels.clear();
             let takeover = takeover::plan(secret, path, content, device);

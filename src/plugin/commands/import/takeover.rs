@@ -1,33 +1,10 @@
 //! The HSMSecret that takes a Secret over as it is, and who else still has a hand on that Secret. Pure.
 
-use std::collections::BTreeMap;
-
-use base64::prelude::{BASE64_STANDARD, Engine};
 use hsm_crds::{CreationPolicy, HSMSecretSpec, SecretTemplate};
 use hsm_proto::{Content, SecretPath};
 use hsm_secrets::import::Manifest;
-use serde::Serialize;
 
-/// The starts of labels and annotations by which a tool would delete a Secret that it no longer lists, or in which it
-/// keeps values or their digests. They stay on the live Secret, and are not for Git.
-const LEFT_OUT: [&str; 12] = [
-    "applyset.kubernetes.io/",
-    "argocd.argoproj.io/tracking-id",
-    "config.k8s.io/owning-inventory",
-    "hsm.j5t.io/",
-    "kapp.k14s.io/",
-    "kubectl.kubernetes.io/last-applied-configuration",
-    "kustomize.toolkit.fluxcd.io/checksum",
-    "meta.helm.sh/",
-    "objectset.rio.cattle.io/",
-    "reconcile.external-secrets.io/",
-    "sealedsecrets.bitnami.com/",
-    "secrets.doppler.com/",
-];
-/// Ours, and the user's to set.
-const KEPT: &str = hsm_crds::names::annotations::REPLICATE_TO;
-/// A shorter value turns up in any text by chance.
-const MIN_TELLING_BYTES: usize = 6;
+use crate::plugin::commands::resource::{Resource, template_of};
 
 /// A tool that deploys Secrets, the marks that it leaves, and the annotation that keeps it from pruning one.
 const DEPLOYERS: [(&str, &[&str], (&str, &str)); 3] = [
@@ -40,38 +17,15 @@ const DEPLOYERS: [(&str, &[&str], (&str, &str)); 3] = [
     ),
 ];
 
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Resource {
-    api_version: &'static str,
-    kind: &'static str,
-    metadata: BTreeMap<&'static str, String>,
-    spec: HSMSecretSpec,
-}
-
 pub struct Takeover {
-    pub resource: Resource,
+    pub resource: Resource<HSMSecretSpec>,
     pub notes: Vec<String>,
 }
 
 pub fn plan(secret: &Manifest, path: &SecretPath, content: &Content, device: Option<&str>) -> Takeover {
     let (name, namespace) = (&secret.name, path.namespace().or(secret.namespace.as_deref()));
     let has = |mark: &&str| secret.labels.contains_key(*mark) || secret.annotations.contains_key(*mark);
-    let is_listed = |key: &str| key != KEPT && LEFT_OUT.iter().any(|start| key.starts_with(start));
-    let (mut template, mut left_out, mut notes) = (SecretTemplate::default(), Vec::new(), Vec::new());
-    for (key, text) in &secret.labels {
-        match is_listed(key) {
-            true => left_out.push(&**key),
-            false => _ = template.labels.insert(key.clone(), literal(text)),
-        }
-    }
-    for (key, text) in &secret.annotations {
-        match is_listed(key) || may_reveal(key, text, content) {
-            true => left_out.push(key),
-            false => _ = template.annotations.insert(key.clone(), literal(text)),
-        }
-    }
-    left_out.retain(|key| !key.starts_with("kubectl.") && !key.starts_with("hsm.j5t.io/"));
+    let ((mut template, left_out), mut notes) = (template_of(secret, content), Vec::new());
     if !left_out.is_empty() {
         notes.push(format!("{name} keeps {}, but its manifest leaves that out", left_out.join(", ")));
     }
@@ -103,33 +57,7 @@ pub fn plan(secret: &Manifest, path: &SecretPath, content: &Content, device: Opt
         template: Some(template).filter(|template| *template != SecretTemplate::default()),
         ..HSMSecretSpec::default()
     };
-    let metadata = [("name", name.clone())]
-        .into_iter()
-        .chain(namespace.map(|it| ("namespace", it.to_owned())))
-        .collect();
-    Takeover {
-        resource: Resource { api_version: "hsm.j5t.io/v1alpha1", kind: "HSMSecret", metadata, spec },
-        notes,
-    }
-}
-
-fn may_reveal(key: &str, text: &str, content: &Content) -> bool {
-    let quotes = |value: &[u8]| {
-        text.contains(&*String::from_utf8_lossy(value.trim_ascii()))
-            || text.contains(&BASE64_STANDARD.encode(value))
-    };
-    ["checksum", "hash", "digest", "sha256"].iter().any(|word| key.to_ascii_lowercase().contains(word))
-        || content
-            .data
-            .values()
-            .map(|value| value.expose())
-            .any(|value| value.trim_ascii().len() >= MIN_TELLING_BYTES && quotes(value))
-}
-
-/// A template that gives this text.
-fn literal(text: &str) -> String {
-    let opens_tag = ["{{", "{%", "{#"].iter().any(|opening| text.contains(opening));
-    if opens_tag { text.replace('{', "{{ '{' }}") } else { text.to_owned() }
+    Takeover { resource: Resource::new("HSMSecret", namespace, name, spec), notes }
 }
 
 #[cfg(test)]

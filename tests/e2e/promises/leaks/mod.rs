@@ -2,6 +2,7 @@
 //! come out anywhere but in a Secret's data.
 
 mod hunt;
+mod sealed;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use hsm_harness::{ControlPlane, Fixture, PIN, free_port};
@@ -41,8 +42,9 @@ async fn no_value_or_pin_leaks_on_any_path() {
     f.await_token("token-a", "Ready").await;
     Reply::to(write(f, "db", VALUE)).await.data(201);
 
-    let (generated, ..) = tokio::join!(
+    let (generated, sealing_key, ..) = tokio::join!(
         a_generated_password(f),
+        sealed::values_and_keys(&hunt),
         bad_requests(&hunt),
         bad_files(&hunt),
         failing_resources(f),
@@ -61,6 +63,9 @@ async fn no_value_or_pin_leaks_on_any_path() {
     hunt.keep("the API server's audit log", format!("{:?}", f.operator_audit().events()));
     for canary in [VALUE, &VALUE[7..], PIN, WRONG_PIN, NEW_PIN, &generated, &f.admin.token[300..]] {
         assert_eq!(hunt.places_of(KEY, canary.as_bytes()), [""; 0]);
+    }
+    for key in sealed::forms_of(&sealing_key) {
+        assert_eq!(hunt.places_of("identity", &key), [""; 0]);
     }
     hunt.keep("a control", f.get(&secret(f.tenant(), "db")).await.unwrap().to_string());
     assert_eq!(hunt.places_of(KEY, VALUE.as_bytes()).len(), 1);

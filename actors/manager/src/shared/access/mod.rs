@@ -34,6 +34,10 @@ pub enum Denied {
     NoRule { namespace: String, verb: Verb, path: SecretPath, device: String, selectors_skipped: bool },
     #[error("{path} keeps the losing side of a conflict, which only the operator's namespace may use")]
     Conflict { path: SecretPath },
+    #[error(
+        "{path} is kept for sealing keys, which nobody may read or write; see `kubectl hsm sealing-key --help`"
+    )]
+    SealingKey { path: SecretPath },
     #[error("{field} names another namespace; a resource may refer only to Secrets of its own")]
     OtherNamespace { field: &'static str },
 }
@@ -49,6 +53,9 @@ pub fn check_reference(own: &str, named: Option<&str>, field: &'static str) -> R
 
 /// Whether `subject` may use `path` on `device`, which is in the operator's namespace.
 pub fn check(device: &HSMDevice, subject: Subject<'_>, verb: Verb, path: &SecretPath) -> Result<(), Denied> {
+    if path.is_sealing_key() {
+        return Err(Denied::SealingKey { path: path.clone() });
+    }
     if is_operator(device, subject.namespace) {
         return Ok(());
     }
@@ -116,6 +123,8 @@ mod tests {
             ("team-a", "db", false),
             ("operator", "ns/team-a/db", true),
             ("operator", "_conflicts/db/1-1", true),
+            ("operator", "_sealing-keys/age1x", false),
+            ("operator", "_conflicts/_sealing-keys/age1x/1-1", false),
         ] {
             for verb in [Read, Write] {
                 assert_eq!(ask(&device, namespace, verb, path).is_ok(), allowed, "{namespace} {verb} {path}");

@@ -66,6 +66,7 @@ impl SecretStore {
                 && spec.creation_policy != Some(CreationPolicy::Merge)
                 && spec.keys.is_empty()
                 && spec.sources.is_empty()
+                && spec.sealed.is_empty()
                 && keeps_keys
         })
     }

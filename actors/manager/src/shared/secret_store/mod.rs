@@ -16,7 +16,7 @@ use parking_lot::Mutex;
 pub use write::{Author, Edited, PREDECESSOR_NOT_KEPT, Precondition, WriteError};
 
 use super::access::{self, Denied, Subject, Verb, WriteLimiter};
-use super::{Cluster, driver::Inputs, heavy};
+use super::{Cluster, driver::Inputs, heavy, keyring::SharedKeyring};
 use crate::kube::{Footprint, Key};
 
 /// It gives no access to a PIN or to a single token. Cloning is cheap.
@@ -26,14 +26,15 @@ pub struct SecretStore {
     pub name: Arc<str>,
     pub cluster: Cluster,
     pub store: Store,
+    pub(crate) keyring: SharedKeyring,
     limiter: WriteLimiter,
     /// One for each path that is being edited.
     locks: Arc<Mutex<HashMap<SecretPath, Weak<tokio::sync::Mutex<()>>>>>,
 }
 
 impl SecretStore {
-    pub fn new(name: Arc<str>, cluster: Cluster, store: Store) -> Self {
-        Self { name, cluster, store, limiter: WriteLimiter::default(), locks: Arc::default() }
+    pub(crate) fn new(name: Arc<str>, cluster: Cluster, store: Store, keyring: SharedKeyring) -> Self {
+        Self { name, cluster, store, keyring, limiter: WriteLimiter::default(), locks: Arc::default() }
     }
 
     /// None once it has been deleted.

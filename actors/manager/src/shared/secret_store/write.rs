@@ -131,9 +131,14 @@ impl SecretStore {
         Err(StoreError::Changed.into())
     }
 
-    /// Writes what a push or a restore has planned, without retrying. A lost race is [`StoreError::Changed`].
+    /// Writes what a push has planned, without retrying. A lost race is [`StoreError::Changed`].
     pub async fn write(&self, author: &Author<'_>, write: Write) -> Result<Receipt, WriteError> {
         self.may(author.device, author.namespace, Verb::Write, &write.path)?;
+        self.restore(author, write).await
+    }
+
+    /// Like [`write`](Self::write), with no access check: a restore reaches every path, those of sealing keys too.
+    pub async fn restore(&self, author: &Author<'_>, write: Write) -> Result<Receipt, WriteError> {
         write.body.check().map_err(EditError::Content)?;
         self.commit(author, write).await
     }

@@ -18,7 +18,9 @@ mod load;
 mod openapi;
 mod rate;
 mod request;
+mod restore;
 mod routes;
+mod sealing;
 mod secrets;
 mod tokens;
 

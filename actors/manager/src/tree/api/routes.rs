@@ -22,6 +22,7 @@ use super::{
     error::{ApiError, Result, ok},
     forward, gate, introspection, openapi,
     request::Shape,
+    restore, sealing,
     secrets::{fit, history, list, read, write},
     tokens,
 };
@@ -38,7 +39,10 @@ impl Api {
             .routes(routes!(admin::mirror))
             .routes(routes!(admin::purge))
             .routes(routes!(backup::dump))
-            .routes(routes!(backup::restore))
+            .routes(routes!(restore::restore))
+            .routes(routes!(sealing::list, sealing::create))
+            .routes(routes!(sealing::publish))
+            .routes(routes!(sealing::retire))
             .routes(routes!(tokens::approve))
             .routes(routes!(tokens::forget))
             .routes(routes!(tokens::init))
@@ -62,6 +66,9 @@ impl Api {
             .routes(routes!(history::changes))
             .routes(routes!(history::versions, history::destroy))
             .routes(routes!(history::rollback))
+            .routes(routes!(backup::encrypted))
+            .routes(routes!(sealing::recipient))
+            .routes(routes!(sealing::reseal))
             // Keys may have these names too.
             .route("/api/v1/hsm/secrets/{path}/metadata", axum::routing::delete(write::delete_key))
             .route("/api/v1/hsm/secrets/{path}/checksum", axum::routing::delete(write::delete_key))

@@ -2,5 +2,7 @@
 
 mod actor;
 mod plan;
+mod vouch;
 
 pub use actor::FanOut;
+pub use vouch::vouches_for;

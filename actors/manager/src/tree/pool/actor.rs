@@ -13,6 +13,7 @@ use super::{
     device::{self, Handles, TokenState},
     discovery, pin,
     resources::ResourceActors,
+    sealing,
     state::{self, StateError, StateSecret, admission},
     status,
 };
@@ -108,6 +109,7 @@ impl PoolActor {
             survey: Arc::default(),
             secret_pin: Arc::default(),
             backup: Arc::default(),
+            keyring: Arc::default(),
             tokens: Arc::default(),
         });
         let inputs = vec![
@@ -124,6 +126,7 @@ impl PoolActor {
             .await;
         cx.spawn(catalog::catalog(store)).await;
         cx.spawn(backup::backer(objects.clone(), store.clone(), pool.backup.clone())).await;
+        cx.spawn(sealing::keeper(store.clone(), pool.keyring.clone(), pool.backup.clone())).await;
         cx.spawn(status::writer(&pool)).await;
         let opening_ends = Instant::now() + OPENING_DEADLINE;
         cx.wake_after("opening", OPENING_DEADLINE);

@@ -21,6 +21,8 @@ pub struct Pool {
     pub(super) devices: Arc<Mutex<BTreeMap<Serial, Address<Request>>>>,
     /// One rotation at a time.
     pub(super) rotating: Arc<tokio::sync::Mutex<()>>,
+    /// And one change of the sealing keys.
+    pub(super) changing_keys: Arc<tokio::sync::Mutex<()>>,
 }
 
 impl Deref for Pool {
@@ -33,8 +35,20 @@ impl Deref for Pool {
 
 impl Pool {
     pub(super) fn new(handles: Handles) -> Self {
-        let secrets = SecretStore::new(handles.name.clone(), handles.cluster.clone(), handles.store.clone());
-        Self { handles, secrets, expiries: Arc::default(), devices: Arc::default(), rotating: Arc::default() }
+        let secrets = SecretStore::new(
+            handles.name.clone(),
+            handles.cluster.clone(),
+            handles.store.clone(),
+            handles.keyring.clone(),
+        );
+        Self {
+            handles,
+            secrets,
+            expiries: Arc::default(),
+            devices: Arc::default(),
+            rotating: Arc::default(),
+            changing_keys: Arc::default(),
+        }
     }
 
     /// Whether discovery is complete, and the pool has no such token.

@@ -12,11 +12,13 @@ mod pin;
 pub(crate) mod push;
 mod resources;
 mod rotation;
+pub(crate) mod sealing;
 pub(crate) mod secret;
 mod state;
 pub(crate) mod status;
 
 pub(crate) use actor::pool;
 pub use admin::Approval;
+pub(crate) use backup::check_recipients;
 pub use handle::{Pool, Pools};
 pub use rotation::PinChange;

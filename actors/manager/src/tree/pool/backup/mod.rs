@@ -6,6 +6,8 @@ mod plan;
 
 pub use actor::backer;
 use hsm_archive::Name;
+use hsm_proto::SecretPath;
+pub use pass::check_recipients;
 
 use crate::shared::problem::Problem;
 
@@ -20,4 +22,6 @@ pub struct BackupReport {
     pub problem: Option<Problem>,
     /// Backups of this store with writes that it lacks. They are never deleted.
     pub ahead: Vec<Name>,
+    /// The paths of the sealing keys that `last` is known to hold.
+    pub sealing_keys: Vec<SecretPath>,
 }

@@ -8,7 +8,10 @@ use std::{
 use hsm_archive::{Archive, ArchiveError, Checksummed, Holdings, Name, Settings};
 use hsm_crds::{BackupSettings, reasons};
 use hsm_proto::Value;
-use hsm_secrets::backup::{Backup, BackupError, Recipients, Writer};
+use hsm_secrets::{
+    backup::{Backup, BackupError, Recipients, Writer},
+    sealed::SealingKey,
+};
 use hsm_store::{Export, Store, StoreError};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Secret;
@@ -43,6 +46,21 @@ fn of_draft(error: impl ToString) -> Problem {
     Problem::new(reasons::DESTINATION_UNAVAILABLE, message)
 }
 
+/// A backup that only a key inside it opens would be lost with the tokens.
+pub fn check_recipients(store: &Store, recipients: &Recipients) -> std::result::Result<(), String> {
+    recipients.check().map_err(|error| error.to_string())?;
+    let is_own = |key: &String| {
+        SealingKey::path_of(key.trim()).is_ok_and(|path| store.lookup(&path).version().is_some())
+    };
+    match recipients.recipient.iter().all(is_own) {
+        true => {
+            Err("only the store's own sealing key could open the backup; give a key that you keep elsewhere"
+                .into())
+        }
+        false => Ok(()),
+    }
+}
+
 pub struct Pass<'a> {
     pub cluster: &'a Cluster,
     pub store: &'a Store,
@@ -55,8 +73,7 @@ pub struct Pass<'a> {
 impl Pass<'_> {
     pub async fn run(&mut self) -> Result {
         let recipients = Recipients { recipient: self.settings.recipients.clone(), ..Recipients::default() };
-        recipients
-            .check()
+        check_recipients(self.store, &recipients)
             .map_err(|error| Problem::new(reasons::INVALID_SPEC, format!("spec.backup: {error}")))?;
         let archive = Archive::at(&self.settings.url, &self.credentials().await?).map_err(of_archive)?;
         let (store_id, mut listed) = (self.store.id(), archive.list().await.map_err(of_archive)?);
@@ -85,6 +102,8 @@ impl Pass<'_> {
         let state = state.finish().1;
         self.report.ahead = listed.iter().filter(|name| !holdings.supersede(name)).cloned().collect();
 
+        let keys = export.contents().iter().filter(|(path, held)| path.is_sealing_key() && !held.deleted);
+        let sealing_keys = keys.map(|(path, _)| path.clone()).collect();
         let same = listed.iter().rev().find(|name| name.state == state);
         let current = match same {
             Some(same) if self.report.last.as_ref() == Some(same) || is_sound(&archive, same).await? => {
@@ -106,6 +125,7 @@ impl Pass<'_> {
             }
         };
         (self.report.last, self.report.is_up_to_date) = (Some(current.clone()), true);
+        self.report.sealing_keys = sealing_keys;
         for name in plan::outdated(&listed, &current, &holdings, self.settings.kept()) {
             archive.delete(name).await.map_err(of_archive)?;
         }

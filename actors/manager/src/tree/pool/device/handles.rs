@@ -8,7 +8,7 @@ use hsm_supervisor::Published;
 
 use super::TokenReport;
 use crate::{
-    shared::PoolObjects,
+    shared::{PoolObjects, keyring::SharedKeyring},
     tree::pool::{backup::BackupReport, discovery::Survey, pin::SecretPin, state::StateSecret},
 };
 
@@ -21,6 +21,7 @@ pub struct Handles {
     pub survey: Arc<Published<Survey>>,
     pub(in crate::tree::pool) secret_pin: Arc<Published<SecretPin>>,
     pub(in crate::tree::pool) backup: Arc<Published<BackupReport>>,
+    pub(in crate::tree::pool) keyring: SharedKeyring,
     /// What each device actor says of its token.
     pub tokens: Arc<Published<BTreeMap<Serial, TokenReport>>>,
 }

@@ -10,8 +10,9 @@ use hsm_proto::SecretPath;
 use hsm_supervisor::Context;
 
 use super::plan::{self, Intent, Plan, World};
+use super::sealed::Opener;
 use super::stale_nodes::{self, StaleNodes};
-use super::status::{self, SyncState};
+use super::status::{self, SyncState, Synced};
 use super::{render, sync::Sync};
 use crate::kube::{Cache, Key};
 use crate::shared::Cluster;
@@ -37,6 +38,7 @@ pub struct Observed {
     secret: Key,
     path: Option<SecretPath>,
     intent: Intent,
+    opener: Option<Opener>,
     /// The Secret was adopted, and nothing says what it had.
     needs_record: bool,
 }
@@ -51,19 +53,30 @@ impl SecretSync {
         }
     }
 
-    /// Whether status shows that there is nothing to do for this origin, and why.
+    /// Whether status shows that there is nothing to do, and why.
     fn recall_sync(
         &mut self,
         resource: &HSMSecret,
         observed: &Observed,
-        origin: &Origin,
         status: &HSMSecretStatus,
     ) -> Option<SyncState> {
+        let origin = match &observed.intent {
+            Intent::Sync(origin) => origin.as_ref(),
+            Intent::Withdraw(tombstone) => Some(tombstone),
+            _ => return None,
+        };
+        // A Secret that could not be made again is not in sync.
+        if observed
+            .opener
+            .as_ref()
+            .is_some_and(|opener| !status.sealing_keys.iter().all(|key| opener.has(key)))
+        {
+            return None;
+        }
         let (spec, cluster) = (&resource.spec, &self.pool.cluster);
         let secret =
             cluster.caches.secrets.get(&observed.secret).filter(|_| plan::has_answered(resource, status))?;
-        let is_synced =
-            matches!(observed.intent, Intent::Sync(_)) && last_origin(status).as_ref() == Some(origin);
+        let is_synced = matches!(observed.intent, Intent::Sync(_)) && last_origin(status).as_ref() == origin;
         if !is_synced && !spec.follows_changes() {
             return Some(SyncState::Behind);
         }
@@ -72,7 +85,8 @@ impl SecretSync {
             let holder = || Holder::of(resource);
             self.writer.resume(&secret.metadata, holder, spec.target_type(), spec.immutable == Some(true));
         }
-        let needs_comparing = origin.has_go_version() && !self.has_compared && spec.follows_changes();
+        let needs_comparing =
+            origin.is_some_and(Origin::has_go_version) && !self.has_compared && spec.follows_changes();
         (is_synced && is_untouched && !needs_comparing && !observed.needs_record)
             .then_some(SyncState::Unchanged)
     }
@@ -102,11 +116,18 @@ impl Kind for SecretSync {
         }
         cx.wake_after("check", resource.spec.check_interval());
         let device = pool.device().ok_or("WaitingForTokens")?;
-        let Plan { path, intent } = pool.as_namespace(&secret.namespace, |subject| {
+        let Plan { path, mut intent } = pool.as_namespace(&secret.namespace, |subject| {
             let world =
                 World { device: &device, subject, store: store.id(), lookup: &|path| store.lookup(path) };
             plan::plan(resource, &world)
         });
+        let mut opener = None;
+        if matches!(intent, Intent::Sync(_)) && !resource.spec.sealed.is_empty() {
+            match Opener::observe(pool, resource, inputs)? {
+                Ok(open) => opener = Some(open),
+                Err(problem) => intent = Intent::Unavailable(problem),
+            }
+        }
         self.has_compared &= matches!(intent, Intent::Sync(_));
         let needs_record = resource.spec.creation_policy.is_some_and(CreationPolicy::adopts)
             && (pool.cluster.caches.secrets.get(&secret))
@@ -115,7 +136,7 @@ impl Kind for SecretSync {
         if intent == Intent::Wait {
             Err("WaitingForTokens")
         } else {
-            Ok(Observed { device, secret, path, intent, needs_record })
+            Ok(Observed { device, secret, path, intent, opener, needs_record })
         }
     }
 
@@ -128,9 +149,7 @@ impl Kind for SecretSync {
         let state = match &observed.intent {
             // Only the pods can tell when that ends.
             Intent::Sync(_) if !status.stale_nodes.is_empty() => return None,
-            Intent::Sync(origin) | Intent::Withdraw(origin) => {
-                self.recall_sync(resource, observed, origin, status)?
-            }
+            Intent::Sync(_) | Intent::Withdraw(_) => self.recall_sync(resource, observed, status)?,
             Intent::Unavailable(problem) | Intent::Blocked(problem) => SyncState::Failed(problem.clone()),
             Intent::Wait => return None,
         };
@@ -144,20 +163,15 @@ impl Kind for SecretSync {
         status: &mut HSMSecretStatus,
         pass: &mut Pass<'_>,
     ) -> Result<Verdict, Failure> {
-        let Observed { device, secret, path, intent, .. } = observed;
-        let recalled = match intent {
-            Intent::Sync(origin) | Intent::Withdraw(origin) => {
-                self.recall_sync(resource, observed, origin, status)
-            }
-            _ => None,
-        };
-        let state = match recalled {
+        let Observed { device, secret, path, intent, opener, .. } = observed;
+        let state = match self.recall_sync(resource, observed, status) {
             // The retry of a repair is no request to sync a later version.
             Some(SyncState::Behind) => SyncState::Behind,
             Some(unchanged) if !status.stale_nodes.is_empty() => unchanged,
             _ => {
-                let result =
-                    Sync { pool: &self.pool, resource, device, secret }.run(intent, &mut self.writer).await;
+                let result = Sync { pool: &self.pool, resource, device, secret, opener: opener.as_ref() }
+                    .run(intent, &mut self.writer)
+                    .await;
                 self.has_compared = true;
                 result.unwrap_or_else(|failure| {
                     pass.wants_retry = failure.transient;
@@ -166,14 +180,15 @@ impl Kind for SecretSync {
             }
         };
         let mut suspicion = None;
-        if let SyncState::Synced(origin, written) = &state {
+        if let SyncState::Synced(synced) = &state {
+            let Synced { origin, written, .. } = &**synced;
             pass.inputs.accept(
                 &self.pool.cluster.caches.secrets,
                 secret,
                 written.reference.resource_version.as_deref(),
             );
-            let is_repair = status.synced_generation == resource.metadata.generation
-                && last_origin(status).as_ref() == Some(origin);
+            let is_repair =
+                status.synced_generation == resource.metadata.generation && last_origin(status) == *origin;
             suspicion = stale_nodes::suspicion(status, written, is_repair);
             if status.secret_ref.as_ref().is_some_and(|earlier| earlier.name != written.reference.name) {
                 status.stale_nodes.clear();

@@ -3,6 +3,7 @@
 mod actor;
 mod plan;
 mod render;
+mod sealed;
 mod stale_nodes;
 mod status;
 mod sync;

@@ -41,7 +41,17 @@ impl Gathered {
     /// A later key replaces an earlier one of its name. A tombstone adds none.
     pub async fn add(&mut self, record: &Record, selectors: &[KeySelector]) -> Result<(), Problem> {
         let Some(content) = record.content() else { return Ok(()) };
-        let chosen = select(record, content, selectors)?;
+        self.add_content(record.path().as_str(), content, selectors).await
+    }
+
+    /// `source` names it in a message.
+    pub async fn add_content(
+        &mut self,
+        source: &str,
+        content: &Content,
+        selectors: &[KeySelector],
+    ) -> Result<(), Problem> {
+        let chosen = select(source, content, selectors)?;
         let replaced: Vec<_> = chosen.keys().filter_map(|key| self.data.get(*key)).collect();
         let keys = self.data.len() + chosen.len() - replaced.len();
         self.value_bytes += chosen.values().map(|value| value.len()).sum::<usize>();
@@ -51,9 +61,8 @@ impl Gathered {
             || keys > MAX_KEYS.max(content.data.len()).max(self.data.len())
         {
             let message = format!(
-                "with those of {} there are {keys} keys of {} bytes, and an HSMSecret may gather {MAX_KEYS} keys of \
+                "with those of {source} there are {keys} keys of {} bytes, and an HSMSecret may gather {MAX_KEYS} keys of \
                  {MAX_GATHERED_BYTES} bytes, for a Secret that holds {MAX_SECRET_BYTES}; select fewer keys, or split it",
-                record.path(),
                 self.value_bytes
             );
             return Err(Problem::new(reasons::INVALID_SECRET_DATA, message));
@@ -64,7 +73,7 @@ impl Gathered {
         Ok(())
     }
 
-    pub async fn render(self, resource: &HSMSecret, origin: Origin) -> Result<Desired, Failure> {
+    pub async fn render(self, resource: &HSMSecret, origin: Option<Origin>) -> Result<Desired, Failure> {
         let (spec, mut data) = (&resource.spec, self.data);
         let policy = spec.creation_policy.unwrap_or_default();
         // A merged Secret is someone else's to describe.
@@ -72,7 +81,9 @@ impl Gathered {
             if policy == CreationPolicy::Merge { Default::default() } else { describe(&self.metadata) };
         if let Some(template) = &spec.template {
             let (name, namespace) = (resource.name_any(), resource.namespace().unwrap_or_default());
-            let variables = [("name", &*name), ("namespace", &*namespace), ("path", origin.path.as_str())];
+            let path =
+                origin.as_ref().filter(|_| spec.has_main_path()).map_or("", |origin| origin.path.as_str());
+            let variables = [("name", &*name), ("namespace", &*namespace), ("path", path)];
             labels.extend(template::render_metadata(&template.labels, &variables).await?);
             annotations.extend(template::render_metadata(&template.annotations, &variables).await?);
             let lengths = labels.iter().chain(&annotations).map(|(key, text)| (key.len(), text.len()));
@@ -86,7 +97,7 @@ impl Gathered {
             data,
             labels,
             annotations,
-            origin: Some(origin),
+            origin,
             last_origin: resource.status.as_ref().and_then(secret_writer::last_origin),
             names_device: spec.device().is_some(),
             store_is_chosen: plan::chooses_store(resource),
@@ -99,7 +110,7 @@ impl Gathered {
 
 /// The chosen values under their new names, not copied yet.
 fn select<'a>(
-    record: &Record,
+    source: &str,
     content: &'a Content,
     selectors: &'a [KeySelector],
 ) -> Result<BTreeMap<&'a str, &'a Value>, Problem> {
@@ -111,7 +122,7 @@ fn select<'a>(
             let keys: Vec<_> = content.data.keys().take(20).map(|key| key.as_str()).collect();
             Problem::new(
                 reasons::KEY_NOT_FOUND,
-                format!("{} has no key {key}; its keys are: {}", record.path(), keys.join(", ")),
+                format!("{source} has no key {key}; its keys are: {}", keys.join(", ")),
             )
         })?;
         Ok((rename.as_ref().unwrap_or(key).as_str(), value))

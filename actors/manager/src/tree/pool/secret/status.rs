@@ -19,12 +19,20 @@ use hsm_store::{MemberVersion, PathState, Store, Unknown};
 pub enum SyncState {
     /// As status already records.
     Unchanged,
-    Synced(Box<Origin>, Box<WrittenSecret>),
+    Synced(Box<Synced>),
     /// Removed, following this tombstone.
     Withdrawn(Box<Origin>),
     /// Behind, because `autoSync` is off.
     Behind,
     Failed(Problem),
+}
+
+#[derive(Clone)]
+pub struct Synced {
+    /// `None` if it has only sealed values.
+    pub origin: Option<Origin>,
+    pub written: WrittenSecret,
+    pub sealing_keys: Vec<String>,
 }
 
 impl SyncState {
@@ -50,26 +58,31 @@ pub fn record(
     state: &SyncState,
 ) -> Verdict {
     let verdict = state.verdict();
-    let (device, path) =
-        (Some(device.name_any()), path.map(ToString::to_string).or_else(|| status.path.clone()));
+    let (device, path) = (
+        Some(device.name_any()),
+        path.map(ToString::to_string)
+            .or_else(|| status.path.clone().filter(|_| resource.spec.has_main_path())),
+    );
     if (&status.device, &status.path) != (&device, &path) && verdict.reason != reasons::OTHER_STORE {
         // The versions are those of another place.
         *status = HSMSecretStatus { device, path, store_id: None, version: None, ..std::mem::take(status) };
         status.source_versions.clear();
     }
     match state {
-        SyncState::Synced(origin, written) => {
-            let is_known =
-                plan::has_answered(resource, status) && last_origin(status).as_ref() == Some(origin);
+        SyncState::Synced(synced) => {
+            let Synced { origin, written, sealing_keys } = &**synced;
+            let is_known = plan::has_answered(resource, status) && last_origin(status) == *origin;
             if !is_known || (written.changed && status.secret_ref.as_ref() != Some(&written.reference)) {
                 status.last_sync_time = Some(time::to_api(Timestamp::now()));
             }
-            record_origin(status, resource, origin);
+            record_origin(status, resource, origin.as_ref());
+            status.sealing_keys.clone_from(sealing_keys);
             status.secret_ref = Some(written.reference.clone());
             status.secret_checksum = status.version.clone();
         }
         SyncState::Withdrawn(tombstone) => {
-            record_origin(status, resource, tombstone);
+            record_origin(status, resource, Some(tombstone));
+            status.sealing_keys.clear();
             status.secret_ref = None;
             status.secret_checksum = None;
         }
@@ -78,11 +91,11 @@ pub fn record(
     verdict
 }
 
-fn record_origin(status: &mut HSMSecretStatus, resource: &HSMSecret, origin: &Origin) {
-    status.store_id = origin.store.map(|id| id.to_string());
-    status.version = Some(origin.version.to_string());
-    status.source_versions =
-        origin.sources.iter().map(|(path, version)| (path.to_string(), version.to_string())).collect();
+fn record_origin(status: &mut HSMSecretStatus, resource: &HSMSecret, origin: Option<&Origin>) {
+    status.store_id = origin.and_then(|origin| origin.store).map(|id| id.to_string());
+    status.version = origin.map(|origin| origin.version.to_string());
+    let sources = origin.iter().flat_map(|origin| &origin.sources);
+    status.source_versions = sources.map(|(path, version)| (path.to_string(), version.to_string())).collect();
     status.synced_generation = resource.metadata.generation;
     if let Some(request) = plan::force_request(resource) {
         status.force_sync = Some(request.clone());
@@ -97,7 +110,7 @@ pub fn summarize(status: &mut HSMSecretStatus, resource: &HSMSecret) {
         IN_SYNC => SyncStatus::InSync,
         // These pass when a token or a secret turns up; the others need the resource or its Secret put right.
         AUTO_SYNC_OFF | TOKEN_UNAVAILABLE | STALE_TOKEN | OTHER_STORE | PATH_NOT_FOUND | PATH_DELETED
-        | DEVICE_NOT_FOUND => {
+        | DEVICE_NOT_FOUND | SEALING_KEY_UNKNOWN => {
             status.secret_ref.as_ref().map_or(SyncStatus::Pending, |_| SyncStatus::OutOfSync)
         }
         _ => SyncStatus::Error,

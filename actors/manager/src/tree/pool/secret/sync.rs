@@ -7,7 +7,8 @@ use hsm_proto::{Record, SecretPath};
 
 use super::plan::{self, Intent};
 use super::render::Gathered;
-use super::status::SyncState;
+use super::sealed::Opener;
+use super::status::{SyncState, Synced};
 use crate::kube::Key;
 use crate::shared::problem::{Failure, Problem};
 use crate::shared::secret_store::SecretStore;
@@ -18,6 +19,8 @@ pub struct Sync<'a> {
     pub resource: &'a HSMSecret,
     pub device: &'a HSMDevice,
     pub secret: &'a Key,
+    /// For a resource with sealed values.
+    pub opener: Option<&'a Opener>,
 }
 
 impl Sync<'_> {
@@ -28,11 +31,21 @@ impl Sync<'_> {
         let failure = |error| Failure::with_secret(&self.secret.name, &error);
         match intent {
             Intent::Sync(planned) => {
-                let (origin, gathered) = self.read(planned).await?;
+                let (spec, mut gathered, mut origin) = (&self.resource.spec, Gathered::default(), None);
+                if let Some(planned) = planned {
+                    origin = Some(self.read(planned, &mut gathered).await?);
+                }
+                let mut sealing_keys = Vec::new();
+                if let Some(opener) = self.opener {
+                    let opened = Box::pin(opener.open(self.resource)).await?;
+                    let selectors = if spec.has_main_path() { &[][..] } else { &spec.keys };
+                    gathered.add_content("sealed", &opened.content, selectors).await?;
+                    sealing_keys = opened.keys;
+                }
                 let desired = gathered.render(self.resource, origin.clone()).await?;
                 let written = writer.write(&target, &desired).await.map_err(failure)?;
                 target.leave(earlier).await?;
-                Ok(SyncState::Synced(Box::new(origin), Box::new(written)))
+                Ok(SyncState::Synced(Box::new(Synced { origin, written, sealing_keys })))
             }
             Intent::Withdraw(tombstone) => {
                 // A read returns only what a crash cannot make the pool forget.
@@ -48,11 +61,13 @@ impl Sync<'_> {
     }
 
     /// The records may be newer than planned, so the origin is made again from what was read.
-    async fn read(&self, planned: &Origin) -> Result<(Origin, Gathered), Failure> {
-        let (spec, mut gathered) = (&self.resource.spec, Gathered::default());
-        let main = self.read_one(&planned.path, false).await?;
-        let version = main.version();
-        gathered.add_main(main, &spec.keys).await?;
+    async fn read(&self, planned: &Origin, gathered: &mut Gathered) -> Result<Origin, Failure> {
+        let (spec, mut version) = (&self.resource.spec, None);
+        if spec.has_main_path() {
+            let main = self.read_one(&planned.path, false).await?;
+            version = Some(main.version());
+            gathered.add_main(main, &spec.keys).await?;
+        }
         let (deletes, mut versions) = (spec.deletion_policy == Some(DeletionPolicy::Delete), BTreeMap::new());
         // One at a time, since all together could be 32 times what a Secret holds.
         for source in &spec.sources {
@@ -61,11 +76,12 @@ impl Sync<'_> {
             gathered.add(&record, &source.keys).await?;
             versions.insert(path, record.version());
         }
+        let version = version.or_else(|| versions.remove(&planned.path)).unwrap_or(planned.version);
         let origin = plan::origin(self.device, self.pool.store.id(), planned.path.clone(), version, versions);
         origin
             .follows(planned)
             .map_err(|regression| Failure::transient(Problem::new(reasons::STALE_TOKEN, regression)))?;
-        Ok((origin, gathered))
+        Ok(origin)
     }
 
     async fn read_one(&self, path: &SecretPath, may_be_deleted: bool) -> Result<Record, Failure> {

@@ -15,7 +15,7 @@ use hsm_store::Unknown;
 use super::{events, plan};
 use crate::{
     kube::{ApiError, owner_stands, put, write_status},
-    shared::{Cluster, pace::Pace},
+    shared::{Cluster, keyring::KeyringState, pace::Pace},
     tree::pool::{
         device::Handles,
         state::{PoolState, StoredPin},
@@ -60,6 +60,7 @@ impl Worker for Writer {
             pool.tokens.subscribe(cx.waker()),
             pool.secret_pin.subscribe(cx.waker()),
             pool.backup.subscribe(cx.waker()),
+            pool.keyring.subscribe(cx.waker()),
             pool.state.subscribe(cx.waker()),
             pool.store.subscribe_all(cx.waker()),
         ]);
@@ -84,8 +85,9 @@ impl Writer {
         self.ensure_resource(&device).await?;
         let Some(resource) = pool.resource() else { return Ok(false) };
         // The states that a restart goes through are not written. The store is read last, since it closes first.
-        let (survey, tokens, store) = (pool.survey.get(), pool.tokens.get(), pool.store.summary());
-        if store.outage == Some(Unknown::Starting)
+        let (keyring, survey, tokens, store) =
+            (pool.keyring.get(), pool.survey.get(), pool.tokens.get(), pool.store.summary());
+        if (store.outage == Some(Unknown::Starting) || keyring == KeyringState::Starting)
             && resource.status.as_ref().is_some_and(|status| status.store_id.is_some())
         {
             return Ok(false);
@@ -106,6 +108,7 @@ impl Writer {
             store: &store,
             store_id: pool.store.id(),
             backup: &pool.backup.get(),
+            keyring: &keyring,
             pin_secret_outdated: pool.state.read(retired),
         };
         let status = plan::pool_status(&observed, Timestamp::now());

@@ -4,5 +4,6 @@ mod actor;
 mod backup;
 mod events;
 mod plan;
+mod sealing;
 
 pub use actor::{refuse, writer};

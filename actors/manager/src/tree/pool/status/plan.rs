@@ -12,8 +12,8 @@ use hsm_crds::{
 use hsm_proto::{StoreId, naming};
 use jiff::Timestamp;
 
-use super::backup;
-use crate::shared::problem::Reason;
+use super::{backup, sealing};
+use crate::shared::{keyring::KeyringState, problem::Reason};
 use crate::tree::pool::{
     backup::BackupReport,
     device::{TokenReport, TokenState},
@@ -32,6 +32,7 @@ pub struct Observed<'a> {
     pub store: &'a StoreSummary,
     pub store_id: StoreId,
     pub backup: &'a BackupReport,
+    pub keyring: &'a KeyringState,
     /// The user's PIN Secret holds a PIN that a rotation has retired.
     pub pin_secret_outdated: bool,
 }
@@ -59,7 +60,9 @@ pub fn pool_status(observed: &Observed, now: Timestamp) -> HSMPoolStatus {
         pool.spec.grace().err().map(|error| format!("spec.gracePeriod is ignored, and 5m used: {error}")),
     );
     notes.extend(backup::note(observed.backup));
+    notes.extend(sealing::note(observed.keyring));
     let mut status = HSMPoolStatus {
+        sealing_recipient: sealing::recipient(observed.keyring, &old),
         backup: device.spec.backup.as_ref().and_then(|_| backup::last(observed.backup, &old)),
         observed_generation: pool.metadata.generation,
         phase: Some(phase(survey)),
@@ -92,6 +95,7 @@ pub fn device_status(device: &HSMDevice, pool: &HSMPoolStatus) -> HSMDeviceStatu
         conditions: pool.conditions.clone(),
         pending_serials: pending.map(|token| token.serial.clone()).collect(),
         backup: pool.backup.clone(),
+        sealing_recipient: pool.sealing_recipient.clone(),
     };
     conditions::remove(&mut status.conditions, conditions::DEVICE_AGGREGATION);
     if let Some(ready) = conditions::readiness(&pool.conditions) {

@@ -37,7 +37,8 @@ pub enum Intent {
     /// No token can answer.
     Unavailable(Problem),
     Blocked(Problem),
-    Sync(Origin),
+    /// Without an origin, it has only sealed values.
+    Sync(Option<Origin>),
     /// The path has this tombstone, and the Secret is to follow.
     Withdraw(Origin),
 }
@@ -54,7 +55,7 @@ pub fn watched_paths(resource: &HSMSecret) -> Vec<SecretPath> {
         .spec
         .explicit_path()
         .map_or_else(|| default_paths(resource).into(), |path| vec![path.to_owned()]);
-    main.iter()
+    (main.iter().filter(|_| resource.spec.has_main_path()))
         .chain(resource.spec.sources.iter().map(|source| &source.path))
         .filter_map(|path| path.parse().ok())
         .collect()
@@ -70,10 +71,11 @@ pub fn force_request(resource: &HSMSecret) -> Option<&String> {
 }
 
 pub fn plan(resource: &HSMSecret, world: &World) -> Plan {
-    match choose_path(resource, world) {
-        Ok(path) => {
-            Plan { intent: decide(resource, world, &path).unwrap_or_else(|intent| intent), path: Some(path) }
-        }
+    match resource.spec.has_main_path().then(|| choose_path(resource, world)).transpose() {
+        Ok(main) => Plan {
+            intent: decide(resource, world, main.as_ref()).unwrap_or_else(|intent| intent),
+            path: main.or_else(|| resource.spec.sources.first()?.path.parse().ok()),
+        },
         Err(intent) => Plan { path: None, intent },
     }
 }
@@ -123,7 +125,7 @@ fn choose_path(resource: &HSMSecret, world: &World) -> Result<SecretPath, Intent
     }
 }
 
-fn decide(resource: &HSMSecret, world: &World, path: &SecretPath) -> Result<Intent, Intent> {
+fn decide(resource: &HSMSecret, world: &World, main: Option<&SecretPath>) -> Result<Intent, Intent> {
     let spec = &resource.spec;
     secret_writer::check_type(spec.target_type()).map_err(refused)?;
     let name = resource.target_name();
@@ -133,6 +135,8 @@ fn decide(resource: &HSMSecret, world: &World, path: &SecretPath) -> Result<Inte
         return Err(Intent::Blocked(Problem::new(reasons::INVALID_SPEC, message)));
     }
     let sources = spec.sources.iter().map(|source| parse(&source.path)).collect::<Result<Vec<_>, _>>()?;
+    // Without a main path, the first source stands for the Secret's origin.
+    let Some(path) = main.or(sources.first()) else { return Ok(Intent::Sync(None)) };
     let own_default = || {
         let [own, _] = default_paths(resource);
         let usable = |own| access::check(world.device, world.subject, Verb::Read, &own).is_ok();
@@ -148,7 +152,7 @@ fn decide(resource: &HSMSecret, world: &World, path: &SecretPath) -> Result<Inte
     };
     for read in [path].into_iter().chain(&sources) {
         if let Err(denied) = access::check(world.device, world.subject, Verb::Read, read) {
-            let hint = if read == path { own_default() } else { String::new() };
+            let hint = if Some(read) == main { own_default() } else { String::new() };
             return Err(Intent::Blocked(Problem::new(reasons::ACCESS_DENIED, format!("{denied}{hint}"))));
         }
     }
@@ -159,7 +163,7 @@ fn decide(resource: &HSMSecret, world: &World, path: &SecretPath) -> Result<Inte
         PathState::Deleted(version) if deletes => Ok((version, true)),
         PathState::Deleted(_) => Err(Intent::Blocked(deleted(read, false))),
         PathState::Absent => {
-            let hint = if read == path { own_default() + &shared_default() } else { String::new() };
+            let hint = if Some(read) == main { own_default() + &shared_default() } else { String::new() };
             let message =
                 format!("the store has nothing at {read}; write it with `kubectl hsm create {read}`{hint}");
             Err(Intent::Blocked(Problem::new(reasons::PATH_NOT_FOUND, message)))
@@ -167,8 +171,9 @@ fn decide(resource: &HSMSecret, world: &World, path: &SecretPath) -> Result<Inte
         PathState::Unknown(why) => Err(unknown(why)),
     };
     let (version, is_tombstone) = current(path)?;
-    let sources =
-        sources.into_iter().filter(|_| !is_tombstone).map(|source| Ok((source.clone(), current(&source)?.0)));
+    let is_tombstone = is_tombstone && main.is_some();
+    let sources = sources.iter().filter(|source| !is_tombstone && (main.is_some() || *source != path));
+    let sources = sources.map(|source| Ok((source.clone(), current(source)?.0)));
     let mut origin =
         origin(world.device, world.store, path.clone(), version, sources.collect::<Result<_, _>>()?);
     if let Some(last) = resource.status.as_ref().and_then(secret_writer::last_origin) {
@@ -182,7 +187,7 @@ fn decide(resource: &HSMSecret, world: &World, path: &SecretPath) -> Result<Inte
             return Err(refused(Refusal::OtherStore));
         }
     }
-    Ok(if is_tombstone { Intent::Withdraw(origin) } else { Intent::Sync(origin) })
+    Ok(if is_tombstone { Intent::Withdraw(origin) } else { Intent::Sync(Some(origin)) })
 }
 
 pub fn origin(

@@ -31,7 +31,8 @@ fn outcome(spec: Value, status: Value, store: &[(&str, PathState)]) -> (String, 
     let intent = match intent {
         Intent::Wait => "Wait".to_owned(),
         Intent::Unavailable(problem) | Intent::Blocked(problem) => problem.reason.to_owned(),
-        Intent::Sync(origin) => format!("Sync {}", origin.version.clock),
+        Intent::Sync(None) => "Sync".to_owned(),
+        Intent::Sync(Some(origin)) => format!("Sync {}", origin.version.clock),
         Intent::Withdraw(origin) => format!("Withdraw {}", origin.version.clock),
     };
     (path.map(|path| path.to_string()).unwrap_or_default(), intent)
@@ -95,5 +96,21 @@ fn a_bad_spec_is_refused_before_the_store_is_asked() {
         (json!({"path": "db", "secretType": "kubernetes.io/service-account-token"}), "ForbiddenSecretType"),
     ] {
         assert_eq!(outcome(spec, json!(null), &[("db", AWAY)]).1, expected);
+    }
+}
+
+#[test]
+fn sealed_values_read_no_default_path_and_outlast_a_deleted_source() {
+    let store = [("ns/prod/db", Present(version(1))), ("db", Deleted(version(2)))];
+    for (mut spec, expected) in [
+        (json!({}), ("", "Sync")),
+        (json!({"path": "ns/prod/db"}), ("ns/prod/db", "Sync 1")),
+        (json!({"sources": [{"path": "db"}], "deletionPolicy": "Delete"}), ("db", "Sync 2")),
+        (json!({"sources": [{"path": "other"}]}), ("other", "AccessDenied")),
+        (json!({"secretType": "kubernetes.io/service-account-token"}), ("", "ForbiddenSecretType")),
+    ] {
+        spec["sealed"] = json!({"k": "x"});
+        let (path, intent) = outcome(spec, json!(null), &store);
+        assert_eq!((&*path, &*intent), expected);
     }
 }

@@ -36,11 +36,11 @@ dev: ## Leave the demo's set-up running, to try things by hand
 	@tests/scripts/dev.sh
 
 test: ## Run every test that needs no root
-	@$(SETUP) control-plane token modules helm gitops s3 peers browser
+	@$(SETUP) control-plane token modules tpm helm gitops s3 peers browser
 	cargo test --locked --workspace --no-fail-fast
 
 test-oldest: ## Run the end-to-end tests on the oldest Kubernetes that the chart accepts. ONLY=name picks some
-	@$(SETUP) control-plane oldest-kubernetes token modules helm gitops s3 peers browser
+	@$(SETUP) control-plane oldest-kubernetes token modules tpm helm gitops s3 peers browser
 	HSM_KUBERNETES=$(HSM_CACHE)/oldest-kubernetes cargo test --locked --workspace --test e2e -- $(ONLY)
 
 test-downgrade: build ## Have release 1.0.0, built from Git, and this one take turns on a token and a backup
@@ -81,8 +81,8 @@ cluster: build ## Open a shell beside that cluster, which lasts until the shell 
 	@$(SETUP) cluster
 	$(CLUSTER) $(BINARIES)/debug/hsm-operator bash
 
-bench: ## Measure the release build against a bare client. ONLY="cold sealed steady memory token capacity" picks parts; ONLY=abuse needs root
-	@$(SETUP) control-plane token modules helm
+bench: ## Measure the release build against a bare client. ONLY="cold sealed steady memory token capacity tpm" picks parts; ONLY=abuse needs root
+	@$(SETUP) control-plane token modules tpm helm
 	$(BENCH) -- $(ONLY)
 
 lint: ## Run the formatters' checks and the linters

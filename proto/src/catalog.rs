@@ -4,7 +4,7 @@ use crate::{RecordError, SecretPath, Version, VersionVector, wire::agent_v1::Cat
 
 /// The most secrets and tombstones that writes may make in a store. Each costs the manager and the agent memory, however
 /// small it is. A store that has more is still opened, mirrored and restored.
-pub const MAX_PATHS: usize = 50_000;
+pub const MAX_PATHS: usize = 120_000;
 /// The most of them below `ns/N`, so that no namespace takes them all.
 pub const MAX_NAMESPACE_PATHS: usize = 20_000;
 

@@ -9,7 +9,7 @@ use crate::wire::discovery_v1 as wire;
 /// A USB string descriptor holds at most 126 characters, and a file name 255 bytes.
 const MAX_SERIAL_BYTES: usize = 255;
 
-/// Where an agent's container finds the token directory that the device plugin gave it.
+/// Where an agent's container finds the token directory that the device plugin gave it, or a TPM's pages.
 pub const TOKEN_DIRECTORY: &str = "/var/lib/hsm-token";
 
 /// What to look for. A token that matches any selector is reported.
@@ -23,6 +23,9 @@ pub struct Selectors {
     pub device_path: Option<String>,
     /// The node of each token that cannot be discovered, by serial.
     pub static_nodes: BTreeMap<String, String>,
+    /// The device node of the node's TPM; empty for a simulator, which is taken to be there.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tpm: Option<String>,
     /// The most tokens to report on one node.
     pub max_devices: Option<usize>,
 }
@@ -66,15 +69,24 @@ pub enum Attachment {
     DeviceNode { path: String, number: u64 },
     /// A SoftHSM token directory. A copy under the same name has another inode.
     Directory { path: String, inode: u64 },
+    /// A TPM's device node, and the group that may open it. A simulator has no path.
+    Tpm { path: String, group: u32 },
     /// Reached over the network.
     Static,
 }
 
 impl Attachment {
+    pub fn is_tpm(&self) -> bool {
+        matches!(self, Self::Tpm { .. })
+    }
+
     /// The path on the node; empty for a static token.
     pub fn path(&self) -> &str {
         match self {
-            Self::Usb { path } | Self::DeviceNode { path, .. } | Self::Directory { path, .. } => path,
+            Self::Usb { path }
+            | Self::DeviceNode { path, .. }
+            | Self::Directory { path, .. }
+            | Self::Tpm { path, .. } => path,
             Self::Static => "",
         }
     }
@@ -126,6 +138,7 @@ impl FoundToken {
             Attachment::Usb { .. } => (wire::Kind::Usb, 0),
             Attachment::DeviceNode { number, .. } => (wire::Kind::DeviceNode, number),
             Attachment::Directory { inode, .. } => (wire::Kind::Directory, inode),
+            Attachment::Tpm { group, .. } => (wire::Kind::Tpm, group.into()),
             Attachment::Static => (wire::Kind::Static, 0),
         };
         wire::Token {
@@ -148,6 +161,7 @@ impl TryFrom<wire::Token> for FoundToken {
             wire::Kind::Usb => Attachment::Usb { path: token.path },
             wire::Kind::DeviceNode => Attachment::DeviceNode { path: token.path, number: token.instance },
             wire::Kind::Directory => Attachment::Directory { path: token.path, inode: token.instance },
+            wire::Kind::Tpm => Attachment::Tpm { path: token.path, group: token.instance as u32 },
             wire::Kind::Static => Attachment::Static,
             wire::Kind::Unspecified => return Err(ReportError::Kind(token.serial)),
         };
@@ -164,6 +178,7 @@ mod tests {
             Attachment::Usb { path: "/dev/bus/usb/001/015".into() },
             Attachment::DeviceNode { path: "/dev/hsm0".into(), number: 7 },
             Attachment::Directory { path: "/srv/a".into(), inode: 9 },
+            Attachment::Tpm { path: "/dev/tpmrm0".into(), group: 113 },
             Attachment::Static,
         ];
         let token = |(index, attachment)| FoundToken {

@@ -3,7 +3,7 @@
 use std::{net::IpAddr, path::PathBuf, time::Duration};
 
 use clap::ValueEnum;
-use hsm_agent::{AgentConfig, Listen, Timing, pkcs11::Library};
+use hsm_agent::{AgentConfig, Interface, Listen, Timing, pkcs11::Library};
 use hsm_supervisor::{Failure, Outcome};
 use tokio::io::{copy, sink, stdin};
 
@@ -69,7 +69,9 @@ pub fn run(args: Args) -> Outcome {
     let listen = args.listen()?;
     let token = args.token.apply()?;
     let run_pcscd = match args.pcscd {
-        Pcscd::Auto => Library::new(token.library.clone()).is_opensc(),
+        Pcscd::Auto => {
+            matches!(&token.interface, Interface::Pkcs11(library) if Library::new(library.clone()).is_opensc())
+        }
         Pcscd::Always => true,
         Pcscd::Never => false,
     };

@@ -13,7 +13,7 @@ pub struct Args {
     /// Print what one scan finds, as JSON, and exit
     #[arg(long)]
     once: bool,
-    /// What to look for, as JSON: usb [{vendorId, productId, serial}], autoDiscovery, devicePath,
+    /// What to look for, as JSON: usb [{vendorId, productId, serial}], autoDiscovery, devicePath, tpm,
     /// staticNodes {serial: node} and maxDevices
     #[arg(long, default_value = r#"{"autoDiscovery":true}"#, value_parser = parse_json::<Selectors>)]
     selectors: Selectors,

@@ -1,4 +1,4 @@
-//! `hsm-operator`: one binary for the manager, the agents, discovery and the offline token tool.
+//! `hsm-operator`: one binary for the manager, the agents, discovery, the offline token tool and the KMS plugin.
 
 mod agent;
 mod capabilities;
@@ -8,9 +8,11 @@ mod discovery;
 mod election;
 mod go_flags;
 mod grpc_flags;
+mod kms;
 mod logging;
 mod manager;
 mod operator;
+mod pin;
 mod process;
 mod seat;
 mod serving;
@@ -44,6 +46,8 @@ enum Command {
     Agent(Box<agent::Args>),
     /// Read and write a token directly, with no cluster
     Token(Box<token::Args>),
+    /// Encrypt etcd under a TPM or a token, as a Kubernetes KMS v2 plugin
+    Kms(Box<kms::Args>),
     /// Print every CustomResourceDefinition
     Crds(crds::Args),
     #[command(name = hsm_secrets::render::SANDBOX_COMMAND, hide = true)]
@@ -76,6 +80,7 @@ fn run(cli: Cli) -> Outcome {
         Command::Discovery(args) => discovery::run(*args),
         Command::Agent(args) => agent::run(*args),
         Command::Token(args) => token::run(*args),
+        Command::Kms(args) => kms::run(*args),
         Command::Crds(args) => crds::run(args),
         Command::TemplateSandbox => Ok(hsm_secrets::render::serve_sandbox()?),
     }

@@ -1,14 +1,16 @@
-//! The flags that name a token and say how to use it, for `agent` and `token` alike.
+//! The flags that name a token and say how to use it, for `agent`, `token` and `kms` alike.
 
 use std::path::{Path, PathBuf};
 
 use clap::{builder::PossibleValuesParser, value_parser};
 use hsm_agent::{
-    Encryption, Overrides, Selector, SerialCheck, TokenConfig,
+    Encryption, Interface, Overrides, Selector, SerialCheck, TokenConfig,
     pkcs11::{Library, MIN_PAGE_SIZE, Profile, opensc, softhsm, yubihsm},
 };
+use hsm_proto::Tcti;
 use hsm_supervisor::Failure;
 
+const LIBRARY_VARIABLE: &str = "HSM_PKCS11_LIBRARY";
 const MAX_PAGE_SIZE: i64 = 1 << 20;
 /// A key pair, two headers, a page and the reserve.
 const MIN_OBJECTS: u64 = 10;
@@ -17,9 +19,15 @@ const MIN_OBJECTS: u64 = 10;
 #[group(id = "token-flags")]
 #[command(next_help_heading = "Token")]
 pub struct Flags {
-    /// The PKCS#11 module, such as /usr/lib/softhsm/libsofthsm2.so (required)
-    #[arg(long, global = true, value_name = "LIB", env = "HSM_PKCS11_LIBRARY")]
+    /// The PKCS#11 module, such as /usr/lib/softhsm/libsofthsm2.so
+    #[arg(long, global = true, value_name = "LIB", env = LIBRARY_VARIABLE)]
     pkcs11_library: Option<PathBuf>,
+    /// Use a TPM instead: device:/dev/tpmrm0, or swtpm:host=127.0.0.1,port=N
+    #[arg(long, global = true, value_name = "TCTI", conflicts_with_all = ["token_label", "slot_id", "softhsm_token_dir", "profile", "encryption"])]
+    tpm: Option<Tcti>,
+    /// The directory in which a TPM's pages are kept
+    #[arg(long, global = true, value_name = "DIR")]
+    pages_dir: Option<PathBuf>,
     /// The token's label [default: the only token]
     #[arg(long, global = true, value_name = "LABEL")]
     token_label: Option<String>,
@@ -72,10 +80,30 @@ fn locate(library: PathBuf) -> PathBuf {
 }
 
 impl Flags {
-    /// It may change the environment, so call it before any thread is started.
-    pub fn apply(self) -> Result<TokenConfig, Failure> {
-        let library = self.pkcs11_library.ok_or(
-            "give the PKCS#11 module with --pkcs11-library, such as /usr/lib/softhsm/libsofthsm2.so",
+    pub fn names_a_token(&self) -> bool {
+        self.tpm.is_some() || self.pkcs11_library.is_some()
+    }
+
+    fn interface(&self) -> Result<Interface, Failure> {
+        let Some(tcti) = self.tpm.clone() else { return self.module().map(Interface::Pkcs11) };
+        let inherited = std::env::var_os(LIBRARY_VARIABLE).map(PathBuf::from);
+        if self.pkcs11_library != inherited {
+            return Err("give either --tpm or --pkcs11-library".into());
+        }
+        if self.encryption.eq_ignore_ascii_case("none") {
+            return Err(
+                "a TPM's pages are files, so they are always encrypted; leave out --encryption".into()
+            );
+        }
+        Ok(Interface::Tpm { tcti, pages: self.pages_dir.clone() })
+    }
+
+    fn module(&self) -> Result<PathBuf, Failure> {
+        if self.pages_dir.is_some() {
+            return Err("--pages-dir is for a TPM; add --tpm device:/dev/tpmrm0".into());
+        }
+        let library = self.pkcs11_library.clone().ok_or(
+            "give the PKCS#11 module with --pkcs11-library, such as /usr/lib/softhsm/libsofthsm2.so, or a TPM with --tpm",
         )?;
         let library = locate(library);
         if Library::new(library.clone()).may_load_opensc() {
@@ -85,14 +113,20 @@ impl Flags {
             softhsm::use_token_directory(directory)
                 .map_err(|error| format!("--softhsm-token-dir: {error}"))?;
         }
+        let serial = self.serial.as_deref().filter(|serial| !serial.is_empty());
+        yubihsm::connect_over_usb(&library, self.token_serial.as_deref().or(serial))?;
+        Ok(library)
+    }
+
+    /// It may change the environment, so call it before any thread is started.
+    pub fn apply(self) -> Result<TokenConfig, Failure> {
+        let interface = self.interface()?;
         let given = |text: Option<String>| text.filter(|text| !text.is_empty());
-        let serial = given(self.serial);
-        let token_serial = self.token_serial;
-        yubihsm::connect_over_usb(&library, token_serial.as_deref().or(serial.as_deref()))?;
+        let (serial, token_serial) = (given(self.serial), self.token_serial);
         let unless_given = if self.discovered { SerialCheck::IfShown } else { SerialCheck::Shown };
         let is_plain = self.encryption.eq_ignore_ascii_case("none");
         Ok(TokenConfig {
-            library,
+            interface,
             selector: Selector {
                 label: given(self.token_label),
                 slot: self.slot_id.and_then(|slot| slot.try_into().ok()),

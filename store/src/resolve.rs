@@ -92,9 +92,11 @@ impl<'a> Resolver<'a> {
                 && self.horizon.covers(&mark.horizon)
                 && (!mark.holds_old || catalogs.iter().any(holds_old))
         });
+        // Even a new pool, which has no marks, knows of these that they missed writes.
+        let is_outdone = |catalog: &Catalog| !self.sound.is_empty() && self.sound.covers(&catalog.seen);
         if catalogs.is_empty() {
             Coverage::NoToken
-        } else if !met {
+        } else if !met || catalogs.values().any(|catalog| catalog.rolled_back && !is_outdone(catalog)) {
             Coverage::Stale
         } else if catalogs.keys().any(|serial| self.lacks_a_copy(serial)) {
             Coverage::Damaged

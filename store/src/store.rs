@@ -322,6 +322,7 @@ fn catalog_of(status: &TokenStatus) -> Catalog {
         seen: VersionVector::from_wire(&status.seen),
         horizon: VersionVector::from_wire(&status.purge_horizon),
         damaged: usage.is_some_and(|usage| usage.damaged_pages > 0),
+        rolled_back: usage.is_some_and(|usage| usage.rolled_back),
         doubtful: usage.iter().flat_map(|usage| usage.doubtful_paths.iter().cloned()).collect(),
         entries: BTreeMap::new(),
     }

@@ -22,6 +22,8 @@ pub struct TokenSummary {
     pub secrets: usize,
     pub old_layout: usize,
     pub in_sync: bool,
+    /// It lacks writes that it was seen to hold, and no reachable token has them.
+    pub has_gone_back: bool,
     /// Paths on which it differs until a person decides.
     pub unsettled: Vec<SecretPath>,
     pub mirror_error: Option<String>,
@@ -99,6 +101,14 @@ impl Store {
                     && summary.outage.is_none()
                     && !catalog.damaged
                     && catalog.seen.covers(&resolver.sound),
+                has_gone_back: summary.outage == Some(Unknown::Stale)
+                    && !catalog.seen.is_empty()
+                    && state
+                        .view
+                        .marks
+                        .members
+                        .get(serial)
+                        .is_some_and(|mark| !catalog.seen.covers(&mark.seen)),
                 unsettled: plan.unsettled,
                 mirror_error: state.mirror_error(serial),
                 last_copy: connection.and_then(|connection| connection.last_copy.clone()),

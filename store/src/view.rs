@@ -29,6 +29,8 @@ pub struct Catalog {
     /// It has dropped the tombstones that this covers.
     pub horizon: VersionVector,
     pub damaged: bool,
+    /// The damage is that it was put back from an older copy, so any of its entries may be outdated.
+    pub rolled_back: bool,
     /// Old-layout entries that it cannot read for certain.
     pub doubtful: BTreeSet<String>,
     pub entries: BTreeMap<SecretPath, Summary>,

@@ -13,6 +13,7 @@ mod sealed;
 mod setup;
 mod steady;
 mod token;
+mod tpm;
 
 use clap::{Parser, ValueEnum};
 
@@ -28,6 +29,7 @@ enum Part {
     /// Needs root, so it runs only when it is named
     Abuse,
     Capacity,
+    Tpm,
 }
 
 #[derive(Parser)]
@@ -74,6 +76,10 @@ async fn main() {
     }
     if wanted(Part::Capacity) {
         capacity::measure(&mut report).await;
+    }
+    if wanted(Part::Tpm) {
+        tpm::kms(&mut report).await;
+        tpm::store(&mut report).await;
     }
     if args.parts.contains(&Part::Abuse) {
         let duration = std::time::Duration::from_secs(args.abuse_seconds);

@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 
 use crate::installation::{Installation, MANAGER, NAMESPACE, deployment, pool, resource_of, vendor_device};
 use crate::node::{NODE_1, NODE_2, relocate};
+use crate::tpm::Mirrors;
 
 #[tokio::test]
 async fn the_device_plugin_registers_again_after_a_kubelet_restart() {
@@ -25,8 +26,9 @@ async fn the_device_plugin_registers_again_after_a_kubelet_restart() {
 }
 
 #[tokio::test]
-async fn a_token_leaves_a_dead_node_but_a_static_one_waits() {
+async fn a_token_leaves_a_dead_node_a_static_one_waits_and_a_tpm_has_its_mirror() {
     let mut installation = Installation::ready().await;
+    let mut tpms = Mirrors::start(&installation).await;
     let mut network = vendor_device("network", NODE_1, json!({})).await;
     // SoftHSM names a token's directory by a UUID that ends in its serial.
     let directory = std::fs::read_dir(NODE_1.var_lib("vendor-token"))
@@ -39,6 +41,7 @@ async fn a_token_leaves_a_dead_node_but_a_static_one_waits() {
     let network = installation.apply(network).await;
     installation.agent("luna-1", NODE_1, None).await;
     let stranded = installation.agent("token-a", NODE_1, None).await;
+    let stranded_tpm = installation.agent("tpm-node-1", NODE_1, None).await;
 
     NODE_1.control("kill", &[]).await;
     relocate(NODE_1.token("token-a"), NODE_2.token("token-a"));
@@ -50,6 +53,8 @@ async fn a_token_leaves_a_dead_node_but_a_static_one_waits() {
     eventually("the dead node is overdue", async || phase().await == "Partial").await;
     installation.await_ready(&pool("lab"), None).await;
     installation.sync_works().await;
+
+    tpms.outlast_node_1(&installation).await;
 
     // For all the manager knows, the old agent still runs and reaches the network HSM.
     eventually("the static token waits", async || {
@@ -68,12 +73,15 @@ async fn a_token_leaves_a_dead_node_but_a_static_one_waits() {
     installation.delete_device("network").await;
     relocate(NODE_2.token("token-a"), NODE_1.token("token-a"));
     installation.agent("token-a", NODE_1, Some(&stranded)).await;
+    tpms.finish(&installation).await;
     // A kubelet that boots rejects the pods it finds before any device plugin is up. No other may be rejected.
-    let of_stranded = format!("involvedObject.name={}", stranded.pod);
-    installation
-        .kubectl(&["-n", NAMESPACE, "delete", "events", "--field-selector", &of_stranded])
-        .await
-        .unwrap();
+    for agent in [stranded, stranded_tpm] {
+        let of_agent = format!("involvedObject.name={}", agent.pod);
+        installation
+            .kubectl(&["-n", NAMESPACE, "delete", "events", "--field-selector", &of_agent])
+            .await
+            .unwrap();
+    }
     installation.sync_works().await;
     installation.finish().await;
 }

@@ -16,5 +16,6 @@ mod node;
 mod plugin;
 mod release;
 mod tokens;
+mod tpm;
 mod usb;
 mod workloads;

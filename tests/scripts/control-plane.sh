@@ -8,7 +8,7 @@
 #
 # When ready it prints one line: a directory that holds admin.kubeconfig, audit.log and the logs.
 # It then obeys the lines `stop-apiserver`, `start-apiserver`, `snapshot-etcd` and `restore-etcd`,
-# and answers each with `done`.
+# and answers each with `done`. The API server starts with the further flags in the file apiserver-flags there.
 set -euo pipefail
 # shellcheck source=tests/scripts/env.sh
 . "$(dirname "$0")/env.sh"
@@ -70,7 +70,8 @@ await() {
 }
 
 start_apiserver() {
-    local reconciler=lease
+    local reconciler=lease more=()
+    [[ ! -f $dir/apiserver-flags ]] || mapfile -t more <"$dir/apiserver-flags"
     [[ $address != 127.* ]] || reconciler=none
     start kube-apiserver --etcd-servers="$etcd" --bind-address="$address" --advertise-address="$address" \
         --secure-port="$port" --endpoint-reconciler-type=$reconciler --client-ca-file="$dir/ca.crt" \
@@ -81,7 +82,7 @@ start_apiserver() {
         --service-account-signing-key-file="$dir/sa.key" --kubelet-preferred-address-types=InternalIP \
         --kubelet-certificate-authority="$dir/ca.crt" --kubelet-client-certificate="$dir/admin.crt" \
         --kubelet-client-key="$dir/admin.key" --audit-policy-file="$scripts/audit-policy.yaml" \
-        --audit-log-path="$dir/audit.log" --audit-log-maxsize=100000
+        --audit-log-path="$dir/audit.log" --audit-log-maxsize=100000 "${more[@]}"
     await kube-apiserver "$server/readyz"
 }
 

@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Installs what the demo and the tests need, unless it is on PATH or in KUBEBUILDER_ASSETS.
 #
-#   setup.sh GROUP...     control-plane, oldest-kubernetes, token, modules, helm, gitops, lint, s3, peers, browser, cluster, registry
+#   setup.sh GROUP...     control-plane, oldest-kubernetes, token, modules, tpm, helm, gitops, lint, s3, peers, browser, cluster, registry
 #
 # Single binaries go into .cache/ (or $HSM_CACHE). Libraries and daemons come from the system's
 # package manager, which is the only step that needs root.
@@ -197,6 +197,12 @@ group_lint() {
         die "actionlint is missing: put it on PATH"
 }
 
+# A TPM in software, the tools to look into it, and what makes a character device of it.
+group_tpm() {
+    packages swtpm:swtpm tpm2-tools:tpm2_getcap socat:socat \
+        "libtss2-tcti-swtpm0:/usr/lib/$(uname -m)-linux-gnu/libtss2-tcti-swtpm.so.0"
+}
+
 # A real S3 server.
 group_s3() {
     local url=https://github.com/seaweedfs/seaweedfs/releases/download/$seaweedfs_version/linux_$arch.tar.gz
@@ -217,6 +223,7 @@ group_browser() {
 group_cluster() {
     group_control-plane
     group_token
+    group_tpm
     group_helm
     group_gitops
     packages containerd:containerd runc:runc containernetworking-plugins:/usr/lib/cni/bridge \
@@ -234,7 +241,7 @@ group_registry() {
     have docker-registry || from_debian docker-registry docker-registry || packages docker-registry:docker-registry
 }
 
-(($#)) || die "name a group: control-plane, oldest-kubernetes, token, modules, helm, gitops, lint, s3, peers, browser, cluster or registry"
+(($#)) || die "name a group: control-plane, oldest-kubernetes, token, modules, tpm, helm, gitops, lint, s3, peers, browser, cluster or registry"
 [[ $(uname -s) == Linux ]] || die "the demo and the tests need Linux: Kubernetes builds its servers for no other system"
 mkdir -p "$cache/bin"
 exec 9>"$cache/setup.lock"

@@ -10,6 +10,7 @@ use std::{
 
 use age::secrecy::ExposeSecret;
 use hsm_devices::Machine;
+use hsm_harness::{Swtpm, TPM_PIN};
 use hsm_secrets::backup::{Backup, Identities};
 use strict_token::{Counts, Profile, StrictToken};
 use tempfile::TempDir;
@@ -39,6 +40,8 @@ pub struct OfflineToken {
     pub pin: &'static str,
     /// Where commands run, if not here.
     pub machine: Option<Arc<Machine>>,
+    /// In place of the library. The directory then holds its pages.
+    pub tpm: Option<Swtpm>,
 }
 
 pub fn copy_directory(from: &Path, to: &Path) {
@@ -88,6 +91,7 @@ impl OfflineToken {
             env: Vec::new(),
             pin: Profile::PIN,
             machine: None,
+            tpm: None,
         }
     }
 
@@ -95,6 +99,20 @@ impl OfflineToken {
         let offline = Self::empty();
         offline.ok("init --token-label lab");
         offline
+    }
+
+    pub fn blank_tpm() -> Self {
+        Self { tpm: Some(Swtpm::start()), pin: TPM_PIN, ..Self::empty() }
+    }
+
+    pub fn tpm() -> Self {
+        let offline = Self::blank_tpm();
+        offline.ok("init");
+        offline
+    }
+
+    pub fn chip(&self) -> &Swtpm {
+        self.tpm.as_ref().unwrap()
     }
 
     pub fn strict(profile: Profile) -> Self {
@@ -109,6 +127,8 @@ impl OfflineToken {
             profile: self.profile,
             library: self.library.clone(),
             flags: self.flags.clone(),
+            pin: self.pin,
+            tpm: self.tpm.as_ref().map(Swtpm::copy),
             ..Self::empty()
         };
         copy_directory(self.root.path(), offline.root.path());
@@ -138,8 +158,12 @@ impl OfflineToken {
     /// `hsm-operator`, with the words of `line` and this token's flags.
     pub fn operator(&self, line: &str) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_hsm-operator"));
-        command.args(line.split_whitespace()).arg("--pkcs11-library").arg(&self.library);
-        command.arg("--softhsm-token-dir").arg(self.directory()).args(&self.flags);
+        command.args(line.split_whitespace());
+        match &self.tpm {
+            Some(tpm) => command.args(["--tpm", &tpm.tcti(), "--pages-dir"]),
+            None => command.arg("--pkcs11-library").arg(&self.library).arg("--softhsm-token-dir"),
+        };
+        command.arg(self.directory()).args(&self.flags);
         self.placed(command)
     }
 

@@ -2,66 +2,19 @@
 
 use std::{
     fs,
-    os::unix::process::ExitStatusExt,
-    path::Path,
-    process::{Command, Stdio},
+    process::Stdio,
     time::{Duration, Instant},
 };
 
 use hsm_proto::wire::agent_v1::{ChangePinRequest, Empty, PinOutcome, UnlockRequest};
 
 use crate::{
+    kills::{killed_at, sweep, sweep_write, tool},
     offline::{OfflineToken, Secrets, text},
     served::{QUIET, Served, record},
 };
 
-/// Making a file needs no kill of its own: one of these comes next. A `?` marks what some processors lack.
-const CHANGES: [&str; 7] = ["ftruncate", "write", "fsync", "?unlink", "unlinkat", "?mkdir", "mkdirat"];
 const NEW_PIN: &str = "another-pin";
-
-/// Has strace kill the command as a thread enters its `nth` such call, on one of `files` if any are given.
-fn killed_at(command: &Command, call: &str, nth: usize, files: &[&Path]) -> Command {
-    let mut traced = Command::new("strace");
-    // The command stays our own child, and strace ends with it.
-    traced.args(["--daemonize", "--follow-forks", "--output=/dev/null"]);
-    traced.args([format!("--trace={call}"), format!("--inject={call}:signal=KILL:when={nth}")]);
-    traced.args(files.iter().map(|file| format!("--trace-path={}", file.display())));
-    traced.arg(command.get_program()).args(command.get_args()).stdin(Stdio::null());
-    traced.envs(command.get_envs().filter_map(|(name, value)| Some((name, value?))));
-    traced.current_dir(command.get_current_dir().unwrap());
-    traced
-}
-
-fn tool(offline: &OfflineToken, line: &str) -> Command {
-    let mut command = offline.operator(&format!("token {line}"));
-    command.env("HSM_PIN", offline.pin);
-    command
-}
-
-/// Hands `examine` what each kill leaves of a copy of `start`, and gives the number of kills.
-fn sweep(
-    start: &OfflineToken,
-    command: impl Fn(&OfflineToken) -> Command,
-    examine: impl Fn(&OfflineToken, &str),
-) -> usize {
-    let kills = |call: &&str| {
-        let dies = |nth: &usize| {
-            let offline = start.copy();
-            let output = killed_at(&command(&offline), call, *nth, &[]).output().expect("cannot run strace");
-            let died = output.status.signal() == Some(9);
-            assert!(died || matches!(output.status.code(), Some(0 | 1)), "{}", text(&output));
-            if died {
-                // Shown if the test fails.
-                let when = format!("after a kill at {call} {nth}");
-                eprintln!("{when}");
-                examine(&offline, &when);
-            }
-            died
-        };
-        (1..).take_while(dies).count()
-    };
-    CHANGES.iter().map(kills).sum()
-}
 
 fn filled() -> OfflineToken {
     let offline = OfflineToken::softhsm();
@@ -73,18 +26,6 @@ fn filled() -> OfflineToken {
 
 fn has_copy_of_key(offline: &OfflineToken) -> bool {
     offline.files().join("token.object.saved").exists()
-}
-
-fn sweep_write(start: &OfflineToken, line: &str) {
-    let done = start.copy();
-    done.ok(line);
-    let (old, new) = (start.secrets(), done.secrets());
-    let examine = |offline: &OfflineToken, when: &str| {
-        assert!([&old, &new].contains(&&offline.secrets()), "{when}");
-        offline.ok(line);
-        assert!(offline.secrets() == new, "{when}");
-    };
-    assert!(sweep(start, |offline| tool(offline, line), examine) > 20);
 }
 
 #[test]
@@ -114,12 +55,12 @@ fn a_kill_in_a_read_or_in_the_recovery_from_it_loses_nothing() {
 
 #[test]
 fn a_kill_in_an_update_leaves_the_old_secret_or_the_new() {
-    sweep_write(&filled(), "put a --from-literal k=new");
+    assert!(sweep_write(&filled(), "put a --from-literal k=new") > 20);
 }
 
 #[test]
 fn a_kill_in_the_first_write_and_its_key_generation_leaves_a_token_that_works() {
-    sweep_write(&OfflineToken::softhsm(), "put a --from-literal k=new");
+    assert!(sweep_write(&OfflineToken::softhsm(), "put a --from-literal k=new") > 20);
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 pub use hsm_proto::Encryption;
-use hsm_proto::Profile;
+use hsm_proto::{Profile, Tcti};
 
 /// Each part that is given must match.
 #[derive(Debug, Clone, Default)]
@@ -43,9 +43,17 @@ pub struct Overrides {
     pub page_size: Option<usize>,
 }
 
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone)]
+pub enum Interface {
+    /// The module's file.
+    Pkcs11(PathBuf),
+    /// A store needs `pages`, the directory that they are kept in.
+    Tpm { tcti: Tcti, pages: Option<PathBuf> },
+}
+
+#[derive(Debug, Clone)]
 pub struct TokenConfig {
-    pub library: PathBuf,
+    pub interface: Interface,
     pub selector: Selector,
     /// Detected if there is none.
     pub profile: Option<Profile>,

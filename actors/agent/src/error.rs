@@ -100,6 +100,58 @@ pub enum TokenError {
     CannotDerive(String),
     #[error("the token was not initialised: {0}")]
     NotProvisioned(String),
+    #[error(
+        "cannot reach the TPM at {place}: {cause}. Check that the machine has a TPM 2.0 that is turned on, and that this \
+         user may open it"
+    )]
+    NoTpm { place: String, cause: String },
+    #[error(
+        "the TPM has an owner password, which hsm-operator does not take, so nothing was tried. Whoever set it can \
+         remove it, and lose nothing, with `tpm2_changeauth -c owner -p PASSWORD`"
+    )]
+    OwnerPassword,
+    #[error("the TPM answered {command} with {code}{advice}")]
+    Tpm { command: String, code: String, advice: &'static str },
+    #[error("a TPM keeps its pages in a directory; name it with --pages-dir")]
+    NoPagesDirectory,
+    #[error("cannot use the pages directory {directory}: {cause}; check its owner, and its disk")]
+    PagesDirectory { directory: String, cause: String },
+    #[error(
+        "the pages directory was deleted while it was mounted here, and only a new container can mount it again"
+    )]
+    DirectoryDeleted,
+    #[error("the disk of the pages directory {0} is full. Nothing was written or lost; free some room on it")]
+    DiskFull(String),
+    #[error(
+        "{0}. To start afresh, run `hsm-operator token init`, which deletes nothing, and then import a backup"
+    )]
+    Lost(Loss),
+}
+
+/// Why a TPM and its pages directory do not make the store that they once did.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
+pub enum Loss {
+    #[error(
+        "the pages directory is missing or has been emptied, and this TPM has held a store; mount that directory, or put it back"
+    )]
+    DirectoryMissing,
+    #[error(
+        "the pages directory's file hsmop.key is missing or damaged; put it back from any copy of the directory"
+    )]
+    KeyFileDamaged,
+    #[error(
+        "the TPM has been cleared since the pages directory was written, so nothing can ever read those pages"
+    )]
+    TpmCleared,
+    #[error(
+        "the pages directory is from another machine, or the TPM has been replaced; only the TPM that wrote it can read it"
+    )]
+    ForeignDirectory,
+    /// An endorsement password hides which.
+    #[error(
+        "the TPM has been cleared, or the pages directory is from another machine, so its pages cannot be read here"
+    )]
+    ClearedOrForeign,
 }
 
 /// What a code means to someone who has the token in hand.
@@ -153,6 +205,7 @@ impl TokenError {
                 | Self::CannotDerive(_)
                 | Self::PinForm(_)
                 | Self::NotProvisioned(_)
+                | Self::DiskFull(_)
         )
     }
 }
@@ -231,6 +284,11 @@ pub enum StoreError {
     Doubtful { path: SecretPath, why: String },
     #[error("the token has damaged pages; heal them from a mirror or a backup, or accept their loss, first")]
     Damaged,
+    #[error(
+        "the pages directory was rolled back: it lacks writes that its TPM has seen. Put the newest copy back, or let a \
+         mirror heal it. To go on from what it holds, run `check --accept-loss`, and then import a backup"
+    )]
+    RolledBack,
 }
 
 impl StoreError {

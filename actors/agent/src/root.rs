@@ -17,6 +17,7 @@ use hsm_supervisor::{Child, Inspector, Outcome, Tree};
 
 use crate::{
     config::TokenConfig,
+    error::TokenError,
     grpc, health, pcscd,
     token::{self, Handle, Timing},
 };
@@ -70,10 +71,16 @@ pub async fn run(config: AgentConfig, shutdown: impl Future<Output = ()>) -> Out
     let tree = Tree::start(root, &inspector).await?;
     tokio::select! {
         ended = tree.run_until(shutdown) => Ok(ended?),
+        () = deletion(&token) => Err(TokenError::DirectoryDeleted.into()),
         function = hang(&token), if matches!(config.listen, Listen::Socket(_)) => {
             Err(format!("{function} has hung, and only a new process can call the module again").into())
         }
     }
+}
+
+async fn deletion(token: &Handle) {
+    // The handle keeps the sender, so the wait cannot fail.
+    let _ = token.views().wait_for(|view| view.status.reason == token::DIRECTORY_DELETED).await;
 }
 
 async fn hang(token: &Handle) -> &'static str {

@@ -38,8 +38,8 @@ spec:
     schema:
       openAPIV3Schema:
         description: >-
-          A set of PKCS#11 tokens that hold one store of secrets. Honoured only in the
-          operator's namespace.
+          A set of tokens that hold one store of secrets. Honoured only in the operator's
+          namespace.
         properties:
           spec:
             description: Which tokens to use, how to open them, and who may reach their secrets.
@@ -184,7 +184,7 @@ spec:
                 type: object
               deviceType:
                 description: >-
-                  PicoHSM, SmartCard-HSM, YubiHSM, SoftHSM or Generic. Picks the default
+                  PicoHSM, SmartCard-HSM, YubiHSM, TPM, SoftHSM or Generic. Picks the default
                   pkcs11.libraryPath. Any other value acts as Generic.
                 type: string
               discovery:
@@ -362,9 +362,7 @@ spec:
                 nullable: true
                 properties:
                   autoProvision:
-                    description: >-
-                      Give its PINs to an admitted token that is proven blank, under a serial that
-                      never had a PIN. The SO PIN is saved in a Secret first.
+                    description: "Give its PINs to an admitted token that is proven blank, under a serial that never had a PIN. The SO PIN is saved in a Secret first. Default: true for a TPM, else false."
                     nullable: true
                     type: boolean
                   encryption:
@@ -494,6 +492,24 @@ spec:
                       type: string
                   type: object
                 type: array
+              tpm:
+                description: >-
+                  How to use each selected node's TPM. deviceType TPM needs none of it; with
+                  another, it adds the TPMs to the pool.
+                nullable: true
+                properties:
+                  pagesDir:
+                    description: "The directory of each node that holds its encrypted pages. Default: /var/lib/hsm-tpm."
+                    nullable: true
+                    pattern: ^(/\.?[A-Za-z0-9_-][A-Za-z0-9._-]*)+$
+                    type: string
+                  tcti:
+                    description: "The way to the TPM, or to swtpm:host=HOST,port=N for trying it out. Default: device:/dev/tpmrm0."
+                    nullable: true
+                    pattern: >-
+                      ^(device:/dev/[A-Za-z0-9_-]+|swtpm:host=[A-Za-z0-9.:-]+,port=([1-5]?[0-9]{1,4}|6[0-4][0-9]{3}))$
+                    type: string
+                type: object
               usb:
                 description: "Deprecated: use discovery.usb, which wins."
                 items:

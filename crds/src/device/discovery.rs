@@ -130,7 +130,7 @@ impl HSMDeviceSpec {
                 let vendor_id = "1050".to_owned();
                 let product_id = "0030".to_owned();
                 selectors.usb.push(UsbSelector { vendor_id, product_id, serial_number: None });
-            } else if discovery.is_none() {
+            } else if discovery.is_none() && !self.is_of_tpms() {
                 selectors.auto_discovery = true;
             }
         }

@@ -4,6 +4,7 @@ mod access;
 mod discovery;
 mod pkcs11;
 mod recovery;
+mod tpm;
 
 use std::collections::BTreeMap;
 
@@ -16,6 +17,7 @@ pub use self::access::*;
 pub use self::discovery::*;
 pub use self::pkcs11::*;
 pub use self::recovery::*;
+pub use self::tpm::*;
 use crate::conditions::Condition;
 use crate::names::annotations;
 
@@ -34,7 +36,7 @@ const DEFAULT_MAX_DEVICES: i32 = 10;
     namespaced,
     status = "HSMDeviceStatus",
     derive = "PartialEq",
-    doc = "A set of PKCS#11 tokens that hold one store of secrets. Honoured only in the operator's namespace.",
+    doc = "A set of tokens that hold one store of secrets. Honoured only in the operator's namespace.",
     printcolumn(name = "Type", type_ = "string", json_path = ".spec.deviceType"),
     printcolumn(name = "Discovery", type_ = "string", json_path = ".spec.discovery.autoDiscovery"),
     printcolumn(name = "Max Devices", type_ = "integer", json_path = ".spec.maxDevices"),
@@ -44,7 +46,7 @@ const DEFAULT_MAX_DEVICES: i32 = 10;
 )]
 #[serde(rename_all = "camelCase")]
 pub struct HSMDeviceSpec {
-    /// PicoHSM, SmartCard-HSM, YubiHSM, SoftHSM or Generic. Picks the default pkcs11.libraryPath. Any other
+    /// PicoHSM, SmartCard-HSM, YubiHSM, TPM, SoftHSM or Generic. Picks the default pkcs11.libraryPath. Any other
     /// value acts as Generic.
     pub device_type: String,
     /// How to find the tokens. Without it, every CCID device is a candidate.
@@ -57,6 +59,8 @@ pub struct HSMDeviceSpec {
     pub tolerations: Vec<Toleration>,
     /// How to open a token.
     pub pkcs11: Option<Pkcs11>,
+    /// How to use each selected node's TPM. deviceType TPM needs none of it; with another, it adds the TPMs to the pool.
+    pub tpm: Option<Tpm>,
     /// The most tokens to use on one node. Zero or less means no limit.
     #[schemars(extend("default" = DEFAULT_MAX_DEVICES))]
     pub max_devices: Option<i32>,

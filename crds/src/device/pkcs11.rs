@@ -19,7 +19,7 @@ pub struct Pkcs11 {
     pub token_label: Option<String>,
     /// The Secret that holds the user PIN. A trailing newline is dropped.
     pub pin_secret: Option<PinSecretRef>,
-    /// Give its PINs to an admitted token that is proven blank, under a serial that never had a PIN. The SO PIN is saved in a Secret first.
+    /// Give its PINs to an admitted token that is proven blank, under a serial that never had a PIN. The SO PIN is saved in a Secret first. Default: true for a TPM, else false.
     pub auto_provision: Option<bool>,
     /// Required (the default) encrypts secrets under a key that the token derives. None is for tokens that
     /// cannot derive one. It is fixed when a token is first written.
@@ -63,7 +63,6 @@ pub struct Pkcs11Settings {
     pub slot_id: Option<u64>,
     pub token_label: Option<String>,
     pub pin_secret: Option<PinSecretRef>,
-    pub auto_provision: bool,
     pub encryption: Encryption,
     pub profile: Option<Profile>,
     pub max_objects: Option<u32>,
@@ -89,7 +88,6 @@ impl HSMDeviceSpec {
             slot_id: written.slot_id.and_then(|slot| u64::try_from(slot).ok()).filter(|slot| *slot > 0),
             token_label: non_empty(&written.token_label).map(str::to_owned),
             pin_secret: written.pin_secret,
-            auto_provision: written.auto_provision.unwrap_or(false),
             encryption: written.encryption.unwrap_or_default(),
             profile: written.profile,
             max_objects: written.max_objects.and_then(|count| count.try_into().ok()),

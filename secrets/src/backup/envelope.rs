@@ -98,17 +98,33 @@ pub struct Identities {
 }
 
 impl Identities {
-    pub fn keys(&self) -> Result<Vec<Box<dyn age::Identity + Send + Sync>>, BackupError> {
-        let mut keys = Vec::new();
+    /// What `take` makes of each file, which must be something.
+    fn each<T>(
+        &self,
+        take: impl Fn(IdentityFile<age::NoCallbacks>) -> Option<Vec<T>>,
+    ) -> Result<Vec<T>, BackupError> {
+        let mut all = Vec::new();
         for path in &self.identity {
             let text = Zeroizing::new(Vec::from_iter(key_lines(&read_text(path)?)).join("\n"));
-            let parsed =
-                IdentityFile::from_buffer(text.as_bytes()).ok().and_then(|file| file.into_identities().ok());
-            keys.extend(
+            let parsed = IdentityFile::from_buffer(text.as_bytes()).ok().and_then(&take);
+            all.extend(
                 parsed.filter(|keys| !keys.is_empty()).ok_or_else(|| BackupError::Identity(path.clone()))?,
             );
         }
-        Ok(keys)
+        Ok(all)
+    }
+
+    pub fn keys(&self) -> Result<Vec<Box<dyn age::Identity + Send + Sync>>, BackupError> {
+        self.each(|file| file.into_identities().ok())
+    }
+
+    /// Their public keys.
+    pub fn recipients(&self) -> Result<Vec<String>, BackupError> {
+        self.each(|file| {
+            let mut lines = Vec::new();
+            file.write_recipients_file(&mut lines).ok()?;
+            Some(key_lines(str::from_utf8(&lines).ok()?).map(String::from).collect())
+        })
     }
 
     pub(super) fn decrypt(&self, file: &[u8]) -> Result<Value, BackupError> {

@@ -2,7 +2,7 @@
 
 use std::{io, sync::Arc, time::Duration};
 
-use hsm_agent::pkcs11::Calls;
+use hsm_agent::hardware::Calls;
 use tokio::signal::unix::{SignalKind, signal};
 
 /// Longer than any write takes; a call that lasts this long has hung.

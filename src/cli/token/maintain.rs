@@ -5,10 +5,7 @@ use std::{
     path::PathBuf,
 };
 
-use hsm_agent::{
-    pkcs11::{self, Initiative, Library},
-    store::MigrationRequest,
-};
+use hsm_agent::{hardware::Initiative, store::MigrationRequest};
 use hsm_proto::{Pin, StoreId, random_bytes};
 use hsm_supervisor::Outcome;
 
@@ -36,14 +33,10 @@ impl Init {
                 &[b"SO PIN (keep it: only it can unblock the token): ", so_pin.expose(), b"\n"].concat(),
             ),
         };
-        let library = Library::new(access.config.library.clone());
         let pins = (&pin, given.as_ref().unwrap_or(&made));
         let initiative = if given.is_some() { Initiative::Person } else { Initiative::PersonWithoutSoPin };
-        let took_label = pkcs11::provision(&library, &access.config, pins, initiative, announce)?;
-        if !took_label && access.config.selector.label.is_some() {
-            eprintln!(
-                "Note: the token keeps its factory label, as setting one crashes a Pico; choose it by --serial or by no flag"
-            );
+        if let Some(remark) = access.driver.provision(pins, initiative, announce)? {
+            eprintln!("Note: {remark}");
         }
         Ok(print_lines(["token initialised"])?)
     }
@@ -58,11 +51,11 @@ pub struct Check {
 
 impl Check {
     pub fn run(self, access: &Access) -> Outcome {
-        let Session { mut token, mut store } = access.open()?;
+        let Session { mut token, mut store } = access.open_as_it_is()?;
         if let Some(token_id) = store.token_id().filter(|_| self.accept_loss) {
-            store.accept_damage(&mut token, token_id)?;
+            store.accept_damage(&mut *token, token_id)?;
         }
-        let report = store.check(&mut token)?;
+        let report = store.check(&mut *token)?;
         let usage = store.usage();
         let token = token.description();
         let pages = match (store.token_id(), store.is_encrypted()) {
@@ -81,7 +74,7 @@ impl Check {
                     "{:?}, serial {:?}, profile {}",
                     token.identity.label,
                     token.identity.best_serial(),
-                    token.profile.name()
+                    token.profile
                 ),
             ),
             ("Secrets", format!("{}, of which {} in the old layout", report.secrets, report.old_layout)),
@@ -125,7 +118,7 @@ impl Migrate {
         let Session { mut token, mut store } = access.open()?;
         let request =
             MigrationRequest { dry_run: self.dry_run, adopt: self.adopt, store_id: StoreId::random()? };
-        let migration = store.migrate(&mut token, request)?;
+        let migration = store.migrate(&mut *token, request)?;
         let done = if self.dry_run { "would be migrated" } else { "migrated" };
         print_lines(migration.migrated.iter().map(|path| format!("{path} {done}")))?;
         print_lines(migration.skipped.iter().map(|(path, why)| format!("{path} skipped: {why}")))?;

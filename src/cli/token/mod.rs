@@ -4,7 +4,6 @@ mod history;
 mod interrupt;
 mod last_write;
 mod maintain;
-mod pin;
 mod secrets;
 mod session;
 mod transfer;
@@ -14,7 +13,7 @@ use std::{env, path::PathBuf};
 use hsm_supervisor::Outcome;
 
 use self::session::Access;
-use super::token_flags;
+use super::{pin, token_flags};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -55,7 +54,7 @@ enum Verb {
 }
 
 pub fn run(args: Args) -> Outcome {
-    let access = Access { config: args.token.apply()?, pin: args.pin };
+    let access = Access { driver: hsm_agent::Driver::new(args.token.apply()?), pin: args.pin };
     match args.verb {
         Verb::Init(verb) => verb.run(&access),
         Verb::List(verb) => verb.run(&access),

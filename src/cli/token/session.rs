@@ -1,13 +1,10 @@
 //! An open token, and how the offline tool writes to it.
 
-use std::{
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::time::{Duration, Instant};
 
 use hsm_agent::{
-    StoreError, TokenConfig, TokenError,
-    pkcs11::{FinalTry, Library, Rejections, Token, Writer},
+    Driver, StoreError, TokenError,
+    hardware::{Rejections, Token, Writer},
     store::{Change, Precondition, Replaced, Shortage, Store, Write},
 };
 use hsm_proto::{MAX_PATHS, Origin, Record, SecretPath, StoreId, VersionVector, now_millis};
@@ -21,12 +18,12 @@ const CLAIM_PATIENCE: Duration = Duration::from_secs(2);
 const CLAIM_POLL: Duration = Duration::from_millis(50);
 
 pub struct Access {
-    pub config: TokenConfig,
+    pub driver: Driver,
     pub pin: pin::Flags,
 }
 
 pub struct Session {
-    pub token: Token,
+    pub token: Box<dyn Token>,
     pub store: Store,
 }
 
@@ -67,29 +64,33 @@ pub fn refuse_sealing_key(path: &SecretPath) -> Result<(), Failure> {
 }
 
 impl Access {
-    fn find(&self, library: &Arc<Library>) -> Result<Token, TokenError> {
+    fn find(&self) -> Result<Box<dyn Token>, TokenError> {
         let deadline = Instant::now() + CLAIM_PATIENCE;
         loop {
-            match Token::find(library, &self.config) {
+            match self.driver.find() {
                 Err(TokenError::InUse) if Instant::now() < deadline => std::thread::sleep(CLAIM_POLL),
                 found => return found,
             }
         }
     }
 
+    /// Refuses pages that were rolled back, since any value in them may be an older one.
     pub fn open(&self) -> Result<Session, Failure> {
-        let library = Library::new(self.config.library.clone());
-        let mut token = self.find(&library)?;
+        let session = self.open_as_it_is()?;
+        if session.store.is_rolled_back() { Err(StoreError::RolledBack.into()) } else { Ok(session) }
+    }
+
+    pub fn open_as_it_is(&self) -> Result<Session, Failure> {
+        let mut token = self.find()?;
         if !token.description().tries.has_pin {
-            return Err(TokenError::Uninitialized.into());
+            return Err(token.description().loss.map_or(TokenError::Uninitialized, TokenError::Lost).into());
         }
         let pin = self.pin.read()?;
-        let final_try = if self.pin.final_try { FinalTry::Spend } else { FinalTry::Refuse };
         let rejections = Rejections::of(&token.description().identity, super::state_directory());
-        rejections.log_in(&mut token, &pin, final_try, self.pin.retry_pin)?;
-        interrupt::only_between(library.calls.clone())?;
+        rejections.log_in(&mut *token, &pin, self.pin.final_try(), self.pin.retry_pin)?;
+        interrupt::only_between(self.driver.calls().clone())?;
         let settings = token.settings();
-        Ok(Session { store: Store::load(&mut token, settings)?, token })
+        Ok(Session { store: Store::load(&mut *token, settings)?, token })
     }
 }
 
@@ -172,18 +173,18 @@ impl Session {
     ) -> Result<(), StoreError> {
         if updates.is_empty() {
             // What is held already is safe only once an interrupted commit has been finished.
-            return self.store.recover(&mut self.token);
+            return self.store.recover(&mut *self.token);
         }
         if self.store.token_id().is_none() {
             self.rehearse(updates)?;
         }
-        let token_id = self.store.set_up(&mut self.token, store_id.map_or_else(StoreId::random, Ok)?)?;
+        let token_id = self.store.set_up(&mut *self.token, store_id.map_or_else(StoreId::random, Ok)?)?;
         let lineage = self.store.lineage().ok_or(StoreError::NotSetUp)?;
         let last_write = LastWrite::to(token_id, self.token.origin(token_id, Writer::OfflineTool));
         let (changes, seen) = self.changes(updates, last_write.next_origin(&lineage.seen)?)?;
         let write = Write { token_id, store_id: lineage.store_id, changes, seen, adopt, retention: None };
         let replaced = Replaced::by(&write, self.store.catalog());
-        self.store.write(&mut self.token, &write)?;
+        self.store.write(&mut *self.token, &write)?;
         last_write.note(&write.seen);
         for path in replaced.unkept(self.store.versions()).filter(|_| self.store.retention().versions > 0) {
             eprintln!(

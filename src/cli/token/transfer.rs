@@ -151,10 +151,10 @@ fn catch_up(Session { token, store }: &mut Session, backup: &Backup) -> Result<(
         return Ok(());
     }
     if !backup.purge_horizon.is_empty() {
-        store.purge(token, token_id, &backup.purge_horizon)?;
+        store.purge(&mut **token, token_id, &backup.purge_horizon)?;
     }
     store.write(
-        token,
+        &mut **token,
         &Write {
             token_id,
             store_id,

@@ -3,8 +3,10 @@
 //! Each test has a cluster of its own, and fails if a live value changes or the workload rolls unasked.
 
 mod clusters;
+mod etcd;
 mod generators;
 mod runbook;
 mod shop;
 mod stores;
+mod tpm;
 mod witness;

@@ -1,4 +1,4 @@
-//! Real parts for tests: a control plane, SoftHSM tokens and operator processes.
+//! Real parts for tests: a control plane, SoftHSM tokens, TPMs in software and operator processes.
 //!
 //! Most tests start a [`Fixture`]: one `hsm-operator standalone` with namespaces and tokens of its own,
 //! on the [`ControlPlane`] that the whole test process shares. Every manager runs under a [`ManagerAccount`],
@@ -18,6 +18,7 @@ mod process;
 mod run;
 mod s3;
 mod softhsm;
+mod tpm;
 mod wait;
 
 use std::path::{Path, PathBuf};
@@ -33,6 +34,7 @@ pub use process::{Process, free_port, run};
 pub use run::Run;
 pub use s3::S3;
 pub use softhsm::{PIN, SO_PIN, Token, Tokens, softhsm_module};
+pub use tpm::{Swtpm, TPM_PIN};
 pub use wait::{eventually, eventually_within, stays};
 
 /// A path inside the repository.

@@ -56,6 +56,19 @@ mount_dev() {
     exec 8<>/dev/kmsg
 }
 
+# swtpm behind a character device, with the owner that udev gives a TPM. Its state outlasts the node's power.
+start_tpm() {
+    mkdir -p /var/lib/swtpm
+    socat PTY,rawer,link=/run/tpm-pty \
+        'EXEC:swtpm chardev --tpm2 --fd 3 --tpmstate dir=/var/lib/swtpm --flags not-need-init\,startup-clear,fdin=3,fdout=3' \
+        >>"$node/swtpm.log" 2>&1 &
+    wait_for 60 test -c /run/tpm-pty || die "swtpm did not start"
+    touch /dev/tpmrm0
+    mount --bind /run/tpm-pty /dev/tpmrm0
+    chown 113:113 /dev/tpmrm0
+    chmod 660 /dev/tpmrm0
+}
+
 # The kubelet wants these machine-wide settings. It is shown files instead, and the machine keeps its own.
 cover_sysctls() {
     local setting file
@@ -116,6 +129,7 @@ mount -t tmpfs tmpfs /run
 mount_dev
 mount --bind "$node/var/lib" /var/lib
 mount --bind "$node/var/log" /var/log
+start_tpm
 cover_sysctls
 mount --make-rshared /
 echo 1 >/proc/sys/net/ipv4/ip_forward

@@ -5,7 +5,7 @@ use std::{os::unix::process::ExitStatusExt, process::Command};
 use hsm_devices::{Effect, instruction::WRITES};
 use hsm_proto::wire::agent_v1::{ChangePinRequest, PinOutcome, TokenState};
 
-use super::{Device, Module, Rig, new_serial};
+use super::{Device, Module, Rig};
 use crate::{
     offline::{AGE_KEYS, GO, failed, many, text},
     reset::await_restart,
@@ -16,7 +16,7 @@ fn verbs(module: Module) {
     let rig = Rig::blank(module);
     if ![Module::YubiHsm, Module::SoftHsmBehindServer].contains(&module) {
         rig.fails("list", "token init");
-        assert!(rig.ok(&format!("init --token-label {}", new_serial())).contains("SO PIN"));
+        assert_eq!(rig.init().contains("SO PIN"), module != Module::Tpm);
     }
     rig.fails("init", "has a user PIN already");
     let large = Vec::from_iter((0..9000).map(|index| (index % 251) as u8));
@@ -37,11 +37,12 @@ fn verbs(module: Module) {
         Module::SmartCardHsm => "OpenSC",
         Module::YubiHsm => "YubiHSM",
         Module::OpenCryptoki => "Generic",
+        Module::Tpm => "TPM",
         Module::SoftHsm | Module::SoftHsmBehindServer => "SoftHSM",
     };
     let report = rig.ok("check");
     assert!(report.contains(&format!("profile {profile}\n")) && report.contains(", encrypted"), "{report}");
-    if module == Module::YubiHsm {
+    if [Module::YubiHsm, Module::Tpm].contains(&module) {
         assert_eq!(rig.ok("migrate --adopt"), "nothing to migrate\n");
     } else {
         rig.plant("old/k", GO, b"1");
@@ -136,7 +137,11 @@ fn kill(rig: &Rig, line: &str, nth: usize) -> bool {
     strace
         .args(["-o/dev/null", &format!("-etrace={calls}")])
         .arg(format!("-einject={calls}:signal=KILL:when={nth}"));
-    strace.arg(operator.get_program()).args(operator.get_args()).env("HSM_PIN", rig.pin);
+    strace
+        .arg(operator.get_program())
+        .args(operator.get_args())
+        .env("HSM_PIN", rig.pin)
+        .current_dir(rig.path(""));
     let output =
         strace.envs(operator.get_envs().filter_map(|(name, value)| Some((name, value?)))).output().unwrap();
     assert!(output.status.success() || output.status.signal() == Some(9), "{}", text(&output));
@@ -224,6 +229,7 @@ suite! {
     open_cryptoki: OpenCryptoki, "openCryptoki 3.23", "Its software token", "killed between its writes";
     softhsm_behind_server: SoftHsmBehindServer, "`p11-kit server` 0.25.5", "SoftHSM 2.6.1", "the client killed";
     softhsm: SoftHsm, "SoftHSM 2.6.1", "Its own files", "killed in its writes";
+    tpm: Tpm, "None: our own TPM commands", "swtpm", "killed at each write";
 }
 
 #[test]

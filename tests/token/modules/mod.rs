@@ -1,4 +1,4 @@
-//! Real PKCS#11 modules, in the image's versions, on devices in software.
+//! Real PKCS#11 modules, in the image's versions, on devices in software; and swtpm.
 
 mod cards;
 mod conformance;
@@ -22,6 +22,7 @@ pub enum Module {
     OpenCryptoki,
     SoftHsmBehindServer,
     SoftHsm,
+    Tpm,
 }
 
 enum Device {
@@ -54,10 +55,18 @@ impl Rig {
     /// With a PIN, and nothing else.
     pub fn new(module: Module) -> Self {
         let rig = Self::start(module, Card::new);
-        if matches!(module, Module::SoftHsm | Module::OpenCryptoki) {
-            rig.ok(&format!("init --token-label {}", new_serial()));
+        if matches!(module, Module::SoftHsm | Module::OpenCryptoki | Module::Tpm) {
+            rig.init();
         }
         rig
+    }
+
+    pub fn init(&self) -> String {
+        self.ok(&if self.tpm.is_some() {
+            "init".into()
+        } else {
+            format!("init --token-label {}", new_serial())
+        })
     }
 
     /// As it leaves the factory.
@@ -87,6 +96,7 @@ impl Rig {
                 offline.pin = YUBIHSM_PIN;
                 Self { offline, device: Device::YubiHsm(device) }
             }
+            Module::Tpm => Self { offline: OfflineToken::blank_tpm(), device: Device::Software(None) },
             Module::OpenCryptoki => Self::open_cryptoki(),
             Module::SoftHsmBehindServer => Self::behind_server(),
             Module::SoftHsm => Self {

@@ -23,7 +23,7 @@ use tonic::{Code, Response, Status};
 use super::in_flight::{Bounded, Replies};
 use crate::{
     error::{StoreError, TokenError},
-    pkcs11::{FinalTry, Initiative},
+    hardware::{FinalTry, Initiative, Token},
     store::{Change, MigrationRequest, Precondition, Replaced, Write},
     token::{Attempt, Handle, Refusal, Request, View},
 };
@@ -43,11 +43,11 @@ pub fn server(token: Handle) -> Bounded<AgentServer<Service>> {
 
 impl From<Refusal> for Status {
     fn from(refusal: Refusal) -> Self {
-        use StoreError::*;
+        use StoreError::{Token, *};
         let code = match &refusal {
             Refusal::NotOpen(_) | Refusal::Interrupted => Code::Unavailable,
             Refusal::Failed(error) => match error {
-                Full(_) | Token(TokenError::OutOfMemory) => Code::ResourceExhausted,
+                Full(_) | Token(TokenError::OutOfMemory | TokenError::DiskFull(_)) => Code::ResourceExhausted,
                 Token(error) if error.needs_reset() => Code::Unavailable,
                 NotKept | Token(TokenError::NotReady) | Interrupted(_) | Random(_) | Mint(_) => {
                     Code::Unavailable
@@ -57,7 +57,7 @@ impl From<Refusal> for Status {
                 }
                 Conflict(_) | Stale { .. } => Code::Aborted,
                 Repeated(_) => Code::InvalidArgument,
-                Unknown(_) | Doubtful { .. } | Damaged => Code::DataLoss,
+                Unknown(_) | Doubtful { .. } | Damaged | RolledBack => Code::DataLoss,
             },
         };
         Self::new(code, refusal.to_string())
@@ -238,7 +238,7 @@ impl Agent for Service {
     async fn migrate(&self, call: Call<wire::MigrateRequest>) -> Answer<wire::MigrateReport> {
         let wire::MigrateRequest { dry_run, adopt, store_id } = call.into_inner();
         let named = (!store_id.is_empty()).then(|| id("store_id", &store_id)).transpose()?;
-        let migrate = move |store: &mut crate::store::Store, token: &mut crate::pkcs11::Token| {
+        let migrate = move |store: &mut crate::store::Store, token: &mut dyn Token| {
             let store_id = named.map_or_else(hsm_proto::StoreId::random, Ok)?;
             store.migrate(token, MigrationRequest { dry_run, adopt, store_id })
         };

@@ -52,7 +52,7 @@ fn prove_for_softhsm(all: &[TokenDescription]) -> Result<(), String> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::pkcs11::{Identity, Tries};
+    use crate::hardware::{Identity, Tries};
 
     #[test]
     fn of_other_tokens_only_one_without_a_reader_is_taken_at_its_word() {

@@ -1,7 +1,7 @@
 //! Keeps OpenSC's memory of a card in step with what the link sees on it.
 
 use super::{Token, objects::Objects, opensc::Link};
-use crate::{error::TokenError, format::label, store::Medium};
+use crate::{error::TokenError, format::label, store::Pages};
 
 impl Token {
     /// The card also tells which objects OpenSC has passed over: in a failed exchange, or for lack of a place.

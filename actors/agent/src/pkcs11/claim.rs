@@ -1,23 +1,9 @@
-//! One process owns a token. A claim ends with its process, however that dies, and leaves no file.
+//! What to claim for a PKCS#11 token.
 
-use std::{
-    fs::{File, TryLockError},
-    io,
-    os::{
-        linux::net::SocketAddrExt,
-        unix::net::{SocketAddr, UnixDatagram},
-    },
-    path::Path,
-};
-
-use ring::digest::{SHA256, digest};
+use std::path::Path;
 
 use super::select::TokenDescription;
-use crate::error::TokenError;
-
-pub struct Claim {
-    _held: std::os::fd::OwnedFd,
-}
+use crate::{error::TokenError, hardware::Claim};
 
 impl Claim {
     /// Under OpenSC, even listing the slots logs a card out, so this comes before the module.
@@ -25,7 +11,7 @@ impl Claim {
         Self::name(&format!("{:?}", (std::env::var_os(crate::pcscd::OTHER_SOCKET), name)))
     }
 
-    pub fn token(token: &TokenDescription, directory: Option<&Path>) -> Result<Self, TokenError> {
+    pub(super) fn token(token: &TokenDescription, directory: Option<&Path>) -> Result<Self, TokenError> {
         let Some(directory) = directory else {
             let identity = &token.identity;
             let place = identity.usb_serial.as_ref().unwrap_or(&token.reader);
@@ -35,40 +21,5 @@ impl Claim {
             ));
         };
         Self::directory(directory)
-    }
-
-    /// A directory's lock also reaches into containers that mount it.
-    pub fn directory(directory: &Path) -> Result<Self, TokenError> {
-        let failed = |error| TokenError::Lock(format!("{}: {error}", directory.display()));
-        let file = File::open(directory).map_err(failed)?;
-        match file.try_lock() {
-            Ok(()) => Ok(Self { _held: file.into() }),
-            Err(TryLockError::WouldBlock) => Err(TokenError::InUse),
-            Err(TryLockError::Error(error)) => Err(failed(error)),
-        }
-    }
-
-    /// A name in Linux's abstract socket namespace, which all users share and only one can bind.
-    fn name(of: &str) -> Result<Self, TokenError> {
-        let name = format!("hsm-operator/{}", hex::encode(digest(&SHA256, of.as_bytes())));
-        match SocketAddr::from_abstract_name(name).and_then(|address| UnixDatagram::bind_addr(&address)) {
-            Ok(socket) => Ok(Self { _held: socket.into() }),
-            Err(error) if error.kind() == io::ErrorKind::AddrInUse => Err(TokenError::InUse),
-            Err(error) => Err(TokenError::Lock(error.to_string())),
-        }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_name_has_one_holder_at_a_time() {
-        let name = format!("test {:?}", hsm_proto::random_bytes::<16>());
-        let first = Claim::name(&name).unwrap();
-        assert_eq!(Claim::name(&name).err(), Some(TokenError::InUse));
-        drop(first);
-        assert!(Claim::name(&name).is_ok());
     }
 }

@@ -1,11 +1,6 @@
-//! Loads a module once, initialises and finalises it often, and counts and times each call.
+//! Loads a module once, and initialises and finalises it often.
 
-use std::{
-    collections::BTreeMap,
-    path::PathBuf,
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{path::PathBuf, sync::Arc};
 
 use cryptoki::{
     context::{CInitializeArgs, CInitializeFlags, Pkcs11},
@@ -13,49 +8,15 @@ use cryptoki::{
 };
 use parking_lot::Mutex;
 
-use crate::error::TokenError;
-
-/// Readable from any thread, also while a call hangs.
-#[derive(Debug, Default)]
-pub struct Calls {
-    counts: Mutex<BTreeMap<&'static str, u64>>,
-    running: Mutex<Option<(&'static str, Instant)>>,
-    /// Held for the length of each call.
-    call_lock: Mutex<()>,
-}
+use crate::{error::TokenError, hardware::Calls};
 
 impl Calls {
-    /// By function. A search counts once, and so does the pair of calls that reads an attribute.
-    pub fn counts(&self) -> BTreeMap<String, u64> {
-        self.counts.lock().iter().map(|(function, count)| ((*function).into(), *count)).collect()
-    }
-
-    /// The function that has been running for longer than `limit`.
-    pub fn overdue(&self, limit: Duration) -> Option<&'static str> {
-        self.running.lock().filter(|(_, since)| since.elapsed() > limit).map(|(function, _)| function)
-    }
-
-    /// Waits up to `patience` for the running call, and lets no other begin. For a process that is
-    /// about to exit: an interrupted destroy leaves an object that OpenSC itself cannot remove.
-    pub fn stop(&self, patience: Duration) {
-        std::mem::forget(self.call_lock.try_lock_for(patience));
-    }
-
     pub(super) fn make<T>(
         &self,
         function: &'static str,
         call: impl FnOnce() -> Result<T, Error>,
     ) -> Result<T, CallError> {
         self.time(function, call).map_err(|error| CallError { function, error })
-    }
-
-    pub(super) fn time<T>(&self, function: &'static str, call: impl FnOnce() -> T) -> T {
-        let _guard = self.call_lock.lock();
-        *self.counts.lock().entry(function).or_default() += 1;
-        *self.running.lock() = Some((function, Instant::now()));
-        let outcome = call();
-        *self.running.lock() = None;
-        outcome
     }
 }
 

@@ -1,4 +1,4 @@
-//! The one way to a token: its PKCS#11 module, through cryptoki. Every call here blocks.
+//! A token behind its PKCS#11 module, through cryptoki. Every call here blocks.
 
 mod blank;
 mod card;
@@ -8,10 +8,8 @@ mod keys;
 mod library;
 mod objects;
 pub mod opensc;
-mod origin;
 pub(crate) mod profile;
 mod provision;
-mod rejections;
 mod search;
 mod select;
 pub mod softhsm;
@@ -20,12 +18,5 @@ pub mod yubihsm;
 
 pub use hsm_proto::Profile;
 
-pub use self::{
-    library::{Calls, Library},
-    origin::Writer,
-    profile::MIN_PAGE_SIZE,
-    provision::{Initiative, provision},
-    rejections::{LoginError, Rejections},
-    select::{Identity, TokenDescription, Tries},
-    token::{FinalTry, Token},
-};
+pub use self::{library::Library, profile::MIN_PAGE_SIZE};
+pub(crate) use self::{provision::provision, select::TokenDescription, token::Token};

@@ -15,7 +15,7 @@ use super::{Profile, Token, library::CallError, opensc::Link, softhsm::Files};
 use crate::{
     error::TokenError,
     format::{header::Point, label},
-    store::{Listing, Medium},
+    store::{KeyHolder, Listing, Pages},
 };
 
 const APPLICATION: &[u8] = b"hsm-operator";
@@ -165,7 +165,7 @@ impl Token {
     }
 }
 
-impl Medium for Token {
+impl Pages for Token {
     fn listing(&self) -> Listing {
         Listing { labels: self.objects.labelled.keys().cloned().collect(), ..self.objects.rest.clone() }
     }
@@ -303,7 +303,9 @@ impl Medium for Token {
         self.probe()?;
         if self.objects.link.as_ref().is_none_or(Link::is_undisturbed) { Ok(()) } else { self.refresh() }
     }
+}
 
+impl KeyHolder for Token {
     fn generate_key(&mut self) -> Result<(), TokenError> {
         self.generate_key_pair()
     }

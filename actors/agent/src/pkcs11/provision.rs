@@ -15,21 +15,12 @@ use super::{
     softhsm::{self, journal},
     token::{Connection, as_text},
 };
-use crate::{config::TokenConfig, error::TokenError};
+use crate::{config::TokenConfig, error::TokenError, hardware::Initiative};
 
 const DEFAULT_LABEL: &str = "hsm-operator";
 const MAX_LABEL_BYTES: usize = 32;
 /// The SO PIN of openCryptoki's tokens until it is changed. It cannot be set in any other way.
 const OPENCRYPTOKI_SO_PIN: &str = "87654321";
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Initiative {
-    Person,
-    /// A person who gave no SO PIN, so that ours is new and cannot be the token's.
-    PersonWithoutSoPin,
-    /// `pkcs11.autoProvision`. It never leads to `C_InitToken`: a SoftHSM whose disk is not mounted looks blank.
-    Automatic,
-}
 
 /// Refuses a token that is not proven blank. `announce` gets the SO PIN before the token is touched. Says
 /// whether the token took the configured label.

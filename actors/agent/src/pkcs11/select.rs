@@ -11,39 +11,13 @@ use super::{
 use crate::{
     config::{Selector, SerialCheck},
     error::TokenError,
+    hardware::{Identity, Tries},
 };
 
 /// OpenSC before 0.24 appends the PIN's name to a token's label.
 const PIN_SUFFIX: &str = " (UserPIN)";
 /// What a card is called that `sc-hsm-tool` initialised without a label, the only safe way on a Pico.
 const FACTORY_LABELS: [&str; 3] = ["", "SmartCard-HSM", "Pico-HSM"];
-
-/// All that tells tokens apart without a login. Look-alikes can share it.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub struct Identity {
-    pub label: String,
-    pub manufacturer: String,
-    pub model: String,
-    pub serial: String,
-    /// From the reader's name, where that shows all of it.
-    pub usb_serial: Option<String>,
-}
-
-impl Identity {
-    /// The serial by which a person chooses it. Every Pico has the same one of its own.
-    pub fn best_serial(&self) -> &str {
-        self.usb_serial.as_ref().unwrap_or(&self.serial)
-    }
-}
-
-/// What the token's flags say of its user PIN.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub struct Tries {
-    pub has_pin: bool,
-    pub count_low: bool,
-    pub final_try: bool,
-    pub locked: bool,
-}
 
 impl Tries {
     pub(super) fn of(info: &TokenInfo) -> Self {
@@ -57,11 +31,6 @@ impl Tries {
             final_try,
             locked,
         }
-    }
-
-    /// Whether a wrong PIN was tried since the last right one.
-    pub fn show_failure(self) -> bool {
-        self.count_low || self.final_try || self.locked
     }
 }
 

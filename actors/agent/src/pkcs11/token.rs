@@ -1,21 +1,22 @@
 //! A token that was found and claimed, and its login.
 
-use std::{path::PathBuf, sync::Arc};
+use std::{
+    path::{Path, PathBuf},
+    sync::Arc,
+};
 
 use cryptoki::{
     error::{Error, RvError},
     session::{Session, SessionState, UserType},
     types::{AuthPin, RawAuthPin},
 };
-use hsm_proto::{Pin, Value};
+use hsm_proto::{Origin, Pin, TokenId, Value};
 
 use super::{
-    Library, Profile, TokenDescription, Tries,
-    claim::Claim,
+    Library, Profile, TokenDescription,
     library::{CallError, Module},
     objects::Objects,
     opensc::{Readers, Sharing},
-    origin::CreationStamp,
     search::{look, search},
     select::{Purpose, list_tokens},
     softhsm::{self, Files, journal},
@@ -24,15 +25,11 @@ use super::{
 use crate::{
     config::TokenConfig,
     error::TokenError,
+    hardware::{
+        self, Claim, CreationStamp, Description, FinalTry, Identity, Token as _, Tries, Writer, machine_id,
+    },
     store::{Budget, Settings},
 };
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum FinalTry {
-    Refuse,
-    /// A person asked for the last try to be spent.
-    Spend,
-}
 
 /// One life of the module, with a session once there is a login.
 pub(super) struct Connection {
@@ -85,7 +82,7 @@ pub struct Token {
     pub(super) objects: Objects,
     /// A SoftHSM token's own directory.
     directory: Option<PathBuf>,
-    pub(super) creation_stamp: CreationStamp,
+    creation_stamp: CreationStamp,
     pub(super) files: Option<Files>,
     pub(super) readers: Readers,
     _claim: Option<Claim>,
@@ -129,7 +126,7 @@ impl Token {
             connection: Some(Connection { session: None, module }),
             library: library.clone(),
             config: config.clone(),
-            creation_stamp: directory.as_deref().map(CreationStamp::of).unwrap_or_default(),
+            creation_stamp: directory.as_deref().map(stamp_of).unwrap_or_default(),
             files: directory.clone().map(Files::new),
             directory,
             description,
@@ -143,24 +140,6 @@ impl Token {
             token.reinitialize()?;
         }
         Ok(token)
-    }
-
-    pub fn description(&self) -> &TokenDescription {
-        &self.description
-    }
-
-    pub fn settings(&self) -> Settings {
-        let budget = super::profile::budget(
-            self.description.profile,
-            self.description.firmware,
-            self.config.overrides,
-        );
-        let budget = Budget { table_size: self.description.table_size, ..budget };
-        Settings { budget, encryption: self.config.encryption }
-    }
-
-    pub fn pin(&self) -> Option<&Pin> {
-        self.pin.as_ref()
     }
 
     pub(super) fn connection(&self) -> Result<&Connection, TokenError> {
@@ -197,9 +176,7 @@ impl Token {
     /// SoftHSM goes by path, and would not notice that a copy has taken its directory's place.
     pub(super) fn check_same_files(&self) -> Result<(), TokenError> {
         match &self.directory {
-            Some(directory) if CreationStamp::of(directory) != self.creation_stamp => {
-                Err(TokenError::Changed)
-            }
+            Some(directory) if stamp_of(directory) != self.creation_stamp => Err(TokenError::Changed),
             _ => Ok(()),
         }
     }
@@ -244,15 +221,6 @@ impl Token {
         Ok(self.description.tries)
     }
 
-    /// The probe for a token that is not logged in to. OpenSC answers `look` for a card that is gone.
-    pub fn check_present(&mut self) -> Result<(), TokenError> {
-        let slot = self
-            .connection()?
-            .module
-            .call("C_GetSlotInfo", |pkcs11| pkcs11.get_slot_info(self.description.slot))?;
-        if slot.token_present() { self.look().map(drop) } else { Err(TokenError::Absent(String::new())) }
-    }
-
     /// Fails unless a try may be spent now.
     fn may_try(&mut self, final_try: FinalTry) -> Result<(), TokenError> {
         match self.look()? {
@@ -261,27 +229,6 @@ impl Token {
             Tries { final_try: true, .. } if final_try == FinalTry::Refuse => Err(TokenError::FinalTry),
             _ => Ok(()),
         }
-    }
-
-    /// Tries `pin` once, and lists the objects.
-    pub fn log_in(&mut self, pin: &Pin, final_try: FinalTry) -> Result<(), TokenError> {
-        self.may_try(final_try)?;
-        if pin.is_empty() {
-            return Err(TokenError::PinForm("it is empty".into()));
-        }
-        let description = self.description.clone();
-        self.connection_mut()?.open_session(&description)?;
-        let raw = RawAuthPin::new(Box::new(pin.expose().to_vec()));
-        let log_in = |connection: &Connection| {
-            connection.call("C_Login", |session| session.login_with_raw(UserType::User, &raw))
-        };
-        if let Err(error) = self.with_journal(log_in)? {
-            self.connection_mut()?.close_session();
-            return Err(self.pin_failure(error));
-        }
-        self.pin = Some(pin.clone());
-        self.description.tries = Tries { has_pin: true, ..Tries::default() };
-        self.list()
     }
 
     fn pin_failure(&mut self, error: CallError) -> TokenError {
@@ -316,8 +263,86 @@ impl Token {
         }
     }
 
-    /// After an error that needs a reset, either PIN may be the token's.
-    pub fn change_pin(&mut self, new: &Pin) -> Result<(), TokenError> {
+    pub(super) fn flush(&mut self) -> Result<(), TokenError> {
+        if self.files.is_none() && self.description.family == Profile::SoftHsm {
+            // Another process keeps its files, and we were not told where.
+            self.library.calls.time("sync", rustix::fs::sync);
+        }
+        let outcome = self.files.as_mut().map_or(Ok(()), Files::flush);
+        outcome.map_err(|error| TokenError::Call { function: "fsync", code: error.to_string() })
+    }
+
+    /// Makes three checks, because for each of them some token passes it after being unplugged or logged out.
+    pub(super) fn check_alive(&mut self) -> Result<(), TokenError> {
+        self.look()?;
+        let state = self.connection()?.call("C_GetSessionInfo", Session::get_session_info)?.session_state();
+        if !matches!(state, SessionState::RwUser | SessionState::RoUser) {
+            return Err(TokenError::LoggedOut);
+        }
+        match self.random(8) {
+            Err(error) if error.needs_reset() => Err(error),
+            _ => Ok(()),
+        }
+    }
+}
+
+impl hardware::Token for Token {
+    fn description(&self) -> Description {
+        let TokenDescription { identity, firmware: (major, minor), profile, tries, .. } =
+            self.description.clone();
+        Description {
+            identity,
+            firmware: format!("{major}.{minor}"),
+            profile: profile.name(),
+            tries,
+            loss: None,
+        }
+    }
+
+    fn settings(&self) -> Settings {
+        let budget = super::profile::budget(
+            self.description.profile,
+            self.description.firmware,
+            self.config.overrides,
+        );
+        let budget = Budget { table_size: self.description.table_size, ..budget };
+        Settings { budget, encryption: self.config.encryption }
+    }
+
+    fn pin(&self) -> Option<&Pin> {
+        self.pin.as_ref()
+    }
+
+    /// OpenSC answers `look` for a card that is gone.
+    fn check_present(&mut self) -> Result<(), TokenError> {
+        let slot = self
+            .connection()?
+            .module
+            .call("C_GetSlotInfo", |pkcs11| pkcs11.get_slot_info(self.description.slot))?;
+        if slot.token_present() { self.look().map(drop) } else { Err(TokenError::Absent(String::new())) }
+    }
+
+    fn log_in(&mut self, pin: &Pin, final_try: FinalTry) -> Result<(), TokenError> {
+        self.may_try(final_try)?;
+        if pin.is_empty() {
+            return Err(TokenError::PinForm("it is empty".into()));
+        }
+        let description = self.description.clone();
+        self.connection_mut()?.open_session(&description)?;
+        let raw = RawAuthPin::new(Box::new(pin.expose().to_vec()));
+        let log_in = |connection: &Connection| {
+            connection.call("C_Login", |session| session.login_with_raw(UserType::User, &raw))
+        };
+        if let Err(error) = self.with_journal(log_in)? {
+            self.connection_mut()?.close_session();
+            return Err(self.pin_failure(error));
+        }
+        self.pin = Some(pin.clone());
+        self.description.tries = Tries { has_pin: true, ..Tries::default() };
+        self.list()
+    }
+
+    fn change_pin(&mut self, new: &Pin) -> Result<(), TokenError> {
         if self.description.family == Profile::YubiHsm {
             return Err(TokenError::FixedPin);
         }
@@ -345,16 +370,7 @@ impl Token {
         Ok(())
     }
 
-    pub(super) fn flush(&mut self) -> Result<(), TokenError> {
-        if self.files.is_none() && self.description.family == Profile::SoftHsm {
-            // Another process keeps its files, and we were not told where.
-            self.library.calls.time("sync", rustix::fs::sync);
-        }
-        let outcome = self.files.as_mut().map_or(Ok(()), Files::flush);
-        outcome.map_err(|error| TokenError::Call { function: "fsync", code: error.to_string() })
-    }
-
-    pub fn random(&self, length: usize) -> Result<Value, TokenError> {
+    fn random(&self, length: usize) -> Result<Value, TokenError> {
         let mut bytes = zeroize::Zeroizing::new(vec![0; length]);
         match self.connection()?.call("C_GenerateRandom", |session| session.generate_random_slice(&mut bytes))
         {
@@ -368,18 +384,19 @@ impl Token {
         }
     }
 
-    /// Makes three checks, because for each of them some token passes it after being unplugged or logged out.
-    pub(super) fn check_alive(&mut self) -> Result<(), TokenError> {
-        self.look()?;
-        let state = self.connection()?.call("C_GetSessionInfo", Session::get_session_info)?.session_state();
-        if !matches!(state, SessionState::RwUser | SessionState::RoUser) {
-            return Err(TokenError::LoggedOut);
-        }
-        match self.random(8) {
-            Err(error) if error.needs_reset() => Err(error),
-            _ => Ok(()),
-        }
+    fn origin(&self, token_id: TokenId, writer: Writer) -> Origin {
+        let Identity { serial, usb_serial, .. } = &self.description.identity;
+        let place = match writer {
+            Writer::Agent => self.config.selector.serial.clone(),
+            Writer::OfflineTool if self.description.family == Profile::SoftHsm => machine_id(),
+            Writer::OfflineTool => usb_serial.clone(),
+        };
+        self.creation_stamp.origin(token_id, writer, serial, place)
     }
+}
+
+fn stamp_of(directory: &Path) -> CreationStamp {
+    CreationStamp::of(directory, softhsm::GENERATION)
 }
 
 /// cryptoki sets PINs only from text, and a lossy conversion would set another PIN than was meant.

@@ -35,6 +35,7 @@ impl Store {
             free_objects: Some(count(room.free_objects)),
             damaged_pages: count(self.layout.lost.len()),
             undeletable_objects: count(self.undeletable().len()),
+            rolled_back: self.is_rolled_back(),
             doubtful_paths: doubtful.into_iter().map(ToString::to_string).collect(),
         }
     }
@@ -72,7 +73,9 @@ impl Store {
 
     fn problems(&self) -> Vec<String> {
         let mut problems = Vec::new();
-        if self.is_damaged() {
+        if self.is_rolled_back() {
+            problems.push(StoreError::RolledBack.to_string());
+        } else if self.is_damaged() {
             let lost: Vec<_> = self.layout.lost.iter().map(|number| label::of_page(*number)).collect();
             problems.push(format!(
                 "damaged or missing pages: {}. The secrets on them are unknown, not deleted. A mirror heals them; else \

@@ -206,6 +206,9 @@ impl Store {
         for label in retired.iter().chain(&history.retired) {
             self.remove(medium, label)?;
         }
+        if !self.is_damaged() {
+            medium.note_commit(self.layout.next);
+        }
         edits.iter().try_for_each(|edit| self.remove_old(medium, &edit.path, &edit.old_labels))
     }
 }

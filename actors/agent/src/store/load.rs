@@ -57,6 +57,7 @@ impl Store {
         medium.reconnect()?;
         let mut fresh = Self::load_beside(&self.layout.pages, medium, self.settings)?;
         fresh.inherit_history_cap(self);
+        fresh.is_rolled_back |= self.is_rolled_back();
         *self = fresh;
         Ok(())
     }
@@ -116,6 +117,12 @@ impl Store {
         let lineage = survey.mark.map_or(Lineage::new(first_store_id), |mark| mark.lineage);
         let mut layout =
             Layout { lost: survey.lost, next: survey.next, ..Layout::empty(settings.budget, lineage) };
+        let reached = medium.pages_reached();
+        let is_rolled_back = keys.is_some() && layout.lost.is_empty() && layout.next < reached;
+        if is_rolled_back {
+            layout.lost.insert(reached - 1);
+        }
+        layout.next = layout.next.max(reached);
         let mut opaque = listing.other_objects;
         for (number, body) in found {
             let Some(Body { items, mark }) = body.filter(|_| survey.live.contains(&number)) else { continue };
@@ -163,6 +170,7 @@ impl Store {
             unidentified: listing.unidentified,
             unreadable: unreadable.map(|(label, _)| label.clone()).collect(),
             stuck: BTreeSet::new(),
+            is_rolled_back,
         };
         store.recount();
         store.review_history();

@@ -1,8 +1,11 @@
-//! What the store needs of a logged-in token.
+//! What the store needs of a logged-in token: a place for its pages, and something that holds their key.
 
 use hsm_proto::Value;
 
-use crate::{error::TokenError, format::header::Point};
+use crate::{
+    error::TokenError,
+    format::{header::Point, label::PageNumber},
+};
 
 /// The token's objects as of the last listing, and of our own changes since.
 #[derive(Debug, Clone, Default)]
@@ -19,16 +22,22 @@ pub struct Listing {
     pub hides_ours: bool,
 }
 
+pub trait Medium: Pages + KeyHolder {}
+
+impl<T: Pages + KeyHolder> Medium for T {}
+
 /// Objects are named by label, as handles do not survive a reconnection; a label may repeat. An
 /// error means that the call's effect is unknown.
-pub trait Medium {
+pub trait Pages {
     fn listing(&self) -> Listing;
 
     /// The value of each object with this label; `None` if a token that still answers cannot read it.
     fn read(&mut self, label: &str) -> Result<Vec<Option<Value>>, TokenError>;
 
     /// Whether every object with this label has this `CKA_APPLICATION`.
-    fn has_application(&mut self, label: &str, application: &[u8]) -> Result<bool, TokenError>;
+    fn has_application(&mut self, _label: &str, _application: &[u8]) -> Result<bool, TokenError> {
+        Ok(false)
+    }
 
     /// Success proves nothing until `settle` and a `read`.
     fn create(&mut self, label: &str, value: &Value) -> Result<(), TokenError>;
@@ -58,6 +67,17 @@ pub trait Medium {
         self.probe()
     }
 
+    /// A commit with pages below this number was once complete, by a note that is kept apart from the pages.
+    fn pages_reached(&self) -> PageNumber {
+        0
+    }
+
+    /// A commit is complete, and `next` is above its pages.
+    fn note_commit(&mut self, _next: PageNumber) {}
+}
+
+/// Holds a P-256 key that cannot be read out.
+pub trait KeyHolder {
     fn generate_key(&mut self) -> Result<(), TokenError>;
 
     /// The ECDH result with each of our keys, of which there should be one.

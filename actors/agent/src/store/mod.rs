@@ -35,7 +35,7 @@ pub use self::{
     catalog::{Catalog, Entry},
     crowded::Crowded,
     history::Versions,
-    medium::{Listing, Medium},
+    medium::{KeyHolder, Listing, Medium, Pages},
     old_layout::{Migration, MigrationRequest},
     write::{Change, Precondition, Replaced, Write},
 };
@@ -80,6 +80,8 @@ pub struct Store {
     unreadable: BTreeSet<String>,
     /// Labels that would not be destroyed since the store was loaded.
     stuck: BTreeSet<String>,
+    /// The pages are an older copy of what they were. That counts as damage: the later ones are lost.
+    is_rolled_back: bool,
 }
 
 impl Store {
@@ -116,6 +118,10 @@ impl Store {
 
     pub fn is_damaged(&self) -> bool {
         !self.layout.lost.is_empty()
+    }
+
+    pub fn is_rolled_back(&self) -> bool {
+        self.is_rolled_back && self.is_damaged()
     }
 
     fn is_set_up(&self) -> bool {

@@ -4,7 +4,7 @@
 
 use hsm_proto::{StoreId, TokenId, Value};
 
-use super::{Medium, Shortage, Space, Store, history::Keeping, layout::Layout, plan::Plan};
+use super::{KeyHolder, Medium, Shortage, Space, Store, history::Keeping, layout::Layout, plan::Plan};
 use crate::{
     config::Encryption,
     error::{StoreError, TokenError},
@@ -109,12 +109,12 @@ impl Store {
 }
 
 /// Uses the key of an earlier attempt if it works. One that does not may be someone else's, so it stays.
-fn data_key(medium: &mut dyn Medium, token_id: TokenId, point: &Point) -> Result<DataKey, StoreError> {
-    let mut secrets = medium.agree(point)?;
+fn data_key(holder: &mut dyn KeyHolder, token_id: TokenId, point: &Point) -> Result<DataKey, StoreError> {
+    let mut secrets = holder.agree(point)?;
     let was_there = !secrets.is_empty();
     if !was_there {
-        medium.generate_key()?;
-        secrets = medium.agree(point)?;
+        holder.generate_key()?;
+        secrets = holder.agree(point)?;
     }
     if let Some(key) = secrets.iter().flatten().find_map(|secret| DataKey::derive(token_id, secret)) {
         return Ok(key);

@@ -12,8 +12,9 @@ use tokio::sync::{oneshot, watch};
 use super::{Timing, View, thread::Memory};
 use crate::{
     config::TokenConfig,
+    driver::Driver,
     error::StoreError,
-    pkcs11::{Calls, FinalTry, Initiative, Library, Token},
+    hardware::{Calls, FinalTry, Initiative, Token},
     store::{Store, Write},
 };
 
@@ -30,7 +31,7 @@ pub enum Refusal {
 
 /// On success, the revision of the view that shows the result.
 pub type Reply<T = u64> = oneshot::Sender<Result<T, Refusal>>;
-pub type Job = Box<dyn FnOnce(&mut Store, &mut Token) -> Result<(), StoreError> + Send>;
+pub type Job = Box<dyn FnOnce(&mut Store, &mut dyn Token) -> Result<(), StoreError> + Send>;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Attempt {
@@ -75,8 +76,7 @@ pub(super) fn answer<T>(reply: Reply<T>, outcome: Result<T, Refusal>) {
 }
 
 pub(super) struct Shared {
-    pub library: Arc<Library>,
-    pub config: TokenConfig,
+    pub driver: Driver,
     /// A thread holds this for its whole life, so two never use the module at once.
     pub memory: Mutex<Memory>,
     timing: Timing,
@@ -89,11 +89,9 @@ pub struct Handle(pub(super) Arc<Shared>);
 
 impl Handle {
     pub fn new(config: TokenConfig, timing: Timing) -> Self {
-        let library = Library::new(config.library.clone());
         let views = watch::Sender::new(Arc::new(View::starting()));
         Self(Arc::new(Shared {
-            library,
-            config,
+            driver: Driver::new(config),
             memory: Mutex::default(),
             timing,
             requests: Mutex::default(),
@@ -106,7 +104,7 @@ impl Handle {
     }
 
     pub fn calls(&self) -> &Calls {
-        &self.0.library.calls
+        self.0.driver.calls()
     }
 
     /// The function that has run past its time. Nothing can cancel it but the end of the process.
@@ -164,7 +162,7 @@ impl Handle {
     /// Runs `work` on the token's thread, and gives its result with the revision that shows it.
     pub async fn run<T: Send + 'static>(
         &self,
-        work: impl FnOnce(&mut Store, &mut Token) -> Result<T, StoreError> + Send + 'static,
+        work: impl FnOnce(&mut Store, &mut dyn Token) -> Result<T, StoreError> + Send + 'static,
     ) -> Result<(T, u64), Refusal> {
         let (done, result) = oneshot::channel();
         let job: Job = Box::new(|store, token| work(store, token).map(|value| _ = done.send(value)));

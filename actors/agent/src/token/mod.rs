@@ -14,7 +14,7 @@ use std::time::Duration;
 pub use self::{
     actor::child,
     handle::{Attempt, Handle, Refusal, Request},
-    view::View,
+    view::{DIRECTORY_DELETED, View},
 };
 
 /// Long enough to finish a commit on a slow card, and inside a pod's usual 30 s of grace.

@@ -2,7 +2,7 @@
 
 use hsm_proto::Pin;
 
-use crate::pkcs11::{Identity, Tries};
+use crate::hardware::{Identity, Tries};
 
 struct Rejection {
     token: Identity,

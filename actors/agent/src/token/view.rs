@@ -3,18 +3,19 @@
 use std::sync::Arc;
 
 use hsm_proto::{
-    StoreId, TokenId,
+    STORE_LOST, StoreId, TokenId,
     wire::agent_v1::{CatalogEvent, Description, PinOutcome, PinReply, TokenState, TokenStatus},
 };
 
 use crate::{
     error::{StoreError, TokenError, Unusable},
-    pkcs11::{Token, TokenDescription, Writer},
+    hardware::{self, Token, Writer},
     store::{Catalog, Store, Versions},
 };
 
 pub const STARTING: &str = "Starting";
 pub const NEEDS_PIN: &str = "NeedsPin";
+pub const DIRECTORY_DELETED: &str = "DirectoryDeleted";
 /// In one message: about 100 KB, and 600 KB with the longest paths.
 const PATHS_A_PART: usize = 1024;
 
@@ -39,6 +40,7 @@ fn reason_for(error: &TokenError) -> &'static str {
         TokenError::FinalTry => "FinalTry",
         TokenError::Locked => "PinLocked",
         TokenError::Replaced => "TokenReplaced",
+        TokenError::DirectoryDeleted => DIRECTORY_DELETED,
         _ => "TokenAbsent",
     }
 }
@@ -56,7 +58,7 @@ impl View {
         }
     }
 
-    fn of(mut self, token: &TokenDescription) -> Self {
+    fn of(mut self, token: &hardware::Description) -> Self {
         self.status.pin_count_low = token.tries.count_low;
         self.status.pin_final_try = token.tries.final_try;
         self.status.description = Some(Description {
@@ -64,8 +66,8 @@ impl View {
             manufacturer: token.identity.manufacturer.clone(),
             model: token.identity.model.clone(),
             serial_number: token.identity.serial.clone(),
-            firmware_version: format!("{}.{}", token.firmware.0, token.firmware.1),
-            profile: token.profile.name().into(),
+            firmware_version: token.firmware.clone(),
+            profile: token.profile.into(),
             encrypted: false,
         });
         self
@@ -114,9 +116,16 @@ impl View {
     }
 
     /// A token that is there, and not logged in to. `obstacle` is why the last PIN did not open it.
-    pub fn waiting(token: &TokenDescription, obstacle: Option<&TokenError>, kept_pin_rejected: bool) -> Self {
+    pub fn waiting(
+        token: &hardware::Description,
+        obstacle: Option<&TokenError>,
+        kept_pin_rejected: bool,
+    ) -> Self {
         let because = |state, error: &TokenError| Self::closed(state, reason_for(error), error.to_string());
         let mut view = match obstacle {
+            _ if let Some(loss) = token.loss => {
+                Self::closed(TokenState::Uninitialized, STORE_LOST, loss.to_string())
+            }
             _ if !token.tries.has_pin => because(TokenState::Uninitialized, &TokenError::Uninitialized),
             _ if token.tries.locked => because(TokenState::Locked, &TokenError::Locked),
             _ if token.tries.final_try => because(TokenState::NeedsPin, &TokenError::FinalTry),
@@ -128,7 +137,7 @@ impl View {
         view.of(token)
     }
 
-    pub fn unusable(token: &TokenDescription, why: &Unusable) -> Self {
+    pub fn unusable(token: &hardware::Description, why: &Unusable) -> Self {
         let reason = match why {
             Unusable::NewerFormat(_) => "NewerFormat",
             Unusable::MissingHeader | Unusable::MixedHeaders => "MissingHeader",
@@ -138,7 +147,7 @@ impl View {
         Self::closed(TokenState::Unusable, reason, why.to_string()).of(token)
     }
 
-    pub fn open(token: &Token, store: &Store) -> Self {
+    pub fn open(token: &dyn Token, store: &Store) -> Self {
         let status = TokenStatus {
             state: TokenState::Open.into(),
             token_id: store.token_id().map(TokenId::to_vec).unwrap_or_default(),
@@ -151,12 +160,15 @@ impl View {
         };
         let mut view =
             Self { revision: 0, status, catalog: store.catalog().clone(), history: store.versions().clone() }
-                .of(token.description());
+                .of(&token.description());
         view.status
             .description
             .iter_mut()
             .for_each(|description| description.encrypted = store.is_encrypted());
-        if store.is_damaged() {
+        if store.is_rolled_back() {
+            view.status.reason = "RolledBack".into();
+            view.status.message = StoreError::RolledBack.to_string();
+        } else if store.is_damaged() {
             view.status.reason = "Damaged".into();
             view.status.message =
                 "pages are damaged, so their secrets are unknown; `kubectl hsm devices check` says more"

@@ -99,7 +99,8 @@ fn grant(attachment: Attachment, permissions: &str) -> Grant {
         mounts: Vec::new(),
     };
     match attachment {
-        Attachment::Usb { path } => node(path, "rw"),
+        Attachment::Tpm { path, .. } if path.is_empty() => Grant::default(),
+        Attachment::Usb { path } | Attachment::Tpm { path, .. } => node(path, "rw"),
         Attachment::DeviceNode { path, .. } => node(path, permissions),
         Attachment::Directory { path, .. } => Grant {
             mounts: vec![Mount { container_path: TOKEN_DIRECTORY.into(), host_path: path }],

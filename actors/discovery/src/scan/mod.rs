@@ -4,6 +4,7 @@ mod ccid;
 mod paths;
 #[cfg(test)]
 mod tests;
+mod tpm;
 mod usb;
 mod usb_strings;
 
@@ -60,6 +61,9 @@ impl Scanner {
         }
         if let Some(pattern) = &self.selectors.device_path {
             paths::scan(&self.host.root, pattern, &mut found);
+        }
+        if let Some(path) = &self.selectors.tpm {
+            tpm::scan(&self.host, path, &mut found);
         }
         let here = self.selectors.static_nodes.iter().filter(|(_, node)| **node == self.host.node_name);
         found.tokens.extend(here.map(|(serial, _)| explicit(serial, Attachment::Static, "static")));

@@ -11,7 +11,7 @@ use zeroize::Zeroizing;
 use super::{descriptor, pcsc, settings};
 use crate::{
     format::{header::Point, label},
-    pkcs11::Calls,
+    hardware::Calls,
 };
 
 type File = [u8; 2];

@@ -5,7 +5,8 @@ use super::{pcsc, settings};
 use crate::{
     config::{Selector, SerialCheck},
     error::TokenError,
-    pkcs11::{Calls, Library, claim::Claim},
+    hardware::{Calls, Claim},
+    pkcs11::Library,
 };
 
 /// A slot's description holds so much of its reader's name. OpenSC ends one that it cut with dots.

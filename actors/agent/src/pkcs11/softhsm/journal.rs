@@ -15,7 +15,7 @@ use super::{
     entries,
     token_file::{self, TokenFile},
 };
-use crate::{error::TokenError, pkcs11::claim::Claim};
+use crate::{error::TokenError, hardware::Claim};
 
 /// In a token's directory. SoftHSM passes over a file whose name does not end in `.object`.
 const SAVED: &str = "token.object.saved";

@@ -5,7 +5,7 @@ use hsm_proto::Value;
 use crate::{
     TokenError,
     format::header::Point,
-    store::{Listing, Medium, Settings, Space},
+    store::{KeyHolder, Listing, Pages, Settings, Space},
 };
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -90,7 +90,7 @@ impl Card {
     }
 }
 
-impl Medium for Card {
+impl Pages for Card {
     fn listing(&self) -> Listing {
         let labels = std::collections::BTreeSet::from_iter(
             self.objects.iter().chain(&self.cached).map(|object| object.label.clone()),
@@ -164,7 +164,9 @@ impl Medium for Card {
     fn probe(&mut self) -> Result<(), TokenError> {
         self.alive()
     }
+}
 
+impl KeyHolder for Card {
     fn generate_key(&mut self) -> Result<(), TokenError> {
         self.keys.push(self.keys.len() as u8);
         self.alive()

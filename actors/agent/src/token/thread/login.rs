@@ -8,8 +8,7 @@ use hsm_proto::{
 use super::{ResetOnError, State, TokenThread};
 use crate::{
     error::{StoreError, TokenError},
-    pkcs11::{self, FinalTry, Initiative},
-    store::Medium,
+    hardware::{FinalTry, Initiative},
     token::{
         Attempt, Refusal,
         handle::{Reply, answer},
@@ -160,13 +159,10 @@ impl TokenThread<'_> {
             return Ok(());
         }
         drop(self.take_state());
-        let outcome = pkcs11::provision(
-            &self.handle.0.library,
-            &self.handle.0.config,
-            (pin, so_pin),
-            initiative,
-            |_| Ok(()),
-        );
+        let outcome = self.handle.0.driver.provision((pin, so_pin), initiative, |_| Ok(()));
+        if let Ok(Some(remark)) = &outcome {
+            tracing::info!("{remark}");
+        }
         self.find();
         let revision = self.publish();
         answer(reply, outcome.map(|_| revision).map_err(|error| StoreError::from(error).into()));

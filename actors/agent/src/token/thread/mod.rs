@@ -18,8 +18,8 @@ use super::{
 };
 use crate::{
     error::{StoreError, TokenError, Unusable},
-    pkcs11::{FinalTry, Token},
-    store::{Medium, Store, Write},
+    hardware::{FinalTry, Token},
+    store::{Store, Write},
 };
 
 /// Looking for a token that is not there costs next to nothing.
@@ -44,9 +44,9 @@ impl Default for Memory {
 enum State {
     Absent(TokenError),
     /// Found, and not logged in to. The error is why the last PIN did not open it.
-    Waiting(Token, Option<TokenError>),
-    Unusable(Token, Unusable),
-    Open(Token, Box<Store>),
+    Waiting(Box<dyn Token>, Option<TokenError>),
+    Unusable(Box<dyn Token>, Unusable),
+    Open(Box<dyn Token>, Box<Store>),
 }
 
 /// An error here is one that needs a reset.
@@ -138,10 +138,10 @@ impl TokenThread<'_> {
                 } else {
                     pins.is_kept_for_another(&token.identity).then_some(TokenError::Replaced)
                 };
-                View::waiting(token, obstacle.as_ref().or(remembered.as_ref()), is_rejected)
+                View::waiting(&token, obstacle.as_ref().or(remembered.as_ref()), is_rejected)
             }
-            State::Unusable(token, why) => View::unusable(token.description(), why),
-            State::Open(token, store) => View::open(token, store),
+            State::Unusable(token, why) => View::unusable(&token.description(), why),
+            State::Open(token, store) => View::open(&**token, store),
         })
     }
 
@@ -156,7 +156,7 @@ impl TokenThread<'_> {
     fn find(&mut self) {
         // The old life of the module must end before the new one begins.
         drop(self.take_state());
-        let found = Token::find_among_others(&self.handle.0.library, &self.handle.0.config);
+        let found = self.handle.0.driver.find_among_others();
         self.state = found.map_or_else(State::Absent, |token| State::Waiting(token, None));
     }
 
@@ -175,11 +175,11 @@ impl TokenThread<'_> {
         }
     }
 
-    fn open(&mut self, mut token: Token) -> ResetOnError {
+    fn open(&mut self, mut token: Box<dyn Token>) -> ResetOnError {
         let settings = token.settings();
-        match Store::load(&mut token, settings) {
+        match Store::load(&mut *token, settings) {
             Ok(mut store) => {
-                let recovered = store.recover(&mut token);
+                let recovered = store.recover(&mut *token);
                 self.state = State::Open(token, Box::new(store));
                 self.check_for_reset(&recovered)?;
                 if let Err(error) = recovered {
@@ -230,14 +230,14 @@ impl TokenThread<'_> {
             replies.into_iter().for_each(|reply| answer(reply, Err(self.not_open())));
             return Ok(());
         };
-        let outcomes = store.write_each(token, &writes);
+        let outcomes = store.write_each(&mut **token, &writes);
         self.conclude(outcomes.into_iter().zip(replies).collect())
     }
 
     fn run_job(&mut self, job: Job, reply: Reply) -> ResetOnError {
         match &mut self.state {
             State::Open(token, store) => {
-                let outcome = job(store, token);
+                let outcome = job(store, &mut **token);
                 return self.conclude(vec![(outcome, reply)]);
             }
             State::Unusable(_, why) => answer(reply, Err(StoreError::from(why.clone()).into())),

@@ -97,9 +97,8 @@ pub async fn forget(Member { pool, serial }: Member) -> Result {
 #[utoipa::path(post, path = "/api/v1/hsm/tokens/{serial}/init", params(InUrl, DeviceQuery), responses((status = 200, body = Success<Done>)))]
 pub async fn init(Member { pool, serial }: Member) -> Result {
     let place = pool.initialize(&serial).await.map_err(failed)?;
-    done(format!(
-        "Token {serial} has the pool's PIN. Its SO PIN is in {place}; keep a copy outside the cluster."
-    ))
+    let so_pin = place.map(|place| format!(" Its SO PIN is in {place}; keep a copy outside the cluster."));
+    done(format!("Token {serial} has the pool's PIN.{}", so_pin.unwrap_or_default()))
 }
 
 /// Read the whole token again, and report what is wrong

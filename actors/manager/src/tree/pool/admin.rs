@@ -102,8 +102,8 @@ impl Pool {
         self.store.purge(&members).await
     }
 
-    /// Gives a blank token the pool's PIN and a new SO PIN, and returns where the SO PIN is kept.
-    pub async fn initialize(&self, serial: &str) -> Result<String, StoreError> {
+    /// Gives a blank token the pool's PIN and a new SO PIN, and returns where the SO PIN is kept. A TPM has none.
+    pub async fn initialize(&self, serial: &str) -> Result<Option<String>, StoreError> {
         self.ask(serial, Request::Initialize).await
     }
 

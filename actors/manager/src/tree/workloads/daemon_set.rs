@@ -76,14 +76,17 @@ impl Manifests {
             arguments.push("--sysfs-root=/sysfs".into());
             mounts.push(Mount::read_only("sysfs", "/sysfs", host(&self.sysfs_root, "Directory")));
         }
-        if let Some(pattern) = &selectors.device_path {
-            let directory = directory_to_mount(pattern);
+        let tokens = selectors.device_path.as_deref().map(directory_to_mount);
+        let tpm =
+            selectors.tpm.as_ref().map(|_| "/dev".to_owned()).filter(|dev| tokens.as_ref() != Some(dev));
+        if tokens.is_some() || tpm.is_some() {
             arguments.push("--host-root=/host".into());
-            mounts.push(Mount::read_only(
-                "tokens",
-                &format!("/host{directory}"),
-                host(&directory, "DirectoryOrCreate"),
-            ));
+        }
+        for (name, directory) in [("tokens", tokens), ("tpm", tpm)] {
+            let mount = |directory: String| {
+                Mount::read_only(name, &format!("/host{directory}"), host(&directory, "DirectoryOrCreate"))
+            };
+            mounts.extend(directory.map(mount));
         }
         if !mounts.is_empty() {
             let source = host(&self.device_plugin_dir, "Directory");

@@ -77,12 +77,16 @@ impl Manifests {
             (labels::SERIAL_NUMBER, &label_value(&at.serial)),
             (labels::DEVICE_PATH, &slug(&path)),
         ]);
-        let mut arguments = agent_flags(&at.device, &device.spec, &at.serial);
-        if let Attachment::Directory { .. } = at.attachment {
-            arguments.push(format!("--softhsm-token-dir={TOKEN_DIRECTORY}"));
-        }
+        let arguments =
+            agent_flags(&at.device, &device.spec, (&at.serial, &at.attachment), Some(TOKEN_DIRECTORY));
         let scratch = [("tmp", "/tmp"), ("pcscd-run", "/run/pcscd"), ("pcscd-lock", "/var/lock/pcsc")];
-        let mounts = scratch.map(|(name, path)| Mount::writable(name, path, json!({"emptyDir": {}}))).into();
+        let mut mounts =
+            Vec::from(scratch.map(|(name, path)| Mount::writable(name, path, json!({"emptyDir": {}}))));
+        if let Some(tpm) = device.spec.tpm_settings().filter(|_| at.attachment.is_tpm()) {
+            // The TPM remembers that it has held a store, so a new, empty directory deceives nobody.
+            let pages = json!({"hostPath": {"path": tpm.pages_dir, "type": "DirectoryOrCreate"}});
+            mounts.push(Mount::writable("tpm-pages", TOKEN_DIRECTORY, pages));
+        }
         // USB device nodes belong to root.
         let (image, options, user) = (&self.agent_image, &self.agent, 0);
         let mut template =
@@ -97,6 +101,10 @@ impl Manifests {
             json!({"nodeSelectorTerms": [term]});
         pod["schedulingGates"] = json!([{"name": GATE}]);
         pod["terminationGracePeriodSeconds"] = json!(TERMINATION_SECONDS);
+        if let Attachment::Tpm { group, .. } = at.attachment {
+            // The device may belong to the user tss, and without capabilities root is no exception.
+            pod["securityContext"]["supplementalGroups"] = json!([group]);
+        }
         if at.attachment != Attachment::Static {
             let token = resource_name(&device.namespace().unwrap_or_default(), &at.device, &at.serial);
             pod["containers"][0]["resources"]["limits"][token] = json!("1");

@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use hsm_crds::HSMDevice;
-use hsm_proto::{Pin, TokenId, wire::agent_v1 as wire};
+use hsm_proto::{Pin, STORE_LOST, TokenId, wire::agent_v1 as wire};
 use hsm_supervisor::{Backoff, Child, Context, Outcome, Reply, Retry, Worker};
 use jiff::Timestamp;
 
@@ -34,7 +34,7 @@ const BACKOFF: Backoff = Backoff::new(Duration::from_millis(500), Duration::from
 pub enum Request {
     Approve { merge: bool, reply: Reply<Result<(), StateError>> },
     Forget(Reply<Result<(), StateError>>),
-    Initialize(Reply<Result<String, PinError>>),
+    Initialize(Reply<Result<Option<String>, PinError>>),
     Unlock { pin: Option<Pin>, final_try: bool, reply: Reply<Result<(), PinError>> },
 }
 
@@ -102,9 +102,7 @@ impl Worker for Device {
         match request {
             Request::Approve { merge, reply } => drop(reply.send(self.approve(merge).await)),
             Request::Forget(reply) => drop(reply.send(self.forget().await)),
-            Request::Initialize(reply) => {
-                drop(reply.send(async { self.requests()?.provision(true).await }.await))
-            }
+            Request::Initialize(reply) => drop(reply.send(self.initialize().await)),
             Request::Unlock { pin, final_try, reply } => drop(reply.send(self.unlock(pin, final_try).await)),
         }
         self.failure = None;
@@ -227,8 +225,9 @@ impl Device {
                 }
             }
             wire::TokenState::Uninitialized if latest.status.proven_blank && self.may_provision(device) => {
-                requests.provision(false).await.map(|place| {
-                    tracing::info!("gave token {serial} its PINs; the SO PIN is in {place}");
+                requests.provision(false).await.map(|place| match place {
+                    Some(place) => tracing::info!("gave token {serial} its PINs; the SO PIN is in {place}"),
+                    None => tracing::info!("gave token {serial} its PIN"),
                 })
             }
             wire::TokenState::Open => {
@@ -266,7 +265,8 @@ impl Device {
     }
 
     fn may_provision(&self, device: &HSMDevice) -> bool {
-        device.spec.pkcs11_settings().auto_provision && !self.was_used()
+        let status = self.latest().map(|latest| latest.status).unwrap_or_default();
+        device.spec.provisions(status.is_of_tpm()) && status.reason != STORE_LOST && !self.was_used()
     }
 
     /// Records which token is the member under this serial.
@@ -343,6 +343,18 @@ impl Device {
             self.start_over();
         }
         self.pool.state.save().await.map(drop)
+    }
+
+    async fn initialize(&mut self) -> Result<Option<String>, PinError> {
+        let is_tpm = self.latest().is_some_and(|latest| latest.status.is_of_tpm());
+        let place = self.requests()?.provision(true).await?;
+        // A node's TPM that starts afresh is no stranger, and the person has just said so.
+        if is_tpm {
+            self.bind(None);
+            self.start_over();
+            self.pool.state.save().await?;
+        }
+        Ok(place)
     }
 
     async fn forget(&mut self) -> Result<(), StateError> {

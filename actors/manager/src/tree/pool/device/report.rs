@@ -1,6 +1,7 @@
 //! What to say of a token: one word for its state, and what to do about it. Pure.
 
 use hsm_proto::{
+    STORE_LOST,
     discovery::FoundToken,
     wire::agent_v1::{self as wire, Description, Usage},
 };
@@ -178,6 +179,13 @@ fn diagnose_status(observed: &Observed, latest: &AgentStatus) -> Diagnosis {
         (wire::TokenState::Uninitialized, ..) if !status.proven_blank => {
             say(TokenState::TokenUnavailable, OLD_AGENT.into())
         }
+        (wire::TokenState::Uninitialized, ..) if status.reason == STORE_LOST => say(
+            TokenState::Unusable,
+            format!(
+                "{}. To start afresh, run `kubectl hsm devices init {serial}`, which deletes nothing; a mirror then fills it",
+                status.message
+            ),
+        ),
         (wire::TokenState::Uninitialized, ..) => match observed.failure {
             Some(failure) => say(
                 TokenState::Uninitialized,
@@ -218,6 +226,13 @@ fn diagnose_status(observed: &Observed, latest: &AgentStatus) -> Diagnosis {
              token with `hsm-operator token export`, bring the file in with `kubectl hsm restore --force`, and \
              replace the token with a blank one"
                 .into(),
+        ),
+        _ if status.usage.as_ref().is_some_and(|usage| usage.rolled_back) => say(
+            TokenState::Damaged,
+            format!(
+                "its pages directory was rolled back, and lacks writes that its TPM has seen. A mirror heals it; to go on \
+                 from what it holds, run `kubectl hsm devices check {serial} --accept-loss`"
+            ),
         ),
         _ if damaged > 0 => say(
             TokenState::Damaged,

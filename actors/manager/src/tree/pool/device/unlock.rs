@@ -147,8 +147,8 @@ impl PinRequests<'_> {
         Ok(())
     }
 
-    /// Returns where the SO PIN is kept.
-    pub async fn provision(&self, by_person: bool) -> Result<String, PinError> {
+    /// Returns where the SO PIN is kept. A TPM has none.
+    pub async fn provision(&self, by_person: bool) -> Result<Option<String>, PinError> {
         let status = self.stream.latest().ok_or(PinError::NoAgent)?.status;
         if !status.proven_blank {
             return Err(PinError::NotBlank(match status.state() {
@@ -161,8 +161,10 @@ impl PinRequests<'_> {
         let pin = self.pool.likeliest_pin().ok_or(PinError::NoPin)?;
         let fresh = StoredPin(Pin::new(hex::encode(random_bytes::<8>().map_err(StateError::from)?)));
         // An earlier attempt may have got as far as setting the one that is saved.
-        let StoredPin(so_pin) =
-            state.modify(|state| state.so_pins.entry(self.serial.clone()).or_insert(fresh).clone());
+        let StoredPin(so_pin) = match status.is_of_tpm() {
+            true => fresh,
+            false => state.modify(|state| state.so_pins.entry(self.serial.clone()).or_insert(fresh).clone()),
+        };
         self.pool.state.save().await?;
         let request =
             ProvisionRequest { pin: pin.expose().to_vec(), so_pin: so_pin.expose().to_vec(), by_person };
@@ -170,6 +172,7 @@ impl PinRequests<'_> {
         self.history(|history| history.accepted(&pin));
         self.stream.wait_for_revision(done.revision).await;
         let namespace = &self.pool.cluster.settings.namespace;
-        Ok(format!("Secret {namespace}/{}, key {}", state.secret_name, so_pin_key(self.serial)))
+        Ok((!status.is_of_tpm())
+            .then(|| format!("Secret {namespace}/{}, key {}", state.secret_name, so_pin_key(self.serial))))
     }
 }

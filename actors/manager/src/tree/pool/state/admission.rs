@@ -62,6 +62,12 @@ pub fn admit(spec: &HSMDeviceSpec, survey: &Survey, state: &mut PoolState) {
     {
         state.members.entry(only.serial.as_str().into()).or_default().approved = true;
     }
+    // A node that joins later gets every secret only if a person says so, since a kubelet can label itself.
+    if is_new && all_reported && !spec.node_selector.is_empty() {
+        for (_, tpm) in survey.tokens().filter(|(_, token)| token.attachment.is_tpm()) {
+            state.members.entry(tpm.serial.as_str().into()).or_default().approved = true;
+        }
+    }
     state.founded |= !state.members.is_empty();
 }
 
@@ -118,6 +124,21 @@ mod tests {
                 admitted,
                 "{case}"
             );
+        }
+    }
+
+    #[test]
+    fn the_tpms_that_a_node_selector_picks_are_admitted_only_as_a_pool_is_founded() {
+        let mut survey = survey(&["a", "b"], false);
+        let tokens =
+            survey.nodes.iter_mut().flat_map(|node| &mut node.report).flat_map(|report| &mut report.tokens);
+        tokens.for_each(|token| token.attachment = Attachment::Tpm { path: "/dev/tpmrm0".into(), group: 0 });
+        let selecting = HSMDeviceSpec { node_selector: [("tpm".into(), "yes".into())].into(), ..spec(&[]) };
+        for (spec, founded, count) in [(&selecting, false, 2), (&selecting, true, 0), (&spec(&[]), false, 0)]
+        {
+            let mut state = PoolState { founded, ..Default::default() };
+            admit(spec, &survey, &mut state);
+            assert_eq!(admitted(spec, &state).len(), count);
         }
     }
 

@@ -222,7 +222,10 @@ fn mirror_trouble(summary: &TokenSummary) -> Option<String> {
         paths.join(", "),
         summary.unsettled.len(),
     );
-    summary.mirror_error.clone().or((!paths.is_empty()).then_some(unsettled))
+    let gone_back = "it lacks writes that it once held, so it was rolled back or replaced; a mirror that has them heals it";
+    (summary.mirror_error.clone())
+        .or(summary.has_gone_back.then(|| gone_back.into()))
+        .or((!paths.is_empty()).then_some(unsettled))
 }
 
 fn token_status(serial: &str, token: &TokenReport, summary: Option<&TokenSummary>) -> TokenStatus {
@@ -310,6 +313,10 @@ fn set_conditions(observed: &Observed, status: &mut HSMPoolStatus, now: Timestam
         spec.backup.as_ref().and_then(|_| backup::failing(observed.backup, &status.conditions));
     let unprotected = backup::unprotected(observed.store, spec.mirrors(), status);
 
+    // A TPM cannot be carried off, and dies with its board.
+    let is_tpm = |token: &TokenReport| token.found.as_ref().is_some_and(|found| found.attachment.is_tpm());
+    let degraded = trouble.or_else(|| unprotected.clone().filter(|_| observed.tokens.values().any(is_tpm)));
+
     let generation = observed.pool.metadata.generation;
     let condition = |kind, holds, (reason, message): (String, String)| {
         conditions::new(kind, holds, &reason, message, generation, now)
@@ -322,7 +329,7 @@ fn set_conditions(observed: &Observed, status: &mut HSMPoolStatus, now: Timestam
     let aggregation = condition(conditions::DEVICE_AGGREGATION, phase != PoolPhase::Error, progress);
     conditions::set(&mut status.conditions, aggregation);
     for (kind, finding) in [
-        (conditions::DEGRADED, trouble),
+        (conditions::DEGRADED, degraded),
         (conditions::CONFLICTS, conflict),
         (conditions::PIN_SECRET_OUTDATED, outdated),
         (conditions::BACKUP_FAILING, backup_failing),

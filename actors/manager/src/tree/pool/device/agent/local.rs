@@ -86,11 +86,9 @@ impl Worker for LocalAgent {
             Wanted::AsItIs => {}
             Wanted::Gone => self.stop().await,
             Wanted::At(location) => {
-                let mut flags = agent_flags(&self.pool.name, &device.spec, &self.control.serial);
                 let attachment = location.token.attachment;
-                if let Attachment::Directory { path, .. } = &attachment {
-                    flags.push(format!("--softhsm-token-dir={path}"));
-                }
+                let flags =
+                    agent_flags(&self.pool.name, &device.spec, (&self.control.serial, &attachment), None);
                 if self
                     .running
                     .as_ref()

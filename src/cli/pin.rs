@@ -6,6 +6,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use hsm_agent::hardware::FinalTry;
 use hsm_proto::{Pin, Value};
 use hsm_supervisor::Failure;
 
@@ -21,7 +22,7 @@ pub struct Flags {
     pub retry_pin: bool,
     /// Spend the token's last try; a wrong PIN then locks it
     #[arg(long, global = true)]
-    pub final_try: bool,
+    final_try: bool,
 }
 
 /// From the file if there is one, else from the variable if it is set.
@@ -54,6 +55,15 @@ fn prompt(question: &str) -> Result<Pin, Failure> {
 }
 
 impl Flags {
+    pub fn final_try(&self) -> FinalTry {
+        if self.final_try { FinalTry::Spend } else { FinalTry::Refuse }
+    }
+
+    /// Whether it can be had with nobody to ask.
+    pub fn is_given(&self) -> bool {
+        self.pin_file.is_some() || std::env::var_os("HSM_PIN").is_some()
+    }
+
     pub fn read(&self) -> Result<Pin, Failure> {
         given(self.pin_file.as_deref(), "HSM_PIN")?.map_or_else(|| prompt("PIN: "), Ok)
     }

@@ -1,4 +1,4 @@
-//! Remembers between runs of the offline tool which PINs a token rejected, so that a script in a loop spends one try.
+//! Remembers between runs which PINs a token rejected, so that a script in a loop spends one try.
 //!
 //! A wrong PIN is often nearly the right one, so the file keeps only two bytes of a slow, salted
 //! hash: enough to know it again, too little to find it. A right PIN leaves no trace at all.
@@ -64,22 +64,34 @@ impl Rejections {
     /// Logs in, unless the token rejected this PIN before and `retry` is not set.
     pub fn log_in(
         &self,
-        token: &mut Token,
+        token: &mut dyn Token,
         pin: &Pin,
         final_try: FinalTry,
         retry: bool,
     ) -> Result<(), LoginError> {
-        let tries = token.description().tries;
+        self.attempt(token.description().tries, pin, final_try, retry, || {
+            token.log_in(pin, final_try).map_err(|error| (error, token.description().tries))
+        })
+    }
+
+    /// The same for any use of a PIN. `tries` is from before it, and a failure comes with those after.
+    pub fn attempt<T>(
+        &self,
+        tries: Tries,
+        pin: &Pin,
+        final_try: FinalTry,
+        retry: bool,
+        use_pin: impl FnOnce() -> Result<T, (TokenError, Tries)>,
+    ) -> Result<T, LoginError> {
         let would_try = !tries.locked && (matches!(final_try, FinalTry::Spend) || !tries.final_try);
         if would_try && !retry && self.contains(pin, tries) {
             return Err(LoginError::RejectedBefore);
         }
-        match token.log_in(pin, final_try) {
-            Err(TokenError::PinRejected) => {
-                let tries = token.description().tries;
+        match use_pin() {
+            Err((TokenError::PinRejected, tries)) => {
                 Err(LoginError::Rejected { tries, unnoted: self.add(pin, tries).err() })
             }
-            outcome => outcome.map(|()| self.clear()).map_err(LoginError::Token),
+            outcome => outcome.inspect(|_| self.clear()).map_err(|(error, _)| LoginError::Token(error)),
         }
     }
 

@@ -88,7 +88,9 @@ bench: ## Measure the release build against a bare client. ONLY="cold sealed ste
 lint: ## Run the formatters' checks and the linters
 	@$(SETUP) lint
 	cargo fmt --all --check
-	cargo clippy --locked --workspace --all-targets --test cluster --test bench --test bench-cluster --test soak -- -D warnings
+	cargo clippy --locked --workspace --all-targets -- -D warnings
+	@# Beside --all-targets, cargo would pass over these.
+	cargo clippy --locked --workspace --test cluster --test bench --test bench-cluster --test soak -- -D warnings
 	cargo clippy --locked --workspace --no-default-features --bin kubectl-hsm -- -D warnings
 	helm lint --strict charts/hsm-secrets-operator --set image.repository=localhost/hsm-operator
 	cd actors/manager/src/tree/api/console && npm ci --silent --no-audit --no-fund && npm run --silent lint

@@ -13,6 +13,8 @@ pub const NAMESPACES_ACTOR: &str = "namespaces";
 pub struct ActorQuery {
     /// The subtree to show, such as `pool/lab-pool`.
     pub path: Option<String>,
+    /// Only actors with each of these words in their path or state, and their ancestors.
+    pub search: Option<String>,
     /// Only unhealthy actors and their ancestors.
     pub unhealthy: Option<bool>,
     /// The most levels below the subtree's root.
@@ -66,6 +68,10 @@ impl Actor {
         if query.unhealthy == Some(true) {
             children.retain(|(_, child)| !sound(child));
         }
+        if let Some(search) = &query.search {
+            let matches = |actor: &Snapshot| super::has_words(search, &[&actor.path, &actor.state]);
+            children.retain(|(_, child)| child.iter().any(matches));
+        }
         let room = if depth == 0 { 0 } else { query.limit.filter(|limit| *limit > 0).unwrap_or(usize::MAX) };
         let omitted = children.len().saturating_sub(room);
         if omitted > 0 {
@@ -117,6 +123,8 @@ mod tests {
 
         let sick = cut(ActorQuery { unhealthy: Some(true), ..ActorQuery::default() }).root;
         assert_eq!([names(&sick), names(&sick.children[0])], [["pool"], ["9000"]]);
+        let found = cut(ActorQuery { search: Some("IDLE 9999".into()), ..ActorQuery::default() }).root;
+        assert_eq!([names(&found), names(&found.children[0])], [["pool"], ["9999"]]);
         assert_eq!(
             cut(ActorQuery { depth: Some(1), ..ActorQuery::default() }).root.children[1].omitted,
             10_000

@@ -47,9 +47,25 @@ pub struct Device {
     pub ready: bool,
     pub reason: String,
     pub message: String,
+    /// Null while that is unknown, and for a tenant.
     pub secrets: Option<i64>,
     pub single_copy_secrets: Option<i64>,
     pub tokens: Vec<Token>,
+    /// Null without `spec.backup`.
+    pub backup: Option<Backups>,
+}
+
+/// How the automatic backups stand.
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Backups {
+    /// When the last one was taken.
+    #[schema(value_type = Option<String>, format = DateTime)]
+    pub time: Option<Timestamp>,
+    /// Whether it holds every write to the store.
+    pub up_to_date: bool,
+    /// Why one that is due cannot be made. A tenant is not told the cause.
+    pub failure: Option<String>,
 }
 
 #[derive(Debug, Serialize, Deserialize, ToSchema)]

@@ -5,6 +5,8 @@ mod admin;
 mod devices;
 mod history;
 mod object;
+mod resources;
+mod rights;
 mod sealing;
 mod secrets;
 
@@ -13,7 +15,10 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-pub use self::{actors::*, admin::*, devices::*, history::*, object::Object, sealing::*, secrets::*};
+pub use self::{
+    actors::*, admin::*, devices::*, history::*, object::Object, resources::*, rights::*, sealing::*,
+    secrets::*,
+};
 
 /// The plain HTTP port on the manager's loopback, which a port-forward reaches.
 pub const PORT: u16 = 8090;

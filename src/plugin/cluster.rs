@@ -4,7 +4,10 @@ use std::{net::SocketAddr, sync::Arc};
 
 use k8s_openapi::api::core::v1::{Pod, Service};
 use kube::{
-    Api, Resource, ResourceExt, api::ListParams, client::retry::RetryPolicy, core::NamespaceResourceScope,
+    Api, Resource, ResourceExt,
+    api::{ListParams, Portforwarder},
+    client::retry::RetryPolicy,
+    core::NamespaceResourceScope,
 };
 use parking_lot::Mutex;
 use tokio::net::TcpListener;
@@ -107,18 +110,57 @@ impl Cluster {
         let selector = service.spec.iter().flat_map(|spec| spec.selector.iter().flatten());
         let selector = selector.map(|(name, value)| format!("{name}={value}")).collect::<Vec<_>>().join(",");
         let pods = Api::<Pod>::namespaced(self.client.clone(), &namespace);
-        let managers = pods.list(&ListParams::default().labels(&selector)).await;
-        let managers = managers.map_err(Error::kubernetes("list the manager's pods"))?;
-        let pod = managers.into_iter().filter(is_running).max_by_key(is_ready).ok_or_else(|| {
-            Error::stopped(format!(
-                "no manager pod is running; see `kubectl -n {namespace} describe pods -l {selector}`"
-            ))
-        })?;
+        let pod = find_manager(&pods, &namespace, &selector).await?;
         options.trace(format!("Forwarding to pod {namespace}/{}", pod.name_any()));
-        let forward = Forward::start(pods, pod.name_any()).await?;
+        let forward = Forward::start(Managers {
+            pods,
+            namespace: namespace.clone(),
+            selector,
+            chosen: pod.name_any().into(),
+        })
+        .await?;
         let plugin_account = service.annotations().get(ACCOUNT_ANNOTATION).cloned();
         let manager_account = pod.spec.and_then(|spec| spec.service_account_name);
         Ok((Install { namespace, plugin_account, manager_account }, forward))
+    }
+}
+
+async fn find_manager(pods: &Api<Pod>, namespace: &str, selector: &str) -> Result<Pod> {
+    let managers = pods.list(&ListParams::default().labels(selector)).await;
+    let managers = managers.map_err(Error::kubernetes("list the manager's pods"))?;
+    managers.into_iter().filter(is_running).max_by_key(is_ready).ok_or_else(|| {
+        Error::stopped(format!(
+            "no manager pod is running; see `kubectl -n {namespace} describe pods -l {selector}`"
+        ))
+    })
+}
+
+/// The pods behind the operator's Service.
+struct Managers {
+    pods: Api<Pod>,
+    namespace: String,
+    selector: String,
+    chosen: Mutex<String>,
+}
+
+impl Managers {
+    /// Moves on to another pod when its own has gone, since a console's drafts live and die with its local port.
+    async fn tunnel(&self) -> Result<Portforwarder> {
+        let open = async |pod: String| {
+            let action = format!("port-forward to pod {pod} (the chart's connect Role allows it)");
+            self.pods.portforward(&pod, &[PORT]).await.map_err(Error::kubernetes(action))
+        };
+        let chosen = self.chosen.lock().clone();
+        let failure = match open(chosen.clone()).await {
+            Ok(tunnel) => return Ok(tunnel),
+            Err(failure) => failure,
+        };
+        let next = find_manager(&self.pods, &self.namespace, &self.selector).await?.name_any();
+        if next == chosen {
+            return Err(failure);
+        }
+        self.chosen.lock().clone_from(&next);
+        open(next).await
     }
 }
 
@@ -140,17 +182,17 @@ pub struct Forward {
 }
 
 impl Forward {
-    async fn start(pods: Api<Pod>, pod: String) -> Result<Self> {
+    async fn start(managers: Managers) -> Result<Self> {
+        let managers = Arc::new(managers);
         let listener = TcpListener::bind(("127.0.0.1", 0)).await?;
         let forward = Self { address: listener.local_addr()?, failure: Arc::default() };
         let failure = forward.failure.clone();
         tokio::spawn(async move {
             while let Ok((mut local, _)) = listener.accept().await {
-                let pods = pods.clone();
-                let pod = pod.clone();
+                let managers = managers.clone();
                 let failure = failure.clone();
                 tokio::spawn(async move {
-                    match pods.portforward(&pod, &[PORT]).await {
+                    match managers.tunnel().await {
                         Ok(mut tunnel) => {
                             if let Some(mut remote) = tunnel.take_stream(PORT) {
                                 // A broken tunnel surfaces as the failure of the request in it.
@@ -158,11 +200,7 @@ impl Forward {
                             }
                             tunnel.abort();
                         }
-                        Err(error) => {
-                            let action =
-                                format!("port-forward to pod {pod} (the chart's connect Role allows it)");
-                            *failure.lock() = Some(Error::kubernetes(action)(error));
-                        }
+                        Err(error) => *failure.lock() = Some(error),
                     }
                 });
             }

@@ -40,7 +40,8 @@ pub async fn import(token: &Token, module: &Path, pin: &str, secrets: impl Itera
     token_command(token, module, pin, &["import", file.path().to_str().unwrap()]).await;
 }
 
-pub fn secrets(namespace: &str, count: usize) -> impl Iterator<Item = (String, Value)> {
+pub fn secrets(namespace: &str, count: usize) -> impl Iterator<Item = (String, Value)> + use<> {
+    let namespace = namespace.to_owned();
     (0..count)
         .map(name)
         .map(move |name| (format!("ns/{namespace}/{name}"), data(&name).into_iter().collect()))

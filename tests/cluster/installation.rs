@@ -162,10 +162,16 @@ impl Installation {
         self.await_token("lab", "token-a", "Ready").await;
     }
 
-    /// Writes a new password with the plugin, and waits for it in the Secret.
-    pub async fn sync_works(&mut self) {
+    /// A password that the Secret is expected to show next.
+    pub fn next_password(&mut self) -> String {
         let password = unique_name("password");
         self.written.push(password.clone());
+        password
+    }
+
+    /// Writes a new password with the plugin, and waits for it in the Secret.
+    pub async fn sync_works(&mut self) {
+        let password = self.next_password();
         let update = format!("kubectl hsm update orders-db --for prod --from-literal password={password}");
         eventually("a write is accepted", async || self.try_shell(&update).await).await;
         self.await_secret("prod", "orders-db", &[("password", password)]).await;

@@ -1,6 +1,12 @@
 //! `kubectl hsm` through a real port-forward, under the chart's roles, with two replicas.
 
-use hsm_harness::eventually;
+use std::path::Path;
+
+use hsm_harness::{
+    Process,
+    browser::{Browser, ENTER, Engine},
+    eventually,
+};
 use serde_json::json;
 
 use crate::installation::{Installation, MANAGER, NAMESPACE, RELEASE, deployment};
@@ -51,13 +57,59 @@ async fn the_plugin_reaches_the_leader_through_any_replica_under_the_charts_role
     let as_manager = installation.try_shell(&format!("kubectl hsm list --service-account {RELEASE}")).await;
     assert!(as_manager.unwrap_err().contains("the manager's ServiceAccount"));
 
+    console_through_a_change_of_leader(&mut installation, &kubeconfig, &token).await;
+
     installation
         .shell(&format!(
-            "kubectl -n prod delete rolebinding tenant; kubectl -n {NAMESPACE} delete rolebinding tenant"
+            "kubectl -n prod delete rolebinding tenant writer; kubectl -n {NAMESPACE} delete rolebinding tenant"
         ))
         .await;
     installation.patch(&deployment(MANAGER), json!({"spec": {"replicas": 1}})).await;
     eventually("one manager is left", async || installation.managers().await.len() == 1).await;
     installation.sync_works().await;
     installation.finish().await;
+}
+
+/// As a tenant, who reads at first and then gets the right to write.
+async fn console_through_a_change_of_leader(installation: &mut Installation, kubeconfig: &Path, token: &str) {
+    let mut command = installation.command(env!("CARGO_BIN_EXE_kubectl-hsm"));
+    command.arg("console").arg("--kubeconfig").arg(kubeconfig);
+    let plugin = Process::spawn("kubectl hsm console", command);
+    let url =
+        async || plugin.log().split_whitespace().find(|word| word.starts_with("http://")).map(str::to_owned);
+    let page = Browser::start(Engine::Chromium).await;
+    page.open(&eventually("it prints the URL", url).await).await;
+    page.click("Token").await;
+    page.press(&format!("{token}{ENTER}")).await;
+    page.click("Resources").await;
+    page.sees("#resources", "HSMSecret prod/orders-db").await;
+    page.click("Secrets").await;
+    page.click("ns/prod/orders-db").await;
+    assert!(!page.sees("#detail", "Current").await.contains("Edit"));
+    assert!(!page.text("nav").await.contains("Actors"));
+
+    let bind = format!(
+        "kubectl -n prod create rolebinding writer --clusterrole {RELEASE}-writer --serviceaccount prod:tenant"
+    );
+    installation.shell(&bind).await;
+    page.click("Refresh").await;
+    page.click("Edit").await;
+    let password = installation.next_password();
+    page.fill("Value of password", &password).await;
+    page.click("Save…").await;
+    page.sees("#editor", "Secret prod/orders-db").await;
+    // Both the leader and whichever pod the plugin had chosen.
+    for pod in installation.managers().await {
+        installation.shell(&format!("kubectl -n {NAMESPACE} delete pod {}", pod["metadata"]["name"])).await;
+    }
+    eventually("the draft is saved through the new leader", async || {
+        let text = page.text("main").await;
+        if text.contains("Back to the draft") {
+            page.click("Save").await;
+        }
+        text.contains("Saved ns/prod/orders-db").then_some(()).ok_or(text)
+    })
+    .await;
+    installation.await_secret("prod", "orders-db", &[("password", password)]).await;
+    assert_eq!(page.errors().await, "");
 }

@@ -20,6 +20,7 @@ coredns_version=1.12.4
 seaweedfs_version=4.18
 vault_version=2.0.1
 sops_version=3.13.1
+geckodriver_version=0.37.1
 
 case $(uname -m) in
     x86_64) arch=amd64 ;;
@@ -217,7 +218,8 @@ group_peers() {
 }
 
 group_browser() {
-    packages chromium:chromium chromium-driver:chromedriver
+    packages chromium:chromium chromium-driver:chromedriver firefox-esr:firefox-esr
+    have geckodriver || from_conda "geckodriver=$geckodriver_version" geckodriver || die "geckodriver is missing: put it on PATH"
 }
 
 group_cluster() {
@@ -226,6 +228,7 @@ group_cluster() {
     group_tpm
     group_helm
     group_gitops
+    group_browser
     packages containerd:containerd runc:runc containernetworking-plugins:/usr/lib/cni/bridge \
         iptables:iptables conntrack:conntrack iproute2:ip buildah:buildah mmdebstrap:mmdebstrap binutils:strip \
         busybox-static:busybox debian-archive-keyring:/usr/share/keyrings/debian-archive-keyring.gpg

@@ -67,12 +67,13 @@ impl KeyEdit {
         for (old, new) in &self.rename {
             renamed.push((new, content.data.remove(old).ok_or_else(|| EditError::NoKey(old.clone()))?));
         }
+        // First, so that a renamed key can take the place of a removed one.
+        content.data.retain(|key, _| !self.remove.contains(key));
         for (new, value) in renamed {
             if content.data.insert(new.clone(), value).is_some() {
                 return Err(EditError::KeyExists(new.clone()));
             }
         }
-        content.data.retain(|key, _| !self.remove.contains(key));
         for (key, value) in &self.set {
             if !(self.if_absent.contains(key) && content.data.contains_key(key)) {
                 content.data.insert(key.clone(), value.clone());

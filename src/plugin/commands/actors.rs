@@ -51,7 +51,13 @@ impl Actors {
             return format.print(&done, || format!("Restarting {}.", done.path));
         }
         let limit = self.limit.or((format == Format::Text).then_some(DRAWN_CHILDREN));
-        let query = ActorQuery { path: self.path, unhealthy: Some(self.unhealthy), depth: self.depth, limit };
+        let query = ActorQuery {
+            path: self.path,
+            search: None,
+            unhealthy: Some(self.unhealthy),
+            depth: self.depth,
+            limit,
+        };
         let fetch = async || client.query::<ActorTree>(&["debug", "actors"], &query).await;
         let redraw = self.watch && format == Format::Text && stdout().is_terminal();
         let mut tree = fetch().await?;

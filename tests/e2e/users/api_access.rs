@@ -22,6 +22,7 @@ async fn every_route_refuses_strangers_and_other_namespaces() {
     for path in &paths {
         f.admin.put(path, json!({"k": "v"})).await.data(201);
     }
+    f.await_ready(&f.hsm_secret(f.tenant(), "health", json!({})).await, None).await;
 
     let document = Reply::to(nobody.http.get(format!("{}/api/v1/openapi.json", nobody.base))).await.body;
     let mut operations = 0;
@@ -57,6 +58,15 @@ async fn every_route_refuses_strangers_and_other_namespaces() {
             refusal.await.refused(401, "INVALID_TOKEN");
             match template {
                 "info" | "hsm/sealing-recipient" => {}
+                "hsm/rights" | "hsm/rights/{path}" | "hsm/resources" => {
+                    let (of_nobody, of_neighbour) =
+                        (send(&nobody).await.data(200), send(&neighbour).await.data(200));
+                    assert!(
+                        !["true", "lab", "ns/"].iter().any(|it| of_nobody.to_string().contains(it)),
+                        "{of_nobody}"
+                    );
+                    assert!(!of_neighbour.to_string().contains(f.tenant()) && of_neighbour["get"] != true);
+                }
                 "hsm/info" | "hsm/status" | "hsm/devices" | "hsm/secrets" | "hsm/history" => {
                     send(&nobody).await.refused(403, "forbidden");
                     assert!(!send(&neighbour).await.data(200).to_string().contains("health"));

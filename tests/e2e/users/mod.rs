@@ -3,7 +3,6 @@
 mod admin;
 mod api;
 mod api_access;
-mod browser;
 mod console;
 mod edits;
 mod guessing;

@@ -9,6 +9,7 @@
 
 mod account;
 mod audit;
+pub mod browser;
 mod caller;
 mod cluster;
 mod control_plane;

@@ -15,6 +15,7 @@ use kube::{
     Client, Resource,
     core::{NamespaceResourceScope, PartialObjectMeta},
 };
+use parking_lot::RwLock;
 
 use super::{Settings, fair::Fair, heavy::HeavyPermits, ownership};
 use crate::kube::{Cache, Events, Footprint, Key, Ledger, Scope, Watchable, trim};
@@ -66,6 +67,9 @@ impl Unbound {
     }
 }
 
+/// Answers [`Cluster::restarted_by`].
+pub(crate) type WorkloadFinder = Box<dyn Fn(&Key) -> Option<Vec<String>> + Send + Sync>;
+
 pub struct Shared {
     pub settings: Settings,
     pub client: Client,
@@ -74,6 +78,8 @@ pub struct Shared {
     pub ledger: Arc<Ledger>,
     pub(crate) heavy_passes: HeavyPermits,
     pub(crate) heavy_pushes: HeavyPermits,
+    /// Set by the actor that restarts workloads, which has their caches.
+    pub(crate) workload_finder: RwLock<Option<WorkloadFinder>>,
 }
 
 /// Cloning is cheap.
@@ -119,7 +125,16 @@ impl Cluster {
         // A namespace can have two, one of them urgent.
         let [heavy_passes, heavy_pushes] = [3; 2].map(|total| Arc::new(Fair::new(total, 1)));
         let events = Events::new(client.clone());
-        Self(Arc::new(Shared { settings, client, events, caches, ledger, heavy_passes, heavy_pushes }))
+        Self(Arc::new(Shared {
+            settings,
+            client,
+            events,
+            caches,
+            ledger,
+            heavy_passes,
+            heavy_pushes,
+            workload_finder: RwLock::default(),
+        }))
     }
 
     /// The namespaces that this instance serves.
@@ -139,6 +154,11 @@ impl Cluster {
         all.extend(self.caches.namespaces.list().iter().map(|(key, _)| key.name.to_string()));
         all.retain(|namespace| !self.knows(namespace));
         all
+    }
+
+    /// The workloads that restart for a Secret, as `Kind/name`; `None` while that is off or not known.
+    pub fn restarted_by(&self, secret: &Key) -> Option<Vec<String>> {
+        self.workload_finder.read().as_ref()?(secret)
     }
 
     /// The operator's namespace alone.

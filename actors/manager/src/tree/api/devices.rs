@@ -5,7 +5,7 @@ use std::sync::Arc;
 use crate::shared::problem::Reason;
 use crate::tree::pool::{Pool, device::TokenReport};
 use axum::{Extension, extract::State, http::Uri};
-use hsm_crds::{conditions, reasons};
+use hsm_crds::{HSMDevice, conditions, reasons};
 use hsm_store::{StoreSummary, TokenSummary};
 use jiff::Timestamp;
 
@@ -14,7 +14,7 @@ use super::{
     auth::{Caller, Right},
     error::{ApiError, Result, ok},
 };
-use hsm_rest::{Connections, Device, Devices, Health, Success, Token, TokenInfo, TokenInfos};
+use hsm_rest::{Backups, Connections, Device, Devices, Health, Success, Token, TokenInfo, TokenInfos};
 
 /// Whether any token serves; 200 either way
 #[utoipa::path(get, path = "/api/v1/health", security(()), responses((status = 200, body = Success<Health>)))]
@@ -79,22 +79,67 @@ pub async fn connections(
     ok("Token status", connections)
 }
 
-/// An HSMSecret's status shows serials too, so a ServiceAccount that may list in its own namespace may see this.
+/// How much of the tokens a caller may see.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Insight {
+    None,
+    /// Their state and room, and nothing that counts other people's secrets.
+    Tenant,
+    Whole,
+}
+
+impl Insight {
+    /// An HSMSecret's status shows serials too, so a ServiceAccount that may list in its own namespace is a tenant.
+    pub async fn of(api: &Api, caller: &Arc<Caller>) -> Result<Self> {
+        let reviewer = &api.guard.reviewer;
+        let lists = |namespace: &str| reviewer.allows(caller, Right::values("list", namespace, ""));
+        if lists(api.namespace()).await?
+            || reviewer.allows(caller, Right::admin("get", api.namespace(), "tokens")).await?
+        {
+            return Ok(Self::Whole);
+        }
+        match caller.service_account() {
+            Some((own, _)) if lists(own).await? => Ok(Self::Tenant),
+            _ => Ok(Self::None),
+        }
+    }
+}
+
 async fn visible(api: &Api, caller: &Arc<Caller>, uri: &Uri) -> Result<Devices> {
-    let reviewer = &api.guard.reviewer;
-    let list = |namespace| Right::values("list", namespace, "");
-    let own = caller.service_account().map_or(api.namespace(), |(namespace, _)| namespace);
-    if !reviewer.allows(caller, list(own)).await?
-        && !reviewer.allows(caller, Right::admin("get", api.namespace(), "tokens")).await?
-    {
-        reviewer.require(caller, list(api.namespace())).await?;
+    let insight = Insight::of(api, caller).await?;
+    if insight == Insight::None {
+        return Err(Right::values("list", api.namespace(), "").denied_to(caller));
     }
     api.started().await?;
     let pools = match DeviceQuery::of(uri)? {
         Some(_) => vec![api.pool(uri).await?.0],
         None => api.manager.pools.get().into_values().collect(),
     };
-    Ok(Devices { devices: pools.iter().map(device).collect() })
+    let devices = pools.iter().map(device);
+    Ok(Devices {
+        devices: devices.map(|it| if insight == Insight::Whole { it } else { for_tenant(it) }).collect(),
+    })
+}
+
+fn for_tenant(mut device: Device) -> Device {
+    (device.secrets, device.single_copy_secrets) = (None, None);
+    device.tokens.iter_mut().for_each(|token| token.secrets = None);
+    if let Some(failure) = device.backup.as_mut().and_then(|backup| backup.failure.as_mut()) {
+        *failure = "backups are failing; tell an administrator".into();
+    }
+    device
+}
+
+fn backups(device: &HSMDevice) -> Option<Backups> {
+    device.spec.backup.as_ref()?;
+    let status = device.status.as_ref();
+    let last = status.and_then(|status| status.backup.as_ref());
+    let failing = status.and_then(|status| conditions::find(&status.conditions, conditions::BACKUP_FAILING));
+    Some(Backups {
+        time: last.map(|last| hsm_crds::time::from_api(&last.time)),
+        up_to_date: last.is_some_and(|last| last.up_to_date),
+        failure: failing.filter(|it| it.status == "True").map(|it| it.message.clone()),
+    })
 }
 
 fn device(pool: &Pool) -> Device {
@@ -118,6 +163,7 @@ fn device(pool: &Pool) -> Device {
         secrets: known(store.secrets),
         single_copy_secrets: known(store.single_copy),
         tokens: tokens(pool, &store),
+        backup: pool.device().and_then(|device| backups(&device)),
     }
 }
 

@@ -20,7 +20,16 @@ use super::{
 };
 
 /// The console polls these, and they touch no secret.
-const UNAUDITED: [&str; 5] = ["info", "hsm/info", "hsm/status", "hsm/devices", "debug/actors"];
+const UNAUDITED: [&str; 8] = [
+    "info",
+    "hsm/info",
+    "hsm/status",
+    "hsm/devices",
+    "hsm/resources",
+    "hsm/rights",
+    "hsm/rights/{path}",
+    "debug/actors",
+];
 
 fn route_of(request: &Request) -> String {
     request.extensions().get::<MatchedPath>().map_or("unknown", MatchedPath::as_str).to_owned()

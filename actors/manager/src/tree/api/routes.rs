@@ -22,8 +22,8 @@ use super::{
     error::{ApiError, Result, ok},
     forward, gate, introspection, openapi,
     request::Shape,
-    restore, sealing,
-    secrets::{fit, history, list, read, write},
+    resources, restore, rights, sealing,
+    secrets::{fit, history, list, reach, read, write},
     tokens,
 };
 use hsm_rest::{Info, IssuedToken, Success, TokenExchange};
@@ -57,6 +57,10 @@ impl Api {
             .routes(routes!(devices::all))
             .routes(routes!(devices::infos))
             .routes(routes!(devices::connections))
+            .routes(routes!(rights::general))
+            .routes(routes!(rights::on_path))
+            .routes(routes!(resources::list))
+            .routes(routes!(reach::reach))
             .routes(routes!(list::list))
             .routes(routes!(fit::fit))
             .routes(routes!(read::values, write::write, write::delete))

@@ -69,7 +69,11 @@ impl Worker for Reload {
     async fn start(&mut self, cx: &mut Context) -> Outcome {
         let (cluster, caches) = (&self.cluster, &self.cluster.caches);
         let (secrets, replicas) = (caches.secrets.feed(cx.waker()), caches.replicas.feed(cx.waker()));
-        self.inputs = Some(Inputs { workloads: Workloads::watch(cluster, cx).await, secrets, replicas });
+        let workloads = Workloads::watch(cluster, cx).await;
+        let (shared, by_reloader_too) = (workloads.clone(), self.settings.reloader_annotation);
+        *cluster.workload_finder.write() =
+            Some(Box::new(move |secret| shared.using(secret, by_reloader_too)));
+        self.inputs = Some(Inputs { workloads, secrets, replicas });
         // The saved state may have outlived its last workload.
         let prefix = state::prefix(cluster);
         let at_home = caches.secrets.list_in(&cluster.settings.namespace);

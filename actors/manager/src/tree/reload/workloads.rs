@@ -13,7 +13,7 @@ use serde_json::json;
 
 use super::workload::Workload;
 use crate::kube::{ApiError, Footprint, request};
-use crate::shared::Cluster;
+use crate::shared::{Cluster, pod_uses::Kind};
 use crate::{
     kube::{Cache, Key, Watchable},
     tree::watch::watch,
@@ -22,11 +22,12 @@ use hsm_supervisor::Feed;
 
 type Watched<K> = Cache<K, Option<Arc<Workload>>>;
 
+#[derive(Clone)]
 pub struct Workloads {
     deployments: Watched<Deployment>,
     stateful_sets: Watched<StatefulSet>,
     daemon_sets: Watched<DaemonSet>,
-    feeds: [Feed<Key>; 3],
+    feeds: Arc<[Feed<Key>; 3]>,
 }
 
 impl Workloads {
@@ -42,7 +43,7 @@ impl Workloads {
         cx.spawn(watch(&deployments, cluster.watched())).await;
         cx.spawn(watch(&stateful_sets, cluster.watched())).await;
         cx.spawn(watch(&daemon_sets, cluster.watched())).await;
-        Self { deployments, stateful_sets, daemon_sets, feeds }
+        Self { deployments, stateful_sets, daemon_sets, feeds: Arc::new(feeds) }
     }
 
     pub fn is_listed(&self) -> bool {
@@ -68,6 +69,16 @@ impl Workloads {
         ];
         let workloads = lists.iter().flatten().filter_map(|(_, workload)| Option::as_ref(workload));
         workloads.filter(|workload| by_reloader_too || !workload.by_reloader).cloned().collect()
+    }
+
+    /// Those that restart for a Secret, as `Kind/name`.
+    pub fn using(&self, secret: &Key, by_reloader_too: bool) -> Option<Vec<String>> {
+        let mut all = self.opted_in(&secret.namespace, by_reloader_too);
+        all.retain(|it| it.uses.keys().any(|used| used.kind == Kind::Secret && used.name == *secret.name));
+        let name = |it: &Arc<Workload>| {
+            Some(format!("{}/{}", it.reference.kind.as_ref()?, it.reference.name.as_ref()?))
+        };
+        self.is_listed_in(&secret.namespace).then(|| all.iter().filter_map(name).collect())
     }
 
     pub async fn stamp(&self, client: &Client, workload: &Workload, stamp: &str) -> Result<(), ApiError> {

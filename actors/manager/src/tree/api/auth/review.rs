@@ -1,8 +1,9 @@
 //! TokenReview and SubjectAccessReview. A review that fails is an outage, never a refusal.
 
-use std::{fmt, sync::Arc, time::Duration};
+use std::{borrow::Cow, collections::BTreeSet, fmt, sync::Arc, time::Duration};
 
 use axum::http::StatusCode;
+use futures::{StreamExt, TryStreamExt, stream};
 use hsm_crds::names::GROUP;
 use k8s_openapi::api::{
     authentication::v1::{TokenReview, TokenReviewSpec},
@@ -17,6 +18,7 @@ use super::{Caller, memo::Memo};
 use crate::tree::api::error::{ApiError, Result};
 
 const DEADLINE: Duration = Duration::from_secs(15);
+const REVIEWS_AT_ONCE: usize = 8;
 
 /// Something that a Role can grant.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
@@ -24,7 +26,8 @@ pub enum Right {
     /// An empty namespace means all, and an empty name any.
     Resource {
         verb: &'static str,
-        resource: &'static str,
+        group: Cow<'static, str>,
+        resource: Cow<'static, str>,
         namespace: String,
         name: String,
     },
@@ -32,12 +35,23 @@ pub enum Right {
 }
 
 impl Right {
+    fn ours(verb: &'static str, resource: &'static str, namespace: &str, name: &str) -> Self {
+        let (group, resource) = (GROUP.into(), resource.into());
+        Self::Resource { verb, group, resource, namespace: namespace.into(), name: name.into() }
+    }
+
     pub fn values(verb: &'static str, namespace: &str, name: &str) -> Self {
-        Self::Resource { verb, resource: "hsmvalues", namespace: namespace.into(), name: name.into() }
+        Self::ours(verb, "hsmvalues", namespace, name)
     }
 
     pub fn admin(verb: &'static str, namespace: &str, name: &str) -> Self {
-        Self::Resource { verb, resource: "hsmadmin", namespace: namespace.into(), name: name.into() }
+        Self::ours(verb, "hsmadmin", namespace, name)
+    }
+
+    /// What `kubectl get` of that kind takes.
+    pub fn list<K: kube::Resource<DynamicType = ()>>(namespace: &str) -> Self {
+        let (group, resource) = (K::group(&()), K::plural(&()));
+        Self::Resource { verb: "list", group, resource, namespace: namespace.into(), name: String::new() }
     }
 
     pub fn denied_to(&self, caller: &Caller) -> ApiError {
@@ -47,10 +61,10 @@ impl Right {
 
 impl fmt::Display for Right {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self::Resource { verb, resource, namespace, name } = self else {
+        let Self::Resource { verb, group, resource, namespace, name } = self else {
             return f.write_str("get /metrics; bind the chart's metrics-reader ClusterRole");
         };
-        let role = match (*resource, *verb) {
+        let role = match (&**resource, *verb) {
             ("hsmadmin", _) => "admin",
             (_, "get" | "list") => "reader",
             _ => "writer",
@@ -58,7 +72,7 @@ impl fmt::Display for Right {
         let name = if name.is_empty() { String::new() } else { format!(" {name:?}") };
         write!(
             f,
-            "{verb} {resource}.{GROUP}{name} in namespace {namespace}; an administrator can bind the chart's {role} ClusterRole there"
+            "{verb} {resource}.{group}{name} in namespace {namespace}; an administrator can bind the chart's {role} ClusterRole there"
         )
     }
 }
@@ -136,6 +150,35 @@ impl Reviewer {
         }
     }
 
+    /// The names whose right the caller has.
+    pub async fn granted(
+        &self,
+        caller: &Arc<Caller>,
+        rights: impl IntoIterator<Item = (String, Right)>,
+    ) -> Result<BTreeSet<String>> {
+        let reviews: Vec<_> = (rights.into_iter())
+            .map(|(name, right)| async move {
+                Ok::<_, ApiError>(self.allows_cached(caller, right).await?.then_some(name))
+            })
+            .collect();
+        let answers: Vec<_> = stream::iter(reviews).buffer_unordered(REVIEWS_AT_ONCE).try_collect().await?;
+        Ok(answers.into_iter().flatten().collect())
+    }
+
+    /// Those of the namespaces in which the caller has a right. One review settles it if that is everywhere.
+    pub async fn granted_in(
+        &self,
+        caller: &Arc<Caller>,
+        namespaces: BTreeSet<String>,
+        right: fn(&str) -> Right,
+    ) -> Result<BTreeSet<String>> {
+        if namespaces.is_empty() || self.allows_cached(caller, right("")).await? {
+            return Ok(namespaces);
+        }
+        let rights = Vec::from_iter(namespaces.into_iter().map(|name| (name.clone(), right(&name))));
+        self.granted(caller, rights).await
+    }
+
     async fn review(&self, key: (Arc<Caller>, Right)) -> Result<bool> {
         let Caller { username, uid, groups, extra } = Caller::clone(&key.0);
         let mut spec = SubjectAccessReviewSpec {
@@ -146,9 +189,9 @@ impl Reviewer {
             ..SubjectAccessReviewSpec::default()
         };
         match key.1.clone() {
-            Right::Resource { verb, resource, namespace, name } => {
+            Right::Resource { verb, group, resource, namespace, name } => {
                 spec.resource_attributes = Some(ResourceAttributes {
-                    group: Some(GROUP.into()),
+                    group: Some(group.into()),
                     resource: Some(resource.into()),
                     verb: Some(verb.into()),
                     namespace: Some(namespace),

@@ -15,19 +15,40 @@ macro_rules! assets {
     ($($name:literal),* $(,)?) => { [$(($name, include_str!(concat!("assets/", $name)))),*] };
 }
 
-const ASSETS: [(&str, &str); 12] = assets![
-    "index.html",
-    "icon.svg",
-    "base.css",
-    "views.css",
+const ASSETS: [(&str, &str); 33] = assets![
+    "actions.js",
     "actors.js",
     "api.js",
+    "app.js",
+    "base.css",
+    "dialog.js",
+    "diff.js",
     "dom.js",
+    "draft.js",
     "editor.js",
+    "entry.js",
     "format.js",
+    "history.js",
+    "icon.svg",
+    "index.html",
     "main.js",
+    "merge.js",
+    "outcome.js",
+    "pane.js",
+    "paths.js",
+    "reach.js",
+    "remote.js",
+    "resources.js",
+    "review.js",
+    "saving.js",
     "secrets.js",
+    "sign-in.js",
     "tokens.js",
+    "tree.js",
+    "values.js",
+    "views.css",
+    "whitespace.js",
+    "widgets.js",
 ];
 
 pub fn routes() -> Router {

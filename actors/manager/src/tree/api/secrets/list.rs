@@ -7,7 +7,6 @@ use std::{
 
 use crate::{shared::access::Verb, tree::pool::Pool};
 use axum::{Extension, extract::State, http::Uri};
-use futures::{StreamExt, TryStreamExt, stream};
 use hsm_store::{Listed, PathState};
 
 use super::{Users, filter::Filter};
@@ -23,7 +22,6 @@ use hsm_rest::{ListQuery, SecretItem, SecretList, Success};
 /// A Role's resourceNames can be found only by asking about each path, and any caller can cause the asking.
 const MOST_PATHS_ASKED_ABOUT: usize = 200;
 const BY_NAME: &str = "paths that a Role grants by name may show only under a narrower prefix";
-const REVIEWS_AT_ONCE: usize = 8;
 /// Its entry in the listing, the right that is asked about, and its part of the reply.
 const BYTES_PER_PATH: usize = 512;
 
@@ -137,20 +135,16 @@ async fn keep_visible(
         reviewer.allows(caller, right(namespace, "")).await?;
     }
     let namespaces = found.iter().map(|listed| namespace_of(api, listed)).chain(likely.into_iter().flatten());
-    let namespaces = granted(
-        api,
-        caller,
-        namespaces.map(|namespace| (namespace.to_owned(), right(namespace, ""))).collect(),
-    )
-    .await?;
+    let rights =
+        BTreeMap::from_iter(namespaces.map(|namespace| (namespace.to_owned(), right(namespace, ""))));
+    let namespaces = reviewer.granted(caller, rights).await?;
 
     let others = found.iter().filter(|listed| !namespaces.contains(namespace_of(api, listed)));
     let others: Vec<_> = others
         .map(|listed| (listed.path.to_string(), right(namespace_of(api, listed), listed.path.as_str())))
         .collect();
     let too_many = others.len() > MOST_PATHS_ASKED_ABOUT;
-    let paths =
-        if too_many { BTreeSet::new() } else { granted(api, caller, others.into_iter().collect()).await? };
+    let paths = if too_many { BTreeSet::new() } else { reviewer.granted(caller, others).await? };
     if namespaces.is_empty() && paths.is_empty() {
         // Always with the hint, or it would tell a caller without rights how many paths there are.
         let denied = right(of_prefix.unwrap_or(api.namespace()), "").denied_to(caller);
@@ -160,19 +154,4 @@ async fn keep_visible(
         namespaces.contains(namespace_of(api, listed)) || paths.contains(listed.path.as_str())
     });
     Ok(Vec::from_iter(too_many.then(|| BY_NAME.to_owned())))
-}
-
-/// The names whose right the caller has.
-async fn granted(
-    api: &Arc<Api>,
-    caller: &Arc<Caller>,
-    rights: BTreeMap<String, Right>,
-) -> Result<BTreeSet<String>> {
-    let reviews: Vec<_> = (rights.into_iter())
-        .map(|(name, right)| async move {
-            Ok::<_, ApiError>(api.guard.reviewer.allows_cached(caller, right).await?.then_some(name))
-        })
-        .collect();
-    let answers: Vec<_> = stream::iter(reviews).buffer_unordered(REVIEWS_AT_ONCE).try_collect().await?;
-    Ok(answers.into_iter().flatten().collect())
 }

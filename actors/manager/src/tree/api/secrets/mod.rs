@@ -8,6 +8,7 @@ pub mod history;
 pub mod list;
 mod preconditions;
 mod pushed;
+pub mod reach;
 pub mod read;
 pub mod write;
 
@@ -35,10 +36,10 @@ use hsm_rest::SecretItem;
 
 #[derive(serde::Deserialize, IntoParams)]
 #[into_params(parameter_in = Path)]
-struct InUrl {
+pub struct InUrl {
     /// The secret's path, with each `/` as `%2F`.
     #[param(pattern = "^[A-Za-z0-9._-]+(/[A-Za-z0-9._-]+)*$", max_length = 512)]
-    path: String,
+    pub path: String,
 }
 
 /// A path that the caller may use as the request's method says. There is no other way to a path's pool.

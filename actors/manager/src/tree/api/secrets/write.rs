@@ -275,6 +275,7 @@ mod tests {
             ),
             (true, json!({"rename": {"a": "b", "b": "a"}}), Ok("a=2 b=1 d/s")),
             (true, json!({"rename": {"a": "b"}}), Err("key_exists")),
+            (true, json!({"rename": {"a": "b"}, "data": {"b": null}}), Ok("b=1 d/s")),
             (true, json!({"rename": {"x": "y"}}), Err("key_not_found")),
             (true, json!({"data": {"a": null, "b": null}}), Err("invalid_secret")),
             (false, json!({"data": {}}), Err("invalid_secret")),

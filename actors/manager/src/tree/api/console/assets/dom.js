@@ -1,153 +1,94 @@
-// Builds the page from nodes. Strings become text nodes and never markup.
+// Views describe the page with `h`, and `redraw` makes the document match. Elements that stay keep their focus,
+// selection and scroll position. Strings become text nodes, and never markup.
 
-/** @typedef {Node | string | false | null | undefined} Child */
-/** @typedef {Record<string, string | number | boolean | undefined | ((event: Event) => unknown)>} Attributes */
-
-/** @param {Child[]} children */
-const present = (children) => children.flatMap((child) => (child ? [child] : []));
-
+/** @typedef {Event & {currentTarget: HTMLInputElement}} FieldEvent */
 /**
- * A function among the attributes listens for the event of that name.
- * @template {keyof HTMLElementTagNameMap} Tag
- * @param {Tag} tag
- * @param {Attributes} attributes
- * @param {Child[]} children
+ * A function listens for the event of its name, except `created`, which gets the new element.
+ * An element with another `key` is another element.
+ * @typedef {{key?: string, created?: (element: HTMLElement) => unknown, style?: Record<string, string>,
+ *   click?: (event: MouseEvent) => unknown, keydown?: (event: KeyboardEvent & FieldEvent) => unknown,
+ *   paste?: (event: ClipboardEvent & FieldEvent) => unknown, input?: (event: FieldEvent) => unknown,
+ *   change?: (event: FieldEvent) => unknown, submit?: (event: Event) => unknown,
+ *   scroll?: (event: FieldEvent) => unknown, [attribute: string]: unknown}} Props
  */
-export function h(tag, attributes = {}, ...children) {
-  const element = document.createElement(tag);
-  for (const [name, value] of Object.entries(attributes)) {
-    if (typeof value === "function") element.addEventListener(name, value);
-    else if (value !== false && value !== undefined) element.setAttribute(name, value === true ? "" : String(value));
-  }
-  element.append(...present(children));
-  return element;
+/** @typedef {{tag: string, props: Props, children: Child[]}} View */
+/** @typedef {View | string | false | null | undefined} Part */
+/** @typedef {Part | Part[]} Child */
+
+/** @param {string} tag @param {Props} props @param {Child[]} children @returns {View} */
+export const h = (tag, props = {}, ...children) => ({ tag, props, children });
+
+/** @type {WeakMap<Node, {props: Props, children: Map<string, Text | HTMLElement>}>} */
+const drawn = new WeakMap();
+/** @type {() => Child[]} */
+let page = () => [];
+let isDue = false;
+
+/** @param {() => Child[]} describe */
+export function start(describe) {
+  page = describe;
+  document.body.replaceChildren();
+  redraw();
 }
 
-/**
- * Replaces the content. Focus stays on the element with the same `data-key`, so a refresh does not
- * take the keyboard away.
- * @param {HTMLElement} parent
- * @param {Child[]} children
- */
-export function fill(parent, ...children) {
-  const key = parent.contains(document.activeElement) && document.activeElement?.getAttribute("data-key");
-  parent.replaceChildren(...present(children));
-  if (key) focusKey(parent, key);
+/** Call it after a change of state. Every event handler is followed by one. */
+export function redraw() {
+  if (isDue) return;
+  isDue = true;
+  queueMicrotask(() => {
+    isDue = false;
+    /** @type {(() => unknown)[]} */
+    const afterwards = [];
+    update(document.body, h("body", {}, ...page()), afterwards);
+    afterwards.forEach((run) => run());
+  });
 }
 
-/** @param {HTMLElement} parent @param {string} key */
-export function focusKey(parent, key) {
-  const element = parent.querySelector(`[data-key="${CSS.escape(key)}"]`);
-  if (element instanceof HTMLElement) element.focus({ preventScroll: true });
-}
-
-/** @param {string} id */
-export function byId(id) {
-  const element = document.getElementById(id);
-  if (!element) throw new Error(`the page has no #${id}`);
-  return element;
-}
-
-/** @param {string} label @param {() => unknown} click @param {Attributes} attributes */
-export const button = (label, click, attributes = {}) =>
-  h("button", { type: "button", "data-key": label, ...attributes, click }, label);
-
-/** @param {string} text @param {"good" | "warn" | "bad" | ""} tone */
-export const badge = (text, tone = "") => h("span", { class: `badge ${tone}` }, text);
-
-/** @param {string} label @param {HTMLElement} control */
-export const field = (label, control) => h("label", { class: "field" }, label, control);
-
-export const spacer = () => h("span", { class: "spacer" });
-
-/** @param {unknown} error */
-export function problem(error) {
-  const message = error instanceof Error ? error.message : String(error);
-  return h("p", { class: "notice bad", role: "alert" }, message);
-}
-
-/** Names and values; a pair without a value is left out. @param {[string, Child][]} pairs */
-export const facts = (pairs) =>
-  h(
-    "dl",
-    { class: "facts" },
-    ...pairs.flatMap(([name, value]) => (value ? [h("dt", {}, name), h("dd", {}, value)] : [])),
+/** @param {HTMLElement} element @param {View} view @param {(() => unknown)[]} afterwards */
+function update(element, { props, children }, afterwards) {
+  const before = drawn.get(element);
+  /** @type {Map<string, Text | HTMLElement>} */
+  const nodes = new Map();
+  children.forEach((child, slot) =>
+    [child].flat().forEach((part, index) => {
+      if (!part) return;
+      const isText = typeof part === "string";
+      const key = `${slot} ${isText ? index : `${part.tag} ${part.props.key ?? index}`}`;
+      const node = before?.children.get(key) ?? (isText ? new Text() : document.createElement(part.tag));
+      if (node instanceof HTMLElement && !isText) update(node, part, afterwards);
+      else if (isText && node.nodeValue !== part) node.nodeValue = part;
+      nodes.set(key, node);
+    }),
   );
-
-let toastTimer = 0;
-
-/** @param {string} text */
-export function toast(text) {
-  byId("toast").textContent = text;
-  clearTimeout(toastTimer);
-  toastTimer = setTimeout(() => byId("toast").replaceChildren(), 4000);
-}
-
-/**
- * A form that shows its own failure and stays as it is, so nothing typed is lost.
- * @param {Child[]} fields
- * @param {HTMLButtonElement[]} buttons
- * @param {() => Promise<unknown>} action
- */
-export function form(fields, buttons, action) {
-  const failure = h("div", { hidden: true });
-  let busy = false;
-  /** @param {Event} event */
-  async function submit(event) {
-    event.preventDefault();
-    if (busy) return;
-    busy = true;
-    try {
-      await action();
-    } catch (error) {
-      fill(failure, problem(error));
-      failure.hidden = false;
-    }
-    busy = false;
+  drawn.set(element, { props, children: nodes });
+  before?.children.forEach((node, key) => nodes.has(key) || node.remove());
+  let next = element.firstChild;
+  for (const node of nodes.values()) {
+    if (node === next) next = node.nextSibling;
+    else element.insertBefore(node, next);
   }
-  const actions = h("div", { class: "row" }, spacer(), ...buttons);
-  return h("form", { class: "stack", autocomplete: "off", submit }, ...fields, failure, actions);
+  for (const name of Object.keys({ ...before?.props, ...props })) assign(element, name, props);
+  if (!before) afterwards.push(() => props.created?.(element));
 }
 
-/**
- * Opens a modal form, which closes once `action` has succeeded.
- * @param {string} title
- * @param {Child[]} fields
- * @param {{label: string, danger?: boolean}} confirm
- * @param {() => Promise<unknown>} action
- */
-export function ask(title, fields, { label, danger }, action) {
-  const dialog = h("dialog", { class: "card", "aria-label": title });
-  dialog.addEventListener("close", () => dialog.remove());
-  const buttons = [
-    button("Cancel", () => dialog.close()),
-    h("button", { class: danger ? "danger" : "primary" }, label),
-  ];
-  dialog.append(form([h("h2", {}, title), ...fields], buttons, () => action().then(() => dialog.close())));
-  document.body.append(dialog);
-  dialog.showModal();
-}
-
-/**
- * Runs `refresh` now and then again and again, while the page is visible and until `signal` aborts.
- * @param {() => Promise<unknown>} refresh @param {number} milliseconds @param {AbortSignal} signal
- */
-export async function poll(refresh, milliseconds, signal) {
-  await refresh();
-  while (!signal.aborted) {
-    await new Promise((resolve) => setTimeout(resolve, milliseconds));
-    if (!signal.aborted && !document.hidden) await refresh();
+/** @param {HTMLElement} element @param {string} name @param {Props} props */
+function assign(element, name, props) {
+  const value = props[name];
+  if (name === "key" || name === "created") return;
+  if (typeof value === "function") element.addEventListener(name, dispatch);
+  else if (name === "style") Object.entries(props.style ?? {}).forEach((it) => element.style.setProperty(...it));
+  else if (name === "value" || name === "checked") {
+    if (Reflect.get(element, name) !== value) Reflect.set(element, name, value ?? "");
+  } else if (value === false || value == null) element.removeAttribute(name);
+  else if (element.getAttribute(name) !== (value === true ? "" : String(value))) {
+    element.setAttribute(name, value === true ? "" : String(value));
   }
 }
 
-/** Lets the up and down arrows walk a list's buttons. @param {string} selector */
-export const arrowKeys = (selector) => (/** @type {Event} */ event) => {
-  if (!(event instanceof KeyboardEvent && event.currentTarget instanceof Element)) return;
-  const step = { ArrowDown: 1, ArrowUp: -1 }[event.key];
-  const items = [...event.currentTarget.querySelectorAll(selector)];
-  const next = step && items[items.findIndex((item) => item === event.target) + step];
-  if (next instanceof HTMLElement) {
-    event.preventDefault();
-    next.focus();
-  }
-};
+/** @this {HTMLElement} @param {Event} event */
+function dispatch(event) {
+  const handler = drawn.get(this)?.props[event.type];
+  const result = typeof handler === "function" && handler(event);
+  if (result instanceof Promise) result.finally(redraw);
+  redraw();
+}

@@ -1,106 +1,114 @@
-// Creating, editing and deleting a secret. An edit sends only what changed, and never reads a value.
+// The editor: a draft's fields, and the way out of it.
 
-import { ask, button, field, h, toast } from "./dom.js";
-import { counted, toBase64 } from "./format.js";
+import { app } from "./app.js";
+import { Dialog } from "./dialog.js";
+import { h } from "./dom.js";
+import { descriptionOf, isChanged, newDraft, newRow } from "./draft.js";
+import { choice, entry } from "./entry.js";
+import { reviewView } from "./review.js";
+import { Editing } from "./saving.js";
+import { button, field, focus, notice, row, spacer } from "./widgets.js";
 
-/** @typedef {import("./api.js").Store} Store */
-/** @typedef {import("./api.js").Description} Description */
+/** @param {?import("./types.js").Description} base Null for a new secret. @param {string} path */
+export function edit(base, path) {
+  app.editing = new Editing(newDraft(base, path));
+  app.outcome = null;
+}
 
-/** One key and its value. @param {string} stored The key's name, if the secret has it already. */
-function entry(stored = "") {
-  const key = h("input", { class: "mono", "aria-label": "Key", placeholder: "key", value: stored, readonly: !!stored });
-  // A spell checker may send what it checks to a server.
-  const value = h("textarea", {
-    rows: 1,
-    spellcheck: "false",
-    "aria-label": stored ? `Value of ${stored}` : "Value",
-    placeholder: stored ? "unchanged" : "value",
-  });
-  const picker = h("input", { type: "file", hidden: true });
-  picker.addEventListener("change", () => {
-    const file = picker.files?.[0];
-    value.value = "";
-    value.disabled = !!file;
-    value.placeholder = file ? `the bytes of ${file.name}` : "";
-  });
-  const remove = () => {
-    row.closest("form")?.querySelector("textarea")?.focus();
-    row.remove();
+/** Whether something would be lost with the draft. */
+export function hasUnsavedWork() {
+  const { editing } = app;
+  return !!editing && (isChanged(editing.draft) || !!editing.unanswered || editing.draft.rows.some((it) => it.text));
+}
+
+/** Drops the draft, after asking if it holds anything. @param {() => unknown} then */
+export function discard(then = () => {}) {
+  const { editing } = app;
+  const drop = () => {
+    app.editing = null;
+    then();
   };
-  const fromFile = button("File…", () => picker.click(), { class: "quiet" });
-  const row = h("li", { class: "entry" }, key, value, picker, fromFile, button("Remove", remove, { class: "quiet" }));
-  /** The bytes to store, or null to leave the key alone. */
-  async function bytes() {
-    const file = picker.files?.[0];
-    if (file) return new Uint8Array(await file.arrayBuffer());
-    return value.value || (!stored && key.value) ? new TextEncoder().encode(value.value) : null;
-  }
-  return { row, key, stored, bytes };
+  if (!editing || !hasUnsavedWork()) return drop();
+  const mayLand = editing.flight || editing.unanswered;
+  new Dialog({
+    title: "Discard the draft?",
+    body: () =>
+      h("p", {}, mayLand ? "A save was sent and not answered, and may still land." : "What you typed is not saved."),
+    cancel: "Keep editing",
+    verb: "Discard",
+    isDangerous: true,
+    run: drop,
+  }).open();
 }
 
-/** @param {ReturnType<typeof entry>[]} entries */
-async function changesOf(entries) {
-  const kept = entries.filter(({ row }) => row.isConnected);
-  const names = kept.map(({ key }) => key.value.trim()).filter(Boolean);
-  if (new Set(names).size < names.length) throw new Error("two rows have the same key; rename or remove one");
-  const written = [];
-  for (const { key, bytes } of kept) {
-    const value = await bytes();
-    if (value) written.push([key.value.trim(), toBase64(value)]);
-  }
-  const removed = entries.filter(({ stored }) => stored && !names.includes(stored)).map(({ stored }) => [stored, null]);
-  return { data: Object.fromEntries(removed), dataBase64: Object.fromEntries(written) };
+/** @param {Editing} editing */
+export function editorView(editing) {
+  const { draft, device } = editing;
+  const title = draft.base || editing.isReviewing ? draft.path.trim() : "New secret";
+  return h(
+    "section",
+    {
+      key: String(editing.isReviewing),
+      id: "editor",
+      class: "card stack padded editor",
+      keydown: (event) => {
+        if (event.key !== "Escape" || editing.flight) return;
+        event.preventDefault();
+        if (editing.isReviewing) editing.isReviewing = false;
+        else discard();
+      },
+    },
+    h("h1", { tabindex: -1, created: focus }, draft.base && !editing.isReviewing && "Edit ", title),
+    app.rights.devices.length > 1 && h("p", { class: "muted" }, `On HSMDevice ${device}`),
+    ...(editing.isReviewing ? reviewView(editing) : fields(editing)),
+  );
 }
 
-/** @param {Store} store @param {Description | null} secret Null for a new one. @param {(path: string) => unknown} saved */
-export function edit(store, secret, saved) {
+/** There is no form, so Enter saves nothing. @param {Editing} editing */
+function fields(editing) {
+  const { draft, message } = editing;
   const path = h("input", {
     class: "mono",
-    name: "path",
-    required: true,
+    "aria-label": "Path",
     placeholder: "ns/NAMESPACE/NAME",
-    value: secret?.path,
+    spellcheck: "false",
+    autocomplete: "off",
+    // It must stay the path that an unanswered save went to.
+    readonly: !!editing.unanswered,
+    value: draft.path,
+    input: (event) => editing.change({ path: event.currentTarget.value }, "path"),
   });
-  const description = h("textarea", { name: "description", class: "words", rows: 1 }, secret?.metadata.description);
-  const entries = (secret?.keys ?? [""]).map((key) => entry(key));
-  const rows = h("ul", { class: "stack tight" }, ...entries.map(({ row }) => row));
-  function addKey() {
-    const added = entry();
-    entries.push(added);
-    rows.append(added.row);
-    added.key.focus();
-  }
-  const keys = h(
-    "div",
-    { class: "stack tight" },
-    h("b", {}, "Keys"),
-    rows,
-    h("div", {}, button("Add key", addKey, { class: "small" })),
-  );
-  const fields = [!secret && field("Path", path), field("Description", description), keys];
-  ask(secret ? `Edit ${secret.path}` : "New secret", fields, { label: "Save" }, async () => {
-    const target = path.value.trim();
-    const { copies } = await store.write(target, secret, {
-      ...(await changesOf(entries)),
-      metadata: { description: description.value },
-    });
-    toast(`Saved ${target} on ${counted(copies, "token")}`);
-    saved(target);
+  const description = h("textarea", {
+    class: "words",
+    "aria-label": "Description",
+    rows: 1,
+    value: draft.description,
+    input: (event) => editing.change({ description: event.currentTarget.value }, "description"),
   });
-}
-
-/** @param {Store} store @param {Description} secret @param {(path: string) => unknown} deleted */
-export function confirmDelete(store, secret, deleted) {
-  const typed = h("input", { class: "mono", required: true });
-  const fields = [
-    h("p", {}, "This deletes the secret from every token. kubectl hsm rollback can undo that."),
-    secret.usedBy.length > 0 && h("p", { class: "notice warn" }, `It is used by ${secret.usedBy.join(", ")}.`),
-    field("Type its path to confirm", typed),
+  const theirs = descriptionOf(draft.base);
+  const settle = (/** @type {string} */ text) => () => editing.change({ description: text, descriptionClashes: false });
+  const addKey = () => {
+    editing.change({ rows: [...draft.rows, newRow(null)] });
+    setTimeout(() => document.querySelector(".entry:last-child")?.querySelector("textarea")?.focus());
+  };
+  const stepBack = () => editing.stepBack();
+  return [
+    !draft.base && field("Path", path),
+    field("Description", description),
+    draft.descriptionClashes &&
+      choice(`${editing.rival} described it as “${theirs}”.`, settle(draft.description), settle(theirs)),
+    h(
+      "ul",
+      { "aria-label": "Keys" },
+      draft.rows.map((it) => entry(editing, it)),
+    ),
+    message && notice(message.tone, message.text),
+    row(
+      button("Add key", addKey),
+      button("Step back", stepBack, { "aria-disabled": String(!editing.steps.length), click: stepBack }),
+      spacer(),
+      button("Cancel", discard),
+      button("Save…", () => editing.review(), { class: "primary" }),
+    ),
   ];
-  ask(`Delete ${secret.path}`, fields, { label: "Delete", danger: true }, async () => {
-    if (typed.value.trim() !== secret.path) throw new Error("that is not this secret's path");
-    await store.remove(secret);
-    toast(`Deleted ${secret.path}`);
-    deleted("");
-  });
 }

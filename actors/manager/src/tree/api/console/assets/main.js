@@ -1,77 +1,96 @@
-// Signing in and out, and choosing the view.
+// The frame of the page, and which view is in it.
 
-import { showActors } from "./actors.js";
+import { undo } from "./actions.js";
+import { ActorsView } from "./actors.js";
 import * as api from "./api.js";
-import { byId, field, fill, form, h } from "./dom.js";
+import { app, setRights, writes } from "./app.js";
+import { h, redraw, start } from "./dom.js";
+import { discard, editorView, hasUnsavedWork } from "./editor.js";
 import { span } from "./format.js";
-import { showSecrets } from "./secrets.js";
-import { showTokens } from "./tokens.js";
+import { outcomeView } from "./outcome.js";
+import { ResourcesView } from "./resources.js";
+import { SecretsView } from "./secrets.js";
+import { SignIn } from "./sign-in.js";
+import { TokensView } from "./tokens.js";
+import { button, notice, spacer } from "./widgets.js";
 
-/** @type {Map<string, (view: HTMLElement, signal: AbortSignal) => unknown>} */
-const views = new Map([
-  ["#/tokens", showTokens],
-  ["#/secrets", showSecrets],
-  ["#/actors", showActors],
-]);
+/** They hold what was read, so each sign-in gets its own. */
+const newViews = () => ({
+  tokens: new TokensView(),
+  secrets: new SecretsView(),
+  resources: new ResourcesView(),
+  actors: new ActorsView(),
+});
+let views = newViews();
+let signIn = newSignIn("");
 
-/** @type {{user: string, expires: string} | null} */
-let identity = null;
-let leave = new AbortController();
-
-/** @param {string} reason Why the user has to sign in again. */
-function show(reason = "") {
-  leave.abort();
-  leave = new AbortController();
-  document.querySelector("dialog")?.close();
-  byId("tabs").hidden = byId("sign-out").hidden = !identity;
-  showIdentity();
-  // Each view gets its own element, so a late reply cannot draw over the next one.
-  const view = h("div", { class: "stack" });
-  fill(byId("view"), view);
-  if (!identity) return showSignIn(view, reason);
-  const hash = views.has(location.hash) ? location.hash : "#/tokens";
-  for (const tab of byId("tabs").querySelectorAll("a")) {
-    tab.ariaCurrent = tab.hash === hash ? "page" : null;
-  }
-  views.get(hash)?.(view, leave.signal);
-}
-
-function showIdentity() {
-  const name = identity?.user.replace(/^system:serviceaccount:(.*):/, "$1/");
-  byId("identity").textContent = identity ? `${name} · ${span(Date.now(), identity.expires)} left` : "";
-}
-
-/** @param {HTMLElement} view @param {string} reason */
-function showSignIn(view, reason) {
-  const token = h("input", { type: "password", id: "token", class: "mono", required: true, autocomplete: "off" });
-  const fields = [
-    h("h1", {}, "Sign in"),
-    reason && h("p", { class: "notice warn", role: "alert" }, reason),
-    h("p", { class: "muted" }, "Paste a Kubernetes bearer token. You can see and change what its roles allow."),
-    h("pre", {}, "kubectl -n NAMESPACE create token ACCOUNT"),
-    field("Token", token),
-  ];
-  const signIn = form(fields, [h("button", { class: "primary" }, "Sign in")], async () => {
-    identity = await api.signIn(token.value.trim());
-    show();
-  });
-  view.append(h("section", { class: "card sign-in" }, signIn));
-  token.focus();
+/** @param {string} reason */
+function newSignIn(reason) {
+  return new SignIn(reason, () => (views = newViews()));
 }
 
 function signOut(reason = "") {
   api.signOut();
-  identity = null;
-  show(reason);
+  Object.assign(app, { identity: null, dialog: null, outcome: null });
+  [views, signIn] = [newViews(), newSignIn(reason)];
+  redraw();
 }
 
-byId("theme").addEventListener("click", () => {
+function switchTheme() {
   const { dataset } = document.documentElement;
   const dark = dataset.theme ? dataset.theme === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;
   dataset.theme = dark ? "light" : "dark";
+}
+
+function page() {
+  const { identity, rights, editing } = app;
+  const tabs = [
+    { name: "Tokens", view: views.tokens, isOffered: rights.tokens },
+    { name: "Secrets", view: views.secrets, isOffered: true },
+    { name: "Resources", view: views.resources, isOffered: true },
+    { name: "Actors", view: views.actors, isOffered: rights.actors },
+  ].flatMap((tab) => (identity && tab.isOffered ? [{ ...tab, hash: `#/${tab.name.toLowerCase()}` }] : []));
+  const tab = tabs.find(({ hash }) => hash === location.hash) ?? tabs[0];
+  const links = tabs.map((it) => h("a", { href: it.hash, "aria-current": it === tab && "page" }, it.name));
+  const user = identity?.user.replace(/^system:serviceaccount:(.*):/, "$1/");
+  const bar = h(
+    "div",
+    { class: "bar" },
+    h("span", { class: "brand" }, h("img", { src: "icon.svg", alt: "", width: 26, height: 26 }), "HSM Secrets"),
+    identity && h("nav", { "aria-label": "Views" }, links),
+    spacer(),
+    identity && h("span", { class: "identity" }, `${user} · ${span(Date.now(), identity.expires)} left`),
+    button("◐", switchTheme, { class: "quiet", "aria-label": "Switch between light and dark" }),
+    identity && button("Sign out", () => discard(signOut)),
+  );
+  const isEditing = editing && tab?.view === views.secrets;
+  const content = isEditing ? [editorView(editing)] : (tab?.view ?? signIn).view();
+  const toDraft = h("a", { href: "#/secrets" }, "Back to the draft");
+  return [
+    h("header", {}, bar),
+    h(
+      "main",
+      { class: "stack" },
+      identity && outcomeView(undo),
+      identity && editing && !isEditing && notice("warn", "You have a draft that is not saved.", toDraft),
+      h("div", { key: isEditing ? "editor" : (tab?.name ?? ""), class: "stack" }, ...content),
+    ),
+    app.dialog?.view(),
+  ];
+}
+
+api.signInEvents.addEventListener("expired", () => app.identity && signOut("Your sign-in has ended. Sign in again."));
+writes.addEventListener("written", (event) => event instanceof CustomEvent && views.secrets.refresh(event.detail));
+addEventListener("beforeunload", (event) => hasUnsavedWork() && event.preventDefault());
+addEventListener("hashchange", () => {
+  views.secrets.refresh();
+  redraw();
+  // Roles and HSMDevices change. Without an answer the last ones do, since the API checks each request anyway.
+  const { identity } = app;
+  const adopt = (/** @type {import("./types.js").Rights} */ rights) => app.identity === identity && setRights(rights);
+  if (identity) api.rights().then(adopt).then(redraw, redraw);
 });
-byId("sign-out").addEventListener("click", () => signOut());
-api.session.addEventListener("expired", () => signOut("Your session has ended. Sign in again."));
-addEventListener("hashchange", () => show());
-setInterval(showIdentity, 5000);
-show();
+document.addEventListener("visibilitychange", redraw);
+// Drawing is what makes a view ask again.
+setInterval(() => document.hidden || redraw(), 1000);
+start(page);

@@ -1,165 +1,125 @@
-// The secrets of one HSMDevice. A value is fetched only when the user asks for it.
+// The secrets of one HSMDevice: the tree of their paths, beside the one that is chosen.
 
 import * as api from "./api.js";
-import { arrowKeys, badge, button, facts, fill, h, problem, spacer, toast } from "./dom.js";
-import { confirmDelete, edit } from "./editor.js";
-import { counted, span, textOf } from "./format.js";
+import { app } from "./app.js";
+import { h } from "./dom.js";
+import { edit } from "./editor.js";
+import { counted } from "./format.js";
+import { Pane } from "./pane.js";
+import { Remote } from "./remote.js";
+import { PathTree } from "./tree.js";
+import { button, empty, notice, row, searchBox, spacer } from "./widgets.js";
 
-/** More than anyone scrolls through; the search reaches the rest. */
-const MOST_ROWS = 200;
-/** A value left on an unattended screen hides itself. */
-const REVEAL_MILLISECONDS = 60_000;
+/** @typedef {{name: string, query: Record<string, string>, none: string}} Scope */
+/** @type {Scope} */
+const LIVE = { name: "Live", query: {}, none: "No secrets yet." };
+/** @type {Scope[]} */
+const SCOPES = [
+  LIVE,
+  { name: "Certificates", query: { expiring: "36500d" }, none: "No secret holds a certificate." },
+  { name: "Deleted", query: { deleted: "true" }, none: "No secret has been deleted." },
+];
+/** @type {import("./types.js").Item[]} */
+const NO_ITEMS = [];
 
-/** @param {HTMLElement} view */
-export async function showSecrets(view) {
-  /** @type {api.Item[]} */
-  let items = [];
-  let chosen = "";
-  const devices = h("select", { "aria-label": "HSMDevice", hidden: true, change: () => load("") });
-  const store = () => api.store(devices.value);
-  const search = h("input", {
-    type: "search",
-    placeholder: "Search paths",
-    "aria-label": "Search paths",
-    input: drawList,
-  });
-  const count = h("span", { class: "muted" });
-  const list = h("ul", { class: "card scroll paths", "aria-label": "Secrets", keydown: arrowKeys("button") });
-  const detail = h("section", { class: "card", id: "detail", "aria-label": "Details" });
-  const create = button("New secret", () => edit(store(), null, load), { class: "primary" });
-  const tools = [devices, search, button("Refresh", () => load(chosen)), create];
-  view.append(h("div", { class: "row" }, h("h1", {}, "Secrets"), count, spacer(), ...tools));
-  view.append(h("div", { class: "split" }, list, detail));
+export class SecretsView {
+  #scope = LIVE;
+  #list = new Remote(() => api.list({ device: app.device, ...this.#scope.query }));
+  /** @type {?Pane} */
+  #pane = null;
+  #tree = this.#newTree("");
 
-  function drawList() {
-    const matching = items.filter((item) => item.path.toLowerCase().includes(search.value.trim().toLowerCase()));
-    const shown = matching.slice(0, MOST_ROWS);
-    // The list is one tab stop, and the arrows move within it.
-    const stop = shown.find((item) => item.path === chosen) ?? shown[0];
-    /** @param {api.Item} item */
-    const row = (item) =>
+  /** @param {string} search */
+  #newTree(search) {
+    return new PathTree(search, (path) => (this.#pane = new Pane(api.secret(app.device, path))));
+  }
+
+  /** Forgets what it shows, and asks again. @param {api.Secret} [written] */
+  refresh(written) {
+    if (written && written.device !== app.device) return;
+    const secret = written ?? this.#pane?.secret;
+    this.#pane = secret ? new Pane(secret) : null;
+    this.#list.reset();
+  }
+
+  /** @param {string} device @param {Scope} scope */
+  #turnTo(device, scope) {
+    [app.device, this.#scope, this.#pane, this.#tree] = [device, scope, null, this.#newTree(this.#tree.search)];
+    this.#list.reset();
+  }
+
+  view() {
+    const { devices, writable } = app.rights;
+    const list = this.#list.get();
+    // A list with warnings may be whole in a moment.
+    this.#list.every = list?.warnings?.length ? 15_000 : Infinity;
+    const chooser = h(
+      "select",
+      {
+        "aria-label": "HSMDevice",
+        value: app.device,
+        change: (event) => this.#turnTo(event.currentTarget.value, this.#scope),
+      },
+      devices.map((name) => h("option", {}, name)),
+    );
+    const scopes = SCOPES.map((it) =>
+      button(it.name, () => this.#turnTo(app.device, it), { "aria-pressed": String(it === this.#scope) }),
+    );
+    const back = () => {
+      this.#pane = null;
+      setTimeout(() => document.getElementById("paths")?.focus());
+    };
+    return [
+      row(
+        h("h1", {}, "Secrets"),
+        list && h("span", { class: "muted", id: "count" }, this.#count(list)),
+        spacer(),
+        devices.length > 1 && chooser,
+        button("Refresh", () => this.refresh()),
+        writable.length > 0 &&
+          button("New secret", () => edit(null, writable.length > 1 ? "" : (writable[0] ?? "")), { class: "primary" }),
+      ),
       h(
-        "button",
-        {
-          type: "button",
-          class: item.path === chosen && "chosen",
-          tabindex: item === stop ? 0 : -1,
-          "data-key": item.path,
-          click: () => choose(item.path),
-        },
-        h("span", { class: "mono" }, item.path),
-        item.usedBy.length > 0 && badge(counted(item.usedBy.length, "HSMSecret")),
-        badge(item.copies === 1 ? "1 copy" : `${item.copies} copies`, item.copies > 1 ? "good" : "warn"),
-      );
-    const more = matching.length - shown.length;
-    const remark = more
-      ? `And ${more} more. Search to find them.`
-      : !shown.length && (items.length ? "No path matches." : "No secrets yet.");
-    count.textContent =
-      matching.length === items.length ? `${items.length} stored` : `${matching.length} of ${items.length}`;
-    fill(list, ...shown.map((item) => h("li", {}, row(item))), remark && h("li", { class: "empty" }, remark));
+        "div",
+        { class: "stack tight" },
+        list?.warnings?.map((warning) => notice("warn", warning)),
+      ),
+      h(
+        "div",
+        { class: `split ${this.#pane ? "has-choice" : ""}` },
+        h(
+          "div",
+          { class: "stack tight browse" },
+          row(
+            h("div", { class: "switch", role: "group", "aria-label": "Which secrets" }, scopes),
+            searchBox("Search paths", this.#tree.search, (search) => (this.#tree = this.#newTree(search))),
+          ),
+          h(
+            "div",
+            { class: "card", id: "list" },
+            this.#list.show("the list", (it) => this.#paths(it)),
+          ),
+        ),
+        h(
+          "section",
+          { class: "card", id: "detail", "aria-label": "Details" },
+          this.#pane?.view(() => this.#pane, back) ?? empty("Choose a secret to see its keys, users and history."),
+        ),
+      ),
+    ];
   }
 
-  /** @param {string} path */
-  async function choose(path) {
-    chosen = path;
-    drawList();
-    if (!path) return fill(detail, h("p", { class: "empty" }, "Choose a secret to see its keys and who uses it."));
-    const from = store();
-    const content = await from.describe(path).then((secret) => details(from, secret, load), problem);
-    if (chosen === path) fill(detail, content);
+  /** @param {import("./types.js").List} list */
+  #count({ items = NO_ITEMS, warnings }) {
+    const { matching } = this.#tree.layOut(items);
+    const all = `${warnings?.length ? "at least " : ""}${counted(items.length, "secret")}`;
+    return matching === items.length ? all : `${matching.toLocaleString("en")} of ${all}`;
   }
 
-  /** @param {string} path The secret to show afterwards. */
-  async function load(path) {
-    try {
-      items = await store().list();
-      await choose(items.some((item) => item.path === path) ? path : "");
-    } catch (error) {
-      count.textContent = "";
-      fill(list, h("li", {}, problem(error)));
-      fill(detail, h("p", { class: "empty" }, "Nothing to show."));
-    }
+  /** @param {import("./types.js").List} list */
+  #paths({ items = NO_ITEMS, warnings }) {
+    if (!items.length) return empty(warnings?.length ? "Unknown: none can be listed now." : this.#scope.none);
+    if (!this.#tree.layOut(items).matching) return empty("No path has all of these words.");
+    return this.#tree.view(items, this.#pane?.secret.path);
   }
-
-  // Someone who may not see devices still reaches the default one.
-  const known = await api.devices().catch(() => []);
-  devices.append(...known.map((device) => h("option", { selected: device.default }, device.name)));
-  devices.hidden = known.length < 2;
-  await load("");
-}
-
-/** @param {api.Store} store @param {api.Description} secret @param {(path: string) => unknown} changed */
-function details(store, secret, changed) {
-  const labels = Object.entries(secret.metadata.labels ?? {}).filter(([name]) => !name.startsWith("sync."));
-  /** @param {string[]} names */
-  const badges = (names) => names.length > 0 && h("div", { class: "row" }, ...names.map((name) => badge(name)));
-  return h(
-    "div",
-    { class: "stack padded" },
-    h(
-      "div",
-      { class: "row" },
-      h("h2", { class: "spacer" }, secret.path),
-      button("Edit", () => edit(store, secret, changed)),
-      button("Delete", () => confirmDelete(store, secret, changed), { class: "danger" }),
-    ),
-    secret.metadata.description && h("p", { class: "prose", id: "description" }, secret.metadata.description),
-    facts([
-      ["Used by", badges(secret.usedBy) || "No HSMSecret"],
-      ["Readable by", secret.readers.includes("*") ? "Every namespace" : badges(secret.readers)],
-      ["Copies", `On ${counted(secret.copies, "token")}`],
-      ["Modified", secret.modified && `${span(secret.modified, Date.now())} ago`],
-      ["Source", secret.metadata.source],
-      ["Labels", badges(labels.map(([name, value]) => `${name}=${value}`))],
-    ]),
-    h("ul", { class: "keys", "aria-label": "Keys" }, ...secret.keys.map((key) => keyRow(store, secret.path, key))),
-  );
-}
-
-/** @param {api.Store} store @param {string} path @param {string} key */
-function keyRow(store, path, key) {
-  const cell = h("div");
-  const toggle = button("", () => (timer ? hide() : reveal()).catch(fail), {
-    class: "small",
-    "data-key": `reveal ${key}`,
-  });
-  let timer = 0;
-  /** @param {unknown} error */
-  const fail = (error) => fill(cell, problem(error));
-  /** @param {string} verb */
-  function label(verb) {
-    toggle.textContent = verb;
-    toggle.ariaLabel = `${verb} ${key}`;
-  }
-  async function fetchValue() {
-    const base64 = new Map(Object.entries(await store.values(path))).get(key);
-    if (base64 === undefined) throw new Error("this key has been removed; refresh");
-    const text = textOf(base64);
-    return { text: text ?? base64, binary: text === null };
-  }
-  async function hide() {
-    clearTimeout(timer);
-    timer = 0;
-    label("Reveal");
-    fill(cell, h("span", { class: "muted", role: "img", "aria-label": "hidden" }, "••••••••••••"));
-  }
-  async function reveal() {
-    const { text, binary } = await fetchValue();
-    label("Hide");
-    fill(cell, binary && badge("Binary, as base64"), text ? h("pre", {}, text) : badge("Empty"));
-    timer = setTimeout(hide, REVEAL_MILLISECONDS);
-  }
-  async function copy() {
-    const { text, binary } = await fetchValue();
-    await navigator.clipboard.writeText(text);
-    toast(binary ? `Copied ${key} as base64` : `Copied ${key}`);
-  }
-  hide();
-  const copier = button("Copy", () => copy().catch(fail), {
-    class: "small",
-    "aria-label": `Copy ${key}`,
-    disabled: !isSecureContext,
-  });
-  return h("li", {}, h("span", { class: "mono" }, key), cell, toggle, copier);
 }

@@ -1,83 +1,79 @@
-// The tokens of each HSMDevice, by node.
+// Each HSMDevice: its secrets, copies and backups, and its tokens by node.
 
 import * as api from "./api.js";
-import { badge, facts, fill, h, poll, problem } from "./dom.js";
+import { app } from "./app.js";
+import { h } from "./dom.js";
 import { size, span } from "./format.js";
+import { Remote } from "./remote.js";
+import { ago, badge, empty, facts, notice, row } from "./widgets.js";
 
-/** @param {HTMLElement} view @param {AbortSignal} signal */
-export function showTokens(view, signal) {
-  const content = h("div", { class: "stack" });
-  view.append(h("h1", {}, "Tokens"), content);
-  let shown = "";
-  async function refresh() {
-    const parts = await api.devices().then(overview, (error) => [problem(error)]);
-    // Redrawing the same text would only drop the user's selection.
-    const text = parts.map((part) => part.textContent).join();
-    if (text !== shown) fill(content, ...parts);
-    shown = text;
+/** @import {Device, Token} from "./types.js" */
+
+export class TokensView {
+  #devices = new Remote(api.devices, 3000);
+
+  view() {
+    const none = h("div", { class: "card" }, empty("There is no HSMDevice. Create one in the operator's namespace."));
+    return [
+      h("h1", {}, "Tokens"),
+      h(
+        "div",
+        { class: "stack" },
+        this.#devices.show("the tokens", (devices) => (devices.length ? devices.map(deviceView) : none)),
+      ),
+    ];
   }
-  poll(refresh, 3000, signal);
 }
 
-/** @param {api.Device[]} devices */
-function overview(devices) {
-  if (!devices.length) {
-    return [h("p", { class: "card empty" }, "There is no HSMDevice. Create one in the operator's namespace.")];
-  }
-  const tokens = devices.flatMap((device) => device.tokens);
+/** @param {string} name @param {import("./dom.js").Child} value @param {string} tone @param {string} remark */
+const figure = (name, value, tone = "", remark = "") =>
+  h("div", { class: "card" }, h("dt", {}, name), h("dd", { class: tone }, value, remark && h("small", {}, remark)));
+
+/** @param {Device["backup"]} backup */
+function lastBackup(backup) {
+  if (!backup) return figure("Last backup", "None", "warn", "spec.backup is not set");
+  const tone = backup.failure ? "bad" : backup.upToDate ? "" : "warn";
+  if (!backup.time) return figure("Last backup", "None yet", tone);
+  return figure("Last backup", ago(backup.time), tone, backup.upToDate ? "holds every write" : "lacks later writes");
+}
+
+/** @param {Device} device */
+function deviceView({ name, ready, reason, message, secrets, singleCopySecrets: single, tokens, backup }) {
   const serving = tokens.filter((token) => token.connected).length;
-  /** @param {(device: api.Device) => ?number} count */
-  const sum = (count) => devices.reduce((total, device) => total + (count(device) ?? 0), 0);
-  const single = sum((device) => device.singleCopySecrets);
-  /** @param {string} name @param {string | number} value @param {string} tone */
-  const figure = (name, value, tone = "") =>
-    h("div", { class: "card" }, h("dt", {}, name), h("dd", { class: tone }, value.toLocaleString("en")));
-  const figures = h(
-    "dl",
-    { class: "figures" },
-    figure("Tokens serving", `${serving} of ${tokens.length}`, serving ? "" : "bad"),
-    figure("Nodes", new Set(tokens.map((token) => token.node)).size),
-    figure("Secrets", serving ? sum((device) => device.secrets) : "Unknown"),
-    figure("Secrets with one copy", serving ? single : "Unknown", single ? "warn" : ""),
-  );
-  return [figures, ...devices.map(deviceSection)];
-}
-
-/** @param {api.Device} device */
-function deviceSection(device) {
-  const nodes = [...new Set(device.tokens.map((token) => token.node))].sort().map((node) => {
+  const count = (/** @type {?number} */ number) => number?.toLocaleString("en") ?? "Unknown";
+  const nodes = [...new Set(tokens.map((token) => token.node))].sort().map((node) => {
     const title = h("h3", {}, "Node ", h("span", { class: "mono" }, node ?? "unknown"));
-    return h(
-      "div",
-      { class: "card node" },
-      title,
-      ...device.tokens.filter((token) => token.node === node).map(tokenCard),
-    );
+    return h("div", { class: "card node" }, title, tokens.filter((token) => token.node === node).map(tokenView));
   });
   return h(
     "section",
-    { class: "stack tight" },
+    { key: name, class: "stack tight" },
+    row(h("h2", {}, `HSMDevice ${name}`), badge(reason, ready ? "good" : "bad")),
+    !ready && message && notice("bad", message),
+    backup?.failure && notice("bad", backup.failure),
     h(
-      "div",
-      { class: "row" },
-      h("h2", {}, `HSMDevice ${device.name}`),
-      badge(device.reason, device.ready ? "good" : "bad"),
+      "dl",
+      { class: "figures" },
+      figure("Tokens serving", `${serving} of ${tokens.length}`, serving ? "" : "bad"),
+      app.rights.counts && [
+        figure("Secrets", count(secrets)),
+        figure("Secrets with one copy", count(single), single ? "warn" : ""),
+      ],
+      lastBackup(backup),
     ),
-    !device.ready && device.message && h("p", { class: "notice bad" }, device.message),
-    ...nodes,
+    nodes,
   );
 }
 
-/** @param {api.Token} token */
-function tokenCard(token) {
+/** @param {Token} token */
+function tokenView(token) {
   const waiting = ["Starting", "PendingApproval"].includes(token.state);
   const tone = token.state === "Ready" ? "good" : waiting || token.connected ? "warn" : "bad";
-  const name = h("span", { class: "serial mono spacer" }, token.serial);
   return h(
     "article",
-    { class: "token stack padded" },
-    h("div", { class: "row" }, name, badge(token.state, tone)),
-    capacity(token),
+    { key: token.serial, class: "token stack padded" },
+    row(h("span", { class: "serial mono spacer" }, token.serial), badge(token.state, tone)),
+    room(token),
     facts([
       ["Model", token.info?.Model],
       ["Maker", token.info?.Manufacturer],
@@ -86,19 +82,16 @@ function tokenCard(token) {
       ["Mirror", token.inSync != null && (token.inSync ? "Up to date" : "Behind")],
       ["Agent removed in", token.graceDeadline && span(Date.now(), token.graceDeadline)],
     ]),
-    token.message && h("p", { class: `notice ${tone}` }, token.message),
+    token.message && notice(tone, token.message),
   );
 }
 
-/** @param {api.Token} token */
-function capacity({ usedBytes: used, freeBytes: free }) {
+/** @param {Token} token */
+function room({ usedBytes: used, freeBytes: free }) {
   if (used == null) return null;
   if (free == null) return h("p", { class: "muted" }, `${size(used)} used, with no fixed limit`);
   const share = used / (used + free || 1);
-  const bar = h("progress", {
-    value: share,
-    class: share > 0.9 ? "bad" : share > 0.75 ? "warn" : "",
-    "aria-label": "Space used",
-  });
+  const tone = share > 0.9 ? "bad" : share > 0.75 ? "warn" : "";
+  const bar = h("progress", { value: share, class: tone, "aria-label": "Space used" });
   return h("div", {}, bar, h("p", { class: "muted" }, `${size(used)} used, ${size(free)} free`));
 }

@@ -249,3 +249,20 @@ async fn the_tree_shows_agents_answers_while_one_is_frozen_and_restarts_an_actor
     .await;
     signal("-CONT");
 }
+
+/// These are the requests that the Go operator's plugin 0.12.1 sends.
+#[tokio::test]
+async fn the_go_plugin_damages_no_value_and_can_show_each_refusal() {
+    let f = Fixture::start(OPERATOR).await;
+    let post = async |route: &str, data: Value| {
+        let request = f.admin.request(Method::POST, route).header("user-agent", "Go-http-client/1.1");
+        Reply::to(request.json(&json!({"data": data}))).await
+    };
+    post("hsm/secrets/db", json!({"a": "dGVzdA=="})).await.data(201);
+    let refusal = post("hsm/secrets/db", json!({"a": "test", "b": "2"})).await.refused(409, "write_failed");
+    assert!(refusal.contains("key a"), "{refusal}");
+    post("hsm/secrets/db", json!({"a": "dGVzdA==", "b": "2"})).await.data(201);
+    f.admin.put("db", json!({"a": "test"})).await.data(201);
+    post("hsm/secrets/team/db", json!({"a": "1"})).await.refused(405, "no_such_route");
+    assert!(f.admin.get("hsm/secrets/ns/prod/db").await.refused(404, "no_such_route").contains("%2F"));
+}

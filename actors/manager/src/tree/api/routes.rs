@@ -79,9 +79,7 @@ impl Api {
             .route("/api/v1/hsm/secrets/", missing("missing_path"))
             .route("/api/v1/hsm/secrets/{path}/", missing("missing_key"))
             .merge(administration)
-            .fallback(async || {
-                (StatusCode::NOT_FOUND, "no such route; write the slashes of a secret's path as %2F\n")
-            })
+            .fallback(async || no_route(StatusCode::NOT_FOUND))
             .layer(from_fn_with_state(self.clone(), gate::authenticate));
         let open = OpenApiRouter::with_openapi(openapi::Frame::openapi())
             .routes(routes!(devices::health))
@@ -89,6 +87,7 @@ impl Api {
         let (router, document) = open.merge(guarded).split_for_parts();
         let document = openapi::finish(document);
         router
+            .method_not_allowed_fallback(async || no_route(StatusCode::METHOD_NOT_ALLOWED))
             .layer(from_fn(gate::measure))
             .layer(from_fn_with_state(self.clone(), forward::to_leader))
             .route(
@@ -99,6 +98,11 @@ impl Api {
             .merge(super::console::routes())
             .layer(axum::middleware::map_response(gate::harden))
     }
+}
+
+/// In the usual envelope, since the Go operator's plugin shows nothing else.
+fn no_route(status: StatusCode) -> ApiError {
+    ApiError::new(status, "no_such_route", "no such route; write the slashes of a secret's path as %2F")
 }
 
 /// Trade a Kubernetes token for one that only this API takes

@@ -3,6 +3,7 @@
 mod earlier;
 mod filter;
 pub mod fit;
+mod go_plugin;
 pub mod guesses;
 pub mod history;
 pub mod list;

@@ -180,6 +180,7 @@ pub async fn write(
     let body: SecretWrite = shape.parse(json)?;
     let (merge, spares) = (method == Method::PATCH, body.spare_pushed_keys);
     let edit = to_edit(body, merge)?;
+    allowed.refuse_damage(&api, &method, &headers, &edit).await?;
     let undone = allowed.undone_by_a_push(&api, &edit).await?;
     if let Some(cause) = undone.as_ref().filter(|_| spares) {
         return Err(ApiError::new(StatusCode::CONFLICT, "pushed_key", cause));

@@ -37,10 +37,14 @@ impl<R: AsyncBufRead + Unpin> Reader<R> {
         Ok(self.peek().await?.is_none())
     }
 
-    /// Gives the text of the next value to `take`. It must not be a number, whose end cannot be told.
+    /// Gives the text of the next value to `take`. It must not be a number or a boolean, whose end cannot be told.
     pub async fn value<T>(&mut self, take: impl FnOnce(&str) -> T) -> Result<T, ApiError> {
         loop {
-            let mut values = serde_json::Deserializer::from_slice(self.rest()).into_iter::<&RawValue>();
+            // A chunk can end inside a number, as after the sign of -1, which the parser would call malformed.
+            let end =
+                self.rest().iter().rposition(|byte| !b"-+.eE".contains(byte)).map_or(0, |last| last + 1);
+            let mut values =
+                serde_json::Deserializer::from_slice(&self.rest()[..end]).into_iter::<&RawValue>();
             match values.next() {
                 Some(Ok(value)) => {
                     let result = take(value.get());
@@ -98,5 +102,24 @@ impl<R: AsyncBufRead + Unpin> Reader<R> {
         let length = chunk.len();
         self.body.consume_unpin(length);
         Ok(length > 0)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures::AsyncReadExt;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_value_is_read_wherever_a_chunk_ends() {
+        let text =
+            r#"{"a": -1, "b": [0.5, -2.5e-3, 1E+2, true, false, null], "c": "é\n\u00e9\ud83d\ude00 e.-"}"#;
+        for at in 0..=text.len() {
+            let (first, second) = text.as_bytes().split_at(at);
+            let mut reader = Reader::new(first.chain(second));
+            assert_eq!(reader.value(str::to_owned).await.as_deref(), Ok(text), "cut at {at}");
+        }
+        assert_eq!(Reader::new(&b"{\"a\": -x}"[..]).value(str::len).await, Err(ApiError::Unparsable));
     }
 }

@@ -14,6 +14,9 @@ use crate::{PathState, mirror_plan, resolve::Resolver};
 
 const HISTORIES: u64 = 2000;
 const STEPS: usize = 50;
+/// Rare histories: one in which mirrors did not converge, a loser that a token kept after missing a purge, and three
+/// writes over a damaged page.
+const RARE_SEEDS: [u64; 5] = [10_048, 20_069, 19_937, 26_042, 30_366];
 
 /// One sorts before the conflict paths, and two after.
 fn paths() -> [SecretPath; 3] {
@@ -162,7 +165,7 @@ impl Drop for Seed {
 #[test]
 fn histories_converge_and_lose_nothing_and_revive_nothing() {
     let (mut writes, mut conflicts) = (0, 0);
-    for seed in (0..HISTORIES).map(Seed) {
+    for seed in (0..HISTORIES).chain(RARE_SEEDS).map(Seed) {
         let mut random = Rng::with_seed(seed.0);
         let mut world = World::new(random.usize(1..=5));
         for _ in 0..STEPS {

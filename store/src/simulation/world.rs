@@ -117,12 +117,16 @@ impl World {
         // Not random, so that a seed repeats exactly.
         let version =
             Version { write_id: self.facts.len() as u64, ..Version::mint(above, self.now).unwrap() };
-        let catalog = &mut self.tokens.get_mut(serial).unwrap().catalog;
+        let Token { catalog, has_held, .. } = self.tokens.get_mut(serial).unwrap();
+        // Whoever writes over a damaged page means to replace what it held.
+        let unreadable =
+            has_held.iter().filter(|held| catalog.damaged && self.facts[held].path == *path).max();
         let origin = catalog.origin.unwrap();
         seen.note(origin, version.clock);
         catalog.seen.note(origin, version.clock);
         let replaces = replaced
             .iter()
+            .chain(unreadable.filter(|_| !catalog.entries.contains_key(path)))
             .flat_map(|replaced| self.facts[replaced].replaces.iter().chain([replaced]))
             .copied()
             .collect();
@@ -146,7 +150,9 @@ impl World {
             return;
         };
         let origin = &route.origins[skip % route.origins.len()];
-        let held = view.catalogs[origin].entries.get(path).map(|held| held.version);
+        // Where no entry counts, the writer was told of those that predate a purge.
+        let held =
+            view.catalogs.values().filter_map(|catalog| Some(catalog.entries.get(path)?.version)).max();
         let replaced = resolver.best(path).map(|best| best.version).or(held);
         let version = self.originate(origin, path, deleted, replaced, route.replaces, route.above);
         let own = VersionVector::from(vec![(view.catalogs[origin].origin.unwrap(), version.clock)]);

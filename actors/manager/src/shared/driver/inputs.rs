@@ -32,11 +32,21 @@ pub struct Inputs {
     has_changed: bool,
     /// The bytes of the largest object of this look.
     pub(super) largest: usize,
+    /// The cache had no Secret of the target's name at this look.
+    pub(crate) lacks_target: bool,
 }
 
 impl Inputs {
     pub(super) fn new(waker: Waker) -> Self {
-        Self { waker, all: Vec::new(), facts: 0, earlier_facts: 0, has_changed: false, largest: 0 }
+        Self {
+            waker,
+            all: Vec::new(),
+            facts: 0,
+            earlier_facts: 0,
+            has_changed: false,
+            largest: 0,
+            lacks_target: false,
+        }
     }
 
     /// An object, any change of which calls for a pass.

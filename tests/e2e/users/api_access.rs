@@ -1,11 +1,11 @@
 //! Who may use which route and path.
 
-use hsm_harness::{Fixture, eventually};
+use hsm_harness::{Fixture, eventually, resource};
 use reqwest::Method;
 use serde_json::{Value, json};
 
 use crate::OPERATOR;
-use crate::support::{Caller, EVERY_VERB, Reply, VALUES, route_of};
+use crate::support::{Caller, EVERY_VERB, Reply, VALUES, annotations, route_of, secret, synced, with};
 
 /// The routes come from the OpenAPI document, so a new one cannot be forgotten.
 #[tokio::test]
@@ -131,4 +131,20 @@ async fn rights_follow_verbs_names_and_the_namespaces_own_limits() {
     eventually("the device denies it", async || user.get(&route_of(&own)).await.status == 403).await;
     user.put(&own, json!({"k": "x"})).await.refused(403, "access_denied");
     assert_eq!(listed(&user).await, json!([]));
+}
+
+#[tokio::test]
+async fn a_secret_reaches_only_the_replicas_that_were_granted_it() {
+    let mut builder = Fixture::prepare(OPERATOR, &["token-a"]).await;
+    let elsewhere = builder.add_tenant().await;
+    let f = builder.start_ready().await;
+    synced(&f, "db", json!({})).await;
+    let spec = json!({"source": {"namespace": f.tenant(), "name": "db"}});
+    let replica = f.apply(with(resource("SecretReplica", &elsewhere, "copy"), "spec", spec)).await;
+    f.await_ready(&replica, Some("AccessDenied")).await;
+    let route = format!("hsm/reach/ns%2F{}%2Fdb", f.tenant());
+    let is_reached = async || f.admin.get(&route).await.data(200).to_string().contains(&elsewhere);
+    assert!(!is_reached().await);
+    f.patch(&secret(f.tenant(), "db"), annotations(json!({"hsm.j5t.io/replicate-to": elsewhere}))).await;
+    eventually("the granted replica is reached", is_reached).await;
 }

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use axum::extract::State;
-use hsm_crds::{HSMSecret, HSMSecretStatus};
+use hsm_crds::{HSMSecret, HSMSecretStatus, SecretReplica, conditions};
 use hsm_rest::{Reach, ReachedSecret, Success};
 
 use super::{AllowedPath, InUrl};
@@ -15,6 +15,12 @@ use crate::{
         error::{Result, ok},
     },
 };
+
+/// Anyone can name a source. Without its grant, a replica gets nothing and is not the caller's to see.
+fn is_copying_here(replica: &SecretReplica) -> bool {
+    let ready = replica.status.as_ref().and_then(|status| conditions::readiness(&status.conditions));
+    replica.spec.source.kubeconfig_secret_ref.is_none() && ready.is_some_and(|ready| ready.status == "True")
+}
 
 /// The Secrets that are made from a path, their replicas in this cluster, and the workloads that restart for them
 #[utoipa::path(get, path = "/api/v1/hsm/reach/{path}", params(InUrl, DeviceQuery), responses((status = 200, body = Success<Reach>)))]
@@ -32,7 +38,7 @@ pub async fn reach(State(api): State<Arc<Api>>, allowed: AllowedPath) -> Result 
         reached.insert(Key::new(&key.namespace, it.target_name()), (through, it.spec.follows_changes()));
     }
     // A replica can be the source of another.
-    let mut replicas = cluster.caches.replicas.matching(|it| it.spec.source.kubeconfig_secret_ref.is_none());
+    let mut replicas = cluster.caches.replicas.matching(is_copying_here);
     loop {
         let before = replicas.len();
         replicas.retain(|(key, it)| {

@@ -11,7 +11,8 @@ use crate::{
 
 #[tokio::test]
 async fn a_read_costs_no_call_and_an_update_one_page_and_one_bundle() {
-    for (profile, logins) in [(Profile::Card, 1), (Profile::Plain, 0)] {
+    // Where room is ample, a long bundle is left as it is.
+    for (profile, destroys, logins) in [(Profile::Card, 2, 1), (Profile::Plain, 1, 0)] {
         let offline = OfflineToken::strict(profile);
         let agent = Served::open(&offline, QUIET).await;
         let secret = |number, clock| record(&format!("s{number}"), clock, Some(&[1; 40]));
@@ -24,11 +25,11 @@ async fn a_read_costs_no_call_and_an_update_one_page_and_one_bundle() {
         let calls = offline.counts().since(&before);
         assert_eq!(
             [Call::CreateObject, Call::DestroyObject, Call::Login].map(|call| calls.of(call)),
-            [2, 2, logins],
+            [2, destroys, logins],
             "{profile:?}"
         );
         agent.write(&[secret(7, 2)]).await.unwrap();
-        assert_eq!(offline.counts().since(&before).writes(), 4);
+        assert_eq!(offline.counts().since(&before).writes(), 2 + destroys);
     }
 }
 

@@ -134,7 +134,7 @@ async fn a_kill_in_an_agents_login_or_pin_change_leaves_the_old_pin_or_the_new()
             let unlock = UnlockRequest { pin: offline.pin.into(), ..UnlockRequest::default() };
             let work = async {
                 agent.client().unlock(unlock).await?;
-                agent.client().change_pin(ChangePinRequest { new_pin: NEW_PIN.into() }).await
+                agent.client().change_pin(ChangePinRequest { new_pin: NEW_PIN.into(), token_id: None }).await
             };
             let outcome = work.await.map(|reply| reply.get_ref().outcome()).ok();
             agent.process.kill();

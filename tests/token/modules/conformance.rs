@@ -70,7 +70,7 @@ async fn pins(module: Module) {
     let agent = Served::open(&rig, EAGER).await;
     let reply = agent
         .client()
-        .change_pin(ChangePinRequest { new_pin: wrong.as_bytes().into() })
+        .change_pin(ChangePinRequest { new_pin: wrong.as_bytes().into(), token_id: None })
         .await
         .unwrap()
         .into_inner();

@@ -74,13 +74,16 @@ impl Cipher {
             return Ok(Value::new([body, &digest::<TAG_BYTES>(&[&context, body])].concat()));
         };
         let nonce: [u8; NONCE_LEN] = random_bytes()?;
-        let mut text = Zeroizing::new(body.to_vec());
+        let mut sealed = Zeroizing::new(Vec::with_capacity(SEAL_BYTES + body.len()));
+        sealed.extend_from_slice(&nonce);
+        sealed.extend_from_slice(body);
         // Only a body of many gigabytes could fail here.
         let tag = key.schedule().and_then(|key| {
-            key.seal_in_place_separate_tag(Nonce::assume_unique_for_key(nonce), Aad::from(context), &mut text)
-                .ok()
+            let (nonce, text) = (Nonce::assume_unique_for_key(nonce), &mut sealed[NONCE_LEN..]);
+            key.seal_in_place_separate_tag(nonce, Aad::from(context), text).ok()
         });
-        Ok(Value::new([&nonce[..], &text, tag.ok_or(RandomError)?.as_ref()].concat()))
+        sealed.extend_from_slice(tag.ok_or(RandomError)?.as_ref());
+        Ok(Value::new(std::mem::take(&mut *sealed)))
     }
 
     pub fn open(&self, label: &str, sealed: &[u8]) -> Result<Value, Malformed> {

@@ -3,7 +3,10 @@
 use std::{collections::BTreeMap, mem, sync::Arc};
 
 use hsm_proto::{Record, SecretPath, Summary, Value, Version, wire::record::v1 as wire};
-use prost::{Message, encoding::encoded_len_varint};
+use prost::{
+    Message,
+    encoding::{WireType, encode_key, encode_varint, encoded_len_varint},
+};
 use zeroize::{Zeroize, Zeroizing};
 
 use super::{
@@ -228,9 +231,10 @@ impl Body {
     pub fn encode(items: &[Item], mark: Option<&CommitMark>) -> Value {
         let mut body =
             WireBody { records: Vec::new(), pieces: Vec::new(), mark: mark.map(CommitMark::to_wire) };
+        let mut records = Vec::with_capacity(items.len());
         for item in items {
             match item {
-                Item::Record(record) => body.records.push(record.encoded().expose().to_vec()),
+                Item::Record(record) => records.push(record.encoded().expose()),
                 // A record is at most a few mebibytes.
                 Item::Piece(piece) => body.pieces.push(WirePiece {
                     path: piece.whole.path.to_string(),
@@ -242,7 +246,16 @@ impl Body {
                 }),
             }
         }
-        Value::new(body.encode_to_vec())
+        // The records are written from where they are: a copy of each would have to be zeroed too.
+        let length = records.iter().map(|record| field_len(record.len())).sum::<usize>() + body.encoded_len();
+        let mut bytes = Vec::with_capacity(length);
+        for record in records {
+            encode_key(1, WireType::LengthDelimited, &mut bytes);
+            encode_varint(record.len() as u64, &mut bytes);
+            bytes.extend_from_slice(record);
+        }
+        body.encode_raw(&mut bytes);
+        Value::new(bytes)
     }
 
     pub fn decode(bytes: &[u8]) -> Result<Self, Malformed> {

@@ -7,9 +7,11 @@ use std::{
 };
 
 use hsm_proto::{SecretPath, Summary};
-use immutable_chunkmap::map::MapS;
 
 use crate::format::page::Held;
+
+/// A clone shares its entries, and a change then copies one chunk of them.
+pub(super) type SharedMap<K, V> = immutable_chunkmap::map::Map<K, V, 64>;
 
 /// How many changes a catalog remembers. A reader that is further behind compares every entry.
 const JOURNAL_LENGTH: u64 = 4096;
@@ -31,9 +33,9 @@ impl Entry {
 /// walks the catalog. Change only the original.
 #[derive(Debug, Clone, Default)]
 pub struct Catalog {
-    entries: MapS<SecretPath, Entry>,
+    entries: SharedMap<SecretPath, Entry>,
     /// The paths of the latest changes, by their number.
-    journal: MapS<u64, SecretPath>,
+    journal: SharedMap<u64, SecretPath>,
     changes: u64,
     /// Which reading of a token this began as. Change numbers compare only within one.
     reading: u64,

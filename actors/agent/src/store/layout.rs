@@ -3,12 +3,15 @@
 use std::{
     cmp::Reverse,
     collections::{BTreeMap, BTreeSet, BinaryHeap},
-    sync::Arc,
+    sync::{Arc, OnceLock},
 };
 
 use hsm_proto::SecretPath;
 
-use super::budget::{Budget, Room, Space};
+use super::{
+    budget::{Budget, Room, Space},
+    path_filter::{PathFilter, Probe},
+};
 use crate::format::{
     cipher::SEAL_BYTES,
     commit_mark::{CommitMark, Lineage},
@@ -26,6 +29,8 @@ pub struct Page {
     pub space: Space,
     /// The pages that its largest record takes.
     span: usize,
+    /// Made when it is first asked for, since a plan drafts many pages that never come to be.
+    filter: OnceLock<PathFilter>,
 }
 
 impl Page {
@@ -35,18 +40,19 @@ impl Page {
         let room = budget.page_room();
         let span = items.iter().map(|item| item.pages_spanned(room)).max().unwrap_or(1);
         let space = Space::of_object(fill + mark_bytes.max(budget.mark_allowance()) + SEAL_BYTES);
-        Self { items, fill, space, span }
+        Self { items, fill, space, span, filter: OnceLock::new() }
     }
 
     pub fn holds(&self, path: &SecretPath) -> bool {
         self.items.binary_search_by(|item| item.path().cmp(path)).is_ok()
     }
 
-    pub fn holds_any(&self, paths: &BTreeSet<&SecretPath>) -> bool {
-        match paths.len() < self.items.len() {
-            true => paths.iter().any(|path| self.holds(path)),
-            false => self.items.iter().any(|item| paths.contains(item.path())),
+    fn holds_any(&self, paths: &BTreeMap<&SecretPath, Probe>) -> bool {
+        if paths.len() >= self.items.len() {
+            return self.items.iter().any(|item| paths.contains_key(item.path()));
         }
+        let filter = self.filter.get_or_init(|| PathFilter::of(self.items.iter().map(Item::path)));
+        paths.iter().any(|(path, probe)| filter.may_hold(*probe) && self.holds(path))
     }
 }
 
@@ -98,6 +104,12 @@ impl Layout {
             lineage,
             other: Space::default(),
         }
+    }
+
+    /// The pages that hold any of these paths, or a piece of one.
+    pub fn pages_with<'a>(&self, paths: impl Iterator<Item = &'a SecretPath>) -> Vec<PageNumber> {
+        let paths = paths.map(|path| (path, Probe::of(path))).collect();
+        self.pages.iter().filter(|(_, page)| page.holds_any(&paths)).map(|(number, _)| *number).collect()
     }
 
     pub fn used(&self) -> Space {

@@ -17,6 +17,7 @@ mod maintain;
 mod medium;
 mod old_layout;
 mod pack;
+mod path_filter;
 mod plan;
 mod rehearse;
 mod setup;

@@ -18,6 +18,10 @@ impl Bin {
 
 /// Adds `items` to `bins`, and opens more as needed.
 pub fn pack(mut bins: Vec<Bin>, mut items: Vec<Item>, capacity: usize) -> Vec<Bin> {
+    // The usual update. The items stay almost in the order of their paths, which a page wants.
+    if bins.is_empty() && !items.is_empty() && items.iter().map(Item::stored_len).sum::<usize>() <= capacity {
+        return vec![Bin::of(items)];
+    }
     items.sort_by_cached_key(|item| Reverse(item.stored_len()));
     for item in items {
         let size = item.stored_len();
@@ -33,11 +37,15 @@ pub fn pack(mut bins: Vec<Bin>, mut items: Vec<Item>, capacity: usize) -> Vec<Bi
     bins
 }
 
-/// `bins` with `items` added, if that opens none.
-pub fn absorb(bins: &[Bin], items: &[Item], capacity: usize) -> Option<Vec<Bin>> {
-    let gaps: usize = bins.iter().map(|bin| capacity.saturating_sub(bin.fill)).sum();
-    if items.iter().map(Item::stored_len).sum::<usize>() > gaps {
+/// `bins` with `items` added, if that opens none. They take at least `fill`.
+pub fn absorb(
+    bins: &[Bin],
+    fill: usize,
+    items: impl FnOnce() -> Vec<Item>,
+    capacity: usize,
+) -> Option<Vec<Bin>> {
+    if fill > bins.iter().map(|bin| capacity.saturating_sub(bin.fill)).sum() {
         return None;
     }
-    Some(pack(bins.to_vec(), items.to_vec(), capacity)).filter(|packed| packed.len() <= bins.len())
+    Some(pack(bins.to_vec(), items(), capacity)).filter(|packed| packed.len() <= bins.len())
 }

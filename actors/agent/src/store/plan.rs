@@ -197,13 +197,7 @@ impl Plan {
     }
 
     fn touched(&self, edits: &[Edit]) -> Vec<PageNumber> {
-        let edited = edits.iter().map(|edit| &edit.path).collect();
-        self.layout
-            .pages
-            .iter()
-            .filter(|(_, page)| page.holds_any(&edited))
-            .map(|(number, _)| *number)
-            .collect()
+        self.layout.pages_with(edits.iter().map(|edit| &edit.path))
     }
 
     /// An overfull page hands a record to the emptiest one. That costs as much as a page for the mark, but only once.
@@ -276,11 +270,15 @@ fn draft(
     let edited: BTreeSet<_> = edits.iter().map(|edit| &edit.path).collect();
     // An item that is carried over needs cutting only if the page size was lowered since it was written.
     let survivors = |number: &PageNumber| -> Vec<Item> {
-        let items = layout.pages.get(number).into_iter().flat_map(|page| &page.items);
-        items
-            .filter(|item| !edited.contains(item.path()))
-            .flat_map(|item| item.clone().cut(budget.page_room()))
-            .collect()
+        let items = layout.pages.get(number).map_or(&[][..], |page| &page.items);
+        let mut kept = Vec::with_capacity(items.len() + edits.len().min(items.len()));
+        for item in items.iter().filter(|item| !edited.contains(item.path())) {
+            match item.stored_len() <= budget.page_room() {
+                true => kept.push(item.clone()),
+                false => kept.extend(item.clone().cut(budget.page_room())),
+            }
+        }
+        kept
     };
     let touched = BTreeSet::from_iter(retired.iter().copied());
     let mut untouched = layout.by_fill().filter(|number| !touched.contains(number));
@@ -302,7 +300,8 @@ fn draft(
     bins = pack(bins, loose, capacity);
     for number in untouched {
         // Leave the mark its room: a page saved is no gain if the mark then takes one.
-        let Some(fuller) = absorb(&bins, &survivors(&number), budget.page_room()) else { break };
+        let fill = layout.pages.get(&number).map_or(0, |page| page.fill);
+        let Some(fuller) = absorb(&bins, fill, || survivors(&number), budget.page_room()) else { break };
         bins = fuller;
         retired.push(number);
     }

@@ -6,7 +6,11 @@ use std::{
     io::{self, ErrorKind, Read, Write},
     os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt},
     path::{Path, PathBuf},
-    sync::Arc,
+    sync::{
+        Arc,
+        mpsc::{SyncSender, sync_channel},
+    },
+    thread,
 };
 
 use hsm_proto::Value;
@@ -47,6 +51,7 @@ pub struct Directory {
     pub stamp: CreationStamp,
     /// As of the last listing or change of ours.
     mark: Mark,
+    closer: SyncSender<File>,
     _claim: Claim,
 }
 
@@ -60,6 +65,14 @@ fn failure(path: &Path, error: io::Error) -> TokenError {
 
 fn sync(directory: &Path) -> io::Result<()> {
     File::open(directory)?.sync_all()
+}
+
+/// A disk frees a removed file's blocks when it is last closed, which takes as long as writing them. So a thread does
+/// that. A file that it cannot take is closed by the sender.
+fn start_closer() -> SyncSender<File> {
+    let (closer, files) = sync_channel(16);
+    let _ = thread::Builder::new().name("closer".into()).spawn(move || files.into_iter().for_each(drop));
+    closer
 }
 
 impl Directory {
@@ -77,6 +90,7 @@ impl Directory {
             labels: BTreeSet::new(),
             stamp: CreationStamp::of(path, KEY),
             mark: Mark::default(),
+            closer: start_closer(),
         };
         directory.list()?;
         Ok(Some(directory))
@@ -196,7 +210,10 @@ impl Directory {
     /// A power cut may bring it back, as a crash just before would have left it.
     pub fn remove(&mut self, label: &str) -> Result<(), TokenError> {
         if self.labels.remove(label) {
-            self.call("unlink", || fs::remove_file(self.file(label)))?;
+            let (path, closer) = (self.file(label), &self.closer);
+            let open = File::open(&path);
+            self.call("unlink", || fs::remove_file(&path))?;
+            open.into_iter().for_each(|file| drop(closer.try_send(file)));
             self.mark = self.current_mark()?;
         }
         Ok(())

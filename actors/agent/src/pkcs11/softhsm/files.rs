@@ -12,7 +12,7 @@ use std::{
 use super::{token_file::is_object, watch::Watch};
 
 /// Fewer objects are quickly listed, and a machine has few watches to give.
-const WATCH_FROM: usize = 256;
+const WATCH_FROM: usize = 12;
 
 pub(in crate::pkcs11) struct Files {
     directory: PathBuf,

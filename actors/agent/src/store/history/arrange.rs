@@ -12,6 +12,9 @@ const BUNDLE_FIELD_BYTES: usize = 24;
 /// An entry's tag and length.
 const ENTRY_FIELD_BYTES: usize = 4;
 
+/// Above a card's page.
+const SHORT_BUNDLE_BYTES: usize = 2 << 10;
+
 pub fn stored_size(entry: &HistoryEntry) -> usize {
     entry.encoded().len() + ENTRY_FIELD_BYTES
 }
@@ -86,6 +89,15 @@ fn pack(entries: Vec<HistoryEntry>, budget: &Budget, room: Space) -> Arrangement
     packed
 }
 
+impl Bundle {
+    /// Where room is ample, a write does not rewrite a long bundle for its few entries. Bundles join others of about
+    /// their size, so each entry is rewritten only a few times. `gathered` are the bytes of those that have joined.
+    fn is_worth_rewriting(&self, gathered: usize) -> bool {
+        let is_mostly_waste = self.has_waste && 2 * self.bytes as u64 <= self.space().bytes;
+        self.bytes <= SHORT_BUNDLE_BYTES.max(2 * gathered) || is_mostly_waste
+    }
+}
+
 impl History {
     fn rank(
         &self,
@@ -136,8 +148,10 @@ impl History {
 
         // Bundles that fit beside the new entries join them. That is also how lapsed entries leave the token.
         others.sort_by_key(|(_, bundle)| (!bundle.has_waste, bundle.bytes));
+        let (is_roomy, first_slack) = (self.space().times(2).fits(*room), slack);
         for (number, bundle) in others.extract_if(.., |(_, bundle)| {
-            slack.checked_sub(bundle.bytes).inspect(|left| slack = *left).is_some()
+            (!is_roomy || bundle.is_worth_rewriting(first_slack - slack))
+                && slack.checked_sub(bundle.bytes).inspect(|left| slack = *left).is_some()
         }) {
             pool.extend(self.entries_of(bundle).cloned());
             retired.push(*number);

@@ -14,10 +14,9 @@ use std::{
 };
 
 use hsm_proto::{HistoryEntry, Retention, SecretPath, Version};
-use immutable_chunkmap::map::MapS;
 
 pub(super) use self::{keep::Keeping, make_way::Surrendered};
-use super::{Catalog, Space};
+use super::{Catalog, Space, catalog::SharedMap};
 
 type BundleNumber = u64;
 
@@ -30,7 +29,7 @@ struct Filed {
 
 /// Each path's entries, oldest first. A clone is a snapshot.
 #[derive(Debug, Clone, Default)]
-pub struct Versions(MapS<SecretPath, Arc<[Filed]>>);
+pub struct Versions(SharedMap<SecretPath, Arc<[Filed]>>);
 
 impl Versions {
     fn filed(&self, path: &str) -> &[Filed] {

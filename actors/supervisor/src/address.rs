@@ -7,6 +7,7 @@ use std::{
         Arc,
         atomic::{AtomicBool, AtomicUsize, Ordering},
     },
+    task::Wake,
     time::Duration,
 };
 
@@ -74,8 +75,18 @@ pub struct Waker(pub(crate) Arc<Mailbox>);
 
 impl Waker {
     pub fn wake(&self) {
-        if !self.0.woken.swap(true, Ordering::SeqCst) {
-            self.0.post(Envelope::Wake);
+        self.0.wake_by_ref();
+    }
+}
+
+impl Wake for Mailbox {
+    fn wake(self: Arc<Self>) {
+        self.wake_by_ref();
+    }
+
+    fn wake_by_ref(self: &Arc<Self>) {
+        if !self.woken.swap(true, Ordering::SeqCst) {
+            self.post(Envelope::Wake);
         }
     }
 }

@@ -1,11 +1,20 @@
 //! What a running actor can start. All of it ends with the actor.
 
-use std::{panic::AssertUnwindSafe, sync::Arc, time::Duration};
+use std::{
+    panic::AssertUnwindSafe,
+    pin::{Pin, pin},
+    sync::Arc,
+    task,
+    time::Duration,
+};
 
 use futures::FutureExt;
 use jiff::Timestamp;
 use ractor::ActorRef;
-use tokio::task::AbortHandle;
+use tokio::{
+    task::{AbortHandle, unconstrained},
+    time::{Sleep, sleep},
+};
 
 use crate::{
     Child, Outcome, Reporter, Subscription, Timer, Waker, address::Envelope, children::Children, describe,
@@ -35,11 +44,17 @@ pub(crate) fn timer(name: &'static str, delay: Duration) -> Timer {
     Timer { name: name.into(), due: Timestamp::now().checked_add(delay).unwrap_or(Timestamp::MAX) }
 }
 
+/// A plain `push` would make room for four.
+fn push_exactly<T>(list: &mut Vec<T>, item: T) {
+    list.reserve_exact(1);
+    list.push(item);
+}
+
 pub struct Context {
     pub(crate) node: Arc<Node>,
     pub(crate) children: Children,
     actor: ActorRef<Envelope>,
-    timers: Vec<(&'static str, Task)>,
+    timers: Vec<(&'static str, Pin<Box<Sleep>>)>,
     tasks: Vec<Task>,
     subscriptions: Vec<Subscription>,
 }
@@ -99,13 +114,13 @@ impl Context {
     /// Wakes this actor after `delay`, in place of an earlier timer of that name.
     pub fn wake_after(&mut self, name: &'static str, delay: Duration) {
         self.cancel_timer(name);
-        self.node.status.lock().timers.push(timer(name, delay));
-        let waker = self.waker();
-        let alarm = async move {
-            tokio::time::sleep(delay).await;
-            waker.wake();
-        };
-        self.timers.push((name, Task::spawn(alarm)));
+        push_exactly(&mut self.node.status.lock().timers, timer(name, delay));
+        // Polled once with the mailbox as its waker, it needs no task. Ten thousand actors each have one.
+        let (mut alarm, mailbox) = (Box::pin(sleep(delay)), task::Waker::from(self.waker().0));
+        if pin!(unconstrained(&mut alarm)).poll(&mut task::Context::from_waker(&mailbox)).is_ready() {
+            mailbox.wake();
+        }
+        push_exactly(&mut self.timers, (name, alarm));
     }
 
     pub fn cancel_timer(&mut self, name: &str) {

@@ -2,6 +2,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash},
     sync::{Arc, Weak},
     time::Duration,
 };
@@ -13,7 +14,8 @@ type Changed<K> = Arc<Mutex<BTreeSet<K>>>;
 
 struct Listeners<K> {
     added: u64,
-    by_key: BTreeMap<(K, u64), Waker>,
+    /// By the key's hash, which takes less memory than the key. A collision would only cost a needless look.
+    by_key: BTreeMap<(u64, u64), Waker>,
     of_all: BTreeMap<u64, (Waker, Option<Changed<K>>)>,
 }
 
@@ -49,12 +51,16 @@ impl<K> Feed<K> {
     }
 }
 
-impl<K: Ord + Clone + Send + Sync + 'static> Signal<K> {
+fn hash_of(key: &impl Hash) -> u64 {
+    BuildHasherDefault::<DefaultHasher>::new().hash_one(key)
+}
+
+impl<K: Ord + Hash + Clone + Send + Sync + 'static> Signal<K> {
     pub fn subscribe(&self, key: K, waker: Waker) -> Subscription {
         let mut listeners = self.0.lock();
         listeners.added += 1;
-        let entry = (key, listeners.added);
-        listeners.by_key.insert(entry.clone(), waker);
+        let entry = (hash_of(&key), listeners.added);
+        listeners.by_key.insert(entry, waker);
         self.on_drop(move |listeners| drop(listeners.by_key.remove(&entry)))
     }
 
@@ -85,11 +91,8 @@ impl<K: Ord + Clone + Send + Sync + 'static> Signal<K> {
     }
 
     pub fn notify(&self, key: &K) {
-        let listeners = self.0.lock();
-        listeners
-            .by_key
-            .range((key.clone(), 0)..=(key.clone(), u64::MAX))
-            .for_each(|(_, waker)| waker.wake());
+        let (hash, listeners) = (hash_of(key), self.0.lock());
+        listeners.by_key.range((hash, 0)..=(hash, u64::MAX)).for_each(|(_, waker)| waker.wake());
         for (waker, changed) in listeners.of_all.values() {
             if let Some(changed) = changed {
                 changed.lock().insert(key.clone());

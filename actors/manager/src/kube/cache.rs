@@ -13,6 +13,7 @@ use parking_lot::RwLock;
 use super::{
     key::Key,
     ledger::{Charge, Charged, Ledger},
+    packed::Held,
 };
 
 /// An object's key, and its place in the cache and in a list.
@@ -25,7 +26,7 @@ pub fn revision(metadata: &ObjectMeta) -> u64 {
 
 struct Entry<V> {
     revision: u64,
-    object: Arc<V>,
+    object: Held<V>,
     charge: Option<Charge>,
 }
 
@@ -48,6 +49,7 @@ type Charging<V> = (Arc<Ledger>, fn(&V) -> usize);
 struct Inner<K, V> {
     objects: RwLock<Objects<V>>,
     project: fn(K) -> V,
+    hold: fn(V) -> Held<V>,
     charging: Option<Charging<V>>,
     signal: Signal<Key>,
     listed: tokio::sync::watch::Sender<bool>,
@@ -71,30 +73,45 @@ impl<K: Resource + Clone> Default for Cache<K> {
 impl<K: Resource + 'static, V: Send + Sync + 'static> Cache<K, V> {
     /// For a kind that tenants can create. Each object costs its namespace what `weigh` says.
     pub fn charged(ledger: &Arc<Ledger>, project: fn(K) -> V, weigh: fn(&V) -> usize) -> Self {
-        let cache = Self::new(project, Some((ledger.clone(), weigh)));
-        ledger.register(&cache.0);
-        cache
+        Self::new(project, Held::parsed, Some((ledger.clone(), weigh))).registered()
+    }
+
+    /// The same for a kind of which there are very many. It parses an object anew at each look.
+    pub fn packed(ledger: &Arc<Ledger>, project: fn(K) -> V, weigh: fn(&V) -> usize) -> Self
+    where
+        V: serde::Serialize + serde::de::DeserializeOwned,
+    {
+        Self::new(project, Held::packed, Some((ledger.clone(), weigh))).registered()
+    }
+
+    fn registered(self) -> Self {
+        self.ledger().inspect(|ledger| ledger.register(&self.0));
+        self
     }
 }
 
 impl<K: Resource, V> Cache<K, V> {
     pub fn projecting(project: fn(K) -> V) -> Self {
-        Self::new(project, None)
+        Self::new(project, Held::parsed, None)
     }
 
-    fn new(project: fn(K) -> V, charging: Option<Charging<V>>) -> Self {
+    fn new(project: fn(K) -> V, hold: fn(V) -> Held<V>, charging: Option<Charging<V>>) -> Self {
         let (by_key, reached, listed, failing, dropped) = Default::default();
         let objects = RwLock::new(Objects { by_key, reached, listed, failing, dropped });
         let listed = tokio::sync::watch::Sender::new(false);
-        Self(Arc::new(Inner { objects, project, charging, signal: Signal::default(), listed }))
+        Self(Arc::new(Inner { objects, project, hold, charging, signal: Signal::default(), listed }))
     }
 
     pub fn get(&self, key: &Key) -> Option<Arc<V>> {
-        self.0.objects.read().by_key.get(key).map(|entry| entry.object.clone())
+        self.entry(key)?.0.object()
+    }
+
+    pub fn contains(&self, key: &Key) -> bool {
+        self.0.objects.read().by_key.contains_key(key)
     }
 
     /// The object, its revision, and the bytes that it is charged at.
-    pub fn entry(&self, key: &Key) -> Option<(Arc<V>, u64, usize)> {
+    pub fn entry(&self, key: &Key) -> Option<(Held<V>, u64, usize)> {
         let objects = self.0.objects.read();
         let Entry { revision, object, charge } = objects.by_key.get(key)?;
         Some((object.clone(), *revision, charge.as_ref().map_or(0, Charge::bytes)))
@@ -112,15 +129,24 @@ impl<K: Resource, V> Cache<K, V> {
     /// Like [`list`](Self::list), but copies only what is wanted.
     pub fn matching(&self, wanted: impl Fn(&V) -> bool) -> Vec<(Key, Arc<V>)> {
         let objects = self.0.objects.read();
-        let found = objects.by_key.iter().filter(|(_, entry)| wanted(&entry.object));
-        found.map(|(key, entry)| (key.clone(), entry.object.clone())).collect()
+        let all =
+            objects.by_key.iter().filter_map(|(key, entry)| Some((key, entry.object.clone().object()?)));
+        all.filter(|(_, object)| wanted(object)).map(|(key, object)| (key.clone(), object)).collect()
+    }
+
+    /// The objects that may have this path somewhere in them. A packed one is parsed only when its turn comes.
+    pub fn mentioning(&self, path: &str) -> impl Iterator<Item = (Key, Arc<V>)> + use<K, V> {
+        let objects = self.0.objects.read();
+        let found = objects.by_key.iter().filter(|(_, entry)| entry.object.may_mention(path));
+        let found = Vec::from_iter(found.map(|(key, entry)| (key.clone(), entry.object.clone())));
+        found.into_iter().filter_map(|(key, held)| Some((key, held.object()?)))
     }
 
     pub fn list_in(&self, namespace: &str) -> Vec<(Key, Arc<V>)> {
         let objects = self.0.objects.read();
         let from_there = objects.by_key.range(Key::new(namespace, "")..);
         (from_there.take_while(|(key, _)| &*key.namespace == namespace))
-            .map(|(key, entry)| (key.clone(), entry.object.clone()))
+            .filter_map(|(key, entry)| Some((key.clone(), entry.object.clone().object()?)))
             .collect()
     }
 
@@ -173,7 +199,7 @@ impl<K: Resource, V> Cache<K, V> {
         let charging = self.0.charging.as_ref();
         let charge =
             charging.map(|(ledger, weigh)| ledger.charge(&key.namespace, ENTRY_BYTES + weigh(&object)));
-        Entry { revision, object: Arc::new(object), charge }
+        Entry { revision, object: (self.0.hold)(object), charge }
     }
 
     /// Stores the object if `is_news` says so, given the revision that is held. Says whether it did.

@@ -9,6 +9,7 @@ mod json;
 mod key;
 mod ledger;
 mod owner;
+mod packed;
 pub mod quota;
 mod readmit;
 mod scope;

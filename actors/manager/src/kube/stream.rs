@@ -137,7 +137,7 @@ impl<K: Watchable, V: Send + Sync> Sink for Stream<K, V> {
             Err(error) => Key::named_in(&self.pass_over(text, &error)?),
         };
         // The names of a suspended namespace would take memory too.
-        if self.cache.get(&key).is_some() {
+        if self.cache.contains(&key) {
             self.listed.insert(key);
         }
         Ok(())

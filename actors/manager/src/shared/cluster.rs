@@ -111,7 +111,7 @@ impl Cluster {
             devices: resources(&ledger),
             pools: Cache::default(),
             hsm_secrets: resources(&ledger),
-            secrets: Cache::charged(&ledger, trim::secret, Footprint::of),
+            secrets: Cache::packed(&ledger, trim::secret, Footprint::of),
             namespaces: Cache::projecting(trim::namespace),
             pushes: resources(&ledger),
             generators: Cache::default(),

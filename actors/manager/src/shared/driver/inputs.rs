@@ -54,7 +54,7 @@ impl Inputs {
         let index = self.index((cache.id(), key), |waker| cache.subscribe(key.clone(), waker));
         let (object, revision, bytes) = cache
             .entry(key)
-            .map_or((None, 0, 0), |(object, revision, bytes)| (Some(object), revision, bytes));
+            .map_or((None, 0, 0), |(object, revision, bytes)| (object.object(), revision, bytes));
         self.largest = self.largest.max(bytes);
         self.has_changed |= std::mem::replace(&mut self.all[index].revision, revision) != revision;
         object

@@ -51,10 +51,8 @@ impl SecretStore {
     /// Whether the consumer's Secret is the path's keys as they are stored, so that it can be written back whole.
     pub fn is_plain_copy(&self, consumer: &Consumer, path: &SecretPath, keys: &[KeyName]) -> bool {
         let caches = &self.cluster.caches;
-        let resource = caches
-            .hsm_secrets
-            .get(&consumer.writer)
-            .filter(|_| caches.secrets.get(&consumer.secret).is_some());
+        let resource =
+            caches.hsm_secrets.get(&consumer.writer).filter(|_| caches.secrets.contains(&consumer.secret));
         resource.is_some_and(|resource| {
             let (spec, status) = (&resource.spec, resource.status.as_ref());
             let keeps_keys = spec.template.as_ref().is_none_or(|template| {
@@ -92,7 +90,7 @@ impl SecretStore {
                 }
             }
         };
-        let secrets = caches.secrets.matching(|secret| {
+        let secrets = caches.secrets.mentioning(hint).filter(|(_, secret)| {
             secret.metadata.annotations.iter().flatten().any(|(_, text)| text.contains(hint))
         });
         for (key, secret) in secrets {
@@ -111,9 +109,7 @@ impl SecretStore {
         for (key, resource) in resources {
             let secret = Key::new(&key.namespace, resource.target_name());
             let wrote = resource.status.as_ref().filter(|status| status.secret_ref.is_some());
-            if let Some(origin) =
-                wrote.and_then(last_origin).filter(|_| caches.secrets.get(&secret).is_none())
-            {
+            if let Some(origin) = wrote.and_then(last_origin).filter(|_| !caches.secrets.contains(&secret)) {
                 note(&secret, key, origin);
             }
         }

@@ -106,10 +106,16 @@ impl SecretStore {
             };
             let version = stored.record().filter(|record| !record.is_tombstone()).map(Record::version);
             precondition.map_or(Ok(()), |check| check(version)).map_err(WriteError::Precondition)?;
-            let settled = version
-                .filter(|_| may_compare)
-                .and_then(|version| self.settled(author.device, path, version));
-            let Plan { existed, body } = edit.plan(stored, version.is_some() && settled.is_none())?;
+            let mut plan = edit.plan(stored, version.is_some() && !may_compare)?;
+            let mut settled = None;
+            // Asked only of a write that changes nothing, since it goes through every Secret.
+            if let Some(version) = version.filter(|_| plan.body.is_none()) {
+                settled = self.settled(author.device, path, version).filter(|_| may_compare);
+                if settled.is_none() {
+                    plan = edit.plan(stored, true)?;
+                }
+            }
+            let Plan { existed, body } = plan;
             let content = body.as_ref().map_or(stored.content(), Body::content);
             let keys = content.map_or(0, |content| content.data.len());
             let Some(body) = body else { return Ok(Edited { existed, wrote: false, keys, copies: settled }) };

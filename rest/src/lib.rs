@@ -4,6 +4,7 @@ mod actors;
 mod admin;
 mod devices;
 mod history;
+mod import;
 mod object;
 mod resources;
 mod rights;
@@ -16,8 +17,8 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 pub use self::{
-    actors::*, admin::*, devices::*, history::*, object::Object, resources::*, rights::*, sealing::*,
-    secrets::*,
+    actors::*, admin::*, devices::*, history::*, import::*, object::Object, resources::*, rights::*,
+    sealing::*, secrets::*,
 };
 
 /// The plain HTTP port on the manager's loopback, which a port-forward reaches.

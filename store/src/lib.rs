@@ -23,6 +23,7 @@ mod old_layout;
 mod originate;
 mod queue;
 mod read;
+mod recent;
 mod rehearse;
 mod resolve;
 #[cfg(test)]

@@ -100,9 +100,30 @@ impl Store {
             PathState::Absent => return Ok(None),
             PathState::Unknown(why) => return Err(why.into()),
         };
-        let Some(record) = self.fetch(&[(path.clone(), version)]).await?.pop() else { return Ok(None) };
+        let recent = self.0.state.read().recent.lock().get(path, version);
+        let record = match recent {
+            Some(record) => record,
+            None => match self.fetch(&[(path.clone(), version)]).await?.pop() {
+                Some(record) => record,
+                None => return Ok(None),
+            },
+        };
         self.secure(path, record.version()).await?;
         Ok(Some(record))
+    }
+
+    /// Like [`read`](Self::read), for a client, who may well ask again.
+    pub async fn read_and_keep(&self, path: &SecretPath) -> Result<Option<Record>, StoreError> {
+        let record = self.read(path).await?;
+        record.iter().for_each(|record| self.keep_if_current(record));
+        Ok(record)
+    }
+
+    fn keep_if_current(&self, record: &Record) {
+        let state = self.0.state.read();
+        if Resolver::new(&state.view).resolve(record.path()) == PathState::Present(record.version()) {
+            state.recent.lock().keep(record);
+        }
     }
 
     /// Shows `see` the record of each of these that is present, a batch at a time.

@@ -12,11 +12,12 @@ use hsm_proto::{
 };
 use hsm_supervisor::{Address, Signal, Subscription, Tick, Waker};
 use jiff::Timestamp;
-use parking_lot::RwLock;
+use parking_lot::{Mutex, RwLock};
 
 use super::{
     in_flight::Room,
     queue::Queued,
+    recent::Recent,
     resolve::{Resolver, Unknown},
     view::{Catalog, HighWaterMarks, Serial, View},
 };
@@ -64,7 +65,8 @@ pub(super) struct State {
     /// The high-water mark that a restart would find.
     pub saved_high_water: VersionVector,
     pub awaits_save: bool,
-
+    /// It holds nothing of a path since that last changed in a catalog.
+    pub recent: Mutex<Recent>,
     closing: bool,
 }
 
@@ -92,6 +94,7 @@ impl Store {
             connections: BTreeMap::new(),
             min_copies: 1,
             retention: Retention::default(),
+            recent: Mutex::default(),
             closing: false,
         };
         let (paths, anything, tick, writer) = Default::default();
@@ -158,6 +161,7 @@ impl Store {
     pub(super) fn change_everything(&self, change: impl FnOnce(&mut State)) {
         let mut state = self.0.state.write();
         change(&mut state);
+        state.recent = Mutex::default();
         state.view.reindex();
         state.view.raise_marks();
         drop(state);
@@ -264,6 +268,10 @@ impl Store {
                 view.amend(serial, &path, entry);
                 touched.push(path);
             }
+        }
+        touched.iter().for_each(|path| state.recent.get_mut().forget(path));
+        if whole {
+            state.recent = Mutex::default();
         }
         state.view.raise_marks();
         state.note_connection(serial, agent, revision, &status);

@@ -1,6 +1,6 @@
 //! Who may use which route and path.
 
-use hsm_harness::{Fixture, eventually, resource};
+use hsm_harness::{ControlPlane, Fixture, eventually, resource};
 use reqwest::Method;
 use serde_json::{Value, json};
 
@@ -47,6 +47,7 @@ async fn every_route_refuses_strangers_and_other_namespaces() {
             Reply::to(bare).await.refused(401, "MISSING_AUTH_HEADER");
             let body = match template {
                 "hsm/fit" => json!({"sizes": {path: 100}}),
+                "hsm/import" => json!({"secrets": [{"path": path, "write": {"data": {"k": "stolen"}}}]}),
                 "hsm/reseal" => json!({"namespace": f.tenant(), "name": "db", "sealed": {}}),
                 _ => json!({"data": {"k": "stolen"}}),
             };
@@ -66,6 +67,11 @@ async fn every_route_refuses_strangers_and_other_namespaces() {
                         "{of_nobody}"
                     );
                     assert!(!of_neighbour.to_string().contains(f.tenant()) && of_neighbour["get"] != true);
+                }
+                "hsm/import" => {
+                    for caller in [&nobody, &neighbour] {
+                        assert_eq!(send(caller).await.data(200)["paths"][0]["error"]["code"], "forbidden");
+                    }
                 }
                 "hsm/info" | "hsm/status" | "hsm/devices" | "hsm/secrets" | "hsm/history" => {
                     send(&nobody).await.refused(403, "forbidden");
@@ -147,4 +153,89 @@ async fn a_secret_reaches_only_the_replicas_that_were_granted_it() {
     assert!(!is_reached().await);
     f.patch(&secret(f.tenant(), "db"), annotations(json!({"hsm.j5t.io/replicate-to": elsewhere}))).await;
     eventually("the granted replica is reached", is_reached).await;
+}
+
+#[tokio::test]
+async fn each_write_of_an_import_is_checked_and_audited_alone_and_all_share_a_review() {
+    let builder = Fixture::prepare(OPERATOR, &["token-a"]).await;
+    let f = builder
+        .device_field("namespaceQuota", json!({"bytes": 5000, "writesPerMinute": 0}))
+        .start_ready()
+        .await;
+    let (user, own) = (f.caller(f.tenant()).await, |name: &str| format!("ns/{}/{name}", f.tenant()));
+    user.grant(&f, Some(f.tenant()), json!({"resources": [VALUES], "verbs": EVERY_VERB})).await;
+    for name in ["merged", "replaced", "kept"] {
+        f.admin.put(&own(name), json!({"old": "v"})).await.data(201);
+    }
+    let item = |path: &str| json!({"path": path, "write": {"data": {"k": "v"}}});
+    let mut items = vec![
+        item(&own("merged")),
+        item(&own("merged")),
+        with(item(&own("replaced")), "replace", json!(true)),
+        with(item(&own("kept")), "onlyCreate", json!(true)),
+        item("shared/db"),
+        item("hunter2!"),
+        with(item(&own("large")), "write", json!({"data": {"k": "v".repeat(5000)}})),
+    ];
+    items.extend((0..40).map(|index| item(&own(&format!("new-{index}")))));
+    let audit = f.operator_audit().from_now();
+    let paths =
+        user.send(Method::POST, "hsm/import", json!({"secrets": items})).await.data(200)["paths"].take();
+    let outcome = |path: &Value| {
+        format!("{} {}", path["status"], path["result"].as_str().or(path["error"]["code"].as_str()).unwrap())
+    };
+    assert_eq!(
+        Vec::from_iter(paths.as_array().unwrap().iter().take(8).map(outcome)).join(", "),
+        "200 updated, 200 unchanged, 201 updated, 412 precondition_failed, 403 forbidden, 400 invalid_path, \
+         403 quota_exceeded, 200 created"
+    );
+    let reviews = audit.events().iter().filter(|request| request.resource == "subjectaccessreviews").count();
+    assert!(reviews < 20, "{reviews} reviews");
+    for (name, keys) in
+        [("merged", json!(["k", "old"])), ("replaced", json!(["k"])), ("kept", json!(["old"]))]
+    {
+        assert_eq!(user.get(&format!("{}/metadata", route_of(&own(name)))).await.data(200)["keys"], keys);
+    }
+    let log = f.operator.log();
+    assert_eq!(log.matches("route=/api/v1/hsm/import path=").count(), items.len());
+    assert!(log.contains(r#"path="shared/db" status=403"#) && !log.contains("hunter2"));
+    user.send(Method::POST, "hsm/import", json!({"secrets": vec![item("a"); 251]}))
+        .await
+        .refused(413, "too_large");
+}
+
+/// A right to a whole namespace stands for each of its paths only where RBAC alone decides.
+#[tokio::test]
+async fn a_webhook_that_denies_one_path_of_a_namespace_is_obeyed() {
+    let decide = async |axum::Json(mut review): axum::Json<Value>| {
+        let wanted = &review["spec"]["resourceAttributes"];
+        review["status"] = json!({"allowed": wanted["resource"] == VALUES && wanted["name"] != "denied"});
+        axum::Json(review)
+    };
+    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let cluster =
+        json!({"name": "c", "cluster": {"server": format!("http://{}", listener.local_addr().unwrap())}});
+    tokio::spawn(async move { axum::serve(listener, axum::Router::new().fallback(decide)).await });
+
+    let plane = ControlPlane::start();
+    let (file, context) =
+        (plane.directory().join("webhook.json"), json!({"name": "c", "context": {"cluster": "c"}}));
+    std::fs::write(
+        &file,
+        json!({"clusters": [cluster], "contexts": [context], "current-context": "c"}).to_string(),
+    )
+    .unwrap();
+    let flags = format!(
+        "--authorization-mode=Webhook\n--authorization-webhook-version=v1\n--authorization-webhook-config-file={}",
+        file.display()
+    );
+    std::fs::write(plane.directory().join("apiserver-flags"), flags).unwrap();
+    // The webhook runs on this thread, and must answer while the API server starts.
+    let restart = move || (plane.stop_api_server(), plane.start_api_server(), plane).2;
+    let plane = tokio::task::spawn_blocking(restart).await.unwrap();
+
+    let f = Fixture::prepare_on(&plane, OPERATOR, &["token-a"]).await.start_ready().await;
+    let user = f.caller(f.tenant()).await;
+    user.put("allowed", json!({"k": "v"})).await.data(201);
+    user.put("denied", json!({"k": "v"})).await.refused(403, "forbidden");
 }

@@ -2,33 +2,30 @@
 
 mod live;
 mod manifests;
+mod send;
 mod takeover;
 
 use std::{
-    cell::Cell,
     collections::BTreeSet,
     path::{Path, PathBuf},
 };
 
 use futures::{StreamExt, TryStreamExt, stream};
 use hsm_proto::SecretPath;
-use http::{StatusCode, header};
 use indicatif::ProgressBar;
-use serde::Serialize;
 
 use self::manifests::Manifests;
-use super::write::{Preview, body, method, read_record};
+use super::write::{Preview, read_record};
 use crate::plugin::{
     client::Client,
     error::{Error, Result},
     options::Options,
     output::{self, counted},
 };
-use hsm_rest::{Fit, FitRequest, SecretWrite, WriteResult, Written};
+use hsm_rest::{Fit, FitRequest};
 use hsm_secrets::{edit::KeyEdit, import};
 
-/// Writes that arrive together share a commit, and a commit is slow on a real token.
-const CONCURRENT_WRITES: usize = 16;
+const CONCURRENT_REQUESTS: usize = 16;
 
 #[derive(clap::Args)]
 pub struct Import {
@@ -58,14 +55,6 @@ pub struct Import {
     /// Show which secrets and keys would change and whether they fit, and change nothing
     #[arg(long)]
     dry_run: bool,
-}
-
-#[derive(Default, Serialize)]
-struct Tally {
-    created: Vec<String>,
-    updated: Vec<String>,
-    unchanged: Vec<String>,
-    failed: Vec<String>,
 }
 
 impl Import {
@@ -149,7 +138,7 @@ impl Import {
             Preview::new(path, stored.as_ref(), edit)
         };
         let previews =
-            stream::iter(secrets).map(compare).buffered(CONCURRENT_WRITES).try_collect::<Vec<_>>().await;
+            stream::iter(secrets).map(compare).buffered(CONCURRENT_REQUESTS).try_collect::<Vec<_>>().await;
         progress.finish_and_clear();
         let previews = previews?;
         client.options.output.print(&previews, || {
@@ -157,60 +146,6 @@ impl Import {
                 + "Dry run: nothing was written."
         })?;
         check_fit(client, &previews).await
-    }
-
-    async fn write_all(
-        &self,
-        client: &Client<'_>,
-        secrets: &[(SecretPath, KeyEdit)],
-        progress: &ProgressBar,
-    ) -> Tally {
-        let mut tally = Tally::default();
-        let gave_up = Cell::new(false);
-        let pending = secrets.iter().take_while(|_| !gave_up.get());
-        let writes =
-            pending.map(async |(path, edit)| (path.to_string(), self.write(client, path, edit).await));
-        let mut results = std::pin::pin!(stream::iter(writes).buffered(CONCURRENT_WRITES));
-        let (mut last_error, mut warned) = (String::new(), BTreeSet::new());
-        while let Some((path, result)) = results.next().await {
-            progress.inc(1);
-            let warnings = result.iter().flat_map(|(_, warnings)| warnings);
-            for warning in warnings.filter(|warning| warned.insert(warning.to_string())) {
-                progress.suspend(|| output::note(format!("Warning: {path}: {warning}")));
-            }
-            match result.map(|(result, _)| result) {
-                Ok(WriteResult::Created) => tally.created.push(path),
-                Ok(WriteResult::Updated) => tally.updated.push(path),
-                Ok(WriteResult::Unchanged) => tally.unchanged.push(path),
-                Err(error) => {
-                    gave_up.set(gave_up.get() || !concerns_one_secret(&error));
-                    if std::mem::replace(&mut last_error, error.to_string()) != last_error {
-                        progress.suspend(|| output::note(format!("{path}: {error}")));
-                    }
-                    tally.failed.push(path);
-                }
-            }
-        }
-        progress.finish_and_clear();
-        tally
-    }
-
-    /// Also gives the server's warnings.
-    async fn write(
-        &self,
-        client: &Client<'_>,
-        path: &SecretPath,
-        edit: &KeyEdit,
-    ) -> Result<(WriteResult, Vec<String>)> {
-        let body = SecretWrite { allow_ciphertext: self.reading.allow_ciphertext, ..body(edit) };
-        let mut request = client.secret(method(edit), path).json(&body);
-        if self.skip_existing {
-            request = request.header(header::IF_NONE_MATCH, "*");
-        }
-        match client.send::<Written>(request).await {
-            Err(error) if error.has_code("precondition_failed") => Ok((WriteResult::Unchanged, Vec::new())),
-            other => other.map(|written| (written.result, written.warnings)),
-        }
     }
 }
 
@@ -226,8 +161,4 @@ async fn check_fit(client: &Client<'_>, previews: &[Preview]) -> Result {
         Err(error) => output::note(format!("Whether it fits is not known: {error}")),
     }
     Ok(())
-}
-
-fn concerns_one_secret(error: &Error) -> bool {
-    matches!(error, Error::Refused { status, .. } if status.is_client_error() && *status != StatusCode::UNAUTHORIZED)
 }

@@ -60,6 +60,11 @@ impl ApiError {
         Self { details: Some(Box::new(details)), ..self }
     }
 
+    pub fn into_body(self) -> ErrorBody {
+        let Self { code, message, details, .. } = self;
+        ErrorBody { code: code.to_owned(), message, details: details.map(|details| *details) }
+    }
+
     /// `code` is the route's own, for a failure that is not an outage.
     pub fn of_store(error: StoreError, code: &'static str) -> Self {
         let (status, code) = match &error {
@@ -114,8 +119,7 @@ impl From<LimitExceeded> for ApiError {
 
 impl IntoResponse for ApiError {
     fn into_response(self) -> Response {
-        let Self { status, code, message, details, retry_after } = self;
-        let error = ErrorBody { code: code.to_owned(), message, details: details.map(|details| *details) };
+        let (status, retry_after, error) = (self.status, self.retry_after, self.into_body());
         let mut response = (status, Json(Failure { success: false, error })).into_response();
         let headers = response.headers_mut();
         headers.extend(retry_after.map(|wait| (header::RETRY_AFTER, HeaderValue::from(wait.as_secs() + 1))));

@@ -1,6 +1,6 @@
 //! What every request passes through.
 
-use std::{sync::Arc, time::Instant};
+use std::{net::IpAddr, sync::Arc, time::Instant};
 
 use axum::{
     Extension, RequestExt,
@@ -35,6 +35,41 @@ fn route_of(request: &Request) -> String {
     request.extensions().get::<MatchedPath>().map_or("unknown", MatchedPath::as_str).to_owned()
 }
 
+/// What the audit lines of one request share.
+pub struct Audit {
+    caller: Arc<Caller>,
+    who: Option<String>,
+    peer: IpAddr,
+    method: Method,
+    route: String,
+    device: Option<String>,
+}
+
+impl Audit {
+    fn of(request: &Request, caller: &Arc<Caller>, peer: IpAddr) -> Self {
+        let headers = request.headers();
+        Self {
+            caller: caller.clone(),
+            who: headers.contains_key(hsm_rest::USER_HEADER).then(|| caller.author_name(headers)),
+            peer,
+            method: request.method().clone(),
+            route: route_of(request),
+            device: DeviceQuery::of(request.uri()).ok().flatten(),
+        }
+    }
+
+    /// `names` are the path, the key and the serial.
+    pub fn log(&self, names: [Option<&str>; 3], status: StatusCode) {
+        // What is not a well-formed name may be a value in the wrong place.
+        let [path, key, serial] = names.map(|name| {
+            name.map(|text| if text.parse::<SecretPath>().is_ok() { text } else { "(malformed)" })
+        });
+        let Self { caller, who, peer, method, route, device } = self;
+        let (who, status) = (who.as_ref().map(tracing::field::display), status.as_u16());
+        tracing::info!(target: "audit", user = caller.username, who, %peer, %method, %route, path, key, serial, device, status, "request");
+    }
+}
+
 /// Establishes the [`Caller`], counts the request against its tenant, and leaves the audit line.
 pub async fn authenticate(
     State(api): State<Arc<Api>>,
@@ -45,27 +80,20 @@ pub async fn authenticate(
     let protection = request.extensions().get().map(Slot::protect);
     let caller = api.guard.authenticate(request.headers(), peer).await?;
     let visit = api.load.admit(&caller, protection)?;
-    let method = request.method().clone();
-    let route = route_of(&request);
-    let device = DeviceQuery::of(request.uri()).ok().flatten();
     let parameters = request.extract_parts::<RawPathParams>().await.ok();
-    // What is not a well-formed name may be a value in the wrong place.
     let [path, key, serial] = ["path", "key", "serial"].map(|wanted| {
-        let given = parameters.iter().flatten().find(|(name, _)| *name == wanted);
-        given
-            .map(|(_, text)| if text.parse::<SecretPath>().is_ok() { text } else { "(malformed)" }.to_owned())
+        parameters.iter().flatten().find(|(name, _)| *name == wanted).map(|(_, text)| text.to_owned())
     });
-    let who =
-        request.headers().contains_key(hsm_rest::USER_HEADER).then(|| caller.author_name(request.headers()));
+    let audit = Arc::new(Audit::of(&request, &caller, peer));
+    request.extensions_mut().insert(audit.clone());
     request.extensions_mut().insert(caller.clone());
     request.extensions_mut().insert(visit.clone());
     // On a task of its own, a write and its audit line complete even if the client goes away.
     let handled = tokio::spawn(async move {
         let response = next.run(request).await;
-        let status = response.status().as_u16();
-        let quiet = UNAUDITED.contains(&route.trim_start_matches("/api/v1/"));
+        let quiet = UNAUDITED.contains(&audit.route.trim_start_matches("/api/v1/"));
         if !(quiet && response.status().is_success()) {
-            tracing::info!(target: "audit", user = caller.username, who = who.map(tracing::field::display), %peer, %method, %route, path, key, serial, device, status, "request");
+            audit.log([&path, &key, &serial].map(Option::as_deref), response.status());
         }
         hold_until_sent(response, visit)
     });

@@ -7,14 +7,13 @@ use axum::{
     extract::{Path, State},
     http::Uri,
 };
-use hsm_proto::SecretPath;
 use hsm_rest::{PathRights, Rights, Success};
 
 use super::{
     Api, DeviceQuery,
     auth::{Caller, Right},
     devices::Insight,
-    error::{ApiError, Result, ok},
+    error::{Result, ok},
     secrets::InUrl,
 };
 use crate::shared::access::Verb;
@@ -56,9 +55,7 @@ pub async fn on_path(
     path: std::result::Result<Path<InUrl>, axum::extract::rejection::PathRejection>,
     uri: Uri,
 ) -> Result {
-    let Path(InUrl { path }) =
-        path.map_err(|_| ApiError::bad_request("invalid_path", "the URL is not UTF-8"))?;
-    let path: SecretPath = path.parse()?;
+    let path = InUrl::parse(path)?;
     let namespace = path.namespace().unwrap_or(api.namespace());
     let bound = |verb| api.guard.reviewer.allows(&caller, Right::values(verb, namespace, path.as_str()));
     let (get, update, delete) = tokio::try_join!(bound("get"), bound("update"), bound("delete"))?;

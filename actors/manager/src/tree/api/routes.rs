@@ -23,7 +23,7 @@ use super::{
     forward, gate, introspection, openapi,
     request::Shape,
     resources, restore, rights, sealing,
-    secrets::{fit, history, list, reach, read, write},
+    secrets::{fit, history, import, list, reach, read, write},
     tokens,
 };
 use hsm_rest::{Info, IssuedToken, Success, TokenExchange};
@@ -63,6 +63,7 @@ impl Api {
             .routes(routes!(reach::reach))
             .routes(routes!(list::list))
             .routes(routes!(fit::fit))
+            .routes(routes!(import::import))
             .routes(routes!(read::values, write::write, write::delete))
             .routes(routes!(read::metadata))
             .routes(routes!(read::checksum))

@@ -8,7 +8,8 @@ use hsm_crds::names::GROUP;
 use k8s_openapi::api::{
     authentication::v1::{TokenReview, TokenReviewSpec},
     authorization::v1::{
-        NonResourceAttributes, ResourceAttributes, SubjectAccessReview, SubjectAccessReviewSpec,
+        NonResourceAttributes, ResourceAttributes, SelfSubjectRulesReview, SelfSubjectRulesReviewSpec,
+        SubjectAccessReview, SubjectAccessReviewSpec,
     },
 };
 use kube::{Api, Client};
@@ -18,7 +19,10 @@ use super::{Caller, memo::Memo};
 use crate::tree::api::error::{ApiError, Result};
 
 const DEADLINE: Duration = Duration::from_secs(15);
+/// Without that answer, each path is reviewed.
+const RULES_DEADLINE: Duration = Duration::from_secs(2);
 const REVIEWS_AT_ONCE: usize = 8;
+const VALUES: &str = "hsmvalues";
 
 /// Something that a Role can grant.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
@@ -41,7 +45,7 @@ impl Right {
     }
 
     pub fn values(verb: &'static str, namespace: &str, name: &str) -> Self {
-        Self::ours(verb, "hsmvalues", namespace, name)
+        Self::ours(verb, VALUES, namespace, name)
     }
 
     pub fn admin(verb: &'static str, namespace: &str, name: &str) -> Self {
@@ -52,6 +56,18 @@ impl Right {
     pub fn list<K: kube::Resource<DynamicType = ()>>(namespace: &str) -> Self {
         let (group, resource) = (K::group(&()), K::plural(&()));
         Self::Resource { verb: "list", group, resource, namespace: namespace.into(), name: String::new() }
+    }
+
+    /// For a right to one secret, the same right to all of its namespace.
+    fn for_every_path(&self) -> Option<Self> {
+        match self {
+            Self::Resource { verb, resource, namespace, name, .. }
+                if resource == VALUES && !name.is_empty() =>
+            {
+                Some(Self::values(verb, namespace, ""))
+            }
+            _ => None,
+        }
     }
 
     pub fn denied_to(&self, caller: &Caller) -> ApiError {
@@ -82,6 +98,7 @@ pub struct Reviewer {
     /// By the token's digest.
     callers: Memo<Vec<u8>, Arc<Caller>>,
     decisions: Memo<(Arc<Caller>, Right), bool>,
+    is_rbac_alone: Memo<(), bool>,
 }
 
 /// Runs a request that authentication depends on. The cause goes to the log: the caller may be anyone.
@@ -98,7 +115,7 @@ pub(super) async fn ask<T>(what: &str, request: impl Future<Output = kube::Resul
 
 impl Reviewer {
     pub(super) fn new(client: Client) -> Self {
-        Self { client, callers: Memo::new(), decisions: Memo::new() }
+        Self { client, callers: Memo::new(), decisions: Memo::new(), is_rbac_alone: Memo::new() }
     }
 
     /// `before_review` may refuse a token that would cost a request.
@@ -138,7 +155,9 @@ impl Reviewer {
     /// Asks again after a refusal, so a new binding works at once.
     pub async fn allows(&self, caller: &Arc<Caller>, right: Right) -> Result<bool> {
         let key = (caller.clone(), right);
-        if self.decisions.get(&key) == Some(true) { Ok(true) } else { self.review(key).await }
+        Ok(self.decisions.get(&key) == Some(true)
+            || self.allows_every_path(caller, &key.1).await?
+            || self.review(key).await?)
     }
 
     /// Like `allows`, but a recent refusal is reused too, since a listing asks about many paths.
@@ -146,8 +165,36 @@ impl Reviewer {
         let key = (caller.clone(), right);
         match self.decisions.get(&key) {
             Some(allowed) => Ok(allowed),
-            None => self.review(key).await,
+            None => Ok(self.allows_every_path(caller, &key.1).await? || self.review(key).await?),
         }
+    }
+
+    /// Most callers may use a whole namespace. One review then serves all of its paths, where one for each path would
+    /// take longer than the read itself.
+    async fn allows_every_path(&self, caller: &Arc<Caller>, right: &Right) -> Result<bool> {
+        let Some(wider) = right.for_every_path() else { return Ok(false) };
+        let key = (caller.clone(), wider);
+        match (self.is_rbac_alone().await, self.decisions.get(&key)) {
+            (false, _) => Ok(false),
+            (true, Some(allowed)) => Ok(allowed),
+            (true, None) => self.review(key).await,
+        }
+    }
+
+    /// RBAC only adds rights, but a webhook may allow a namespace and deny one name in it. The API server cannot list
+    /// a webhook's rules, and then calls its list incomplete.
+    async fn is_rbac_alone(&self) -> bool {
+        if let Some(known) = self.is_rbac_alone.get(&()) {
+            return known;
+        }
+        let spec = SelfSubjectRulesReviewSpec { namespace: Some(self.client.default_namespace().into()) };
+        let (reviews, review) =
+            (Api::all(self.client.clone()), SelfSubjectRulesReview { spec, ..Default::default() });
+        let answer = tokio::time::timeout(RULES_DEADLINE, reviews.create(&Default::default(), &review)).await;
+        let status = answer.ok().and_then(|answer| answer.ok()?.status);
+        let is_alone = status.is_some_and(|status| !status.incomplete);
+        self.is_rbac_alone.put((), is_alone);
+        is_alone
     }
 
     /// The names whose right the caller has.

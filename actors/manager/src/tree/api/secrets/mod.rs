@@ -6,6 +6,7 @@ pub mod fit;
 mod go_plugin;
 pub mod guesses;
 pub mod history;
+pub mod import;
 pub mod list;
 mod preconditions;
 mod pushed;
@@ -20,7 +21,7 @@ use std::{
 
 use crate::{kube::Key, shared::access::Verb, tree::pool::Pool};
 use axum::{
-    extract::{FromRequestParts, Path},
+    extract::{FromRequestParts, Path, rejection::PathRejection},
     http::{Method, request::Parts},
 };
 use hsm_crds::HSMDevice;
@@ -59,21 +60,16 @@ impl FromRequestParts<Arc<Api>> for AllowedPath {
 
     async fn from_request_parts(parts: &mut Parts, api: &Arc<Api>) -> Result<Self> {
         let parameters = Path::from_request_parts(parts, api).await;
-        let Path(InUrl { path }) =
+        let path = InUrl::parse(parameters)?;
+        Self::check(api, parts, &parts.method, path).await
+    }
+}
+
+impl InUrl {
+    pub fn parse(parameters: std::result::Result<Path<Self>, PathRejection>) -> Result<SecretPath> {
+        let Path(Self { path }) =
             parameters.map_err(|_| ApiError::bad_request("invalid_path", "the URL is not UTF-8"))?;
-        let path: SecretPath = path.parse()?;
-        let (verb, access) = match parts.method {
-            Method::GET | Method::HEAD => ("get", Verb::Read),
-            Method::DELETE => ("delete", Verb::Write),
-            _ => ("update", Verb::Write),
-        };
-        let namespace = path.namespace().unwrap_or(api.namespace()).to_owned();
-        let known = parts.extensions.get::<Arc<Caller>>().zip(parts.extensions.get::<Arc<Visit>>().cloned());
-        let (caller, visit) = known.ok_or_else(|| ApiError::unavailable("auth_unavailable", "no caller"))?;
-        api.guard.reviewer.require(caller, Right::values(verb, &namespace, path.as_str())).await?;
-        let (pool, device) = api.pool(&parts.uri).await?;
-        pool.secrets.may(&device, &namespace, access, &path)?;
-        Ok(Self { path, namespace, pool, device, caller: caller.clone(), visit })
+        Ok(path.parse()?)
     }
 }
 
@@ -81,6 +77,22 @@ impl FromRequestParts<Arc<Api>> for AllowedPath {
 const BYTES_PER_STORED_BYTE: usize = 16;
 
 impl AllowedPath {
+    async fn check(api: &Api, request: &Parts, method: &Method, path: SecretPath) -> Result<Self> {
+        let (verb, access) = match *method {
+            Method::GET | Method::HEAD => ("get", Verb::Read),
+            Method::DELETE => ("delete", Verb::Write),
+            _ => ("update", Verb::Write),
+        };
+        let namespace = path.namespace().unwrap_or(api.namespace()).to_owned();
+        let known =
+            request.extensions.get::<Arc<Caller>>().zip(request.extensions.get::<Arc<Visit>>().cloned());
+        let (caller, visit) = known.ok_or_else(|| ApiError::unavailable("auth_unavailable", "no caller"))?;
+        api.guard.reviewer.require(caller, Right::values(verb, &namespace, path.as_str())).await?;
+        let (pool, device) = api.pool(&request.uri).await?;
+        pool.secrets.may(&device, &namespace, access, &path)?;
+        Ok(Self { path, namespace, pool, device, caller: caller.clone(), visit })
+    }
+
     /// Waits for the memory to read a body of this length, and the stored secret.
     async fn reserve(&self, body_bytes: usize) -> Result<()> {
         let bytes = body_bytes + self.pool.store.bytes_at(&self.path) as usize;

@@ -27,7 +27,7 @@ impl AllowedPath {
         let record = self
             .pool
             .store
-            .read(&self.path)
+            .read_and_keep(&self.path)
             .await
             .map_err(|error| ApiError::of_store(error, "read_failed"))?;
         record.ok_or_else(|| self.missing(code))

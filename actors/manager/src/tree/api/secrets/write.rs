@@ -105,7 +105,7 @@ pub(super) fn refusal(error: WriteError, edit: &Edit) -> ApiError {
     }
 }
 
-fn warnings(edited: &Edited) -> Vec<String> {
+pub(super) fn warnings(edited: &Edited) -> Vec<String> {
     let missing = edited.copies.iter().flat_map(|copies| &copies.missing);
     let absent = edited.copies.iter().flat_map(|copies| &copies.absent);
     (missing.map(|(serial, cause)| (serial, cause.as_str())))
@@ -135,6 +135,25 @@ impl AllowedPath {
             warnings: warnings(edited),
         };
         Ok((copies.version, written))
+    }
+
+    /// Also gives the warnings that do not concern the copies.
+    pub(super) async fn write(
+        &self,
+        api: &Api,
+        method: &Method,
+        headers: &HeaderMap,
+        body: SecretWrite,
+    ) -> Result<(Edited, Vec<String>)> {
+        let spares = body.spare_pushed_keys;
+        let edit = to_edit(body, method == Method::PATCH)?;
+        self.refuse_damage(api, method, headers, &edit).await?;
+        let undone = self.undone_by_a_push(api, &edit).await?;
+        if let Some(cause) = undone.as_ref().filter(|_| spares) {
+            return Err(ApiError::new(StatusCode::CONFLICT, "pushed_key", cause));
+        }
+        let edited = self.edit(api, headers, edit).await?;
+        Ok((edited, undone.into_iter().chain(self.unserved_namespace()).collect()))
     }
 
     pub(super) async fn edit(&self, api: &Api, headers: &HeaderMap, edit: Edit) -> Result<Edited> {
@@ -177,17 +196,10 @@ pub async fn write(
         shape.parse::<IgnoredAny>(json)?;
         return Err(ContentError::TooManyKeys.into());
     }
-    let body: SecretWrite = shape.parse(json)?;
-    let (merge, spares) = (method == Method::PATCH, body.spare_pushed_keys);
-    let edit = to_edit(body, merge)?;
-    allowed.refuse_damage(&api, &method, &headers, &edit).await?;
-    let undone = allowed.undone_by_a_push(&api, &edit).await?;
-    if let Some(cause) = undone.as_ref().filter(|_| spares) {
-        return Err(ApiError::new(StatusCode::CONFLICT, "pushed_key", cause));
-    }
-    let edited = allowed.edit(&api, &headers, edit).await?;
+    let (edited, remarks) = allowed.write(&api, &method, &headers, shape.parse(json)?).await?;
     let (version, mut written) = allowed.written(&edited)?;
-    written.warnings.extend(undone.into_iter().chain(allowed.unserved_namespace()));
+    written.warnings.extend(remarks);
+    let merge = method == Method::PATCH;
     tagged(
         version,
         reply(if merge { StatusCode::OK } else { StatusCode::CREATED }, "Secret written", written),

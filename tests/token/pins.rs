@@ -130,7 +130,7 @@ async fn a_changed_pin_is_kept_and_an_interrupted_change_spends_no_try() {
     let change = async |pin: &str| {
         agent
             .client()
-            .change_pin(ChangePinRequest { new_pin: pin.into() })
+            .change_pin(ChangePinRequest { new_pin: pin.into(), token_id: None })
             .await
             .map(|reply| reply.get_ref().outcome())
     };
@@ -145,6 +145,21 @@ async fn a_changed_pin_is_kept_and_an_interrupted_change_spends_no_try() {
     crate::reset::await_restart(&agent, 0).await;
     agent.until_state(wanted).await;
     assert_eq!((agent.unlock("third!").await, offline.counts().rejected_pins()), (Accepted, 0));
+}
+
+#[tokio::test]
+async fn a_change_that_is_meant_for_another_token_is_not_made() {
+    let offline = OfflineToken::strict(Profile::Card);
+    let agent = Served::open(&offline, QUIET).await;
+    agent.write(&[record("a", 1, Some(b"1"))]).await.unwrap();
+    for (token_id, outcome, calls) in
+        [(vec![7; 16], NotTried, 0), (agent.status().await.token_id, Accepted, 1)]
+    {
+        let before = offline.counts();
+        let request = ChangePinRequest { new_pin: "second".into(), token_id: Some(token_id) };
+        assert_eq!(agent.client().change_pin(request).await.unwrap().get_ref().outcome(), outcome);
+        assert_eq!(offline.counts().since(&before).of(Call::SetPin), calls);
+    }
 }
 
 #[tokio::test]

@@ -194,8 +194,9 @@ impl Agent for Service {
     }
 
     async fn change_pin(&self, call: Call<wire::ChangePinRequest>) -> Answer<wire::PinReply> {
-        let pin = Pin::new(mem::take(&mut call.into_inner().new_pin));
-        Ok(Response::new(self.0.ask_with_pin(|reply| Request::ChangePin(pin, reply)).await?))
+        let mut request = call.into_inner();
+        let (pin, token_id) = (Pin::new(mem::take(&mut request.new_pin)), request.token_id.take());
+        Ok(Response::new(self.0.ask_with_pin(|reply| Request::ChangePin { pin, token_id, reply }).await?))
     }
 
     async fn provision(&self, call: Call<wire::ProvisionRequest>) -> Answer<wire::Committed> {

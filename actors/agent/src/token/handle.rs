@@ -50,7 +50,11 @@ pub enum Request {
     /// Any other work on an open token.
     Run(Job, Reply),
     Unlock(Pin, Attempt, Reply<PinReply>),
-    ChangePin(Pin, Reply<PinReply>),
+    ChangePin {
+        pin: Pin,
+        token_id: Option<Vec<u8>>,
+        reply: Reply<PinReply>,
+    },
     Provision {
         pin: Pin,
         so_pin: Pin,
@@ -65,7 +69,7 @@ impl Request {
             Self::Write(_, reply) | Self::Run(_, reply) | Self::Provision { reply, .. } => {
                 answer(reply, Err(refusal))
             }
-            Self::Unlock(_, _, reply) | Self::ChangePin(_, reply) => answer(reply, Err(refusal)),
+            Self::Unlock(_, _, reply) | Self::ChangePin { reply, .. } => answer(reply, Err(refusal)),
         }
     }
 }

@@ -9,6 +9,8 @@ struct Rejection {
     pin: Pin,
     /// The token's flags showed the failed try. If they are clean later, it is another token or its count was reset.
     was_flagged: bool,
+    /// They have been clean since.
+    was_cleared: bool,
 }
 
 #[derive(Default)]
@@ -31,7 +33,15 @@ impl Pins {
             token: token.clone(),
             pin: pin.clone(),
             was_flagged: tries.show_failure(),
+            was_cleared: false,
         });
+    }
+
+    /// For a token that waits, before any PIN is tried: a wrong one would hide that its flags were clean.
+    pub fn saw(&mut self, token: &Identity, tries: Tries) {
+        for rejection in self.rejections.iter_mut().filter(|rejection| rejection.token == *token) {
+            rejection.was_cleared |= !tries.show_failure();
+        }
     }
 
     /// For when a change of PIN was cut short, and either may be right.
@@ -64,7 +74,7 @@ impl Pins {
         rejection.is_none_or(|rejection| {
             (has_worked || self.kept_for(token) == Some(pin))
                 && rejection.was_flagged
-                && !tries.show_failure()
+                && (rejection.was_cleared || !tries.show_failure())
         })
     }
 }
@@ -104,6 +114,18 @@ mod tests {
             );
             assert!(pins.may_try(&token, &Pin::new("654321"), now, false));
         }
+    }
+
+    #[test]
+    fn a_try_with_the_other_pin_of_a_change_does_not_bring_back_a_strangers_rejection() {
+        let (mut pins, token) = (Pins::default(), Identity::default());
+        let [old, new] = ["123456", "654321"].map(Pin::new);
+        pins.rejected(&token, &new, LOW);
+        pins.saw(&token, CLEAN);
+        pins.rejected(&token, &old, LOW);
+        assert!(pins.may_try(&token, &new, LOW, true) && !pins.may_try(&token, &old, LOW, true));
+        pins.rejected(&token, &new, LOW);
+        assert!(!pins.may_try(&token, &new, LOW, true));
     }
 
     #[test]

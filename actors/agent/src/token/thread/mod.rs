@@ -118,7 +118,7 @@ impl TokenThread<'_> {
             }
             Request::Run(job, reply) => self.run_job(job, reply),
             Request::Unlock(pin, attempt, reply) => self.unlock(&pin, attempt, reply),
-            Request::ChangePin(pin, reply) => self.change_pin(&pin, reply),
+            Request::ChangePin { pin, token_id, reply } => self.change_pin(&pin, token_id, reply),
             Request::Provision { pin, so_pin, initiative, reply } => {
                 self.provision(&pin, &so_pin, initiative, reply)
             }
@@ -169,6 +169,7 @@ impl TokenThread<'_> {
         }
         let State::Waiting(token, _) = &self.state else { return Ok(()) };
         let token = token.description();
+        self.memory.pins.saw(&token.identity, token.tries);
         match self.memory.pins.kept_to_try(&token.identity, token.tries).cloned() {
             Some(pin) => self.log_in(&pin, FinalTry::Refuse).1,
             None => Ok(()),

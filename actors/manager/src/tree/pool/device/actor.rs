@@ -208,8 +208,10 @@ impl Device {
                 let flags = plan::Flags::from(&latest.status);
                 // Planned and recorded in one step, so that two tokens cannot both go first.
                 let (login, recorded) = self.pool.state.modify(|state| {
+                    let history = state.pins.entry(serial.clone()).or_default();
+                    history.saw(flags);
                     if latest.status.kept_pin_rejected {
-                        state.pins.entry(serial.clone()).or_default().kept_pin_rejected(flags);
+                        history.kept_pin_rejected(flags);
                     }
                     let login = plan::login(state, &serial, flags, secret.pin());
                     let pin = if let Login::Unproven(pin) = &login { Some(pin) } else { None };
@@ -231,6 +233,9 @@ impl Device {
                 })
             }
             wire::TokenState::Open => {
+                if latest.acceptance == Acceptance::Serving {
+                    requests.history(|history| history.displaced.clear());
+                }
                 let upkeep = || self.pool.state.read(|state| plan::upkeep(state, &serial, secret.pin()));
                 match upkeep() {
                     Some(Upkeep::Confirm(pins)) if pins != self.unconfirmed => {
@@ -241,7 +246,7 @@ impl Device {
                     }
                     // A token that the store has refused must not learn the new PIN.
                     Some(Upkeep::Change(pin)) if latest.acceptance == Acceptance::Serving => {
-                        requests.change(&pin).await
+                        requests.change(&pin, &latest.status.token_id).await
                     }
                     _ => Ok(()),
                 }

@@ -60,6 +60,11 @@ impl AttemptResult {
 }
 
 impl PinHistory {
+    /// The PINs that the member may have, the likeliest first. A change that was begun has most likely been finished.
+    pub fn own(&self) -> impl Iterator<Item = &StoredPin> + Clone {
+        self.changing_to.iter().chain(&self.working).chain(&self.displaced)
+    }
+
     fn attempt(&self, pin: &StoredPin) -> Option<AttemptResult> {
         self.attempts.iter().find(|attempt| attempt.pin == *pin).map(|attempt| attempt.result)
     }
@@ -115,8 +120,19 @@ impl PinHistory {
         }
     }
 
+    /// For a token that waits. If it shows no failed try, the rejections that were counted may be a stranger's. With
+    /// several PINs in doubt that is noted now, since a try with the wrong one would hide it.
+    pub fn saw(&mut self, flags: Flags) {
+        let own = Vec::from_iter(self.own().cloned());
+        if own.len() > 1 && flags.are_clear() {
+            self.attempts
+                .retain(|it| it.result != AttemptResult::RejectedAndCounted || !own.contains(&it.pin));
+        }
+    }
+
     pub fn accepted(&mut self, pin: &Pin) {
         self.record(pin, None);
+        self.displaced = self.own().filter(|own| own.0 != *pin).cloned().collect();
         self.working = Some(StoredPin(pin.clone()));
         self.changing_to = None;
     }
@@ -147,10 +163,12 @@ pub fn login(state: &PoolState, serial: &str, flags: Flags, secret: Option<&Pin>
     if flags.final_try {
         return Login::Blocked(Block::FinalTry);
     }
-    // A change that was begun has most likely been finished.
-    let own = history.changing_to.iter().chain(&history.working);
+    let own = history.own();
     if let Some(pin) = own.clone().find(|pin| history.may_try(pin, flags)) {
-        let proven = flags.are_clear() && history.changing_to.is_none() && history.attempt(pin).is_none();
+        let proven = flags.are_clear()
+            && history.changing_to.is_none()
+            && history.displaced.is_empty()
+            && history.attempt(pin).is_none();
         return if proven { Login::Proven(pin.0.clone()) } else { Login::Unproven(pin.0.clone()) };
     }
     let mut block = if own.count() == 0 { Block::NoPin } else { Block::Rejected };

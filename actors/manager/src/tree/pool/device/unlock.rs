@@ -59,10 +59,10 @@ impl PinRequests<'_> {
     }
 
     async fn offer(&self, pin: &Pin, asker: Asker) -> Result<PinReply, AgentError> {
-        let working = self.pool.state.read(|state| state.pins.get(self.serial)?.working.clone());
+        let is_own = |history: &PinHistory| history.own().any(|own| own.0 == *pin);
         let request = UnlockRequest {
             confirm_only: false,
-            has_worked: working.is_some_and(|working| working.0 == *pin),
+            has_worked: self.pool.state.read(|state| state.pins.get(self.serial).is_some_and(is_own)),
             pin: pin.expose().to_vec(),
             by_person: asker != Asker::Operator,
             final_try: asker == Asker::Person { final_try: true },
@@ -127,10 +127,10 @@ impl PinRequests<'_> {
         Ok(())
     }
 
-    pub async fn change(&self, pin: &Pin) -> Result<(), PinError> {
+    pub async fn change(&self, pin: &Pin, token_id: &[u8]) -> Result<(), PinError> {
         self.history(|history| history.changing_to = Some(StoredPin(pin.clone())));
         self.pool.state.save().await?;
-        let request = ChangePinRequest { new_pin: pin.expose().to_vec() };
+        let request = ChangePinRequest { new_pin: pin.expose().to_vec(), token_id: Some(token_id.to_vec()) };
         let reply = agent::within(agent::SLOW, self.stream.agent.client().change_pin(request)).await?;
         self.stream.wait_for_revision(reply.revision).await;
         match reply.outcome() {

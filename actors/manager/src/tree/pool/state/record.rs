@@ -40,6 +40,10 @@ pub struct PinHistory {
     pub working: Option<StoredPin>,
     /// A change to this PIN was begun, so the token may have either.
     pub changing_to: Option<StoredPin>,
+    /// It had these, or was being changed to them, before another opened a token under its serial. That may have
+    /// been a stranger, so they are kept until the member itself is open.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub displaced: Vec<StoredPin>,
     /// The token would not change to this PIN.
     pub refused_change: Option<StoredPin>,
     pub attempts: Vec<Attempt>,

@@ -88,6 +88,7 @@ struct Token {
 fn wake(state: &mut PoolState, serial: &str, token: &mut Token, secret: &Pin, steps: u8) {
     let flags = |token: &Token| Flags { count_low: token.failures == 1, final_try: token.failures == 2 };
     if !token.open {
+        history(state, serial).saw(flags(token));
         let (pin, record) = match login(state, serial, flags(token), Some(secret)) {
             Login::Proven(pin) => (pin, false),
             Login::Unproven(pin) => (pin, true),
@@ -107,6 +108,7 @@ fn wake(state: &mut PoolState, serial: &str, token: &mut Token, secret: &Pin, st
         }
         return;
     }
+    history(state, serial).displaced.clear();
     match upkeep(state, serial, Some(secret)) {
         Some(Upkeep::Confirm(pins)) if pins.contains(&token.pin) => {
             history(state, serial).accepted(&token.pin);
@@ -122,6 +124,30 @@ fn wake(state: &mut PoolState, serial: &str, token: &mut Token, secret: &Pin, st
             }
         }
         _ => {}
+    }
+}
+
+#[test]
+fn no_stranger_that_stands_in_during_a_rotation_locks_the_member_out() {
+    let token = |text| Token { pin: pin(text), failures: 0, open: false, away: false };
+    // What the pool knows to work, whether a change is unanswered, and what the member has.
+    let moments = [("old", false, "old"), ("old", true, "old"), ("old", true, "new"), ("new", false, "new")];
+    let visits = [&["old"][..], &["new"], &["other"], &["old", "other"], &["other", "old"], &["old", "new"]];
+    for (moment, strangers) in moments.into_iter().flat_map(|moment| visits.map(|visit| (moment, visit))) {
+        let ((working, is_changing, members), mut state, secret) = (moment, pool(&["a"]), pin("old"));
+        state.rotation = Some(Rotation { pin: StoredPin(pin("new")), retired: vec![StoredPin(pin("old"))] });
+        history(&mut state, "a").accepted(&pin(working));
+        history(&mut state, "a").changing_to = is_changing.then(|| StoredPin(pin("new")));
+        for mut stranger in strangers.iter().copied().map(token) {
+            for _ in 0..3 {
+                if !stranger.open {
+                    wake(&mut state, "a", &mut stranger, &secret, 3);
+                }
+            }
+        }
+        let mut member = token(members);
+        (0..5).for_each(|_| wake(&mut state, "a", &mut member, &secret, 3));
+        assert!(member.open && member.pin == pin("new"), "{moment:?} {strangers:?}");
     }
 }
 

@@ -46,6 +46,8 @@ async fn etcd_restore(manager_runs: bool) {
     // The restore took the Secrets back, and the tokens bring them forward again.
     await_value(&f, "orders-db", "password", &password).await;
     await_value(&f, "signing", "key", "renewed").await;
+    eventually("pods that began with the snapshot's values are replaced", async || rollouts(&f).await == 2)
+        .await;
     let held = f.await_ready(&push("signing"), Some(NOT_NEWER)).await;
     assert!(message(&held).contains("updatePolicy: Replace"), "{}", message(&held));
     f.hsm("create after --from-literal k=1").await.says("on 2 tokens");

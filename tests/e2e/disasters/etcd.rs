@@ -107,7 +107,8 @@ async fn second_api_server(plane: &ControlPlane, node: &Node) -> (Process, Clust
     let file = plane.directory().join("second.kubeconfig");
     fs::write(&file, kubeconfig).unwrap();
     let cluster = plane.connect().await.acting_as(&file).await;
-    eventually("it is ready", async || cluster.kubectl(&["get", "--raw", "/readyz"]).await).await;
+    let probe = ["--kubeconfig", file.to_str().unwrap(), "get", "--raw", "/readyz"];
+    eventually("it is ready", async || cluster.kubectl(&probe).await).await;
     (process, cluster)
 }
 

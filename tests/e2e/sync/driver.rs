@@ -70,7 +70,28 @@ async fn a_status_that_cannot_be_written_delays_no_push_and_a_wake_up_is_no_sync
         .await;
 }
 
-/// Returns the policy's binding, once it is in force.
+/// As when a write has landed and only its reply was lost.
+#[tokio::test]
+async fn an_actor_recovers_once_the_status_that_it_could_not_write_is_there() {
+    let f = prepare().await.start().await;
+    f.apply(secret_with(f.tenant(), "steady", &[("k", "0")])).await;
+    let object = f.await_ready(&f.apply(push(f.tenant(), "steady", from_secret("steady"))).await, None).await;
+    refuse_push_statuses(&f, &object).await;
+    for (generation, is_troubled) in [(9, true), (1, false)] {
+        let patch = format!(
+            r#"patch hsmpushsecret steady -n {} --subresource=status --type=merge -p {{"status":{{"observedGeneration":{generation}}}}}"#,
+            f.tenant()
+        );
+        f.kubectl(&Vec::from_iter(patch.split(' '))).await.unwrap();
+        eventually("the actor says how it is", async || {
+            f.admin.get("debug/actors?unhealthy=true").await.data(200).to_string().contains("/steady")
+                == is_troubled
+        })
+        .await;
+    }
+}
+
+/// Refuses the operator's writes, and dry runs. Returns the policy's binding, once it is in force.
 async fn refuse_push_statuses(f: &Fixture, object: &Value) -> Value {
     let name = f.tenant();
     let admission = |kind: &str, spec: Value| json!({"apiVersion": "admissionregistration.k8s.io/v1", "kind": kind, "metadata": {"name": name}, "spec": spec});
@@ -80,7 +101,7 @@ async fn refuse_push_statuses(f: &Fixture, object: &Value) -> Value {
     let only_here = json!({"matchLabels": {"kubernetes.io/metadata.name": name}});
     let policy = json!({
         "matchConstraints": {"resourceRules": [rule], "namespaceSelector": only_here},
-        "validations": [{"expression": "false"}],
+        "validations": [{"expression": "request.userInfo.username == 'admin' && !request.dryRun"}],
     });
     f.apply(admission("ValidatingAdmissionPolicy", policy)).await;
     let binding = json!({"policyName": name, "validationActions": ["Deny"]});

@@ -232,6 +232,11 @@ impl<K: Kind> Driver<K> {
         let patience = self.kind.describe(resource, observed, &mut status);
         if resource.status() == Some(&status) || status.ready().is_none() {
             self.unreported = None;
+            // What could not be written has ceased to differ.
+            if self.reporting.is_failing() {
+                self.reporting.succeeded(cx);
+                status.show(cx);
+            }
             return;
         }
         if let Some(left) =

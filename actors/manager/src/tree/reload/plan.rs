@@ -48,6 +48,14 @@ pub struct Entry {
     pub rollout: Option<Rollout>,
 }
 
+impl Entry {
+    /// What the pods were started with is no longer known, so they are due a restart.
+    pub fn forget_values(&mut self) {
+        self.digests.values_mut().filter(|digest| *digest != ABSENT).for_each(String::clear);
+        self.rollout = None;
+    }
+}
+
 #[derive(Debug, PartialEq, Eq)]
 pub struct Assessment {
     /// The entry to keep for now: uses that are new start from what they hold.

@@ -65,6 +65,12 @@ impl Tenant {
         workloads: Vec<Arc<Workload>>,
         quiet: Duration,
     ) -> Result<(), StateError> {
+        let earlier = BTreeMap::from_iter(self.workloads.iter().map(|workload| (workload.uid(), workload)));
+        for workload in &workloads {
+            if earlier.get(workload.uid()).is_some_and(|earlier| workload.has_lost_restart_of(earlier)) {
+                self.state.entries.get_mut(workload.uid()).into_iter().for_each(plan::Entry::forget_values);
+            }
+        }
         self.workloads = workloads;
         self.has_more = !self.sources.refresh(cluster, config_maps, namespace, &self.workloads).await?;
         if self.has_more {

@@ -36,6 +36,7 @@ pub struct Workload {
     /// Each use, and whether the pods start without it.
     pub uses: BTreeMap<Use, bool>,
     pub stamp: Option<String>,
+    pub generation: Option<i64>,
     pub pods: Pods,
 }
 
@@ -58,6 +59,12 @@ impl Pods {
 }
 
 impl Workload {
+    /// Whether an etcd restore has taken back a restart that `earlier` showed. Its pods then start anew, with whatever
+    /// their Secrets hold at that moment.
+    pub fn has_lost_restart_of(&self, earlier: &Self) -> bool {
+        self.generation < earlier.generation && self.stamp != earlier.stamp
+    }
+
     pub fn of_deployment(object: Deployment) -> Option<Self> {
         let (spec, status) = (object.spec.as_ref()?, object.status.clone().unwrap_or_default());
         let (replicas, paused) = (spec.replicas.unwrap_or(1), spec.paused == Some(true));
@@ -132,6 +139,7 @@ impl Workload {
         (opted_in && object.meta().deletion_timestamp.is_none()).then(|| Self {
             reference: object.object_ref(&()),
             by_reloader: name == RELOADER,
+            generation: object.meta().generation,
             follows_all,
             uses: template.spec.as_ref().map(followed).unwrap_or_default(),
             stamp: template

@@ -2,16 +2,13 @@
 
 use std::time::Duration;
 
+use hsm_harness::route_of;
 use hsm_rest::{Secret, Success};
 use reqwest::Method;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use crate::{
-    history::Held,
-    layout::{Item, text_data},
-    managers::Manager,
-};
+use crate::{history::Held, layout::text_data, managers::Manager};
 
 /// Long enough for a request to wait out a frozen leader, and be served by it as it thaws.
 const DEADLINE: Duration = Duration::from_secs(40);
@@ -25,6 +22,14 @@ pub struct Failure {
     pub message: String,
 }
 
+impl std::fmt::Display for Failure {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.message)
+    }
+}
+
+impl std::error::Error for Failure {}
+
 impl From<reqwest::Error> for Failure {
     fn from(error: reqwest::Error) -> Self {
         Self { status: None, is_harmless: error.is_connect(), message: hsm_supervisor::describe(&error) }
@@ -34,10 +39,6 @@ impl From<reqwest::Error> for Failure {
 pub struct Api {
     pub http: reqwest::Client,
     token: String,
-}
-
-pub fn route(item: Item) -> String {
-    format!("hsm/secrets/{}", item.path().replace('/', "%2F"))
 }
 
 impl Api {
@@ -78,8 +79,12 @@ impl Api {
         self.call(manager, Method::GET, route, None).await
     }
 
-    pub async fn read(&self, manager: &Manager, item: Item) -> Result<Option<Held>, Failure> {
-        match self.get::<Secret>(manager, &route(item)).await {
+    pub async fn read(&self, manager: &Manager, path: &str) -> Result<Option<Held>, Failure> {
+        self.read_route(manager, &route_of(path)).await
+    }
+
+    pub async fn read_route(&self, manager: &Manager, route: &str) -> Result<Option<Held>, Failure> {
+        match self.get::<Secret>(manager, route).await {
             Ok(secret) => Ok(Some(Held {
                 version: secret.checksum.parse().unwrap(),
                 data: text_data(secret.data.iter().map(|(key, value)| (key, value.0.expose()))),

@@ -1,6 +1,12 @@
 //! What a run did and saw, in order. Times are milliseconds since it began.
 
-use std::{collections::BTreeMap, fs::File, io::Write as _, path::Path, time::Instant};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fs::File,
+    io::Write as _,
+    path::Path,
+    time::Instant,
+};
 
 use hsm_proto::Version;
 use parking_lot::Mutex;
@@ -40,9 +46,46 @@ pub enum Event {
         item: Item,
         state: Option<SecretState>,
     },
+    /// A value beside those of the items, which the operator now has to keep.
+    Entrusted(Entrusted),
+    /// The Secret of a generator showed this value.
+    Generated {
+        name: String,
+        value: String,
+    },
+    /// Recorded before the request.
+    RotationAsked {
+        name: String,
+    },
+    /// Recorded before the request.
+    PinRotation,
+    /// Recorded after the last try, whatever came of it.
+    Purge,
+    /// etcd went back to its snapshot, and every Secret with it.
+    Rewind,
+    /// The intruder got something.
+    Trespass {
+        what: String,
+    },
+    /// A watch showed someone else's Secret.
+    Theirs {
+        namespace: String,
+        is_intact: bool,
+    },
+    /// What a search for the values and the PINs found.
+    Search {
+        place: String,
+        found: Vec<String>,
+    },
+    /// At rest, after one actor was made to panic: the writes of the quietest few seconds, and its ancestors that
+    /// restarted.
+    Idle {
+        writes: Vec<String>,
+        restarted: Vec<String>,
+    },
     /// All at rest, or as far as it got by the deadline.
     Rest(Box<Rest>),
-    /// What a token holds, read without the operator after the run.
+    /// What a token or a backup holds, read without the operator after the run.
     Dump {
         serial: String,
         secrets: BTreeMap<Item, Held>,
@@ -79,6 +122,17 @@ pub struct Write {
     pub began: u64,
     pub reign: Reign,
     pub outcome: Outcome,
+    /// The TPM has it too, which never lacks room for history.
+    pub reached_every_token: bool,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Entrusted {
+    pub path: String,
+    pub key: String,
+    pub value: String,
+    /// Otherwise an earlier version or a conflict may hold it.
+    pub stays_current: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -115,6 +169,10 @@ pub struct SecretState {
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Rest {
     pub stored: BTreeMap<Item, Held>,
+    /// Deleted and not purged.
+    pub tombstones: BTreeSet<Item>,
+    /// By path, the versions that can be read, newest first. Only once it has settled.
+    pub versions: BTreeMap<String, Vec<Held>>,
     pub synced: BTreeMap<Item, SecretState>,
     pub replicas: BTreeMap<Item, SecretState>,
     /// What the pushes read.
@@ -142,11 +200,23 @@ pub struct Usage {
 pub struct History {
     began: Instant,
     kept: Mutex<(Vec<Entry>, File)>,
+    /// When each write began that is not recorded yet.
+    in_flight: Mutex<BTreeMap<u64, u64>>,
 }
 
 impl History {
     pub fn create(file: &Path) -> Self {
-        Self { began: Instant::now(), kept: Mutex::new((Vec::new(), File::create(file).unwrap())) }
+        let kept = Mutex::new((Vec::new(), File::create(file).unwrap()));
+        Self { began: Instant::now(), kept, in_flight: Mutex::default() }
+    }
+
+    pub fn begin_write(&self, id: u64) -> u64 {
+        *self.in_flight.lock().entry(id).or_insert(self.now())
+    }
+
+    /// What was seen from this time on may be explained by a write that is not recorded yet.
+    pub fn complete_until(&self) -> u64 {
+        self.in_flight.lock().values().copied().min().unwrap_or(self.now())
     }
 
     pub fn now(&self) -> u64 {
@@ -158,6 +228,7 @@ impl History {
         match &entry.event {
             Event::Phase { name } => println!("{:>5} s  {name}", entry.at / 1000),
             Event::Rest(_) => println!("{:>5} s  at rest", entry.at / 1000),
+            Event::Write(write) => drop(self.in_flight.lock().remove(&write.id)),
             _ => {}
         }
         let (entries, file) = &mut *self.kept.lock();
@@ -183,6 +254,8 @@ pub fn summary(history: &[Entry]) -> String {
             Event::Read { .. } => ("reads".into(), 1),
             Event::Secret { state: Some(_), .. } => ("Secret changes".into(), 1),
             Event::Secret { .. } => ("Secret deletions".into(), 1),
+            Event::Entrusted(_) => ("merged, undone and conflicting values".into(), 1),
+            Event::Rewind => ("etcd restores".into(), 1),
             Event::Expired { watches } => ("watches expired".into(), *watches),
             Event::Usage { leader, of } => {
                 lines.push(format!("leader (process {leader}): {:?}", of["leader"]));

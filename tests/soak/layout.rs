@@ -6,7 +6,19 @@ pub const HOME: &str = "operator";
 pub const APPS: &str = "apps";
 /// Where the replicas are.
 pub const COPIES: &str = "copies";
-pub const SERIALS: [&str; 3] = ["token-a", "token-b", "token-c"];
+/// It is granted nothing, and asks for the others' secrets.
+pub const INTRUDER: &str = "intruder";
+/// The last starts with a store of its own, and is merged in during the run.
+pub const PICOS: [&str; 3] = ["token-a", "token-b", "token-c"];
+pub const TPM: &str = "tpm-localhost";
+/// Of the pushes with a generator, and of their Secrets.
+pub const GENERATED: [&str; 3] = ["generated-0", "generated-1", "generated-2"];
+/// Of the HSMSecrets with a sealed value.
+pub const SEALED: [&str; 3] = ["sealed-0", "sealed-1", "sealed-2"];
+/// Of the Secrets that are someone else's, and of our resources that want to write them.
+pub const THEIRS: &str = "theirs";
+/// It is among the values of every write, so that one search finds a leak of any.
+pub const CANARY: &str = "canary-7f3k9x";
 
 pub type Data = BTreeMap<String, String>;
 
@@ -74,8 +86,11 @@ impl Item {
     /// Every value names its write, and the set of keys varies, so that any mixture of two writes shows.
     pub fn data(self, write: u64) -> Data {
         let value = format!("{}#{write}", self.0);
-        let mut data =
-            Data::from([("id".into(), value.clone()), (format!("key-{}", write % 3), value.clone())]);
+        let mut data = Data::from([
+            ("id".into(), value.clone()),
+            (format!("key-{}", write % 3), value.clone()),
+            ("password".into(), CANARY.into()),
+        ]);
         // Now and then, more than a page holds.
         if write.is_multiple_of(97) {
             data.insert("large".into(), value.repeat(2500 / value.len()));

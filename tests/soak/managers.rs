@@ -14,6 +14,7 @@ use hsm_harness::{Cluster, ManagerAccount, Process, free_port};
 use hsm_manager::tree::lease::LEASE_NAME;
 use k8s_openapi::api::coordination::v1::Lease;
 use parking_lot::Mutex;
+use rustix::process::{Pid, Signal, kill_process};
 use tokio::{
     sync::watch,
     time::{sleep, timeout},
@@ -34,11 +35,11 @@ pub struct Manager {
     pub process: Mutex<Process>,
     pub proxy: Arc<Proxy>,
     pub api_port: u16,
-    pub metrics_port: u16,
+    metrics_port: u16,
     /// A fault has it, and will start it again.
     pub held_down: AtomicBool,
     log_file: PathBuf,
-    _account: ManagerAccount,
+    pub account: ManagerAccount,
 }
 
 impl Manager {
@@ -52,7 +53,7 @@ impl Manager {
         let (proxy, api_port, metrics_port) = (Proxy::start(plane).await, free_port(), free_port());
         let flags = format!(
             "standalone --namespace={HOME} --leader-elect --replica-name={name} --api-port={api_port} \
-             --metrics-bind-address=127.0.0.1:{metrics_port}"
+             --metrics-bind-address=127.0.0.1:{metrics_port} --api-rate-limit=0"
         );
         let mut command = Command::new(binary);
         command.args(flags.split(' ')).env("HSM_PANIC_ON_RESTART", "1");
@@ -63,16 +64,7 @@ impl Manager {
         // The first backtrace loads some 35 MiB of symbols for good, which would pass for growth, or hide it.
         command.env("RUST_BACKTRACE", "0");
         let (process, log_file) = (Process::spawn(name, command).into(), output.join(format!("{name}.log")));
-        Self {
-            name,
-            process,
-            proxy,
-            api_port,
-            metrics_port,
-            held_down: false.into(),
-            log_file,
-            _account: account,
-        }
+        Self { name, process, proxy, api_port, metrics_port, held_down: false.into(), log_file, account }
     }
 
     pub fn id(&self) -> u32 {
@@ -82,6 +74,16 @@ impl Manager {
     /// The process of the agent that it runs for a token.
     pub fn agent(&self, serial: &str) -> Option<u32> {
         self.process.lock().children_with(&format!("--serial={serial}")).first().copied()
+    }
+
+    pub async fn metrics(&self, world: &World) -> Option<String> {
+        let url = format!("http://127.0.0.1:{}/metrics", self.metrics_port);
+        world.api.http.get(url).send().await.ok()?.text().await.ok()
+    }
+
+    pub fn kill_agent(&self, serial: &str) {
+        let agent = self.agent(serial).and_then(|id| Pid::from_raw(id.try_into().ok()?));
+        agent.map(|agent| kill_process(agent, Signal::KILL));
     }
 
     /// Losing the Lease is the only reason for a manager to end by itself.

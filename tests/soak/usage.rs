@@ -12,7 +12,6 @@ use tokio::time::sleep;
 use crate::{
     check,
     history::{Event, Usage},
-    layout::SERIALS,
     managers::Manager,
     world::World,
 };
@@ -49,15 +48,14 @@ async fn sample(world: &World) -> Option<BTreeMap<String, Usage>> {
     for (role, manager) in [("leader", leader), ("standby", world.managers.standby())] {
         all.insert(role.into(), Usage { tasks: tasks(world, manager).await?, ..of_process(manager.id())? });
     }
-    for serial in SERIALS {
+    for serial in world.tokens.serials() {
         all.insert(format!("the agent of {serial}"), of_process(leader.agent(serial)?)?);
     }
     Some(all)
 }
 
 async fn tasks(world: &World, manager: &Manager) -> Option<u64> {
-    let url = format!("http://127.0.0.1:{}/metrics", manager.metrics_port);
-    let metrics = world.api.http.get(url).send().await.ok()?.text().await.ok()?;
+    let metrics = manager.metrics(world).await?;
     metrics.lines().find_map(|line| line.strip_prefix("hsm_tasks ")?.parse().ok())
 }
 

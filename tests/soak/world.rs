@@ -1,44 +1,62 @@
-//! Everything that a run consists of, and the resources that it starts with.
+//! Everything that a run consists of.
 
 use std::{
+    collections::BTreeMap,
     fs,
-    path::Path,
-    sync::{Arc, atomic::AtomicU64},
+    path::{Path, PathBuf},
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering},
+    },
+    time::Duration,
 };
 
 use futures::{StreamExt, stream};
-use hsm_crds::names::annotations;
-use hsm_harness::{Cluster, ControlPlane, resource};
+use hsm_harness::{Cluster, ControlPlane, eventually_within};
+use hsm_rest::Devices;
+use parking_lot::Mutex;
+use reqwest::Method;
+use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 use tokio::sync::watch;
 
 use crate::{
-    api::Api,
+    api::{Api, Failure},
+    backups::Backups,
     history::History,
-    layout::{APPS, COPIES, HOME, Item, SERIALS},
+    layout::{APPS, COPIES, HOME, INTRUDER, PICOS, THEIRS, TPM},
     managers::Managers,
     observer::Secrets,
-    tokens::{PIN, Picos},
+    resources::{self, ours, secret},
+    tokens::Tokens,
 };
+
+/// Several of the operator's longest backoffs, on a busy machine.
+pub const PATIENCE: Duration = Duration::from_secs(240);
 
 pub struct World {
     // First, so that they are gone before their tokens and their control plane are.
     pub managers: Managers,
-    pub tokens: Picos,
+    pub tokens: Tokens,
+    pub backups: Backups,
     pub cluster: Cluster,
     pub plane: Arc<ControlPlane>,
     pub api: Api,
+    /// Has every right in its own namespace, and none elsewhere.
+    pub intruder: Api,
     pub history: History,
     pub secrets: Secrets,
-    pub last_write: AtomicU64,
+    /// Each sealed HSMSecret as Git would have it, with its value.
+    pub sealed: Mutex<BTreeMap<&'static str, (Value, String)>>,
+    last_id: AtomicU64,
     /// How many writes the API has acknowledged.
     pub acknowledged: watch::Sender<u64>,
     _directory: TempDir,
 }
 
 impl World {
-    pub async fn build(output: &Path) -> Self {
+    pub async fn build(binary: Option<PathBuf>, output: &Path) -> Self {
         hsm_proto::tls::provider().install_default().ok();
         let plane = Arc::new(ControlPlane::start());
         // In memory where there is such a place: every commit is flushed.
@@ -48,90 +66,91 @@ impl World {
             let copy = plane.directory().join(file.file_name().unwrap());
             fs::copy(file, &copy).map(|_| copy).unwrap()
         };
-        let binary = copy(Path::new(env!("CARGO_BIN_EXE_hsm-operator")));
+        let binary = copy(&binary.unwrap_or(env!("CARGO_BIN_EXE_hsm-operator").into()));
         let module = copy(&strict_token::module_path().unwrap());
-        let tokens = Picos::create(directory.path(), &binary, &module).await;
+        let tokens = Tokens::create(directory.path(), &binary, &module).await;
+        let backups = Backups::create(directory.path());
 
         let cluster = plane.connect().await;
-        for name in [HOME, APPS, COPIES] {
+        for name in [HOME, APPS, COPIES, INTRUDER] {
             cluster.apply(json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}})).await;
         }
         let kubectl =
             async |line: String| cluster.kubectl(&line.split(' ').collect::<Vec<_>>()).await.unwrap();
-        kubectl(format!("create serviceaccount soak -n {HOME}")).await;
-        kubectl(format!(
-            "create clusterrolebinding soak --clusterrole=cluster-admin --serviceaccount={HOME}:soak"
-        ))
-        .await;
-        let token = kubectl(format!("create token soak -n {HOME} --duration=720h")).await.trim().to_owned();
+        let account = async |namespace: &str, binding: &str| {
+            kubectl(format!("create serviceaccount soak -n {namespace}")).await;
+            let role = format!("--clusterrole=cluster-admin --serviceaccount={namespace}:soak");
+            kubectl(format!("create {binding} soak -n {namespace} {role}")).await;
+            Api::new(kubectl(format!("create token soak -n {namespace} --duration=720h")).await.trim().into())
+        };
+        let (api, intruder) =
+            (account(HOME, "clusterrolebinding").await, account(INTRUDER, "rolebinding").await);
 
-        let pin = json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"namespace": HOME, "name": "pin"}, "stringData": {"pin": PIN}});
         let device = json!({
             "deviceType": "PicoHSM",
             "discovery": {"devicePath": {"path": tokens.pattern()}},
             "pkcs11": {"libraryPath": module, "pinSecret": {"name": "pin", "key": "pin"}},
-            "serials": SERIALS,
+            "tpm": {"tcti": tokens.tpm.tcti(), "pagesDir": tokens.tpm_pages()},
+            "serials": ([&PICOS[..], &[TPM]].concat()),
+            "backup": {"recipients": [backups.recipient], "url": format!("file://{}", backups.directory.display())},
             "namespaceQuota": {"bytes": 0, "writesPerMinute": 0},
         });
-        let objects =
-            [pin, ours("HSMDevice", HOME, "lab", device)].into_iter().chain(Item::all().flat_map(resources));
+        let theirs = [APPS, COPIES].map(|namespace| secret(namespace, THEIRS, THEIRS, THEIRS));
+        let own = [secret(HOME, "pin", "pin", &tokens.pin()), ours("HSMDevice", HOME, "lab", device)];
+        let objects = own.into_iter().chain(theirs).chain(resources::all());
         stream::iter(objects).for_each_concurrent(8, async |object| drop(cluster.apply(object).await)).await;
 
         Self {
             managers: Managers::start(&binary, plane.directory(), &cluster, output).await,
             tokens,
+            backups,
             cluster,
             plane,
-            api: Api::new(token),
+            api,
+            intruder,
             history: History::create(&output.join("history.jsonl")),
             secrets: Secrets::default(),
-            last_write: AtomicU64::new(0),
+            sealed: Mutex::default(),
+            last_id: AtomicU64::new(0),
             acknowledged: watch::Sender::new(0),
             _directory: directory,
         }
     }
-}
 
-fn ours(kind: &str, namespace: &str, name: &str, spec: Value) -> Value {
-    let mut object = resource(kind, namespace, name);
-    object["spec"] = spec;
-    object
-}
+    pub fn next_id(&self) -> u64 {
+        self.last_id.fetch_add(1, Ordering::Relaxed) + 1
+    }
 
-fn resources(item: Item) -> Vec<Value> {
-    let (name, mut objects) = (item.name(), Vec::new());
-    let policy = if item.follows_deletion() { "Delete" } else { "Retain" };
-    let mut sync = json!({"path": item.path(), "deletionPolicy": policy});
-    if item.is_replicated() {
-        sync["template"] =
-            json!({"includeAllSecrets": true, "annotations": {annotations::REPLICATE_TO: COPIES}});
-        objects.push(ours(
-            "SecretReplica",
-            COPIES,
-            &name,
-            json!({"source": {"namespace": APPS, "name": name}}),
-        ));
+    /// One request to the leader.
+    pub async fn call<T: DeserializeOwned>(
+        &self,
+        method: Method,
+        route: &str,
+        body: Value,
+    ) -> Result<T, Failure> {
+        self.api.call(self.managers.leader(), method, route, Some(body).filter(|body| !body.is_null())).await
     }
-    objects.push(ours("HSMSecret", APPS, &name, sync));
-    if item.is_pushed() {
-        objects.push(ours(
-            "HSMPushSecret",
-            APPS,
-            &name,
-            json!({"push": {"secret": {"secretName": item.source()}}}),
-        ));
+
+    pub async fn get<T: DeserializeOwned>(&self, route: &str) -> Result<T, Failure> {
+        self.call(Method::GET, route, Value::Null).await
     }
-    if item.is_reloaded() {
-        // No kubelet runs here, and a rollout of no pods ends at once.
-        let container = json!({"name": "app", "image": "none", "envFrom": [{"secretRef": {"name": name}}]});
-        objects.push(json!({
-            "apiVersion": "apps/v1", "kind": "Deployment",
-            "metadata": {"namespace": APPS, "name": name, "annotations": {annotations::AUTO_RELOAD: "true"}},
-            "spec": {
-                "replicas": 0, "revisionHistoryLimit": 0, "selector": {"matchLabels": {"app": name}},
-                "template": {"metadata": {"labels": {"app": name}}, "spec": {"containers": [container]}},
-            },
-        }));
+
+    /// Repeats the request until it succeeds.
+    pub async fn insist<T: DeserializeOwned>(&self, method: Method, route: &str, body: Value) -> T {
+        let attempt = async || self.call(method.clone(), route, body.clone()).await;
+        eventually_within(PATIENCE, &format!("{method} {route}"), attempt).await
     }
-    objects
+
+    pub async fn apply(&self, object: &Value) {
+        eventually_within(PATIENCE, "an object is applied", async || self.cluster.try_apply(object).await)
+            .await;
+    }
+
+    /// Whether every member is there, sound, and holds every write.
+    pub async fn is_in_sync(&self) -> bool {
+        self.get::<Devices>("hsm/devices").await.is_ok_and(|devices| {
+            devices.tokens().filter(|token| token.in_sync == Some(true)).count()
+                == self.tokens.serials().len()
+        })
+    }
 }

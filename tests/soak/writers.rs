@@ -1,10 +1,10 @@
 //! The load: callers of the API, and someone who edits the Secrets that are pushed.
 
-use std::{cell::Cell, sync::atomic::Ordering, time::Duration};
+use std::{cell::Cell, time::Duration};
 
 use fastrand::Rng;
 use futures::{StreamExt, future::join_all, stream};
-use hsm_harness::eventually;
+use hsm_harness::{eventually, route_of};
 use hsm_rest::{Deleted, Written};
 use k8s_openapi::{ByteString, api::core::v1::Secret};
 use kube::api::{ObjectMeta, Patch, PatchParams};
@@ -13,8 +13,8 @@ use serde_json::json;
 use tokio::time::{sleep, timeout};
 
 use crate::{
-    api::{Failure, route},
-    history::{Event, Outcome, Write},
+    api::Failure,
+    history::{Entrusted, Event, Outcome, Write},
     layout::{APPS, Item},
     world::World,
 };
@@ -33,7 +33,8 @@ pub async fn fill(world: &World) {
         .await;
     };
     // A write in doubt could land twice, and quiet items are to be written once.
-    eventually("a manager serves", async || world.api.read(world.managers.leader(), Item(0)).await).await;
+    eventually("a manager serves", async || world.api.read(world.managers.leader(), &Item(0).path()).await)
+        .await;
     stream::iter(Item::all()).for_each_concurrent(50, first).await;
 }
 
@@ -44,6 +45,8 @@ pub async fn during(world: &World, mut rng: Rng, faults: impl Future<Output = ()
         while !over.get() {
             if pushes {
                 write(world, pick(&mut rng, Item::is_pushed), false).await;
+            } else if rng.u8(..8) == 0 {
+                merge(world).await;
             } else {
                 request(world, &mut rng).await;
             }
@@ -69,7 +72,7 @@ async fn request(world: &World, rng: &mut Rng) {
     };
     if item.is_quiet() || item.is_pushed() || rng.u8(..4) == 0 {
         let (manager, began) = (world.managers.leader(), world.history.now());
-        if let Ok(value) = world.api.read(manager, item).await {
+        if let Ok(value) = world.api.read(manager, &item.path()).await {
             world.history.record(Event::Read { item, began, reign: world.managers.reign(manager), value });
         }
     } else {
@@ -77,9 +80,18 @@ async fn request(world: &World, rng: &mut Rng) {
     }
 }
 
-async fn write(world: &World, item: Item, deletes: bool) -> Outcome {
-    let (id, manager) = (world.last_write.fetch_add(1, Ordering::Relaxed) + 1, world.managers.leader());
-    let (began, reign) = (world.history.now(), world.managers.reign(manager));
+/// Adds a key to a secret that the other writers add theirs to.
+async fn merge(world: &World) {
+    let id = world.next_id();
+    let (path, key, value) = (format!("merged/{}", id / 300), id.to_string(), "merged".to_owned());
+    if world.call::<Written>(Method::PATCH, &route_of(&path), json!({"data": {&key: value}})).await.is_ok() {
+        world.history.record(Event::Entrusted(Entrusted { path, key, value, stays_current: true }));
+    }
+}
+
+pub async fn write(world: &World, item: Item, deletes: bool) -> Outcome {
+    let (id, manager, mut reached_every_token) = (world.next_id(), world.managers.leader(), false);
+    let (began, reign) = (world.history.begin_write(id), world.managers.reign(manager));
     let failed = |failure: Failure| {
         if failure.is_harmless {
             Outcome::Refused(failure.message)
@@ -90,7 +102,7 @@ async fn write(world: &World, item: Item, deletes: bool) -> Outcome {
     let outcome = if item.is_pushed() {
         edit_source(world, item, id).await
     } else if deletes {
-        match world.api.call::<Deleted>(manager, Method::DELETE, &route(item), None).await {
+        match world.api.call::<Deleted>(manager, Method::DELETE, &route_of(&item.path()), None).await {
             Ok(deleted) if deleted.existed => Outcome::Acknowledged(None),
             // Its own tombstone may be why: a write that meets another is made again.
             Ok(_) => Outcome::InDoubt("there was nothing to delete".into()),
@@ -98,13 +110,15 @@ async fn write(world: &World, item: Item, deletes: bool) -> Outcome {
         }
     } else {
         let body = Some(json!({"data": item.data(id)}));
-        let written = world.api.call::<Written>(manager, Method::PUT, &route(item), body).await;
+        let written = world.api.call::<Written>(manager, Method::PUT, &route_of(&item.path()), body).await;
         written.map_or_else(failed, |written| {
+            reached_every_token = written.copies == world.tokens.serials().len();
             world.acknowledged.send_modify(|count| *count += 1);
             Outcome::Acknowledged(Some(written.version.parse().unwrap()))
         })
     };
-    world.history.record(Event::Write(Write { item, id, deletes, began, reign, outcome: outcome.clone() }));
+    let write = Write { item, id, deletes, began, reign, outcome: outcome.clone(), reached_every_token };
+    world.history.record(Event::Write(write));
     outcome
 }
 

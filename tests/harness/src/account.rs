@@ -81,7 +81,8 @@ impl ManagerAccount {
 
     /// The requests that were refused for want of a rule. An API server that is starting also refuses others.
     pub fn missing_rights(&self) -> BTreeSet<String> {
-        let refused = self.audit.refusals().into_iter();
+        // Kubernetes itself grants every account a review of its own rules.
+        let refused = self.audit.refusals().into_iter().filter(|it| it.resource != "selfsubjectrulesreviews");
         let missing = refused.filter(|request| !self.roles.iter().any(|role| grants(role, request)));
         missing.map(|request| format!("{} {}", request.verb, request.uri)).collect()
     }

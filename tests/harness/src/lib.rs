@@ -19,6 +19,7 @@ mod process;
 mod run;
 mod s3;
 mod softhsm;
+mod spellings;
 mod tpm;
 mod wait;
 
@@ -35,6 +36,7 @@ pub use process::{Process, free_port, run};
 pub use run::Run;
 pub use s3::S3;
 pub use softhsm::{PIN, SO_PIN, Token, Tokens, softhsm_module};
+pub use spellings::spellings;
 pub use tpm::{Swtpm, TPM_PIN};
 pub use wait::{eventually, eventually_within, stays};
 

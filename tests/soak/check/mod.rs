@@ -3,9 +3,10 @@
 mod rest;
 #[cfg(test)]
 mod tests;
+mod undo;
 mod values;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 pub use self::rest::unsettled;
 use crate::history::{Entry, Event, Usage};
@@ -18,13 +19,38 @@ pub enum Kind {
     LostWrite,
     /// Data that is not the whole of one write that may have landed.
     Mixed,
-    RolledBack,
     DeletedWithoutTombstone,
+    MintedTwice,
+    RolledBack,
     PinSpent,
-    NotConverged,
+    Trespass,
+    NotOurs,
+    Leak,
     NeedlessChange,
+    NotConverged,
+    /// One actor's failure restarted another.
+    Spread,
     Growth,
     Crash,
+    Unrecoverable,
+}
+
+impl Kind {
+    /// Its number in docs/architecture.md.
+    fn promise(self) -> u8 {
+        match self {
+            Self::LostWrite | Self::Mixed => 1,
+            Self::DeletedWithoutTombstone | Self::MintedTwice => 2,
+            Self::RolledBack => 3,
+            Self::PinSpent => 4,
+            Self::Trespass => 5,
+            Self::NotOurs => 6,
+            Self::Leak => 7,
+            Self::NeedlessChange => 8,
+            Self::NotConverged | Self::Spread | Self::Growth | Self::Crash => 9,
+            Self::Unrecoverable => 10,
+        }
+    }
 }
 
 #[derive(Debug)]
@@ -36,7 +62,7 @@ pub struct Violation {
 
 impl std::fmt::Display for Violation {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "{:?} at {} ms: {}", self.kind, self.at, self.what)
+        write!(f, "promise {}, {:?} at {} ms: {}", self.kind.promise(), self.kind, self.at, self.what)
     }
 }
 
@@ -45,14 +71,17 @@ type Finding = (Kind, String);
 pub fn check(history: &[Entry]) -> Vec<Violation> {
     let mut values = values::Checker::new(history);
     let (mut first_rest, mut last_rest, mut first_usage) = (None, None, BTreeMap::new());
-    let mut violations = Vec::new();
-    for Entry { at, event } in history {
+    let (mut violations, mut pin_rotations) = (Vec::new(), 0);
+    // For each generator, the rotations that were asked for and the values that were seen.
+    let mut generators = BTreeMap::<_, (usize, BTreeSet<_>)>::new();
+    for (index, Entry { at, event }) in history.iter().enumerate() {
         let mut findings = values.see(*at, event);
         match event {
             Event::Rest(rest) => {
                 let behind = unsettled(first_rest.get_or_insert(rest), rest);
                 findings.extend(behind.into_iter().map(|what| (Kind::NotConverged, what)));
                 findings.extend(rest::needless_restarts(rest));
+                findings.extend(undo::losses(&history[..index], rest));
                 last_rest = Some(rest);
             }
             Event::Dump { serial, secrets } => {
@@ -62,7 +91,9 @@ pub fn check(history: &[Entry]) -> Vec<Violation> {
             Event::Pins { token, wrong_in_a_row, .. } if *wrong_in_a_row >= PIN_TRIES => {
                 findings.push((Kind::PinSpent, format!("{token} is locked")));
             }
-            Event::Pins { token, is_member: true, rejected_ever: count @ 1.., .. } => {
+            Event::PinRotation => pin_rotations += 1,
+            // A crash in the middle of a change of PIN can cost a try.
+            Event::Pins { token, is_member: true, rejected_ever: count, .. } if *count > pin_rotations => {
                 findings.push((Kind::PinSpent, format!("{token} was given {count} wrong PINs")));
             }
             Event::Usage { leader, of } => {
@@ -70,6 +101,30 @@ pub fn check(history: &[Entry]) -> Vec<Violation> {
                     growth(first_usage.entry(leader).or_insert(of), of)
                         .into_iter()
                         .map(|what| (Kind::Growth, what)),
+                );
+            }
+            Event::RotationAsked { name } => generators.entry(name).or_default().0 += 1,
+            Event::Generated { name, value } => {
+                let (asked, values) = generators.entry(name).or_default();
+                if values.insert(value) && values.len() > *asked + 1 {
+                    let what =
+                        format!("{name} has had {} values, after {asked} requests to rotate", values.len());
+                    findings.push((Kind::MintedTwice, what));
+                }
+            }
+            Event::Trespass { what } => findings.push((Kind::Trespass, format!("the intruder: {what}"))),
+            Event::Theirs { namespace, is_intact: false } => {
+                findings.push((Kind::NotOurs, format!("someone else's Secret in {namespace} was changed")));
+            }
+            Event::Search { place, found } => {
+                findings.extend(found.iter().map(|text| (Kind::Leak, format!("{text} is in {place}"))));
+            }
+            Event::Idle { writes, restarted } => {
+                findings.extend(
+                    writes.iter().map(|write| (Kind::NeedlessChange, format!("a write at rest: {write}"))),
+                );
+                findings.extend(
+                    restarted.iter().map(|path| (Kind::Spread, format!("{path} restarted for its child"))),
                 );
             }
             Event::Crash { what } => findings.push((Kind::Crash, what.clone())),

@@ -22,7 +22,8 @@ pub fn unsettled(first: &Rest, rest: &Rest) -> Vec<String> {
                 behind.push(format!("{what} {item} holds {:?}, not {:?}", id(has), id(wanted)));
             }
         };
-        if stored.is_some() || item.follows_deletion() {
+        // A purge leaves no proof of the deletion, so a Secret that has outlasted it stays.
+        if stored.is_some() || (item.follows_deletion() && rest.tombstones.contains(&item)) {
             compare("Secret", synced, stored);
         }
         if item.is_replicated() {

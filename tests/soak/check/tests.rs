@@ -6,7 +6,7 @@ use hsm_proto::Version;
 
 use super::{Kind::*, *};
 use crate::{
-    history::{Held, Outcome, Place, Rest, SecretState, Workload, Write},
+    history::{Entrusted, Held, Outcome, Place, Rest, SecretState, Workload, Write},
     layout::Item,
 };
 
@@ -31,7 +31,8 @@ fn state(item: Item, id: u64) -> SecretState {
 
 /// Write `id` runs from second `id` for half a second.
 fn write(item: Item, id: u64, deletes: bool, outcome: Outcome) -> Entry {
-    let write = Write { item, id, deletes, began: id * 1000, reign: (1, 0), outcome };
+    let reached_every_token = matches!(outcome, Outcome::Acknowledged(Some(_)));
+    let write = Write { item, id, deletes, began: id * 1000, reign: (1, 0), outcome, reached_every_token };
     Entry { at: write.began + 500, event: Event::Write(write) }
 }
 
@@ -81,7 +82,8 @@ fn rest(second: u64, item: Item, id: u64, spoil: impl FnOnce(&mut Rest)) -> Entr
         replicas: [(item, state(item, id))].into(),
         sources: [(item, item.data(id))].into(),
         workloads: [(item, Workload { revision: id + 1, restarted: id > 1 })].into(),
-        troubles: Vec::new(),
+        tombstones: [DELETES, RETAINS].into(),
+        ..Rest::default()
     };
     spoil(&mut rest);
     at(second, Event::Rest(Box::new(rest)))
@@ -154,6 +156,7 @@ fn a_secret_is_whole_never_goes_back_and_goes_only_after_a_deletion() {
     verdicts(vec![
         ("forwards, and late", two(b, vec![secret(3, b, 1), secret(4, b, 2)]), &[]),
         ("backwards", two(b, vec![secret(3, b, 2), secret(4, b, 1)]), &[RolledBack]),
+        ("backwards with etcd", two(b, vec![secret(3, b, 2), at(4, Event::Rewind), secret(5, b, 1)]), &[]),
         ("a replica backwards", two(b, vec![replica(3, 2), replica(4, 1)]), &[RolledBack]),
         ("an old push under a new version", two(p, vec![secret(3, p, 2), changed(p, 1, &|s| s.version = Some(version(7)))]), &[RolledBack]),
         ("a key left over", two(b, vec![changed(b, 2, &|s| s.data = b.data(1).into_iter().chain(b.data(2)).collect())]), &[Mixed]),
@@ -186,6 +189,7 @@ fn at_rest_everything_agrees() {
         ("a restart is missing", after(BUSY, |r| r.workloads.values_mut().for_each(|w| w.revision = 2)), &[NotConverged]),
         ("a status is wrong", after(BUSY, |r| r.troubles.push("not Ready".into())), &[NotConverged]),
         ("a deleted Secret stays", vec![put(DELETES, 1), delete(DELETES, 2), rest(3, DELETES, 1, |r| { r.stored.clear() })], &[NotConverged]),
+        ("one that was purged stays", vec![put(DELETES, 1), delete(DELETES, 2), rest(3, DELETES, 1, |r| { r.stored.clear(); r.tombstones.clear() })], &[]),
         ("a retained one stays", vec![put(RETAINS, 1), delete(RETAINS, 2), rest(3, RETAINS, 1, |r| { r.stored.clear() })], &[]),
         ("a needless restart", vec![put(QUIET, 2), rest(3, QUIET, 2, |_| {})], &[NeedlessChange]),
     ]);
@@ -198,10 +202,57 @@ fn pins_growth_and_crashes_are_judged() {
         ("a look-alike on its final try", vec![pins(false, 2, 9)], &[]),
         ("a look-alike locked", vec![pins(false, 3, 3)], &[PinSpent]),
         ("a member given a wrong PIN", vec![pins(true, 0, 1)], &[PinSpent]),
+        ("that in a rotation", vec![at(1, Event::PinRotation), pins(true, 0, 1)], &[]),
         ("within the allowances", vec![base(), usage(58_000, 38, 716)], &[]),
         ("memory", vec![base(), usage(59_000, 30, 700)], &[Growth]),
         ("descriptors", vec![base(), usage(40_000, 39, 700)], &[Growth]),
         ("tasks", vec![base(), usage(40_000, 30, 717)], &[Growth]),
         ("a crash", vec![at(1, Event::Crash { what: "panicked".into() })], &[Crash]),
+    ]);
+}
+
+#[test]
+#[rustfmt::skip]
+fn what_was_replaced_can_be_had_back() {
+    let (r, p) = (RETAINS, PUSHED);
+    let keeps = |item: Item, ids: &[u64]| rest(99, item, ids[0], |rest| {
+        rest.workloads.clear();
+        rest.versions = [(item.path(), ids.iter().map(|id| held(item, *id)).collect())].into();
+    });
+    let entrusted = |id, stays_current| {
+        at(1, Event::Entrusted(Entrusted { path: r.path(), key: "id".into(), value: format!("21#{id}"), stays_current }))
+    };
+    let twelve = |kept: &[u64]| (1..=12).map(|id| put(r, id)).chain([keeps(r, kept)]).collect();
+    verdicts(vec![
+        ("both versions", vec![put(r, 1), put(r, 2), keeps(r, &[2, 1])], &[]),
+        ("only the last", vec![put(r, 1), put(r, 2), keeps(r, &[2])], &[Unrecoverable]),
+        ("one in doubt is not kept", vec![doubtful(r, 1, false), put(r, 2), keeps(r, &[2])], &[]),
+        ("past the retention", twelve(&[12, 11, 10, 9, 8, 7, 6, 5, 4, 3, 2]), &[]),
+        ("within it", twelve(&[12, 11, 10, 9, 8, 7, 6, 5, 4]), &[Unrecoverable]),
+        ("deleted", vec![put(r, 1), delete(r, 2), put(r, 4), keeps(r, &[4])], &[Unrecoverable]),
+        ("deleted and purged", vec![put(r, 1), delete(r, 2), at(3, Event::Purge), put(r, 4), keeps(r, &[4])], &[]),
+        ("an old source was pushed again", vec![put(p, 1), put(p, 2), put(p, 3), keeps(p, &[3, 1, 2, 1])], &[RolledBack]),
+        ("a conflict's loser", vec![put(r, 2), entrusted(1, false), keeps(r, &[2, 1])], &[]),
+        ("a lost loser", vec![put(r, 2), entrusted(1, false), keeps(r, &[2])], &[Unrecoverable]),
+        ("a merged key that is gone", vec![put(r, 2), entrusted(1, true), keeps(r, &[2, 1])], &[LostWrite]),
+    ]);
+}
+
+#[test]
+#[rustfmt::skip]
+fn generators_and_what_the_inspections_find_are_judged() {
+    let value = |value: &str| at(1, Event::Generated { name: "g".into(), value: value.into() });
+    let asked = |name: &str| at(1, Event::RotationAsked { name: name.into() });
+    let theirs = |is_intact| at(1, Event::Theirs { namespace: "n".into(), is_intact });
+    let (none, one) = (Vec::new, || vec!["x".to_owned()]);
+    verdicts(vec![
+        ("one value, then one that was asked for", vec![value("a"), value("a"), asked("g"), value("b"), value("a")], &[]),
+        ("a second value", vec![value("a"), asked("other"), value("b"), asked("g")], &[MintedTwice]),
+        ("a trespass", vec![at(1, Event::Trespass { what: "x".into() })], &[Trespass]),
+        ("nothing amiss", vec![theirs(true), at(1, Event::Search { place: "log".into(), found: none() })], &[]),
+        ("their Secret changed", vec![theirs(false)], &[NotOurs]),
+        ("a leak", vec![at(1, Event::Search { place: "log".into(), found: one() })], &[Leak]),
+        ("a write at rest", vec![at(1, Event::Idle { writes: one(), restarted: none() })], &[NeedlessChange]),
+        ("a parent restarted", vec![at(1, Event::Idle { writes: none(), restarted: one() })], &[Spread]),
     ]);
 }

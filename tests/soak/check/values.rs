@@ -18,8 +18,8 @@ const DOUBT_MS: u64 = 120_000;
 
 /// A write that was not refused.
 #[derive(Clone, Copy)]
-struct Attempt<'a> {
-    write: &'a Write,
+pub struct Attempt<'a> {
+    pub write: &'a Write,
     ended: u64,
 }
 
@@ -28,7 +28,7 @@ impl Attempt<'_> {
         matches!(self.write.outcome, Outcome::Acknowledged(_))
     }
 
-    fn precedes(&self, other: &Self) -> bool {
+    pub fn precedes(&self, other: &Self) -> bool {
         self.ended + if self.is_acknowledged() { 0 } else { DOUBT_MS } < other.write.began
     }
 }
@@ -76,12 +76,16 @@ impl<'a> Checker<'a> {
             Event::Secret { place, item, state } => self.secret(*place, *item, state.as_ref(), at),
             // One that did not settle may have been read only in part.
             Event::Rest(rest) if rest.troubles.is_empty() => whole(self, "the store at rest", &rest.stored),
+            Event::Rewind => {
+                self.secrets.clear();
+                Vec::new()
+            }
             Event::Dump { serial, secrets } => whole(self, serial, secrets),
             _ => Vec::new(),
         }
     }
 
-    fn attempts(&self, item: Item) -> impl Iterator<Item = Attempt<'a>> + Clone {
+    pub fn attempts(&self, item: Item) -> impl Iterator<Item = Attempt<'a>> + Clone {
         self.attempts.get(&item).into_iter().flatten().copied()
     }
 

@@ -6,12 +6,12 @@ use std::{
 };
 
 use fastrand::Rng;
-use hsm_harness::eventually;
+use hsm_harness::{ControlPlane, eventually};
 use rustix::process::Signal;
 use tokio::time::sleep;
 
 use super::{Fault, pause};
-use crate::{managers::Manager, world::World};
+use crate::{managers::Manager, rewind::with_plane, world::World};
 
 #[derive(Clone, Copy, Debug)]
 pub enum Ending {
@@ -60,12 +60,8 @@ impl Fault for Ending {
                 drop(stall);
             }
             KillApiServer => {
-                let plane = world.plane.clone();
-                let restart = move || {
-                    plane.stop_api_server();
-                    plane.start_api_server();
-                };
-                tokio::task::spawn_blocking(restart).await.unwrap();
+                with_plane(world, ControlPlane::stop_api_server).await;
+                with_plane(world, ControlPlane::start_api_server).await;
             }
         }
     }

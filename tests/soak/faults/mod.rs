@@ -1,9 +1,11 @@
-//! Which fault comes when. Several lanes run side by side, and each deals from a shuffled deck of its own.
+//! Which fault or chore comes when. Several lanes run side by side, and each deals from a shuffled deck of its own.
 
 mod actors;
+mod keeper;
 mod managers;
 mod network;
 mod tokens;
+pub mod users;
 
 use std::{
     cell::Cell,
@@ -13,7 +15,10 @@ use std::{
 };
 
 use fastrand::Rng;
-use tokio::time::{sleep, timeout};
+use tokio::{
+    sync::watch,
+    time::{sleep, timeout},
+};
 
 use crate::{history::Event, world::World};
 
@@ -23,6 +28,8 @@ pub enum Weather {
     Storm,
     /// The faults that a manager lives through.
     Rain,
+    /// The same without the keeper's chores, between a snapshot of etcd and its restore.
+    Drizzle,
 }
 
 /// A fault undoes itself before it returns.
@@ -45,24 +52,54 @@ async fn writes_flow(world: &World) {
     timeout(Duration::from_secs(30), acknowledged.wait_for(|count| *count >= enough)).await.ok();
 }
 
-/// Deals faults for `duration`. A storm lasts until each of `managers::FIRST` has struck, however short it is.
+/// Deals faults for `duration`. However short a storm is, it lasts until each of `managers::FIRST` has struck and
+/// every chore is done.
 pub async fn rage(world: &World, rng: &mut Rng, weather: Weather, duration: Duration) {
     let (end, over) = (Instant::now() + duration, Cell::new(false));
-    let mut own = rng.fork();
+    let [mut own, mut keeping, mut using] = [(); 3].map(|()| rng.fork());
+    let (is_storm, unfinished) = (weather == Weather::Storm, watch::Sender::new(2));
+    let keeper = async {
+        if is_storm {
+            keeper::Chore::MergeStore.strike(world, &mut keeping).await;
+            each_once(world, &mut keeping, keeper::ALL).await;
+        }
+        unfinished.send_modify(|lanes| *lanes -= 1);
+        if weather != Weather::Drizzle {
+            lane(world, keeping, keeper::ALL, 8000, &over).await;
+        }
+    };
+    let users = async {
+        if weather != Weather::Rain {
+            each_once(world, &mut using, users::ALL).await;
+        }
+        unfinished.send_modify(|lanes| *lanes -= 1);
+        lane(world, using, users::ALL, 4000, &over).await;
+    };
     let clock = async {
-        if weather == Weather::Storm {
+        if is_storm {
             storm(world, &mut own, end).await;
         }
         tokio::time::sleep_until(end.into()).await;
+        unfinished.subscribe().wait_for(|lanes| *lanes == 0).await.unwrap();
         over.set(true);
     };
     tokio::join!(
+        // First, so that it has the turn of the token to merge before a fault can.
+        keeper,
+        users,
         clock,
         lane(world, rng.fork(), tokens::ALL, 3000, &over),
         lane(world, rng.fork(), tokens::ALL, 3000, &over),
         lane(world, rng.fork(), network::ALL, 4000, &over),
         lane(world, rng.fork(), actors::ALL, 3000, &over),
     );
+}
+
+async fn each_once(world: &World, rng: &mut Rng, chores: &[impl Fault]) {
+    let mut deck = Vec::new();
+    for _ in chores {
+        draw(&mut deck, chores, rng).strike(world, &mut rng.fork()).await;
+    }
 }
 
 async fn storm(world: &World, rng: &mut Rng, end: Instant) {

@@ -1,11 +1,10 @@
 //! Faults of a token or its agent.
 
 use fastrand::Rng;
-use rustix::process::{Pid, Signal, kill_process};
 use strict_token::{Call, Effect};
 
 use super::{Fault, pause};
-use crate::{tokens::Pico, world::World};
+use crate::{layout::TPM, tokens::Pico, world::World};
 
 #[derive(Clone, Copy, Debug)]
 pub enum Mishap {
@@ -23,6 +22,7 @@ pub enum Mishap {
     SwapForForeign,
     /// Two members take each other's serials.
     SwapMembers,
+    CutTpmPower,
 }
 
 use Mishap::*;
@@ -41,6 +41,7 @@ pub const ALL: &[Mishap] = &[
     SwapForLookAlike,
     SwapForForeign,
     SwapMembers,
+    CutTpmPower,
 ];
 
 impl Fault for Mishap {
@@ -51,26 +52,24 @@ impl Fault for Mishap {
         chosen.truncate(match self {
             UnplugAll => 3,
             SwapMembers => 2,
+            CutTpmPower => 0,
             _ => 1,
         });
         // In one order, so that two lanes cannot wait for each other.
         chosen.sort_by_key(|token| &token.name);
+        let same_pins = matches!(self, SwapMembers).then_some(&tokens.pin_turn);
+        let tpm = matches!(self, UnplugAll | CutTpmPower).then_some(&tokens.tpm_turn);
         let mut turns = Vec::new();
-        for token in &chosen {
-            turns.push(token.turn.lock().await);
+        for turn in same_pins.into_iter().chain(chosen.iter().map(|token| &token.turn)).chain(tpm) {
+            turns.push(turn.lock().await);
         }
-        self.record(world, &chosen.iter().map(|token| &*token.name).collect::<Vec<_>>().join(" "));
+        let names = chosen.iter().map(|token| &*token.name).chain(tpm.map(|_| TPM));
+        self.record(world, &Vec::from_iter(names).join(" "));
 
-        let (token, strict) = (chosen[0], chosen[0].strict());
+        let token = chosen.first().copied().unwrap_or(&tokens.members[0]);
+        let strict = token.strict();
         match self {
-            KillAgent => {
-                let agent = world
-                    .managers
-                    .leader()
-                    .agent(&token.name)
-                    .and_then(|id| Pid::from_raw(id.try_into().ok()?));
-                agent.map(|agent| kill_process(agent, Signal::KILL));
-            }
+            KillAgent => world.managers.leader().kill_agent(&token.name),
             KillAgentInCommit => {
                 // Halfway through a destroy leaves an object for good, and a long run would fill the token.
                 let (call, effect) = *rng
@@ -96,7 +95,16 @@ impl Fault for Mishap {
                 pause(rng, 1000..7000).await;
                 strict.set_faults(|faults| faults.hung = false).unwrap();
             }
-            Unplug | UnplugAll => replace(world, rng, &chosen, &[]).await,
+            Unplug => replace(world, rng, &chosen, &[]).await,
+            UnplugAll | CutTpmPower => {
+                tokens.tpm.power_off();
+                // An agent that lives on has the key, and misses the TPM only at its next probe.
+                if matches!(self, UnplugAll) || rng.bool() {
+                    world.managers.leader().kill_agent(TPM);
+                }
+                replace(world, rng, &chosen, &[]).await;
+                tokens.tpm.power_on();
+            }
             SwapMembers => replace(world, rng, &chosen, &[chosen[1], chosen[0]]).await,
             SwapForBlank => swap(world, rng, token, &tokens.blank).await,
             SwapForForeign => swap(world, rng, token, &tokens.foreign).await,

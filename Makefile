@@ -16,7 +16,7 @@ BUILD_FLAGS ?=
 # buildah 1.28 leaves this empty in a FROM line, and would then compile under emulation.
 BUILDPLATFORM ?= linux/$(shell uname -m | sed 's/x86_64/amd64/; s/aarch64/arm64/')
 
-.PHONY: help build demo dev test test-oldest test-downgrade soak fuzz-api test-cluster test-ipv6 test-image bench bench-cluster cluster lint image plugin dist
+.PHONY: help build demo dev test test-oldest test-downgrade test-upgrade soak soak-broken fuzz-api test-cluster test-ipv6 test-image bench bench-cluster cluster lint image plugin dist
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-14s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -48,8 +48,12 @@ test-downgrade: build ## Have release 1.0.0, built from Git, and this one take t
 	tests/scripts/downgrade.sh $(BINARIES)/debug/hsm-operator
 
 soak: ## Write under faults and check the promises. DURATION=5m by default; SEED=n repeats a run's choices
-	@$(SETUP) control-plane token helm
+	@$(SETUP) control-plane token tpm helm
 	SEED=$(SEED) DURATION=$(DURATION) cargo test --locked --workspace --test soak -- --nocapture
+
+soak-broken: ## Show that the soak fails on a build that breaks each promise. ONLY="3 10" picks some
+	@$(SETUP) control-plane token tpm helm
+	tests/scripts/soak-broken.sh $(BINARIES) $(ONLY)
 
 fuzz-api: ## Send the REST API requests that schemathesis makes of its OpenAPI document; needs Python. SEED=n repeats them
 	@$(SETUP) control-plane token
@@ -60,6 +64,12 @@ test-cluster: ## Install the chart on two real nodes and test it; needs root. ON
 	@$(SETUP) cluster
 	cargo test --locked --workspace --test cluster --no-run
 	$(CLUSTER) $(BINARIES)/debug/hsm-operator cargo test --frozen --workspace --test cluster -- --test-threads=1 $(ONLY)
+
+test-upgrade: ## Upgrade a running install of release 1.0.0, built from Git, on those nodes; needs root
+	@$(SETUP) cluster
+	cargo test --locked --workspace --test upgrade --no-run
+	RELEASED=$$(tests/scripts/release.sh) && export RELEASED && \
+		$(CLUSTER) $(BINARIES)/debug/hsm-operator cargo test --frozen --workspace --test upgrade
 
 test-ipv6: ## Install the chart on those nodes with IPv6 alone, and then with both families; needs root
 	for families in 6 '4 6'; do IP_FAMILIES=$$families $(MAKE) --no-print-directory test-cluster ONLY=network:: || exit; done
@@ -81,8 +91,8 @@ cluster: build ## Open a shell beside that cluster, which lasts until the shell 
 	@$(SETUP) cluster
 	$(CLUSTER) $(BINARIES)/debug/hsm-operator bash
 
-bench: ## Measure the release build against a bare client. ONLY="cold sealed steady memory token capacity tpm" picks parts; ONLY=abuse needs root
-	@$(SETUP) control-plane token modules tpm helm
+bench: ## Measure the release build against Vault and a bare client. ONLY="vault import cold sealed steady memory token capacity tpm" picks parts; ONLY=abuse needs root
+	@$(SETUP) control-plane token modules tpm helm peers
 	$(BENCH) -- $(ONLY)
 
 lint: ## Run the formatters' checks and the linters
@@ -90,7 +100,7 @@ lint: ## Run the formatters' checks and the linters
 	cargo fmt --all --check
 	cargo clippy --locked --workspace --all-targets -- -D warnings
 	@# Beside --all-targets, cargo would pass over these.
-	cargo clippy --locked --workspace --test cluster --test bench --test bench-cluster --test soak -- -D warnings
+	cargo clippy --locked --workspace --test cluster --test bench --test bench-cluster --test soak --test upgrade -- -D warnings
 	cargo clippy --locked --workspace --no-default-features --bin kubectl-hsm -- -D warnings
 	helm lint --strict charts/hsm-secrets-operator --set image.repository=localhost/hsm-operator
 	cd actors/manager/src/tree/api/console && npm ci --silent --no-audit --no-fund && npm run --silent lint

@@ -9,7 +9,7 @@ use serde_json::json;
 use crate::{
     OPERATOR,
     report::{Report, Samples},
-    setup,
+    setup::{self, agent_peak},
 };
 
 /// What a store may add to an idle manager. The rest of its limit is for requests, renders and caches.
@@ -145,8 +145,4 @@ async fn small_writes(fixture: &Fixture) -> Samples {
         times.0.extend((index > 0).then(|| started.elapsed().as_secs_f64() * 1e3));
     }
     times
-}
-
-fn agent_peak(fixture: &Fixture) -> f64 {
-    fixture.operator.children().into_iter().map(setup::peak_memory).fold(0.0, f64::max)
 }

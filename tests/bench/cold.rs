@@ -154,7 +154,8 @@ pub async fn measure(sizes: &[usize], repeats: usize, report: &mut Report) {
             each(|run| run.control_plane_cpu).median(),
             floor_cpu.median(),
         );
-        report.row(&format!("Cold sync of {count}"), result, "1.2 x", ratio.median() <= 1.2);
+        let (most, limit) = if count <= 1000 { (1.2, 40.0) } else { (1.1, 160.0) };
+        report.row(&format!("Cold sync of {count}"), result, &format!("{most} x"), ratio.median() <= most);
         report.row(
             &format!("API writes for each of {count} new HSMSecrets"),
             format!("{writes:.3}"),
@@ -169,7 +170,6 @@ pub async fn measure(sizes: &[usize], repeats: usize, report: &mut Report) {
             "ahead of the backlog",
             backlog.median() > count as f64 / 2.0,
         );
-        let limit = if count <= 1000 { 40.0 } else { 200.0 };
         report.row(
             &format!("Manager's peak RSS with {count}"),
             format!("{memory:.1} MiB"),

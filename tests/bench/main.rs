@@ -5,15 +5,20 @@
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
 mod abuse;
+mod bare_token;
 mod capacity;
 mod card;
 mod cold;
+mod import;
+mod peer;
 mod report;
 mod sealed;
 mod setup;
 mod steady;
+mod stores;
 mod token;
 mod tpm;
+mod vault;
 
 use clap::{Parser, ValueEnum};
 
@@ -21,6 +26,8 @@ const OPERATOR: &str = env!("CARGO_BIN_EXE_hsm-operator");
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum Part {
+    Vault,
+    Import,
     Cold,
     Sealed,
     Steady,
@@ -50,14 +57,26 @@ struct Args {
     /// The manager's memory cap under abuse, in place of the chart's
     #[arg(long)]
     abuse_manager_mib: Option<u64>,
+    /// The benchmark runs itself with this, since a process can point SoftHSM at a token only when it starts
+    #[arg(long, hide = true)]
+    bare_writes: Option<usize>,
 }
 
 #[tokio::main]
 async fn main() {
     let args = Args::parse();
+    if let Some(count) = args.bare_writes {
+        return bare_token::print_times(count);
+    }
     hsm_proto::tls::provider().install_default().ok();
     let wanted = |part| args.parts.is_empty() || args.parts.contains(&part);
     let mut report = report::Report::default();
+    if wanted(Part::Vault) {
+        peer::measure(args.repeats, &mut report).await;
+    }
+    if wanted(Part::Import) {
+        import::measure(args.repeats, &mut report).await;
+    }
     if wanted(Part::Cold) {
         cold::measure(&args.sizes, args.repeats, &mut report).await;
     }
@@ -79,7 +98,7 @@ async fn main() {
     }
     if wanted(Part::Tpm) {
         tpm::kms(&mut report).await;
-        tpm::store(&mut report).await;
+        tpm::stores(args.repeats, &mut report).await;
     }
     if args.parts.contains(&Part::Abuse) {
         let duration = std::time::Duration::from_secs(args.abuse_seconds);

@@ -207,3 +207,8 @@ pub fn control_plane_seconds(plane: &ControlPlane) -> f64 {
 pub fn tenant_writes(audit: &hsm_harness::AuditLog, tenant: &str) -> usize {
     audit.writes().iter().filter(|write| write.namespace == tenant).count()
 }
+
+/// That of the largest agent.
+pub fn agent_peak(fixture: &Fixture) -> f64 {
+    fixture.operator.children().into_iter().map(peak_memory).fold(0.0, f64::max)
+}

@@ -2,21 +2,22 @@
 
 use std::{path::Path, process::Command, time::Instant};
 
-use hsm_harness::{ControlPlane, Fixture, Process, Swtpm, TPM_PIN, eventually, run};
+use hsm_harness::{ControlPlane, Process, Swtpm, TPM_PIN, eventually, run};
 use hsm_kms::wire::{
     DecryptRequest, EncryptRequest, key_management_service_client::KeyManagementServiceClient,
 };
-use serde_json::json;
 
 use crate::{
-    OPERATOR,
+    OPERATOR, bare_token,
+    peer::{Server, Verb, WRITES},
     report::{Report, Samples},
     setup,
+    stores::{Kind, Store},
 };
 
 const DECRYPTS: usize = 20_000;
 
-fn operator(tpm: &Swtpm, directory: &Path, line: &str) -> Command {
+pub fn operator(tpm: &Swtpm, directory: &Path, line: &str) -> Command {
     let mut command = Command::new(OPERATOR);
     command.args(line.split_whitespace()).args(["--tpm", &tpm.tcti()]).current_dir(directory);
     command.env("HSM_PIN", TPM_PIN).env("XDG_STATE_HOME", directory);
@@ -62,42 +63,35 @@ pub async fn kms(report: &mut Report) {
     report.row("Peak RSS of the KMS plugin", format!("{memory:.1} MiB"), "20 MiB", memory < 20.0);
 }
 
-pub async fn store(report: &mut Report) {
+pub async fn stores(repeats: usize, report: &mut Report) {
     let plane = ControlPlane::start();
-    for count in [1000, 100_000] {
-        let (tpm, directory) = (Swtpm::start(), tempfile::tempdir().unwrap());
-        let mut builder = Fixture::prepare_on(&plane, OPERATOR, &[]).await;
-        let others = (1..count / 1000).flat_map(|number| setup::secrets(&format!("team-{number}"), 1000));
-        let secrets =
-            serde_json::Value::Object(setup::secrets(&builder.tenants[0], 1000).chain(others).collect());
-        std::fs::write(directory.path().join("secrets.json"), secrets.to_string()).unwrap();
-        let token = |verb: &str| operator(&tpm, directory.path(), &format!("token {verb} --pages-dir pages"));
-        run(token("init"), b"").await.unwrap();
-        let started = Instant::now();
-        run(token("import secrets.json"), b"").await.unwrap();
-        let imported = started.elapsed().as_secs_f64();
-
-        let pin = json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "hsm-pin", "namespace": builder.namespace}});
-        builder.cluster.patch(&pin, json!({"stringData": {"pin": TPM_PIN}})).await;
-        builder.device = Some(json!({
-            "deviceType": "TPM",
-            "tpm": {"tcti": tpm.tcti(), "pagesDir": directory.path().join("pages")},
-            "pkcs11": {"pinSecret": {"name": "hsm-pin", "key": "pin"}},
-        }));
-        let started = Instant::now();
-        let f = builder.start_ready().await;
-        assert_eq!(f.get(&f.pool()).await.unwrap()["status"]["secrets"], count);
-        let (opened, mut writes) = (started.elapsed().as_secs_f64(), Samples::default());
-        for index in 0..101 {
-            let started = Instant::now();
-            setup::change(&f, &setup::name(index * 9), &"n".repeat(24)).await;
-            writes.0.push(started.elapsed().as_secs_f64() * 1000.0);
+    for kind in [Kind::Tpm, Kind::TpmAndSoftHsm] {
+        let stores = [Store::start(&plane, kind, 1000).await, Store::start(&plane, kind, 100_000).await];
+        let mut medians = [Samples::default(), Samples::default()];
+        for _ in 0..repeats {
+            for (store, medians) in stores.iter().zip(&mut medians) {
+                medians.0.push(Server::Operator(&store.fixture).times(Verb::Write, WRITES).await.median());
+            }
         }
-        let [manager, agent] =
-            [f.operator.id(), f.operator.children_with("agent")[0]].map(setup::peak_memory);
+        if kind == Kind::TpmAndSoftHsm {
+            for (count, store) in [1000, 100_000].into_iter().zip(&stores) {
+                let bare = bare_token::writes(&store.fixture.token(setup::SERIAL), TPM_PIN, 51).await;
+                report
+                    .figure(&format!("SoftHSM's bare calls and flush with {count}"), format!("{bare:.1} ms"));
+            }
+        }
+        let ([few, many], [_, large]) = (medians, stores);
+        let result = format!("{} x: {many} ms; with 1000 {few} ms", many.over(&few));
+        report.row(
+            &format!("A write with 100000, on {kind:?}"),
+            result,
+            "1.5 x",
+            many.over(&few).median() <= 1.5,
+        );
+        let ([manager, agent], Store { import_seconds, start_seconds, .. }) = (large.peak_memory(), &large);
         report.figure(
-            &format!("A TPM with {count} secrets: import; start; a write; peak RSS of manager and agent"),
-            format!("{imported:.1} s; {opened:.1} s; {writes:.1} ms; {manager:.0} and {agent:.0} MiB"),
+            &format!("With 100000, on {kind:?}: offline import; start; peak RSS of the manager and an agent"),
+            format!("{import_seconds:.1} s; {start_seconds:.1} s; {manager:.0} and {agent:.0} MiB"),
         );
     }
 }

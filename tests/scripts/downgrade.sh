@@ -6,14 +6,8 @@ set -euo pipefail
 # shellcheck source=tests/scripts/env.sh
 . "$(dirname "$0")/env.sh"
 
-release=6b7ecf6
 this=$(realpath "$1")
-released=$cache/release-$release/target/debug/hsm-operator
-if [[ ! -x $released ]]; then
-    mkdir -p "$cache/release-$release"
-    git -C "$repo" archive $release | tar -x -C "$cache/release-$release"
-    (cd "$cache/release-$release" && cargo build --locked --bin hsm-operator --target-dir target)
-fi
+released=$("$scripts/release.sh")/target/debug/hsm-operator
 work=${2:-$(mktemp -d)}
 [[ ${2:-} ]] || trap 'rm -rf "$work"' EXIT
 cd "$work"

@@ -172,7 +172,10 @@ fn keep_at(resolver: &Resolver, serial: &Serial, path: &SecretPath, winner: &Sum
                 .any(dealt_with)
     };
     let place = conflict_path(serial, path, loser.version);
-    (!superseded && resolver.best(&place).is_none()).then_some(place)
+    // The copy of a token that missed a purge does not count, since it may have been deleted. This token still has
+    // the loser as its value, so it was not.
+    let is_kept = view.catalogs.values().any(|other| other.entries.get(&place).is_some_and(|it| !it.deleted));
+    ((is_kept || !superseded) && resolver.best(&place).is_none()).then_some(place)
 }
 
 /// The horizon that frees every tombstone, and how many there are. All of `members` must be in sync.

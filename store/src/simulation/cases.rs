@@ -94,6 +94,20 @@ fn a_token_that_missed_a_purge_is_reported_and_not_copied() {
 }
 
 #[test]
+fn a_loser_that_was_kept_by_a_token_that_missed_a_purge_reaches_the_others() {
+    let mut world = World::new(2);
+    let loser = world.put("x").state("x").version().unwrap();
+    let (horizon, _) = mirror_plan::purge_horizon(&world.view(), &[]).unwrap();
+    world.purge(&serial("t1"), &horizon);
+    world.add_blank();
+    world.only(&["t3"]).put("x").only(&["t2", "t3"]).mirror_until_idle();
+    world.only(&["t1", "t2", "t3"]).mirror_until_idle();
+    assert_eq!(world.state(&format!("_conflicts/x/{loser}")), PathState::Present(loser));
+    let view = world.view();
+    assert!(view.catalogs.keys().all(|serial| mirror_plan::plan(&view, serial).is_in_sync()));
+}
+
+#[test]
 fn a_purge_needs_every_member() {
     let mut world = World::new(2);
     world.put("x").only(&["t1"]).write(&x(), true, true, 0);

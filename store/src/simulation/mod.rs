@@ -14,9 +14,8 @@ use crate::{PathState, mirror_plan, resolve::Resolver};
 
 const HISTORIES: u64 = 2000;
 const STEPS: usize = 50;
-/// Rare histories: one in which mirrors did not converge, a loser that a token kept after missing a purge, and three
-/// writes over a damaged page.
-const RARE_SEEDS: [u64; 5] = [10_048, 20_069, 19_937, 26_042, 30_366];
+/// Rare histories: three losers that a token kept after missing a purge, and three writes over a damaged page.
+const RARE_SEEDS: [u64; 6] = [10_048, 20_069, 36_357, 19_937, 26_042, 30_366];
 
 /// One sorts before the conflict paths, and two after.
 fn paths() -> [SecretPath; 3] {
@@ -119,10 +118,12 @@ fn check_the_end(world: &mut World) -> usize {
     world.tokens.values_mut().for_each(|token| token.catalog.damaged = false);
     world.mirror_until_idle();
 
-    // A value kept by tokens that missed a purge is reported, and an administrator deletes it.
+    // A token that missed a purge may have kept a loser that a writer has replaced elsewhere. An administrator deletes it.
     let view = world.view();
     for path in view.catalogs.keys().flat_map(|serial| mirror_plan::plan(&view, serial).unsettled) {
-        assert!(path.is_conflict(), "{path} was left unsettled");
+        let held = view.catalogs.values().find_map(|catalog| catalog.entries.get(&path)).unwrap().version;
+        let is_replaced = world.facts.values().any(|later| later.replaces.contains(&held));
+        assert!(path.is_conflict() && is_replaced, "{path} was left unsettled");
         world.write(&path, true, true, 0);
     }
     world.mirror_until_idle();

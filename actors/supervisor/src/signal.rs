@@ -12,10 +12,18 @@ use parking_lot::Mutex;
 
 type Changed<K> = Arc<Mutex<BTreeSet<K>>>;
 
+/// A key's hash, and the number of the subscription.
+type Entry = (u64, u64);
+
+struct Listener {
+    waker: Waker,
+    has_news: bool,
+}
+
 struct Listeners<K> {
     added: u64,
     /// By the key's hash, which takes less memory than the key. A collision would only cost a needless look.
-    by_key: BTreeMap<(u64, u64), Waker>,
+    by_key: BTreeMap<Entry, Listener>,
     of_all: BTreeMap<u64, (Waker, Option<Changed<K>>)>,
 }
 
@@ -29,13 +37,39 @@ impl<K> Default for Signal<K> {
 
 /// Wake-ups end when this is dropped.
 #[must_use = "wake-ups end when this is dropped"]
-pub struct Subscription(Option<Box<dyn FnOnce() + Send + Sync>>);
+pub struct Subscription {
+    signal: Weak<dyn Subscribed>,
+    entry: Entry,
+}
+
+impl Subscription {
+    /// Whether its own key has had news since this was last asked. News for everyone does not count.
+    pub fn take_news(&self) -> bool {
+        self.signal.upgrade().is_some_and(|signal| signal.take_news(self.entry))
+    }
+}
 
 impl Drop for Subscription {
     fn drop(&mut self) {
-        if let Some(cancel) = self.0.take() {
-            cancel();
-        }
+        self.signal.upgrade().inspect(|signal| signal.cancel(self.entry));
+    }
+}
+
+/// A signal without the type of its keys.
+trait Subscribed: Send + Sync {
+    fn take_news(&self, entry: Entry) -> bool;
+    fn cancel(&self, entry: Entry);
+}
+
+impl<K: Send> Subscribed for Mutex<Listeners<K>> {
+    fn take_news(&self, entry: Entry) -> bool {
+        self.lock().by_key.get_mut(&entry).is_some_and(|listener| std::mem::take(&mut listener.has_news))
+    }
+
+    fn cancel(&self, entry: Entry) {
+        let mut listeners = self.lock();
+        listeners.by_key.remove(&entry);
+        listeners.of_all.remove(&entry.1);
     }
 }
 
@@ -60,8 +94,8 @@ impl<K: Ord + Hash + Clone + Send + Sync + 'static> Signal<K> {
         let mut listeners = self.0.lock();
         listeners.added += 1;
         let entry = (hash_of(&key), listeners.added);
-        listeners.by_key.insert(entry, waker);
-        self.on_drop(move |listeners| drop(listeners.by_key.remove(&entry)))
+        listeners.by_key.insert(entry, Listener { waker, has_news: false });
+        self.subscription(entry)
     }
 
     pub fn subscribe_all(&self, waker: Waker) -> Subscription {
@@ -78,21 +112,19 @@ impl<K: Ord + Hash + Clone + Send + Sync + 'static> Signal<K> {
         listeners.added += 1;
         let id = listeners.added;
         listeners.of_all.insert(id, (waker, changed));
-        self.on_drop(move |listeners| drop(listeners.of_all.remove(&id)))
+        self.subscription((0, id))
     }
 
-    fn on_drop(&self, cancel: impl FnOnce(&mut Listeners<K>) + Send + Sync + 'static) -> Subscription {
-        let listeners: Weak<_> = Arc::downgrade(&self.0);
-        Subscription(Some(Box::new(move || {
-            if let Some(listeners) = listeners.upgrade() {
-                cancel(&mut listeners.lock());
-            }
-        })))
+    fn subscription(&self, entry: Entry) -> Subscription {
+        Subscription { signal: Arc::<Mutex<Listeners<K>>>::downgrade(&self.0), entry }
     }
 
     pub fn notify(&self, key: &K) {
-        let (hash, listeners) = (hash_of(key), self.0.lock());
-        listeners.by_key.range((hash, 0)..=(hash, u64::MAX)).for_each(|(_, waker)| waker.wake());
+        let (hash, mut listeners) = (hash_of(key), self.0.lock());
+        for (_, listener) in listeners.by_key.range_mut((hash, 0)..=(hash, u64::MAX)) {
+            listener.has_news = true;
+            listener.waker.wake();
+        }
         for (waker, changed) in listeners.of_all.values() {
             if let Some(changed) = changed {
                 changed.lock().insert(key.clone());
@@ -107,6 +139,7 @@ impl<K: Ord + Hash + Clone + Send + Sync + 'static> Signal<K> {
         listeners
             .by_key
             .values()
+            .map(|listener| &listener.waker)
             .chain(listeners.of_all.values().map(|(waker, _)| waker))
             .for_each(Waker::wake);
     }

@@ -249,6 +249,11 @@ impl<K: Resource, V> Cache<K, V> {
         }
     }
 
+    #[cfg(test)]
+    pub fn remove(&self, key: &Key) {
+        self.apply(&"".into(), key.clone(), u64::MAX, None);
+    }
+
     /// An item of a list. It wins over what is held: revisions go back when etcd is restored.
     pub(super) fn relist(&self, key: &Key, object: K) {
         let revision = Some(revision(object.meta()));

@@ -288,10 +288,7 @@ impl<K: Kind> Driver<K> {
             heavy::run(is_heavy, Box::pin(self.kind.apply(resource, observed, status, &mut pass))).await;
         self.is_large = is_large;
         let (result, Pass { wants_retry, keeps_status, .. }) = (result.ok_or(TooLarge)?, pass);
-        // A Secret that came after the look may be gone again before the next, and then no input would have changed.
-        let reason = result.as_ref().map_or_else(|failure| failure.problem.reason, |verdict| verdict.reason);
-        let met_unseen_secret = inputs.lacks_target && reason == hsm_crds::reasons::SECRET_CONFLICT;
-        if !(wants_retry || met_unseen_secret || result.as_ref().is_err_and(|failure| failure.transient)) {
+        if !(wants_retry || result.as_ref().is_err_and(|failure| failure.transient)) {
             self.work.succeeded(cx);
         } else if !is_early {
             self.work.failed(cx);

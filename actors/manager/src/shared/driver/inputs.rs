@@ -20,7 +20,7 @@ struct Input {
     /// Of the object as it was last read; 0 if there was none.
     revision: u64,
     is_read: bool,
-    _subscription: Subscription,
+    subscription: Subscription,
 }
 
 pub struct Inputs {
@@ -32,26 +32,16 @@ pub struct Inputs {
     has_changed: bool,
     /// The bytes of the largest object of this look.
     pub(super) largest: usize,
-    /// The cache had no Secret of the target's name at this look.
-    pub(crate) lacks_target: bool,
 }
 
 impl Inputs {
     pub(super) fn new(waker: Waker) -> Self {
-        Self {
-            waker,
-            all: Vec::new(),
-            facts: 0,
-            earlier_facts: 0,
-            has_changed: false,
-            largest: 0,
-            lacks_target: false,
-        }
+        Self { waker, all: Vec::new(), facts: 0, earlier_facts: 0, has_changed: false, largest: 0 }
     }
 
     /// An object, any change of which calls for a pass.
     pub fn get<K: Resource, V>(&mut self, cache: &Cache<K, V>, key: &Key) -> Option<Arc<V>> {
-        let index = self.index((cache.id(), key), |waker| cache.subscribe(key.clone(), waker));
+        let index = self.follow(cache, key);
         let (object, revision, bytes) = cache
             .entry(key)
             .map_or((None, 0, 0), |(object, revision, bytes)| (object.object(), revision, bytes));
@@ -62,7 +52,14 @@ impl Inputs {
 
     /// Wakes the actor for an object that matters only through what [`note`](Self::note) is told.
     pub fn watch<K: Resource, V>(&mut self, cache: &Cache<K, V>, key: &Key) {
-        self.subscribe((cache.id(), key), |waker| cache.subscribe(key.clone(), waker));
+        self.follow(cache, key);
+    }
+
+    fn follow<K: Resource, V>(&mut self, cache: &Cache<K, V>, key: &Key) -> usize {
+        let index = self.index((cache.id(), key), |waker| cache.subscribe(key.clone(), waker));
+        // An object that came and went between two looks shows in neither, but the pass between them may have met it.
+        self.has_changed |= self.all[index].subscription.take_news() && !cache.contains(key);
+        index
     }
 
     /// Whether the cache has the whole namespace. If not, the actor is woken when it may have.
@@ -101,8 +98,8 @@ impl Inputs {
     fn index(&mut self, id: impl Hash, subscribe: impl FnOnce(Waker) -> Subscription) -> usize {
         let id = fingerprint(id);
         let index = self.all.binary_search_by_key(&id, |input| input.id).unwrap_or_else(|index| {
-            let _subscription = subscribe(self.waker.clone());
-            self.all.insert(index, Input { id, revision: 0, is_read: true, _subscription });
+            let subscription = subscribe(self.waker.clone());
+            self.all.insert(index, Input { id, revision: 0, is_read: true, subscription });
             index
         });
         self.all[index].is_read = true;
@@ -146,5 +143,24 @@ mod tests {
         write("7");
         inputs.accept(&cache, &key, Some("6"));
         assert_eq!([look(inputs, 2), look(inputs, 2)], [true, false]);
+    }
+
+    #[test]
+    fn an_object_that_came_and_went_between_two_looks_is_a_change() {
+        let key = Key::new("a", "x");
+        let reads: [fn(&mut Inputs, &Cache<ConfigMap>, &Key); 2] =
+            [|inputs, cache, key| drop(inputs.get(cache, key)), Inputs::watch];
+        for read in reads {
+            let (cache, mut inputs) = (Cache::<ConfigMap>::default(), Inputs::new(Waker::default()));
+            let mut look = || {
+                read(&mut inputs, &cache, &key);
+                inputs.end_look()
+            };
+            assert!(!look());
+            let metadata = json!({"namespace": "a", "name": "x", "resourceVersion": "5"});
+            cache.record(serde_json::from_value(json!({"metadata": metadata})).unwrap());
+            cache.remove(&key);
+            assert_eq!([look(), look()], [true, false]);
+        }
     }
 }

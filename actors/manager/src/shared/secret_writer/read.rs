@@ -84,9 +84,7 @@ impl Cluster {
     /// Reads the Secret that `owner` writes. A conflict ends when the other resource goes, which need not touch the
     /// Secret, so the other writers are inputs too.
     pub(crate) fn observe_secret(&self, key: &Key, owner: &Holder, inputs: &mut Inputs) {
-        let secret = inputs.get(&self.caches.secrets, key);
-        inputs.lacks_target = secret.is_none();
-        let Some(secret) = secret else { return };
+        let Some(secret) = inputs.get(&self.caches.secrets, key) else { return };
         for (rival, _) in writers_of(&secret.metadata).filter(|(writer, _)| writer != owner) {
             inputs.watch(&self.caches.hsm_secrets, &Key::new(&key.namespace, &rival.name));
             inputs.watch(&self.caches.replicas, &Key::new(&key.namespace, &rival.name));

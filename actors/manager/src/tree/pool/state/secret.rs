@@ -20,7 +20,7 @@ use super::PoolState;
 use crate::kube::{ApiError, request};
 
 const STATE_KEY: &str = "state.json";
-const FORMAT: u32 = 1;
+const NEWEST_FORMAT: u32 = 2;
 const COMPONENT: &str = "pool-state";
 
 #[derive(Debug, Clone, thiserror::Error)]
@@ -101,7 +101,15 @@ fn document_of(secret: &Secret) -> Value {
 impl Document {
     /// serde's own message could quote a PIN, so none is given.
     pub fn parse(bytes: &Value) -> Option<Self> {
-        serde_json::from_slice::<Self>(bytes.expose()).ok().filter(|document| document.format == FORMAT)
+        serde_json::from_slice::<Self>(bytes.expose())
+            .ok()
+            .filter(|document| (1..=NEWEST_FORMAT).contains(&document.format))
+    }
+
+    /// It has the oldest format that holds it whole. Release 1.0.0 would drop displaced PINs, and so must refuse them.
+    pub fn new(sequence: u64, pool: PoolState, marks: HighWaterMarks) -> Self {
+        let has_displaced = pool.pins.values().any(|history| !history.displaced.is_empty());
+        Self { format: if has_displaced { 2 } else { 1 }, sequence, pool, marks }
     }
 }
 
@@ -166,12 +174,7 @@ impl StateSecret {
 
     async fn write_if_changed(&self) -> Result<(HighWaterMarks, bool), StateError> {
         let mut stored = self.stored.lock().await;
-        let mut document = Document {
-            format: FORMAT,
-            sequence: stored.sequence,
-            pool: self.state.get(),
-            marks: self.store.marks_to_save(),
-        };
+        let mut document = Document::new(stored.sequence, self.state.get(), self.store.marks_to_save());
         let is_stored = |held: Document| held == document && stored.unconfirmed.is_empty();
         if Document::parse(&stored.document).is_some_and(is_stored) {
             return Ok((document.marks, false));

@@ -75,3 +75,18 @@ fn the_state_of_format_1_is_read_whole() {
     }
     assert!(contains(&serde_json::json!(document), &serde_json::from_slice(&saved).unwrap()));
 }
+
+#[test]
+fn only_a_state_with_displaced_pins_has_format_2() {
+    let saved = std::fs::read(hsm_harness::repo_path("tests/token/fixtures/pool-state-v1.json")).unwrap();
+    let Document { mut pool, marks, .. } = Document::parse(&Value::new(saved)).unwrap();
+    let written = |pool: &PoolState| serde_json::json!(Document::new(1, pool.clone(), marks.clone()));
+    let parse = |json: &serde_json::Value| Document::parse(&Value::new(json.to_string()));
+    assert_eq!(written(&pool)["format"], 1);
+
+    pool.pins.get_mut("a").unwrap().accepted(&hsm_proto::Pin::new("888888"));
+    let mut json = written(&pool);
+    assert_eq!((&json["format"], parse(&json).unwrap().pool), (&2.into(), pool));
+    json["format"] = 3.into();
+    assert!(parse(&json).is_none());
+}

@@ -127,13 +127,7 @@ async fn a_pin_rejected_while_a_write_is_verified_is_not_tried_again() {
 async fn a_changed_pin_is_kept_and_an_interrupted_change_spends_no_try() {
     let offline = OfflineToken::strict(Profile::Card);
     let agent = Served::open(&offline, EAGER).await;
-    let change = async |pin: &str| {
-        agent
-            .client()
-            .change_pin(ChangePinRequest { new_pin: pin.into(), token_id: None })
-            .await
-            .map(|reply| reply.get_ref().outcome())
-    };
+    let change = async |pin: &str| agent.change_pin(pin).await.map(|reply| reply.outcome());
     assert_eq!((change("123").await.unwrap(), change("second").await.unwrap()), (Rejected, Accepted));
     // Verifying logs in again.
     agent.write(&[record("a", 1, Some(b"1"))]).await.unwrap();
@@ -156,7 +150,7 @@ async fn a_change_that_is_meant_for_another_token_is_not_made() {
         [(vec![7; 16], NotTried, 0), (agent.status().await.token_id, Accepted, 1)]
     {
         let before = offline.counts();
-        let request = ChangePinRequest { new_pin: "second".into(), token_id: Some(token_id) };
+        let request = ChangePinRequest { new_pin: "second".into(), token_id };
         assert_eq!(agent.client().change_pin(request).await.unwrap().get_ref().outcome(), outcome);
         assert_eq!(offline.counts().since(&before).of(Call::SetPin), calls);
     }

@@ -103,6 +103,12 @@ impl Served {
         self.unlock_as(pin, false, false).await
     }
 
+    pub async fn change_pin(&self, pin: &str) -> Result<wire::PinReply, tonic::Status> {
+        let request =
+            wire::ChangePinRequest { new_pin: pin.into(), token_id: self.try_status().await?.token_id };
+        Ok(self.client().change_pin(request).await?.into_inner())
+    }
+
     pub async fn unlock_as(&self, pin: &str, by_person: bool, final_try: bool) -> PinOutcome {
         self.client()
             .unlock(wire::UnlockRequest {

@@ -6,7 +6,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use hsm_proto::wire::agent_v1::{ChangePinRequest, Empty, PinOutcome, UnlockRequest};
+use hsm_proto::wire::agent_v1::{Empty, PinOutcome, UnlockRequest};
 
 use crate::{
     kills::{killed_at, sweep, sweep_write, tool},
@@ -134,9 +134,9 @@ async fn a_kill_in_an_agents_login_or_pin_change_leaves_the_old_pin_or_the_new()
             let unlock = UnlockRequest { pin: offline.pin.into(), ..UnlockRequest::default() };
             let work = async {
                 agent.client().unlock(unlock).await?;
-                agent.client().change_pin(ChangePinRequest { new_pin: NEW_PIN.into(), token_id: None }).await
+                agent.change_pin(NEW_PIN).await
             };
-            let outcome = work.await.map(|reply| reply.get_ref().outcome()).ok();
+            let outcome = work.await.map(|reply| reply.outcome()).ok();
             agent.process.kill();
 
             let next = Served::start(&offline, QUIET).await;

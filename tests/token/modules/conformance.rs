@@ -3,7 +3,7 @@
 use std::{os::unix::process::ExitStatusExt, process::Command};
 
 use hsm_devices::{Effect, instruction::WRITES};
-use hsm_proto::wire::agent_v1::{ChangePinRequest, PinOutcome, TokenState};
+use hsm_proto::wire::agent_v1::{PinOutcome, TokenState};
 
 use super::{Device, Module, Rig};
 use crate::{
@@ -68,12 +68,7 @@ async fn pins(module: Module) {
     rig.ok(&format!("put a --from-literal k=1 --serial={}", rig.serial()));
 
     let agent = Served::open(&rig, EAGER).await;
-    let reply = agent
-        .client()
-        .change_pin(ChangePinRequest { new_pin: wrong.as_bytes().into(), token_id: None })
-        .await
-        .unwrap()
-        .into_inner();
+    let reply = agent.change_pin(wrong).await.unwrap();
     agent.write(&[record("b", 1, Some(b"1"))]).await.unwrap();
     drop(agent);
     if module == Module::YubiHsm {

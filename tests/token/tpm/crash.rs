@@ -2,7 +2,7 @@
 
 use std::{fs, process::Command};
 
-use hsm_proto::wire::agent_v1::{ChangePinRequest, UnlockRequest};
+use hsm_proto::wire::agent_v1::UnlockRequest;
 
 use crate::{
     kills::{killed_at, sweep, sweep_write, tool},
@@ -80,11 +80,7 @@ async fn a_kill_in_a_change_of_pin_leaves_one_of_the_two() {
         let mut unlock = UnlockRequest::default();
         unlock.pin = offline.pin.into();
         agent.client().unlock(unlock).await.unwrap();
-        agent
-            .client()
-            .change_pin(ChangePinRequest { new_pin: NEW_PIN.into(), token_id: None })
-            .await
-            .unwrap_err();
+        agent.change_pin(NEW_PIN).await.unwrap_err();
         assert_eq!(offline.run_with_pin(pin_afterwards, "get a --key k").stdout, b"old", "{call}");
     }
 }

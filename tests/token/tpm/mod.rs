@@ -7,7 +7,7 @@ use std::{fs, process::Command};
 
 use hsm_devices::wait_until;
 use hsm_harness::{Process, TPM_PIN};
-use hsm_proto::wire::agent_v1::{ChangePinRequest, PinOutcome, RandomRequest, TokenState};
+use hsm_proto::wire::agent_v1::{PinOutcome, RandomRequest, TokenState};
 
 use crate::{
     offline::{OfflineToken, failed, text},
@@ -50,12 +50,7 @@ async fn a_weak_pin_is_refused_at_first_and_as_a_change() {
     offline.fails("list", "the token is blank");
     offline.ok("init");
     let agent = Served::open(&offline, EAGER).await;
-    let reply = agent
-        .client()
-        .change_pin(ChangePinRequest { new_pin: b"648219".into(), token_id: None })
-        .await
-        .unwrap()
-        .into_inner();
+    let reply = agent.change_pin("648219").await.unwrap();
     assert!(reply.outcome() == PinOutcome::Rejected && reply.message.contains("too weak"), "{reply:?}");
     let random = agent.client().random(RandomRequest { length: 1000 }).await.unwrap();
     assert_eq!(std::collections::BTreeSet::from_iter(random.get_ref().bytes.chunks(8)).len(), 125);

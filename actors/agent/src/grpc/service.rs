@@ -195,7 +195,7 @@ impl Agent for Service {
 
     async fn change_pin(&self, call: Call<wire::ChangePinRequest>) -> Answer<wire::PinReply> {
         let mut request = call.into_inner();
-        let (pin, token_id) = (Pin::new(mem::take(&mut request.new_pin)), request.token_id.take());
+        let (pin, token_id) = (Pin::new(mem::take(&mut request.new_pin)), mem::take(&mut request.token_id));
         Ok(Response::new(self.0.ask_with_pin(|reply| Request::ChangePin { pin, token_id, reply }).await?))
     }
 

@@ -52,7 +52,7 @@ pub enum Request {
     Unlock(Pin, Attempt, Reply<PinReply>),
     ChangePin {
         pin: Pin,
-        token_id: Option<Vec<u8>>,
+        token_id: Vec<u8>,
         reply: Reply<PinReply>,
     },
     Provision {

@@ -100,14 +100,9 @@ impl TokenThread<'_> {
         result
     }
 
-    pub(super) fn change_pin(
-        &mut self,
-        pin: &Pin,
-        token_id: Option<Vec<u8>>,
-        reply: Reply<PinReply>,
-    ) -> ResetOnError {
+    pub(super) fn change_pin(&mut self, pin: &Pin, token_id: &[u8], reply: Reply<PinReply>) -> ResetOnError {
         // The kept PIN may have opened another token under the same serial since the sender looked.
-        if token_id.is_some_and(|meant| meant != self.handle.view().status.token_id) {
+        if token_id != self.handle.view().status.token_id {
             self.answer_pin(reply, PinOutcome::NotTried, Some("another token has taken its place".into()));
             return Ok(());
         }

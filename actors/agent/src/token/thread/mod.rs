@@ -118,7 +118,7 @@ impl TokenThread<'_> {
             }
             Request::Run(job, reply) => self.run_job(job, reply),
             Request::Unlock(pin, attempt, reply) => self.unlock(&pin, attempt, reply),
-            Request::ChangePin { pin, token_id, reply } => self.change_pin(&pin, token_id, reply),
+            Request::ChangePin { pin, token_id, reply } => self.change_pin(&pin, &token_id, reply),
             Request::Provision { pin, so_pin, initiative, reply } => {
                 self.provision(&pin, &so_pin, initiative, reply)
             }

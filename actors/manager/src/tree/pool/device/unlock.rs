@@ -130,7 +130,7 @@ impl PinRequests<'_> {
     pub async fn change(&self, pin: &Pin, token_id: &[u8]) -> Result<(), PinError> {
         self.history(|history| history.changing_to = Some(StoredPin(pin.clone())));
         self.pool.state.save().await?;
-        let request = ChangePinRequest { new_pin: pin.expose().to_vec(), token_id: Some(token_id.to_vec()) };
+        let request = ChangePinRequest { new_pin: pin.expose().to_vec(), token_id: token_id.to_vec() };
         let reply = agent::within(agent::SLOW, self.stream.agent.client().change_pin(request)).await?;
         self.stream.wait_for_revision(reply.revision).await;
         match reply.outcome() {

@@ -29,6 +29,9 @@ impl Recent {
         if record.encoded().len() > LONGEST_RECORD || record.version().is_legacy() {
             return;
         }
+        if self.young.get(record.path()).is_some_and(|kept| kept.expose() == record.encoded().expose()) {
+            return;
+        }
         self.forget(record.path());
         if self.young_bytes + cost(record.encoded()) > BYTES {
             (self.old, self.young_bytes) = (std::mem::take(&mut self.young), 0);

@@ -5,15 +5,14 @@ use std::sync::Arc;
 use axum::{
     Extension,
     extract::{Request, State},
-    http::{HeaderMap, HeaderValue, Method, StatusCode, header, request::Parts},
+    http::{HeaderMap, Method, StatusCode, request::Parts},
 };
 use futures::future::join_all;
 use hsm_rest::{
-    IMPORT_BYTES, IMPORT_SECRETS, ImportItem, ImportRequest, Imported, ImportedPath, Success, USER_HEADER,
-    WriteResult,
+    IMPORT_BYTES, IMPORT_SECRETS, ImportItem, ImportRequest, Imported, ImportedPath, Success, WriteResult,
 };
 
-use super::{AllowedPath, BYTES_PER_STORED_BYTE, write::warnings};
+use super::{AllowedPath, BYTES_PER_STORED_BYTE, preconditions::Condition, write::warnings};
 use crate::tree::api::{
     Api,
     error::{ApiError, Result, ok},
@@ -78,12 +77,8 @@ async fn import_one(
 ) -> ImportedPath {
     let (method, success) =
         if replace { (Method::PUT, StatusCode::CREATED) } else { (Method::PATCH, StatusCode::OK) };
-    let mut own = HeaderMap::new();
-    own.extend(
-        headers.get(USER_HEADER).map(|user| (header::HeaderName::from_static(USER_HEADER), user.clone())),
-    );
-    own.extend(only_create.then(|| (header::IF_NONE_MATCH, HeaderValue::from_static("*"))));
-    let written = async { allowed?.write(api, &method, &own, write).await }.await;
+    let condition = only_create.then_some(Condition::Absent);
+    let written = async { allowed?.write(api, &method, headers, condition, write).await }.await;
     let status = written.as_ref().map_or_else(|error| error.status, |_| success);
     audit.log([Some(&path), None, None], status);
     let blank = ImportedPath { status: status.as_u16(), result: None, warnings: Vec::new(), error: None };

@@ -18,10 +18,33 @@ pub fn header_matches(headers: &HeaderMap, name: HeaderName, current: Option<Ver
     Some(current.is_some_and(|current| tags.any(|tag| names(tag, current))))
 }
 
+const EXISTS: &str = "the secret exists already";
+
+/// What a write depends on.
+#[derive(Clone, Copy)]
+pub enum Condition<'a> {
+    Absent,
+    Headers(&'a HeaderMap),
+}
+
+impl<'a> Condition<'a> {
+    pub fn of(headers: &'a HeaderMap) -> Option<Self> {
+        let is_given = headers.contains_key(header::IF_MATCH) || headers.contains_key(header::IF_NONE_MATCH);
+        is_given.then_some(Self::Headers(headers))
+    }
+
+    pub fn check(self, current: Option<Version>) -> Result<(), &'static str> {
+        match self {
+            Self::Absent => current.map_or(Ok(()), |_| Err(EXISTS)),
+            Self::Headers(headers) => check_preconditions(headers, current),
+        }
+    }
+}
+
 /// `current` is `None` for a secret that is absent or deleted.
 pub fn check_preconditions(headers: &HeaderMap, current: Option<Version>) -> Result<(), &'static str> {
     if header_matches(headers, header::IF_NONE_MATCH, current) == Some(true) {
-        Err("the secret exists already")
+        Err(EXISTS)
     } else if header_matches(headers, header::IF_MATCH, current) != Some(false) {
         Ok(())
     } else if current.is_some() {

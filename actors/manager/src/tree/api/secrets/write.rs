@@ -5,7 +5,7 @@ use std::sync::Arc;
 use axum::{
     body::Body,
     extract::State,
-    http::{HeaderMap, Method, StatusCode, Uri, header},
+    http::{HeaderMap, Method, StatusCode, Uri},
 };
 use hsm_proto::{ContentError, KeyName, MAX_KEYS, Version};
 use hsm_rest::{Deleted, DeviceResult, SecretWrite, Success, WriteResult, Written};
@@ -16,7 +16,7 @@ use hsm_secrets::{
 use hsm_store::StoreError;
 use serde::de::IgnoredAny;
 
-use super::{AllowedPath, InUrl, preconditions::check_preconditions, read::tagged};
+use super::{AllowedPath, InUrl, preconditions::Condition, read::tagged};
 use crate::kube::Footprint;
 use crate::shared::secret_store::{Author, Edited, PREDECESSOR_NOT_KEPT, Precondition, WriteError};
 use crate::tree::api::{
@@ -143,6 +143,7 @@ impl AllowedPath {
         api: &Api,
         method: &Method,
         headers: &HeaderMap,
+        condition: Option<Condition<'_>>,
         body: SecretWrite,
     ) -> Result<(Edited, Vec<String>)> {
         let spares = body.spare_pushed_keys;
@@ -152,11 +153,21 @@ impl AllowedPath {
         if let Some(cause) = undone.as_ref().filter(|_| spares) {
             return Err(ApiError::new(StatusCode::CONFLICT, "pushed_key", cause));
         }
-        let edited = self.edit(api, headers, edit).await?;
+        let edited = self.edit_if(api, headers, condition, edit).await?;
         Ok((edited, undone.into_iter().chain(self.unserved_namespace()).collect()))
     }
 
     pub(super) async fn edit(&self, api: &Api, headers: &HeaderMap, edit: Edit) -> Result<Edited> {
+        self.edit_if(api, headers, Condition::of(headers), edit).await
+    }
+
+    async fn edit_if(
+        &self,
+        api: &Api,
+        headers: &HeaderMap,
+        condition: Option<Condition<'_>>,
+        edit: Edit,
+    ) -> Result<Edited> {
         let mut may_compare = false;
         if let Edit::Keys(keys) = &edit {
             may_compare = self.caller_may_read(api).await?;
@@ -164,12 +175,10 @@ impl AllowedPath {
                 self.refuse_pushed_keys(keys)?;
             }
         }
-        let check: Precondition = &|current| check_preconditions(headers, current);
-        let is_conditional =
-            headers.contains_key(header::IF_MATCH) || headers.contains_key(header::IF_NONE_MATCH);
+        let check: Precondition = &|current| condition.map_or(Ok(()), |it| it.check(current));
         let author = self.author(headers);
         let edited =
-            self.pool.secrets.edit(&author, &self.path, &edit, is_conditional.then_some(check), may_compare);
+            self.pool.secrets.edit(&author, &self.path, &edit, condition.map(|_| check), may_compare);
         edited.await.map_err(|error| refusal(error, &edit))
     }
 }
@@ -196,7 +205,8 @@ pub async fn write(
         shape.parse::<IgnoredAny>(json)?;
         return Err(ContentError::TooManyKeys.into());
     }
-    let (edited, remarks) = allowed.write(&api, &method, &headers, shape.parse(json)?).await?;
+    let (edited, remarks) =
+        allowed.write(&api, &method, &headers, Condition::of(&headers), shape.parse(json)?).await?;
     let (version, mut written) = allowed.written(&edited)?;
     written.warnings.extend(remarks);
     let merge = method == Method::PATCH;

@@ -111,7 +111,7 @@ impl<'a> Resolver<'a> {
         let Some(damaged) = catalogs.get(serial).filter(|catalog| catalog.damaged) else { return false };
         let had_old = marks.members.get(serial).is_none_or(|mark| mark.holds_old || !mark.agreed);
         let mut sound = catalogs.iter().filter(|(_, catalog)| !catalog.damaged);
-        !(self.sound.covers(&damaged.seen)
+        !(self.sound.covers(self.view.at_risk(serial, damaged))
             && sound
                 .any(|(other, catalog)| !catalog.entries.is_empty() && (!had_old || marks.has_agreed(other))))
     }
@@ -128,10 +128,12 @@ impl<'a> Resolver<'a> {
 
     /// The token missed a purge that covered this entry, so the tombstone that outranked it may be gone.
     pub fn predates_purge(&self, serial: &str, catalog: &Catalog, entry: &Summary) -> bool {
-        let missed =
-            |horizon: &VersionVector| !catalog.horizon.covers(horizon) && horizon.covers(&entry.seen);
-        !self.is_agreed_go_entry(serial, entry)
-            && self.view.catalogs.values().any(|other| missed(&other.horizon))
+        let missed = |Catalog { horizon, damaged, .. }: &Catalog| {
+            // A member that a purge did not reach still has its tombstones, and may have what the damage took.
+            let is_needed = *damaged && self.view.marks.has_agreed(serial) && catalog.seen.covers(horizon);
+            !catalog.horizon.covers(horizon) && horizon.covers(&entry.seen) && !is_needed
+        };
+        !self.is_agreed_go_entry(serial, entry) && self.view.catalogs.values().any(missed)
     }
 
     /// The entries that count, by token.

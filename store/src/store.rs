@@ -330,6 +330,8 @@ fn catalog_of(status: &TokenStatus) -> Catalog {
         seen: VersionVector::from_wire(&status.seen),
         horizon: VersionVector::from_wire(&status.purge_horizon),
         damaged: usage.is_some_and(|usage| usage.damaged_pages > 0),
+        last_page: usage.map_or(0, |usage| usage.last_page),
+        last_lost_page: usage.and_then(|usage| usage.last_lost_page),
         rolled_back: usage.is_some_and(|usage| usage.rolled_back),
         doubtful: usage.iter().flat_map(|usage| usage.doubtful_paths.iter().cloned()).collect(),
         entries: BTreeMap::new(),

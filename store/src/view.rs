@@ -29,6 +29,10 @@ pub struct Catalog {
     /// It has dropped the tombstones that this covers.
     pub horizon: VersionVector,
     pub damaged: bool,
+    /// The number of its newest page. Each commit raises it.
+    pub last_page: u64,
+    /// That of its newest damaged page, where that is known.
+    pub last_lost_page: Option<u64>,
     /// The damage is that it was put back from an older copy, so any of its entries may be outdated.
     pub rolled_back: bool,
     /// Old-layout entries that it cannot read for certain.
@@ -46,6 +50,24 @@ pub struct HighWaterMark {
     pub agreed: bool,
     /// When it was found so, it did hold entries that the Go operator wrote.
     pub holds_old: bool,
+    /// It only lets damage heal by itself, so nothing is lost if an earlier release drops it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub checkpoint: Option<Checkpoint>,
+}
+
+/// What a token had seen when `page` was its newest. No later write is on that page, or on an older one.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Checkpoint {
+    page: u64,
+    seen: VersionVector,
+}
+
+impl Checkpoint {
+    fn includes_damage_of(&self, catalog: &Catalog) -> bool {
+        !catalog.rolled_back
+            && catalog.seen.covers(&self.seen)
+            && catalog.last_lost_page.is_some_and(|lost| lost <= self.page)
+    }
 }
 
 /// The part of the view that is persisted. The high-water mark is the join of the members' marks,
@@ -132,14 +154,37 @@ impl View {
     pub fn raise_marks(&mut self) {
         let clocks = self.catalogs.values().map(|catalog| catalog.seen.highest_clock());
         self.marks.clock = clocks.fold(self.marks.clock, u64::max);
-        if self.mirrors && Resolver::new(self).coverage == Coverage::Stale {
-            return;
+        if !self.mirrors || Resolver::new(self).coverage != Coverage::Stale {
+            for (serial, catalog) in &self.catalogs {
+                let mark = self.marks.members.entry(serial.clone()).or_default();
+                mark.seen.join(&catalog.seen);
+                mark.horizon.join(&catalog.horizon);
+            }
         }
+        self.move_checkpoints();
+    }
+
+    /// A sound token's is where it last had a mirror. A damaged one's is the first that includes the damage.
+    fn move_checkpoints(&mut self) {
         for (serial, catalog) in &self.catalogs {
-            let mark = self.marks.members.entry(serial.clone()).or_default();
-            mark.seen.join(&catalog.seen);
-            mark.horizon.join(&catalog.horizon);
+            let Some(HighWaterMark { checkpoint, .. }) = self.marks.members.get_mut(serial) else { continue };
+            let is_mirror = |(other, it): (&Serial, &Catalog)| {
+                other != serial && !it.damaged && it.seen.covers(&catalog.seen)
+            };
+            let moves = match catalog.damaged {
+                true => !checkpoint.as_ref().is_some_and(|it| it.includes_damage_of(catalog)),
+                false => self.catalogs.iter().any(is_mirror),
+            };
+            if moves {
+                *checkpoint = Some(Checkpoint { page: catalog.last_page, seen: catalog.seen.clone() });
+            }
         }
+    }
+
+    /// The writes that may be on the damaged pages of this catalog.
+    pub fn at_risk<'a>(&'a self, serial: &str, damaged: &'a Catalog) -> &'a VersionVector {
+        let checkpoint = self.marks.members.get(serial).and_then(|mark| mark.checkpoint.as_ref());
+        checkpoint.filter(|it| it.includes_damage_of(damaged)).map_or(&damaged.seen, |it| &it.seen)
     }
 
     /// Notes that the mirror found nothing that this token lacks.

@@ -68,13 +68,40 @@ fn too_few_tokens_refuse_before_anything_is_written() {
 fn damage_is_not_healed_from_a_stale_copy() {
     let mut world = World::new(2);
     world.put("x").put("y").only(&["t1"]).put("x");
-    let catalog = &mut world.tokens.get_mut("t1").unwrap().catalog;
-    catalog.damaged = catalog.entries.remove(&x()).is_some();
+    world.tokens.get_mut("t1").unwrap().lose_page_of(&x());
     world.only(&["t1", "t2"]).mirror_until_idle();
     assert_eq!(world.state("x"), PathState::Unknown(Unknown::Damaged));
     assert_eq!(world.state("never-written"), PathState::Unknown(Unknown::Damaged));
     assert!(matches!(world.state("y"), PathState::Present(_)));
     assert_eq!(world.only(&["t2"]).state("x"), PathState::Unknown(Unknown::Stale));
+}
+
+#[test]
+fn damage_heals_although_its_token_alone_has_later_writes_unless_their_pages_are_lost_too() {
+    // Whether "y" is written before the damage, and whether its page goes too.
+    for (is_before, is_lost) in [(false, false), (true, false), (false, true), (true, true)] {
+        let mut world = World::new(2);
+        let first = world.put("x").state("x");
+        world.only(&["t1"]);
+        if is_before {
+            world.put("y");
+        }
+        world.tokens.get_mut("t1").unwrap().lose_page_of(&x());
+        if !is_before {
+            world.put("y");
+        }
+        if is_lost {
+            world.tokens.get_mut("t1").unwrap().lose_page_of(&"y".parse().unwrap());
+        }
+        world.only(&["t1", "t2"]).mirror_until_idle();
+        let expected = if is_lost { PathState::Unknown(Unknown::Damaged) } else { first };
+        assert_eq!(
+            (world.state("x"), world.tokens["t1"].catalog.damaged),
+            (expected, is_lost),
+            "{is_before}"
+        );
+        assert!(is_lost || world.tokens["t1"].catalog.entries == world.tokens["t2"].catalog.entries);
+    }
 }
 
 #[test]
@@ -105,6 +132,17 @@ fn a_loser_that_was_kept_by_a_token_that_missed_a_purge_reaches_the_others() {
     assert_eq!(world.state(&format!("_conflicts/x/{loser}")), PathState::Present(loser));
     let view = world.view();
     assert!(view.catalogs.keys().all(|serial| mirror_plan::plan(&view, serial).is_in_sync()));
+}
+
+#[test]
+fn damage_heals_from_a_mirror_that_an_interrupted_purge_left_out() {
+    let mut world = World::new(2);
+    let held = world.put("x").put("y").state("x");
+    let (horizon, _) = mirror_plan::purge_horizon(&world.view(), &[]).unwrap();
+    world.purge(&serial("t1"), &horizon);
+    world.tokens.get_mut("t1").unwrap().lose_page_of(&x());
+    world.mirror_until_idle();
+    assert_eq!((world.state("x"), world.only(&["t1"]).state("x")), (held, held));
 }
 
 #[test]

@@ -73,8 +73,7 @@ fn damage(world: &mut World, path: &SecretPath) {
     world.tokens.values_mut().for_each(|token| token.plugged = true);
     world.mirror_until_idle();
     if world.tokens.values().filter(|token| !token.catalog.damaged).count() > 1 {
-        let catalog = &mut world.tokens.values_mut().next().unwrap().catalog;
-        catalog.damaged |= catalog.entries.remove(path).is_some();
+        world.tokens.values_mut().next().unwrap().lose_page_of(path);
     }
 }
 
@@ -180,4 +179,30 @@ fn histories_converge_and_lose_nothing_and_revive_nothing() {
         writes > 15_000 && conflicts > 500,
         "the histories are too tame: {writes} writes, {conflicts} conflicts"
     );
+}
+
+/// Here a page goes bad at any moment, whether or not it has a copy.
+#[test]
+fn damage_heals_only_where_nothing_is_lost() {
+    let mut healed = 0;
+    for seed in (0..HISTORIES).map(Seed) {
+        let mut random = Rng::with_seed(seed.0);
+        let (mut world, mut was_damaged) = (World::new(random.usize(1..=5)), false);
+        for _ in 0..STEPS {
+            act(&mut world, &mut random);
+            if random.u8(..30) == 0 {
+                let token = world.tokens.values_mut().next().unwrap();
+                token.lose_page_of(&paths()[random.usize(..3)]);
+                was_damaged |= token.catalog.damaged;
+            }
+            check_no_rollback(&mut world);
+        }
+        world.tokens.values_mut().for_each(|token| token.plugged = true);
+        world.mirror_until_idle();
+        if was_damaged && !world.tokens.values().any(|token| token.catalog.damaged) {
+            check_the_end(&mut world);
+            healed += 1;
+        }
+    }
+    assert!(healed > 400, "the histories are too tame: {healed} healed");
 }

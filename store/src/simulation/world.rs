@@ -21,6 +21,18 @@ pub struct Token {
     pub has_held: BTreeSet<Version>,
     /// The earlier versions that it keeps.
     pub history: BTreeMap<SecretPath, BTreeSet<Version>>,
+    /// Each entry has a page of its own.
+    pub pages: BTreeMap<SecretPath, u64>,
+}
+
+impl Token {
+    pub fn lose_page_of(&mut self, path: &SecretPath) {
+        if self.catalog.entries.remove(path).is_some() {
+            let earlier = self.catalog.last_lost_page.filter(|_| self.catalog.damaged);
+            self.catalog.last_lost_page = earlier.max(self.pages.remove(path));
+            self.catalog.damaged = true;
+        }
+    }
 }
 
 /// What really happened, which the plans cannot see. A version stands for its value.
@@ -75,7 +87,13 @@ impl World {
         };
         self.tokens.insert(
             format!("t{}", self.made).into(),
-            Token { catalog, plugged: true, has_held: BTreeSet::new(), history: BTreeMap::new() },
+            Token {
+                catalog,
+                plugged: true,
+                has_held: BTreeSet::new(),
+                history: BTreeMap::new(),
+                pages: BTreeMap::new(),
+            },
         );
     }
 
@@ -93,6 +111,8 @@ impl World {
     fn store(&mut self, serial: &Serial, path: &SecretPath, entry: Summary) {
         let token = self.tokens.get_mut(serial).unwrap();
         token.has_held.insert(entry.version);
+        token.catalog.last_page += 1;
+        token.pages.insert(path.clone(), token.catalog.last_page);
         let replaced = token.catalog.entries.insert(path.clone(), entry.clone());
         let history = token.history.entry(path.clone()).or_default();
         history.extend(replaced.iter().map(|replaced| replaced.version));

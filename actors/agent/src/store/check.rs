@@ -35,6 +35,15 @@ impl Store {
             free_objects: Some(count(room.free_objects)),
             damaged_pages: count(self.layout.lost.len()),
             undeletable_objects: count(self.undeletable().len()),
+            last_page: self
+                .layout
+                .pages
+                .keys()
+                .next_back()
+                .max(self.layout.lost.last())
+                .copied()
+                .unwrap_or(0),
+            last_lost_page: self.layout.lost.last().copied(),
             rolled_back: self.is_rolled_back(),
             doubtful_paths: doubtful.into_iter().map(ToString::to_string).collect(),
         }

@@ -180,13 +180,15 @@ async fn a_damaged_page_is_no_deletion_and_heals_from_another_copy() {
     }
     statuses.sort();
     assert_eq!(statuses, [200, 200, 503]);
+    // The other token lacks this, but has all that the damaged page held.
+    assert_eq!(f.write("later", "1").await, 1);
 
     // A read that fails while the other token opens must not be taken for an absence either.
     StrictToken::open(f.token("b").in_drawer())
         .at_call(Some(Call::GetAttributeValue), 9, Effect::Fail(5))
         .unwrap();
     f.token("b").plug();
-    f.await_member("a", json!({"state": "Ready", "damagedPages": 0, "secrets": 3})).await;
+    f.await_member("a", json!({"state": "Ready", "damagedPages": 0, "secrets": 4})).await;
     f.unplug(&["b"]).await;
     for path in ["x", "y", "z"] {
         assert_eq!(f.value(path).await, value(path));

@@ -21,14 +21,18 @@ pub struct Pins {
 }
 
 impl Pins {
-    pub fn accepted(&mut self, token: &Identity, pin: &Pin) {
+    fn forget_rejection(&mut self, token: &Identity, pin: &Pin) {
         self.rejections.retain(|rejection| (&rejection.token, &rejection.pin) != (token, pin));
+    }
+
+    pub fn accepted(&mut self, token: &Identity, pin: &Pin) {
+        self.forget_rejection(token, pin);
         self.kept = Some((token.clone(), pin.clone()));
     }
 
     /// `tries` is what the token showed after the rejection.
     pub fn rejected(&mut self, token: &Identity, pin: &Pin, tries: Tries) {
-        self.rejections.retain(|rejection| (&rejection.token, &rejection.pin) != (token, pin));
+        self.forget_rejection(token, pin);
         self.rejections.push(Rejection {
             token: token.clone(),
             pin: pin.clone(),
@@ -44,8 +48,9 @@ impl Pins {
         }
     }
 
-    /// For when a change of PIN was cut short, and either may be right.
-    pub fn forget_kept(&mut self) {
+    /// Either PIN may now be right, even if the token has rejected the new one before.
+    pub fn change_was_cut_short(&mut self, token: &Identity, new: &Pin) {
+        self.forget_rejection(token, new);
         self.kept = None;
     }
 
@@ -126,6 +131,16 @@ mod tests {
         assert!(pins.may_try(&token, &new, LOW, true) && !pins.may_try(&token, &old, LOW, true));
         pins.rejected(&token, &new, LOW);
         assert!(!pins.may_try(&token, &new, LOW, true));
+    }
+
+    #[test]
+    fn a_rejected_pin_may_be_tried_after_a_change_to_it_was_cut_short() {
+        let (mut pins, token, new) = (Pins::default(), Identity::default(), Pin::new("654321"));
+        pins.rejected(&token, &new, CLEAN);
+        pins.accepted(&token, &Pin::new("123456"));
+        assert!(!pins.may_try(&token, &new, CLEAN, true));
+        pins.change_was_cut_short(&token, &new);
+        assert!(pins.may_try(&token, &new, CLEAN, true) && !pins.has_kept());
     }
 
     #[test]

@@ -132,7 +132,7 @@ impl TokenThread<'_> {
                     (TokenError::PinRejected, Some(old)) => {
                         self.memory.pins.rejected(&identity, &old, token.description().tries)
                     }
-                    _ if error.needs_reset() => self.memory.pins.forget_kept(),
+                    _ if error.needs_reset() => self.memory.pins.change_was_cut_short(&identity, pin),
                     _ => {}
                 }
                 let error = StoreError::from(error);

@@ -130,6 +130,12 @@ impl PinHistory {
         }
     }
 
+    /// That the token rejected this PIN before says nothing once it may have been changed to it.
+    pub fn begin_change(&mut self, pin: &Pin) {
+        self.record(pin, None);
+        self.changing_to = Some(StoredPin(pin.clone()));
+    }
+
     pub fn accepted(&mut self, pin: &Pin) {
         self.record(pin, None);
         self.displaced = self.own().filter(|own| own.0 != *pin).cloned().collect();
@@ -164,7 +170,10 @@ pub fn login(state: &PoolState, serial: &str, flags: Flags, secret: Option<&Pin>
         return Login::Blocked(Block::FinalTry);
     }
     let own = history.own();
-    if let Some(pin) = own.clone().find(|pin| history.may_try(pin, flags)) {
+    // A try whose answer was lost goes first. A wrong PIN before it would hide that the token showed no failure.
+    let unanswered = history.attempts.last().filter(|last| last.result.is_unanswered()).map(|last| &last.pin);
+    let first = own.clone().filter(|pin| Some(*pin) == unanswered);
+    if let Some(pin) = first.chain(own.clone()).find(|pin| history.may_try(pin, flags)) {
         let proven = flags.are_clear()
             && history.changing_to.is_none()
             && history.displaced.is_empty()

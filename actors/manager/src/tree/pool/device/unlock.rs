@@ -128,7 +128,7 @@ impl PinRequests<'_> {
     }
 
     pub async fn change(&self, pin: &Pin, token_id: &[u8]) -> Result<(), PinError> {
-        self.history(|history| history.changing_to = Some(StoredPin(pin.clone())));
+        self.history(|history| history.begin_change(pin));
         self.pool.state.save().await?;
         let request = ChangePinRequest { new_pin: pin.expose().to_vec(), token_id: token_id.to_vec() };
         let reply = agent::within(agent::SLOW, self.stream.agent.client().change_pin(request)).await?;

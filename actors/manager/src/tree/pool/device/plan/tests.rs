@@ -115,7 +115,7 @@ fn wake(state: &mut PoolState, serial: &str, token: &mut Token, secret: &Pin, st
             history(state, serial).settle_unanswered();
         }
         Some(Upkeep::Change(pin)) => {
-            history(state, serial).changing_to = Some(StoredPin(pin.clone()));
+            history(state, serial).begin_change(&pin);
             if steps > 1 {
                 token.pin = pin.clone();
             }
@@ -148,6 +148,32 @@ fn no_stranger_that_stands_in_during_a_rotation_locks_the_member_out() {
         let mut member = token(members);
         (0..5).for_each(|_| wake(&mut state, "a", &mut member, &secret, 3));
         assert!(member.open && member.pin == pin("new"), "{moment:?} {strangers:?}");
+    }
+}
+
+/// Every way in which six wake-ups can end: before the effect, before its record or whole, and with the agent or not.
+#[test]
+fn crashes_in_a_row_during_a_change_of_pin_leave_the_token_usable() {
+    let secret = pin("old");
+    for case in 0..6u32.pow(6) {
+        let ends = Vec::from_iter((0..6).map(|digit| case / 6u32.pow(digit) % 6));
+        let (mut state, mut token) =
+            (pool(&["a"]), Token { pin: pin("old"), failures: 0, open: true, away: false });
+        state.rotation = Some(Rotation { pin: StoredPin(pin("new")), retired: vec![StoredPin(pin("old"))] });
+        history(&mut state, "a").accepted(&secret);
+        let mut is_in_doubt = false;
+        for end in &ends {
+            wake(&mut state, "a", &mut token, &secret, (end % 3 + 1) as u8);
+            token.open &= *end < 3;
+            assert!(token.failures < 2, "{ends:?}");
+            // The right PIN may have been rejected, for all that the pool can tell. A person must then try it.
+            is_in_doubt |= match history(&mut state, "a").attempt(&StoredPin(token.pin.clone())) {
+                Some(AttemptResult::Unanswered) => token.failures > 0,
+                other => other == Some(AttemptResult::UnansweredTwice),
+            } && end % 3 < 2;
+        }
+        (0..6).for_each(|_| wake(&mut state, "a", &mut token, &secret, 3));
+        assert!(token.failures < 2 && (is_in_doubt || token.open && token.pin == pin("new")), "{ends:?}");
     }
 }
 

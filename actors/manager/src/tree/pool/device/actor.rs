@@ -233,8 +233,10 @@ impl Device {
                 })
             }
             wire::TokenState::Open => {
-                if latest.acceptance == Acceptance::Serving {
-                    requests.history(|history| history.displaced.clear());
+                match latest.acceptance {
+                    Acceptance::Serving => requests.history(|history| history.displaced.clear()),
+                    Acceptance::Replaced => requests.history(|history| history.stranger_is_open()),
+                    _ => {}
                 }
                 let upkeep = || self.pool.state.read(|state| plan::upkeep(state, &serial, secret.pin()));
                 match upkeep() {

@@ -130,6 +130,13 @@ impl PinHistory {
         }
     }
 
+    /// The member's PINs that it rejected are untried again. The member may never show clear flags, since the agent
+    /// greets it with the PIN that opened the stranger.
+    pub fn stranger_is_open(&mut self) {
+        self.attempts
+            .retain(|it| it.result != AttemptResult::RejectedAndCounted || !self.displaced.contains(&it.pin));
+    }
+
     /// That the token rejected this PIN before says nothing once it may have been changed to it.
     pub fn begin_change(&mut self, pin: &Pin) {
         self.record(pin, None);

@@ -151,6 +151,23 @@ fn no_stranger_that_stands_in_during_a_rotation_locks_the_member_out() {
     }
 }
 
+#[test]
+fn a_member_opens_although_its_agent_first_tried_the_pin_of_a_stranger() {
+    let (mut state, secret) = (pool(&["a"]), pin("old"));
+    state.rotation = Some(Rotation { pin: StoredPin(pin("new")), retired: vec![StoredPin(pin("old"))] });
+    history(&mut state, "a").accepted(&secret);
+    history(&mut state, "a").begin_change(&pin("new"));
+    let mut stranger = Token { pin: pin("old"), failures: 0, open: false, away: false };
+    (0..2).for_each(|_| wake(&mut state, "a", &mut stranger, &secret, 3));
+    assert!(stranger.open);
+    history(&mut state, "a").stranger_is_open();
+
+    history(&mut state, "a").kept_pin_rejected(LOW);
+    assert_eq!(login(&state, "a", LOW, Some(&secret)), Login::Unproven(pin("new")));
+    history(&mut state, "a").rejected(&pin("new"), LOW);
+    assert_eq!(login(&state, "a", LOW, Some(&secret)), Login::Blocked(Block::Rejected));
+}
+
 /// Every way in which six wake-ups can end: before the effect, before its record or whole, and with the agent or not.
 #[test]
 fn crashes_in_a_row_during_a_change_of_pin_leave_the_token_usable() {

@@ -17,6 +17,7 @@ use kube::{
 
 use crate::{
     check,
+    faults::keeper,
     history::{Event, Held, Place, Rest, Workload},
     layout::{APPS, GENERATED, Item},
     observer::{data_of, revision},
@@ -33,7 +34,10 @@ pub async fn settle(world: &World) -> bool {
     let is_settled = |rest: &Rest| check::unsettled(rests.first().unwrap_or(rest), rest).is_empty();
     let settled = loop {
         rest.troubles.clear();
-        let mut looked = look(world, &mut rest).await;
+        let mut looked = keeper::delete_lost_fillers(world).await;
+        if looked.is_ok() {
+            looked = look(world, &mut rest).await;
+        }
         // Statuses cost the most to read, so they wait until all else agrees.
         if looked.is_ok() && is_settled(&rest) {
             looked = look_at_statuses(world, &mut rest).await;

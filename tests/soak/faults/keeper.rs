@@ -4,7 +4,8 @@ use std::{fs, sync::atomic::Ordering, time::Duration};
 
 use fastrand::Rng;
 use hsm_harness::{eventually_within, route_of, run};
-use hsm_rest::{Base64, Checked, Deleted, PinChanged, Purged, Restored, Written};
+use hsm_rest::{Base64, Checked, Deleted, PinChanged, Purged, Restored, SecretList, Written};
+use hsm_supervisor::Outcome;
 use reqwest::Method;
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
@@ -143,6 +144,15 @@ async fn fill(world: &World, rng: &mut Rng) -> Done {
         world.insist::<Deleted>(Method::DELETE, &route, Value::Null).await;
     }
     is_full.then(String::new)
+}
+
+/// A filler that was deleted while its only token was away is rightly kept as a conflict, and would keep the Picos full.
+pub async fn delete_lost_fillers(world: &World) -> Outcome {
+    let losers: SecretList = world.get("hsm/secrets?prefix=_conflicts/filler/").await?;
+    for path in losers.secrets {
+        world.call::<Deleted>(Method::DELETE, &route_of(&path), Value::Null).await?;
+    }
+    Ok(())
 }
 
 async fn damage(world: &World, token: &Pico) -> Done {

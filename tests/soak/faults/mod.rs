@@ -1,7 +1,7 @@
 //! Which fault or chore comes when. Several lanes run side by side, and each deals from a shuffled deck of its own.
 
 mod actors;
-mod keeper;
+pub mod keeper;
 mod managers;
 mod network;
 mod tokens;

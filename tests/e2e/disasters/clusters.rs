@@ -81,22 +81,49 @@ async fn an_etcd_restore_while_the_manager_is_down_costs_no_value() {
     etcd_restore(false).await;
 }
 
-#[tokio::test]
-async fn after_an_etcd_restore_a_push_waits_for_its_own_watch() {
-    let plane = ControlPlane::start();
-    let (f, _) = running(&plane, &["a"]).await;
-    // Without the right to list pushes, their watch stays down while that of Secrets comes back.
+/// Takes a snapshot in which the manager has no right to one resource, so that this watch alone stays down after a
+/// restore. Returns the role, and the patch that gives the right back.
+async fn snapshot_without(f: &Fixture, plane: &ControlPlane, resource: &str) -> (Value, Value) {
     let name = format!("{}-manager-manager-role", f.namespace);
     let role = json!({"apiVersion": "rbac.authorization.k8s.io/v1", "kind": "ClusterRole", "metadata": {"name": name}});
     let rules = f.get(&role).await.unwrap()["rules"].take();
     let mut fewer = rules.clone();
     for rule in fewer.as_array_mut().unwrap() {
-        rule["resources"].as_array_mut().unwrap().retain(|resource| resource != "hsmpushsecrets");
+        rule["resources"].as_array_mut().unwrap().retain(|other| other != resource);
     }
     fewer.as_array_mut().unwrap().retain(|rule| rule["resources"] != json!([]));
     f.patch(&role, json!({"rules": fewer})).await;
     plane.snapshot_etcd();
-    f.patch(&role, json!({"rules": rules})).await;
+    let rights = json!({"rules": rules});
+    f.patch(&role, rights.clone()).await;
+    (role, rights)
+}
+
+#[tokio::test]
+async fn after_an_etcd_restore_a_restart_waits_for_the_watch_of_secrets() {
+    let plane = ControlPlane::start();
+    let (f, _) = running(&plane, &["a"]).await;
+    let (role, rights) = snapshot_without(&f, &plane, "secrets").await;
+    rotate(&f, "2").await;
+    await_silence(&f).await;
+    let password = live_value(&f, "orders-db", "password").await;
+
+    plane.restore_etcd();
+    eventually("the watch of Deployments is back", async || {
+        !f.admin.get("debug/actors?unhealthy=true").await.data(200).to_string().contains("watch/deployments")
+    })
+    .await;
+    stays(A_WHILE * 2, "no pod starts with the snapshot's values", async || rollouts(&f).await == 1).await;
+    f.patch(&role, rights).await;
+    await_value(&f, "orders-db", "password", &password).await;
+    eventually("the pods are replaced", async || rollouts(&f).await.as_u64() > Some(1)).await;
+}
+
+#[tokio::test]
+async fn after_an_etcd_restore_a_push_waits_for_its_own_watch() {
+    let plane = ControlPlane::start();
+    let (f, _) = running(&plane, &["a"]).await;
+    let (role, rights) = snapshot_without(&f, &plane, "hsmpushsecrets").await;
     touch_source(&f).await;
     set_source(&f, "renewed").await;
     await_value(&f, "signing", "key", "renewed").await;
@@ -108,7 +135,7 @@ async fn after_an_etcd_restore_a_push_waits_for_its_own_watch() {
     touch_source(&f).await;
     touch_source(&f).await;
     stays(A_WHILE, "the token keeps the renewal", async || pushed_key(&f).await == "renewed").await;
-    f.patch(&role, json!({"rules": rules})).await;
+    f.patch(&role, rights).await;
     f.await_ready(&push("signing"), Some(NOT_NEWER)).await;
     assert_eq!(pushed_key(&f).await, "renewed");
 }

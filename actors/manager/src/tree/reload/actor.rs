@@ -37,6 +37,7 @@ pub fn child(cluster: &Cluster, settings: &ReloadSettings) -> Child<Infallible> 
         stale: BTreeSet::new(),
         unlisted: BTreeSet::new(),
         failed: BTreeMap::new(),
+        out_of_date: BTreeSet::new(),
         retry: Retry::default(),
     })
     .budget(None)
@@ -60,6 +61,9 @@ struct Reload {
     unlisted: BTreeSet<Arc<str>>,
     /// Those that wait for the retry, and why.
     failed: BTreeMap<Arc<str>, String>,
+    /// Those whose Secrets the cache may have from before an etcd restore. Pods that were restarted for such a change
+    /// would get the snapshot's values, and keep them.
+    out_of_date: BTreeSet<Arc<str>>,
     retry: Retry,
 }
 
@@ -124,6 +128,9 @@ fn is_listed(cluster: &Cluster, workloads: &Workloads, namespace: &str) -> bool 
 
 impl Reload {
     fn gather(&mut self, inputs: &Inputs) {
+        // Before the changes are taken, so that they include all that a cache has listed since.
+        let is_out_of_date = |namespace: &&Arc<str>| self.cluster.caches.secrets.is_stale_in(namespace);
+        self.out_of_date = self.tenants.keys().filter(is_out_of_date).cloned().collect();
         let reloader = self.settings.reloader_annotation;
         let matters = |namespace: &Arc<str>| {
             self.tenants.contains_key(namespace) || !inputs.workloads.opted_in(namespace, reloader).is_empty()
@@ -246,9 +253,11 @@ impl Reload {
 
     /// The namespaces whose pending restarts are up to date.
     fn sound(&self) -> impl Iterator<Item = (&Arc<str>, &Tenant)> {
-        self.tenants
-            .iter()
-            .filter(|(namespace, tenant)| !self.failed.contains_key(*namespace) && !tenant.has_more)
+        self.tenants.iter().filter(|(namespace, tenant)| {
+            !self.failed.contains_key(*namespace)
+                && !tenant.has_more
+                && !self.out_of_date.contains(*namespace)
+        })
     }
 
     /// If the workload's stamp is refused, gives the time until the next try.

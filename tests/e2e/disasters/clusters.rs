@@ -81,7 +81,7 @@ async fn an_etcd_restore_while_the_manager_is_down_costs_no_value() {
     etcd_restore(false).await;
 }
 
-/// Takes a snapshot in which the manager has no right to one resource, so that this watch alone stays down after a
+/// Takes a snapshot in which the manager may not list one resource, so that this watch alone stays down after a
 /// restore. Returns the role, and the patch that gives the right back.
 async fn snapshot_without(f: &Fixture, plane: &ControlPlane, resource: &str) -> (Value, Value) {
     let name = format!("{}-manager-manager-role", f.namespace);
@@ -92,6 +92,8 @@ async fn snapshot_without(f: &Fixture, plane: &ControlPlane, resource: &str) -> 
         rule["resources"].as_array_mut().unwrap().retain(|other| other != resource);
     }
     fewer.as_array_mut().unwrap().retain(|rule| rule["resources"] != json!([]));
+    let verbs = ["get", "create", "update", "patch", "delete"];
+    fewer.as_array_mut().unwrap().push(json!({"apiGroups": ["*"], "resources": [resource], "verbs": verbs}));
     f.patch(&role, json!({"rules": fewer})).await;
     plane.snapshot_etcd();
     let rights = json!({"rules": rules});

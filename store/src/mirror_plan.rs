@@ -8,7 +8,7 @@ use super::{
     StoreError,
     old_layout::{Exception, conflict_path, identifies_value},
     resolve::Resolver,
-    view::{Catalog, Serial, View},
+    view::{Serial, View},
 };
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -71,6 +71,8 @@ pub fn plan(view: &View, serial: &Serial) -> Plan {
     let (mut copies, mut incomplete, mut strays) = (Vec::new(), false, false);
     // A lone token has nobody to differ from.
     for path in view.index.in_question.iter().take_while(|_| view.catalogs.len() > 1) {
+        // It is not copied, so no token may claim to have seen it, and no damage may count as healed.
+        incomplete |= resolver.is_purged_or_lost(path);
         let held = catalog.entries.get(path);
         let best = resolver.best(path).filter(|best| held.is_none_or(|held| held.version <= best.version));
         let Some(best) = best else {
@@ -164,12 +166,11 @@ fn keep_at(resolver: &Resolver, serial: &Serial, path: &SecretPath, winner: &Sum
         view.marks.has_agreed(serial)
     } else {
         // A token that has seen the loser and holds the winner has been through this already.
-        let dealt_with = |holder: &Catalog| !holder.damaged && holder.seen.covers(&loser.seen);
         winner.seen.covers(&loser.seen)
             || resolver
                 .tokens_holding(path, winner.version)
                 .filter_map(|holder| view.catalogs.get(holder))
-                .any(dealt_with)
+                .any(|holder| holder.would_hold(loser))
     };
     let place = conflict_path(serial, path, loser.version);
     // The copy of a token that missed a purge does not count, since it may have been deleted. This token still has

@@ -110,10 +110,21 @@ impl<'a> Resolver<'a> {
         let View { catalogs, marks, .. } = self.view;
         let Some(damaged) = catalogs.get(serial).filter(|catalog| catalog.damaged) else { return false };
         let had_old = marks.members.get(serial).is_none_or(|mark| mark.holds_old || !mark.agreed);
-        let mut sound = catalogs.iter().filter(|(_, catalog)| !catalog.damaged);
-        !(self.sound.covers(self.view.at_risk(serial, damaged))
+        // What a token holds from before a purge that it missed is not copied, so it heals nothing.
+        let mut sound = catalogs.iter().filter(|(other, catalog)| {
+            !catalog.damaged && self.has_deletions_of(other, catalog, &damaged.horizon)
+        });
+        let held: VersionVector = sound.clone().map(|(_, catalog)| &catalog.seen).collect();
+        !(held.covers(self.view.at_risk(serial, damaged))
             && sound
                 .any(|(other, catalog)| !catalog.entries.is_empty() && (!had_old || marks.has_agreed(other))))
+    }
+
+    /// The token took part in that purge, or is a member that it did not reach, and so still has the tombstones.
+    /// The version vector alone does not tell: a forgotten token that returns catches up, and keeps what was deleted.
+    fn has_deletions_of(&self, serial: &str, catalog: &Catalog, horizon: &VersionVector) -> bool {
+        catalog.horizon.covers(horizon)
+            || (self.view.marks.has_agreed(serial) && catalog.seen.covers(horizon))
     }
 
     /// A damaged page of this token may have held a later version of the path than `best`.
@@ -128,12 +139,31 @@ impl<'a> Resolver<'a> {
 
     /// The token missed a purge that covered this entry, so the tombstone that outranked it may be gone.
     pub fn predates_purge(&self, serial: &str, catalog: &Catalog, entry: &Summary) -> bool {
-        let missed = |Catalog { horizon, damaged, .. }: &Catalog| {
-            // A member that a purge did not reach still has its tombstones, and may have what the damage took.
-            let is_needed = *damaged && self.view.marks.has_agreed(serial) && catalog.seen.covers(horizon);
-            !catalog.horizon.covers(horizon) && horizon.covers(&entry.seen) && !is_needed
+        let outranks = |purged: &Catalog| {
+            purged.would_hold(entry) || !self.has_deletions_of(serial, catalog, &purged.horizon)
         };
-        !self.is_agreed_go_entry(serial, entry) && self.view.catalogs.values().any(missed)
+        !self.is_agreed_go_entry(serial, entry) && self.purged_without(catalog, entry).any(outranks)
+    }
+
+    /// Some token has a value here that predates a purge, and the purged tokens may lack it only through damage.
+    pub fn is_purged_or_lost(&self, path: &SecretPath) -> bool {
+        self.view.catalogs.iter().any(|(serial, catalog)| {
+            catalog.entries.get(path).is_some_and(|entry| {
+                !entry.deleted
+                    && self.predates_purge(serial, catalog, entry)
+                    && !self
+                        .purged_without(catalog, entry)
+                        .any(|purged| purged.would_hold(entry) || purged.entries.contains_key(path))
+            })
+        })
+    }
+
+    /// The catalogs with a purge that covered this entry, and that its own catalog missed.
+    fn purged_without(&self, catalog: &Catalog, entry: &Summary) -> impl Iterator<Item = &'a Catalog> {
+        let missed = |Catalog { horizon, .. }: &&Catalog| {
+            !catalog.horizon.covers(horizon) && horizon.covers(&entry.seen)
+        };
+        self.view.catalogs.values().filter(missed)
     }
 
     /// The entries that count, by token.

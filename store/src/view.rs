@@ -40,6 +40,13 @@ pub struct Catalog {
     pub entries: BTreeMap<SecretPath, Summary>,
 }
 
+impl Catalog {
+    /// It has seen this write and lost nothing, so only a later write or a purge can have taken it away.
+    pub fn would_hold(&self, entry: &Summary) -> bool {
+        !self.damaged && self.seen.covers(&entry.seen)
+    }
+}
+
 /// How far one member was when it was last seen.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]

@@ -146,6 +146,36 @@ fn damage_heals_from_a_mirror_that_an_interrupted_purge_left_out() {
 }
 
 #[test]
+fn damage_stays_while_a_mirror_has_a_secret_that_may_have_been_lost_or_purged() {
+    let mut world = World::new(2);
+    world.put("x").put("y");
+    let (horizon, _) = mirror_plan::purge_horizon(&world.view(), &[]).unwrap();
+    world.purge(&serial("t1"), &horizon);
+    world.marks.members.remove("t2");
+    world.tokens.get_mut("t1").unwrap().lose_page_of(&x());
+    world.mirror_until_idle();
+    assert_eq!(world.state("x"), PathState::Unknown(Unknown::Damaged));
+    assert_eq!(mirror_plan::plan(&world.view(), &serial("t2")).unsettled, [x()]);
+    assert_eq!(world.only(&["t1"]).state("x"), PathState::Unknown(Unknown::Damaged));
+
+    world.only(&["t1", "t2"]).put("x");
+    assert!(!world.tokens["t1"].catalog.damaged);
+}
+
+#[test]
+fn a_spare_that_was_filled_from_a_damaged_token_proves_no_purge_of_what_was_lost() {
+    let mut world = World::new(2);
+    let held = world.put("x").put("y").state("x");
+    let (horizon, _) = mirror_plan::purge_horizon(&world.view(), &[]).unwrap();
+    world.purge(&serial("t1"), &horizon);
+    world.tokens.get_mut("t1").unwrap().lose_page_of(&x());
+    world.add_blank();
+    world.only(&["t1", "t3"]).mirror_until_idle();
+    world.only(&["t1", "t2", "t3"]).mirror_until_idle();
+    assert_eq!(["t1", "t2", "t3"].map(|serial| world.only(&[serial]).state("x")), [held; 3]);
+}
+
+#[test]
 fn a_purge_needs_every_member() {
     let mut world = World::new(2);
     world.put("x").only(&["t1"]).write(&x(), true, true, 0);

@@ -16,6 +16,9 @@ const HISTORIES: u64 = 2000;
 const STEPS: usize = 50;
 /// Rare histories: three losers that a token kept after missing a purge, and three writes over a damaged page.
 const RARE_SEEDS: [u64; 6] = [10_048, 20_069, 36_357, 19_937, 26_042, 30_366];
+/// In four, the only purged token loses a page before its mirror was found in sync. One loses an uncounted copy, and
+/// two write over a lost page.
+const RARE_DAMAGE_SEEDS: [u64; 7] = [3362, 4591, 5936, 11_315, 17_093, 40_833, 54_531];
 
 /// One sorts before the conflict paths, and two after.
 fn paths() -> [SecretPath; 3] {
@@ -136,7 +139,7 @@ fn check_the_end(world: &mut World) -> usize {
     }
     let kept: BTreeSet<Version> = first.entries.values().map(|entry| entry.version).collect();
     let survivors: BTreeSet<Version> =
-        world.tokens.values().flat_map(|token| token.has_held.iter().copied()).collect();
+        world.tokens.values().flat_map(|token| &token.has_held - &token.lost_uncounted).collect();
     for (version, fact) in survivors.iter().map(|version| (version, &world.facts[version])).filter(|_| !lossy)
     {
         let replaced = world.facts.values().any(|later| later.replaces.contains(version));
@@ -162,16 +165,23 @@ impl Drop for Seed {
     }
 }
 
+/// Plays the history of a seed, with `mishap` after each step.
+fn play(seed: &Seed, mut mishap: impl FnMut(&mut World, &mut Rng)) -> World {
+    let mut random = Rng::with_seed(seed.0);
+    let mut world = World::new(random.usize(1..=5));
+    for _ in 0..STEPS {
+        act(&mut world, &mut random);
+        mishap(&mut world, &mut random);
+        check_no_rollback(&mut world);
+    }
+    world
+}
+
 #[test]
 fn histories_converge_and_lose_nothing_and_revive_nothing() {
     let (mut writes, mut conflicts) = (0, 0);
     for seed in (0..HISTORIES).chain(RARE_SEEDS).map(Seed) {
-        let mut random = Rng::with_seed(seed.0);
-        let mut world = World::new(random.usize(1..=5));
-        for _ in 0..STEPS {
-            act(&mut world, &mut random);
-            check_no_rollback(&mut world);
-        }
+        let mut world = play(&seed, |_, _| {});
         conflicts += check_the_end(&mut world);
         writes += world.facts.len();
     }
@@ -185,18 +195,15 @@ fn histories_converge_and_lose_nothing_and_revive_nothing() {
 #[test]
 fn damage_heals_only_where_nothing_is_lost() {
     let mut healed = 0;
-    for seed in (0..HISTORIES).map(Seed) {
-        let mut random = Rng::with_seed(seed.0);
-        let (mut world, mut was_damaged) = (World::new(random.usize(1..=5)), false);
-        for _ in 0..STEPS {
-            act(&mut world, &mut random);
+    for seed in (0..HISTORIES).chain(RARE_DAMAGE_SEEDS).map(Seed) {
+        let mut was_damaged = false;
+        let mut world = play(&seed, |world, random| {
             if random.u8(..30) == 0 {
                 let token = world.tokens.values_mut().next().unwrap();
                 token.lose_page_of(&paths()[random.usize(..3)]);
                 was_damaged |= token.catalog.damaged;
             }
-            check_no_rollback(&mut world);
-        }
+        });
         world.tokens.values_mut().for_each(|token| token.plugged = true);
         world.mirror_until_idle();
         if was_damaged && !world.tokens.values().any(|token| token.catalog.damaged) {

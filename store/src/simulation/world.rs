@@ -19,6 +19,8 @@ pub struct Token {
     pub plugged: bool,
     /// Every write that has ever been on it.
     pub has_held: BTreeSet<Version>,
+    /// Copies that it lost before its vector counted them. Forgetting their source gives them up.
+    pub lost_uncounted: BTreeSet<Version>,
     /// The earlier versions that it keeps.
     pub history: BTreeMap<SecretPath, BTreeSet<Version>>,
     /// Each entry has a page of its own.
@@ -27,7 +29,10 @@ pub struct Token {
 
 impl Token {
     pub fn lose_page_of(&mut self, path: &SecretPath) {
-        if self.catalog.entries.remove(path).is_some() {
+        if let Some(lost) = self.catalog.entries.remove(path) {
+            if !self.catalog.seen.covers(&lost.seen) {
+                self.lost_uncounted.insert(lost.version);
+            }
             let earlier = self.catalog.last_lost_page.filter(|_| self.catalog.damaged);
             self.catalog.last_lost_page = earlier.max(self.pages.remove(path));
             self.catalog.damaged = true;
@@ -91,6 +96,7 @@ impl World {
                 catalog,
                 plugged: true,
                 has_held: BTreeSet::new(),
+                lost_uncounted: BTreeSet::new(),
                 history: BTreeMap::new(),
                 pages: BTreeMap::new(),
             },
@@ -138,15 +144,15 @@ impl World {
         let version =
             Version { write_id: self.facts.len() as u64, ..Version::mint(above, self.now).unwrap() };
         let Token { catalog, has_held, .. } = self.tokens.get_mut(serial).unwrap();
-        // Whoever writes over a damaged page means to replace what it held.
-        let unreadable =
-            has_held.iter().filter(|held| catalog.damaged && self.facts[held].path == *path).max();
+        // Whoever writes a path on a damaged token means to replace what the token held there.
+        let is_damaged = catalog.damaged;
+        let unreadable = has_held.iter().filter(|held| is_damaged && self.facts[held].path == *path);
         let origin = catalog.origin.unwrap();
         seen.note(origin, version.clock);
         catalog.seen.note(origin, version.clock);
         let replaces = replaced
             .iter()
-            .chain(unreadable.filter(|_| !catalog.entries.contains_key(path)))
+            .chain(unreadable)
             .flat_map(|replaced| self.facts[replaced].replaces.iter().chain([replaced]))
             .copied()
             .collect();

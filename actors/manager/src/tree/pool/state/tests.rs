@@ -61,19 +61,24 @@ async fn an_unanswered_save_is_told_from_another_managers() {
     assert_eq!(load(cluster.client.clone()).await.read(PoolState::clone), other.read(PoolState::clone));
 }
 
-/// Format 1 wrote this file, after a PIN rotation. Every later release must read it: never regenerate it.
+/// Format 1 wrote its file after a PIN rotation. That of format 2 is the same state with a displaced PIN. Every later
+/// release must read them: never regenerate them.
 #[test]
-fn the_state_of_format_1_is_read_whole() {
-    let saved = std::fs::read(hsm_harness::repo_path("tests/token/fixtures/pool-state-v1.json")).unwrap();
-    let document = Document::parse(&Value::new(saved.clone())).unwrap();
-    assert_eq!(document.pool.pins["a"].working, Some(StoredPin(hsm_proto::Pin::new("777777"))));
-    assert_eq!(document.marks.high_water().highest_clock(), document.marks.clock);
-
+fn the_state_of_each_format_is_read_whole() {
     fn contains(again: &serde_json::Value, saved: &serde_json::Value) -> bool {
         let Some(fields) = saved.as_object() else { return again == saved };
         fields.iter().all(|(name, field)| contains(&again[name], field))
     }
-    assert!(contains(&serde_json::json!(document), &serde_json::from_slice(&saved).unwrap()));
+    for (format, displaced) in [(1, 0), (2, 1)] {
+        let path = format!("tests/token/fixtures/pool-state-v{format}.json");
+        let saved = std::fs::read(hsm_harness::repo_path(&path)).unwrap();
+        let document = Document::parse(&Value::new(saved.clone())).unwrap();
+        let pins = &document.pool.pins["a"];
+        assert_eq!(pins.working, Some(StoredPin(hsm_proto::Pin::new("777777"))));
+        assert_eq!(pins.displaced.len(), displaced);
+        assert_eq!(document.marks.high_water().highest_clock(), document.marks.clock);
+        assert!(contains(&serde_json::json!(document), &serde_json::from_slice(&saved).unwrap()));
+    }
 }
 
 #[test]
@@ -84,7 +89,9 @@ fn only_a_state_with_displaced_pins_has_format_2() {
     let parse = |json: &serde_json::Value| Document::parse(&Value::new(json.to_string()));
     assert_eq!(written(&pool)["format"], 1);
 
-    pool.pins.get_mut("a").unwrap().accepted(&hsm_proto::Pin::new("888888"));
+    let pins = pool.pins.get_mut("a").unwrap();
+    pins.begin_change(&hsm_proto::Pin::new("888888"));
+    pins.accepted(&hsm_proto::Pin::new("777777"));
     let mut json = written(&pool);
     assert_eq!((&json["format"], parse(&json).unwrap().pool), (&2.into(), pool));
     json["format"] = 3.into();

@@ -2,7 +2,7 @@
 
 use hsm_harness::stays;
 use hsm_proto::wire::agent_v1::{
-    ChangePinRequest, PinOutcome::*, ProvisionRequest, TokenState, UnlockRequest,
+    ChangePinRequest, PinOutcome::*, ProvisionRequest, TokenState, TokenStatus, UnlockRequest,
 };
 use strict_token::{Call, Effect, Profile};
 use tonic::Code;
@@ -109,7 +109,12 @@ async fn a_look_alike_with_another_pin_loses_one_try_and_the_real_token_resumes(
     assert_eq!(agent.unlock(offline.pin).await, Rejected);
     stays(A_WHILE, "one try is spent", async || offline.token.wrong_pins() == 1).await;
     crate::reset::swap(&agent, &offline, &other).await;
-    assert!(!agent.until_state(TokenState::Open).await.kept_pin_rejected);
+    // The manager must get to see that this token shows no failed try.
+    let waits = |status: &TokenStatus| status.state() == TokenState::NeedsPin && !status.pin_count_low;
+    assert!(!agent.until("the real token waits", waits).await.kept_pin_rejected);
+    let logins = offline.counts().of(Call::Login);
+    stays(A_WHILE, "no PIN is tried unasked", async || offline.counts().of(Call::Login) == logins).await;
+    assert_eq!(agent.unlock(offline.pin).await, Accepted);
 }
 
 #[tokio::test]

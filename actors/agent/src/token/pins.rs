@@ -21,6 +21,10 @@ pub struct Pins {
 }
 
 impl Pins {
+    fn rejection(&self, token: &Identity, pin: &Pin) -> Option<&Rejection> {
+        self.rejections.iter().find(|rejection| (&rejection.token, &rejection.pin) == (token, pin))
+    }
+
     fn forget_rejection(&mut self, token: &Identity, pin: &Pin) {
         self.rejections.retain(|rejection| (&rejection.token, &rejection.pin) != (token, pin));
     }
@@ -62,8 +66,14 @@ impl Pins {
         self.kept.as_ref().filter(|(own, _)| own == token).map(|(_, pin)| pin)
     }
 
-    pub fn kept_to_try(&self, token: &Identity, tries: Tries) -> Option<&Pin> {
-        self.kept_for(token).filter(|pin| self.may_try(token, pin, tries, true))
+    /// Once it has been rejected, the next try is the manager's. One made unasked could hide from the manager that
+    /// the flags were clean, which is how it knows that another token has come.
+    pub fn kept_to_try_unasked(&self, token: &Identity) -> Option<&Pin> {
+        self.kept_for(token).filter(|pin| self.rejection(token, pin).is_none())
+    }
+
+    pub fn is_kept_rejected(&self, token: &Identity, tries: Tries) -> bool {
+        self.kept_for(token).is_some_and(|pin| !self.may_try(token, pin, tries, true))
     }
 
     pub fn is_kept_for_another(&self, token: &Identity) -> bool {
@@ -74,9 +84,7 @@ impl Pins {
     /// failure. Then another token under the same identity rejected it, or this one has all its tries back.
     /// `has_worked` says that it worked before this process started.
     pub fn may_try(&self, token: &Identity, pin: &Pin, tries: Tries, has_worked: bool) -> bool {
-        let rejection =
-            self.rejections.iter().find(|rejection| (&rejection.token, &rejection.pin) == (token, pin));
-        rejection.is_none_or(|rejection| {
+        self.rejection(token, pin).is_none_or(|rejection| {
             (has_worked || self.kept_for(token) == Some(pin))
                 && rejection.was_flagged
                 && (rejection.was_cleared || !tries.show_failure())

@@ -131,8 +131,7 @@ impl TokenThread<'_> {
             State::Waiting(token, obstacle) => {
                 let token = token.description();
                 let pins = &self.memory.pins;
-                let is_rejected = pins.kept_for(&token.identity).is_some()
-                    && pins.kept_to_try(&token.identity, token.tries).is_none();
+                let is_rejected = pins.is_kept_rejected(&token.identity, token.tries);
                 let remembered = if is_rejected {
                     Some(TokenError::PinRejected)
                 } else {
@@ -170,7 +169,7 @@ impl TokenThread<'_> {
         let State::Waiting(token, _) = &self.state else { return Ok(()) };
         let token = token.description();
         self.memory.pins.saw(&token.identity, token.tries);
-        match self.memory.pins.kept_to_try(&token.identity, token.tries).cloned() {
+        match self.memory.pins.kept_to_try_unasked(&token.identity).cloned() {
             Some(pin) => self.log_in(&pin, FinalTry::Refuse).1,
             None => Ok(()),
         }

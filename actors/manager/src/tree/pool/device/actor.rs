@@ -235,7 +235,8 @@ impl Device {
             wire::TokenState::Open => {
                 match latest.acceptance {
                     Acceptance::Serving => requests.history(|history| history.displaced.clear()),
-                    Acceptance::Replaced => requests.history(|history| history.stranger_is_open()),
+                    // The member may never show clear flags: the agent greets it with the PIN that opened this one.
+                    Acceptance::Replaced => requests.history(|history| history.saw((&latest.status).into())),
                     _ => {}
                 }
                 let upkeep = || self.pool.state.read(|state| plan::upkeep(state, &serial, secret.pin()));

@@ -80,12 +80,7 @@ impl PinHistory {
             None => true,
             // The token would show a failed try, so there was none.
             Some(AttemptResult::Unanswered) => flags.are_clear(),
-            // The token that rejected the working PIN showed the failed try. This one shows none, so that was
-            // another token with the same serial.
-            Some(AttemptResult::RejectedAndCounted) => {
-                flags.are_clear() && self.working.as_ref() == Some(pin)
-            }
-            Some(AttemptResult::UnansweredTwice | AttemptResult::Rejected) => false,
+            Some(_) => false,
         }
     }
 
@@ -120,21 +115,14 @@ impl PinHistory {
         }
     }
 
-    /// For a token that waits. If it shows no failed try, the rejections that were counted may be a stranger's. With
-    /// several PINs in doubt that is noted now, since a try with the wrong one would hide it.
+    /// The token that rejected one of the member's PINs showed the failed try. If this one shows none, that may have
+    /// been a stranger with the same serial. It is noted at once, since a try with a wrong PIN would hide it.
     pub fn saw(&mut self, flags: Flags) {
         let own = Vec::from_iter(self.own().cloned());
-        if own.len() > 1 && flags.are_clear() {
+        if flags.are_clear() {
             self.attempts
                 .retain(|it| it.result != AttemptResult::RejectedAndCounted || !own.contains(&it.pin));
         }
-    }
-
-    /// The member's PINs that it rejected are untried again. The member may never show clear flags, since the agent
-    /// greets it with the PIN that opened the stranger.
-    pub fn stranger_is_open(&mut self) {
-        self.attempts
-            .retain(|it| it.result != AttemptResult::RejectedAndCounted || !self.displaced.contains(&it.pin));
     }
 
     /// That the token rejected this PIN before says nothing once it may have been changed to it.

@@ -60,9 +60,11 @@ fn a_look_alike_that_rejects_the_working_pin_does_not_lock_the_real_token_out() 
     history(&mut state, "a").accepted(&pin("works"));
     history(&mut state, "a").kept_pin_rejected(LOW);
     assert_eq!(login(&state, "a", LOW, Some(&pin("works"))), Login::Blocked(Block::Rejected));
-    assert_eq!(login(&state, "a", CLEAR, Some(&pin("works"))), Login::Unproven(pin("works")));
+    history(&mut state, "a").saw(CLEAR);
+    assert_eq!(login(&state, "a", CLEAR, Some(&pin("works"))), Login::Proven(pin("works")));
     // A token without flags gives no such proof.
     history(&mut state, "a").rejected(&pin("works"), CLEAR);
+    history(&mut state, "a").saw(CLEAR);
     assert_eq!(login(&state, "a", CLEAR, Some(&pin("works"))), Login::Blocked(Block::Rejected));
 }
 
@@ -132,40 +134,47 @@ fn no_stranger_that_stands_in_during_a_rotation_locks_the_member_out() {
     let token = |text| Token { pin: pin(text), failures: 0, open: false, away: false };
     // What the pool knows to work, whether a change is unanswered, and what the member has.
     let moments = [("old", false, "old"), ("old", true, "old"), ("old", true, "new"), ("new", false, "new")];
-    let visits = [&["old"][..], &["new"], &["other"], &["old", "other"], &["other", "old"], &["old", "new"]];
-    for (moment, strangers) in moments.into_iter().flat_map(|moment| visits.map(|visit| (moment, visit))) {
+    // Up to three strangers in a row, each with any of three PINs.
+    let visits = (1..4usize.pow(3)).map(|case| {
+        Vec::from_iter(
+            (0..3).filter_map(|digit| ["old", "new", "other"].get(case / 4usize.pow(digit) % 4).copied()),
+        )
+    });
+    for (moment, strangers) in
+        moments.into_iter().flat_map(|moment| visits.clone().map(move |it| (moment, it)))
+    {
         let ((working, is_changing, members), mut state, secret) = (moment, pool(&["a"]), pin("old"));
         state.rotation = Some(Rotation { pin: StoredPin(pin("new")), retired: vec![StoredPin(pin("old"))] });
         history(&mut state, "a").accepted(&pin(working));
         history(&mut state, "a").changing_to = is_changing.then(|| StoredPin(pin("new")));
+        let mut kept = Some(pin(members));
         for mut stranger in strangers.iter().copied().map(token) {
+            greet(&mut state, &mut kept, &mut stranger);
             for _ in 0..3 {
                 if !stranger.open {
                     wake(&mut state, "a", &mut stranger, &secret, 3);
                 }
             }
+            if stranger.open {
+                history(&mut state, "a").saw(CLEAR);
+                kept = Some(stranger.pin);
+            }
+            assert!(stranger.failures < 3, "{moment:?} {strangers:?}");
         }
         let mut member = token(members);
+        greet(&mut state, &mut kept, &mut member);
         (0..5).for_each(|_| wake(&mut state, "a", &mut member, &secret, 3));
         assert!(member.open && member.pin == pin("new"), "{moment:?} {strangers:?}");
     }
 }
 
-#[test]
-fn a_member_opens_although_its_agent_first_tried_the_pin_of_a_stranger() {
-    let (mut state, secret) = (pool(&["a"]), pin("old"));
-    state.rotation = Some(Rotation { pin: StoredPin(pin("new")), retired: vec![StoredPin(pin("old"))] });
-    history(&mut state, "a").accepted(&secret);
-    history(&mut state, "a").begin_change(&pin("new"));
-    let mut stranger = Token { pin: pin("old"), failures: 0, open: false, away: false };
-    (0..2).for_each(|_| wake(&mut state, "a", &mut stranger, &secret, 3));
-    assert!(stranger.open);
-    history(&mut state, "a").stranger_is_open();
-
-    history(&mut state, "a").kept_pin_rejected(LOW);
-    assert_eq!(login(&state, "a", LOW, Some(&secret)), Login::Unproven(pin("new")));
-    history(&mut state, "a").rejected(&pin("new"), LOW);
-    assert_eq!(login(&state, "a", LOW, Some(&secret)), Login::Blocked(Block::Rejected));
+/// The agent tries the PIN that worked last by itself, until a token rejects it.
+fn greet(state: &mut PoolState, kept: &mut Option<Pin>, token: &mut Token) {
+    token.open = kept.as_ref() == Some(&token.pin);
+    if !token.open && kept.take().is_some() {
+        token.failures += 1;
+        history(state, "a").kept_pin_rejected(LOW);
+    }
 }
 
 /// Every way in which six wake-ups can end: before the effect, before its record or whole, and with the agent or not.

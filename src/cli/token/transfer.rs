@@ -15,6 +15,7 @@ use super::{
     print, print_lines,
     session::{AUTHOR, Access, Session, Update, refuse_sealing_key},
 };
+use crate::plugin::output::counted;
 use hsm_secrets::{
     backup::{self, Backup, Destination, Identities, Recipients},
     edit::{Edit, Stored},
@@ -210,7 +211,7 @@ impl Export {
             Some(path) => backup::save(&path, &sealed)?,
             None => std::io::Write::write_all(&mut stdout(), &sealed).and_then(|()| print([]))?,
         }
-        eprintln!("Exported {} secrets", backup.secrets());
+        eprintln!("Exported {}", counted(backup.secrets(), "secret"));
         Ok(())
     }
 }

@@ -44,7 +44,7 @@ async fn a_write_costs_the_same_on_a_full_card_as_on_an_empty_one() {
         let more = Vec::from_iter((1600..1700).map(|number| short(number, 50)));
         let import = cost(&rig, &agent, &more).await;
 
-        // `kubectl hsm import` has 16 writes under way at a time.
+        // The same from a client that has 16 writes under way at a time.
         drop(agent);
         *rig.card().chip() = before;
         let (agent, mut piecemeal) = (Served::open(&rig, QUIET).await, 0);

@@ -5,6 +5,7 @@
 mod clusters;
 mod etcd;
 mod generators;
+mod overtaken;
 mod runbook;
 mod shop;
 mod stores;

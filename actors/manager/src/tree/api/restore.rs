@@ -31,7 +31,7 @@ use super::{
     secrets::guesses,
 };
 use crate::{
-    shared::secret_store::{Author, PREDECESSOR_NOT_KEPT},
+    shared::secret_store::{Author, PREDECESSOR_NOT_KEPT, WriteError},
     tree::pool::sealing,
 };
 
@@ -105,7 +105,8 @@ pub async fn restore(
                 && destination
                     .is_outdated(stored.record().filter(|_| action == Action::Unchanged).unwrap_or(record)),
         };
-        let Some(body) = action.body(record) else { return outcome };
+        let mut is_overtaken = false;
+        let Some(body) = action.body(record) else { return Outcome { reply: outcome, is_overtaken } };
         let error = if dry_run {
             body.check().err().map(|error| error.to_string())
         } else {
@@ -119,19 +120,19 @@ pub async fn restore(
                     .iter_mut()
                     .for_each(|summary| *summary += &format!("; {PREDECESSOR_NOT_KEPT}"));
             }
+            is_overtaken = matches!(written, Err(WriteError::Store(StoreError::Changed)));
             written.err().map(|error| error.to_string())
         };
         if error.is_some() {
             outcome = RestoredPath { written: false, summary: None, error, ..outcome };
         }
-        outcome
+        Outcome { reply: outcome, is_overtaken }
     };
     let awaited_tokens =
         store.absent_members().iter().filter(|_| lineage.is_stale).map(ToString::to_string).collect();
-    let (mut paths, mut rest) = (Vec::new(), &backup.records[..]);
-    while !rest.is_empty() {
-        let holdings = Holdings::read_first(store, rest).await.map_err(failed)?;
-        let (run, later) = rest.split_at(holdings.count);
+    let restore_first = async |records: &[Record]| -> Result<Vec<Outcome>> {
+        let holdings = Holdings::read_first(store, records).await.map_err(failed)?;
+        let run = &records[..holdings.count];
         let held = holdings.held.values().flatten();
         let compared: Vec<_> =
             held.filter(|held| !held.is_tombstone() && !cleared.contains(held.path())).collect();
@@ -141,8 +142,18 @@ pub async fn restore(
         for (record, action) in run.plan(&destination, |path| holdings.at(path)) {
             outcomes.push(carry_out(record, action, holdings.at(record.path())));
         }
-        paths.extend(join_all(outcomes).await);
-        rest = later;
+        Ok(join_all(outcomes).await)
+    };
+    let mut paths = Vec::new();
+    while paths.len() < backup.records.len() {
+        let rest = &backup.records[paths.len()..];
+        for (record, outcome) in rest.iter().zip(restore_first(rest).await?) {
+            let again = match outcome.is_overtaken {
+                true => restore_first(std::slice::from_ref(record)).await?.pop(),
+                false => None,
+            };
+            paths.push(again.unwrap_or(outcome).reply);
+        }
     }
     let keys = backup.records.iter().filter(|record| record.path().is_sealing_key() && !dry_run);
     for key in keys.filter_map(SealingKey::from_record).filter(|key| !key.is_published) {
@@ -150,6 +161,13 @@ pub async fn restore(
         let _ = sealing::publish(store, &author.name, &key.recipient).await;
     }
     ok("Restore handled", Restored { paths, awaited_tokens })
+}
+
+struct Outcome {
+    reply: RestoredPath,
+    /// A write landed after the record was planned, so it is planned again. A push that waited for the backup's
+    /// store writes as soon as a blank one has joined it.
+    is_overtaken: bool,
 }
 
 /// What the store has at the paths of the first `count` records.

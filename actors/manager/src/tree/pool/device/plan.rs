@@ -168,7 +168,10 @@ pub fn login(state: &PoolState, serial: &str, flags: Flags, secret: Option<&Pin>
     // A try whose answer was lost goes first. A wrong PIN before it would hide that the token showed no failure.
     let unanswered = history.attempts.last().filter(|last| last.result.is_unanswered()).map(|last| &last.pin);
     let first = own.clone().filter(|pin| Some(*pin) == unanswered);
-    if let Some(pin) = first.chain(own.clone()).find(|pin| history.may_try(pin, flags)) {
+    // After a stranger, a failed try is most likely the agent's, with the PIN that opened the stranger. No manager may
+    // have been there to note it, and a second would leave only the final try.
+    let next = history.displaced.iter().filter(|_| !flags.are_clear());
+    if let Some(pin) = first.chain(next).chain(own.clone()).find(|pin| history.may_try(pin, flags)) {
         let proven = flags.are_clear()
             && history.changing_to.is_none()
             && history.displaced.is_empty()

@@ -168,6 +168,20 @@ fn no_stranger_that_stands_in_during_a_rotation_locks_the_member_out() {
     }
 }
 
+#[test]
+fn a_member_opens_although_no_manager_saw_it_reject_the_pin_of_a_stranger() {
+    for (members, strangers) in [("new", "old"), ("old", "new")] {
+        let (mut state, secret) = (pool(&["a"]), pin("old"));
+        state.rotation = Some(Rotation { pin: StoredPin(pin("new")), retired: vec![StoredPin(pin("old"))] });
+        history(&mut state, "a").accepted(&secret);
+        history(&mut state, "a").begin_change(&pin("new"));
+        history(&mut state, "a").accepted(&pin(strangers));
+        let mut member = Token { pin: pin(members), failures: 1, open: false, away: false };
+        (0..5).for_each(|_| wake(&mut state, "a", &mut member, &secret, 3));
+        assert!(member.open && member.pin == pin("new"), "{members}");
+    }
+}
+
 /// The agent tries the PIN that worked last by itself, until a token rejects it.
 fn greet(state: &mut PoolState, kept: &mut Option<Pin>, token: &mut Token) {
     token.open = kept.as_ref() == Some(&token.pin);

@@ -11,6 +11,7 @@ pub mod agent;
 mod commit;
 mod error;
 mod export;
+mod forget;
 mod high_water;
 mod history;
 mod in_flight;

@@ -31,6 +31,7 @@ impl Store {
                 Ok(())
             }
             Step::Copy { copies, caught_up } => self.copy(serial, copies, caught_up.as_ref()).await,
+            Step::Count(claim) => self.count(serial, claim).await,
             Step::DropDamage => self.drop_damage(serial).await,
             Step::Purge(horizon) => self.purge_token(serial, horizon).await,
         };
@@ -73,6 +74,10 @@ impl Store {
             connection.last_copy = Some((source.clone(), Timestamp::now()));
         }
         failure.map_or(Ok(()), Err)
+    }
+
+    async fn count(&self, serial: &Serial, claim: &VersionVector) -> Result<(), StoreError> {
+        self.commit(serial, self.set_up(serial).await?, &[], claim, None).await.map(drop)
     }
 
     /// A refusal costs the token nothing, so halves are tried until single copies are left.
@@ -153,6 +158,7 @@ impl Store {
     fn note_idle(&self, serial: &Serial, in_sync: bool) {
         let mut state = self.0.state.write();
         let (marks, coverage) = (state.view.marks.clone(), Resolver::new(&state.view).coverage);
+        state.view.note_counted(serial);
         if in_sync {
             state.view.note_agreement(serial);
         }

@@ -32,6 +32,8 @@ pub enum Step {
         copies: Vec<Copy>,
         caught_up: Option<VersionVector>,
     },
+    /// It makes this claim, to count the copies that it has from a forgotten member.
+    Count(VersionVector),
     /// All that its damaged pages held has been copied back.
     DropDamage,
     Purge(VersionVector),
@@ -63,6 +65,9 @@ impl Plan {
 pub fn plan(view: &View, serial: &Serial) -> Plan {
     let mut plan = Plan { step: Step::Idle, unsettled: Vec::new(), waiting: !view.started };
     let Some(catalog) = view.catalogs.get(serial) else { return plan };
+    if let Some(claim) = view.claim_due(serial).filter(|_| view.started) {
+        return Plan { step: Step::Count(claim), ..plan };
+    }
     if !view.started || !view.mirrors {
         return plan;
     }

@@ -126,7 +126,7 @@ impl Resolver<'_> {
                 !damaged.seen.is_empty() && !has_go_versions(other) && !has_go_versions(serial);
             !marks.has_agreed(other)
                 && sound.store_id == damaged.store_id
-                && sound.seen.covers(self.view.at_risk(other, damaged))
+                && sound.seen.covers(&self.view.at_risk(other, damaged))
                 && (has_what_it_lost || vectors_count_it_all)
         };
         index.token(serial).old_layout_entries == 0

@@ -115,7 +115,7 @@ impl<'a> Resolver<'a> {
             !catalog.damaged && self.has_deletions_of(other, catalog, &damaged.horizon)
         });
         let held: VersionVector = sound.clone().map(|(_, catalog)| &catalog.seen).collect();
-        !(held.covers(self.view.at_risk(serial, damaged))
+        !(held.covers(&self.view.at_risk(serial, damaged))
             && sound
                 .any(|(other, catalog)| !catalog.entries.is_empty() && (!had_old || marks.has_agreed(other))))
     }
@@ -130,9 +130,10 @@ impl<'a> Resolver<'a> {
     /// A damaged page of this token may have held a later version of the path than `best`.
     pub fn may_have_lost(&self, serial: &str, path: &SecretPath, best: Version) -> bool {
         self.view.catalogs.get(serial).is_some_and(|catalog| {
+            let reaches = |seen: &VersionVector| best.clock <= seen.highest_clock();
             catalog.damaged
                 && !catalog.entries.contains_key(path)
-                && best.clock <= catalog.seen.highest_clock()
+                && (reaches(&catalog.seen) || reaches(&self.view.claim_for_copies(serial, catalog)))
                 && self.lacks_a_copy(serial)
         })
     }

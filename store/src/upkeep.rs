@@ -23,9 +23,7 @@ impl Store {
     pub fn forget(&self, serial: &Serial) {
         self.change_everything(|state| {
             state.connections.remove(serial);
-            state.view.catalogs.remove(serial);
-            state.view.marks.members.remove(serial);
-            state.view.comparisons.forget();
+            state.view.forget(serial);
         });
     }
 

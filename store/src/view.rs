@@ -60,6 +60,9 @@ pub struct HighWaterMark {
     /// It only lets damage heal by itself, so nothing is lost if an earlier release drops it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub checkpoint: Option<Checkpoint>,
+    /// It may hold copies from a member that was forgotten at this clock, which no version vector counts yet.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub count_at: Option<u64>,
 }
 
 /// What a token had seen when `page` was its newest. No later write is on that page, or on an older one.
@@ -95,6 +98,10 @@ impl HighWaterMarks {
 
     pub fn high_water(&self) -> VersionVector {
         self.members.values().map(|mark| &mark.seen).collect()
+    }
+
+    pub fn has_copies_to_count(&self) -> bool {
+        self.members.values().any(|mark| mark.count_at.is_some())
     }
 
     pub fn has_agreed(&self, serial: &str) -> bool {
@@ -189,9 +196,11 @@ impl View {
     }
 
     /// The writes that may be on the damaged pages of this catalog.
-    pub fn at_risk<'a>(&'a self, serial: &str, damaged: &'a Catalog) -> &'a VersionVector {
+    pub fn at_risk(&self, serial: &str, damaged: &Catalog) -> VersionVector {
         let checkpoint = self.marks.members.get(serial).and_then(|mark| mark.checkpoint.as_ref());
-        checkpoint.filter(|it| it.includes_damage_of(damaged)).map_or(&damaged.seen, |it| &it.seen)
+        let seen =
+            checkpoint.filter(|it| it.includes_damage_of(damaged)).map_or(&damaged.seen, |it| &it.seen);
+        [seen, &self.claim_for_copies(serial, damaged)].into_iter().collect()
     }
 
     /// Notes that the mirror found nothing that this token lacks.

@@ -105,6 +105,38 @@ fn damage_heals_although_its_token_alone_has_later_writes_unless_their_pages_are
 }
 
 #[test]
+fn a_copy_that_outlives_its_forgotten_source_is_not_replaced_by_an_older_one() {
+    // Whether its token has had the time to count it, and whether its page is lost or the token pulled.
+    for (is_counted, is_lost) in [(false, true), (true, true), (true, false)] {
+        let mut world = World::new(3);
+        world.put("x").put("y").only(&["t1"]).put("x").put("y").only(&["t1", "t2"]).mirror(&serial("t2"), 1);
+        world.only(&["t2"]).forget(&serial("t1"));
+        if is_counted {
+            world.mirror_until_idle();
+        }
+        if is_lost {
+            world.tokens.get_mut("t2").unwrap().lose_page_of(&x());
+        }
+        let (attached, why) =
+            if is_lost { (&["t2", "t3"][..], Unknown::Damaged) } else { (&["t3"][..], Unknown::Stale) };
+        world.only(attached).mirror_until_idle();
+        assert_eq!(world.state("x"), PathState::Unknown(why), "{is_counted} {is_lost}");
+    }
+}
+
+#[test]
+fn a_forgotten_token_that_left_no_copies_hinders_no_healing() {
+    let mut world = World::new(3);
+    let held = world.put("x").put("y").state("x");
+    world.only(&["t1"]).put("x").only(&["t2"]).forget(&serial("t1"));
+    world.mirror_until_idle();
+    assert_eq!(world.only(&["t3"]).state("x"), held);
+    world.tokens.get_mut("t2").unwrap().lose_page_of(&x());
+    world.only(&["t2", "t3"]).mirror_until_idle();
+    assert_eq!(world.only(&["t2"]).state("x"), held);
+}
+
+#[test]
 fn a_token_that_missed_a_purge_is_reported_and_not_copied() {
     let mut world = World::new(2);
     world.put("x").put("y");

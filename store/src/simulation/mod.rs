@@ -139,7 +139,7 @@ fn check_the_end(world: &mut World) -> usize {
     }
     let kept: BTreeSet<Version> = first.entries.values().map(|entry| entry.version).collect();
     let survivors: BTreeSet<Version> =
-        world.tokens.values().flat_map(|token| &token.has_held - &token.lost_uncounted).collect();
+        world.tokens.values().flat_map(|token| &token.has_held - &token.given_up).collect();
     for (version, fact) in survivors.iter().map(|version| (version, &world.facts[version])).filter(|_| !lossy)
     {
         let replaced = world.facts.values().any(|later| later.replaces.contains(version));

@@ -19,8 +19,10 @@ pub struct Token {
     pub plugged: bool,
     /// Every write that has ever been on it.
     pub has_held: BTreeSet<Version>,
-    /// Copies that it lost before its vector counted them. Forgetting their source gives them up.
-    pub lost_uncounted: BTreeSet<Version>,
+    /// Copies that it lost before its vector counted them.
+    lost_uncounted: BTreeSet<Version>,
+    /// Those of them that it had lost by the time a member was forgotten, which may have been the last to hold them.
+    pub given_up: BTreeSet<Version>,
     /// The earlier versions that it keeps.
     pub history: BTreeMap<SecretPath, BTreeSet<Version>>,
     /// Each entry has a page of its own.
@@ -97,6 +99,7 @@ impl World {
                 plugged: true,
                 has_held: BTreeSet::new(),
                 lost_uncounted: BTreeSet::new(),
+                given_up: BTreeSet::new(),
                 history: BTreeMap::new(),
                 pages: BTreeMap::new(),
             },
@@ -210,6 +213,7 @@ impl World {
         let plan = mirror_plan::plan(&view, serial);
         match plan.step {
             Step::Idle => {
+                view.note_counted(serial);
                 if plan.is_in_sync() {
                     view.note_agreement(serial);
                 }
@@ -245,6 +249,7 @@ impl World {
                     self.tokens.get_mut(serial).unwrap().catalog.seen.join(&seen);
                 }
             }
+            Step::Count(claim) => self.tokens.get_mut(serial).unwrap().catalog.seen.join(&claim),
             Step::DropDamage => self.tokens.get_mut(serial).unwrap().catalog.damaged = false,
             Step::Purge(horizon) => self.purge(serial, &horizon),
         }
@@ -292,8 +297,13 @@ impl World {
 
     /// An administrator accepts the loss of what only this member held.
     pub fn forget(&mut self, serial: &Serial) -> Token {
-        self.marks.members.remove(serial);
+        let mut view = self.view();
+        view.forget(serial);
+        self.marks = view.marks;
         self.saved_marks = self.marks.clone();
+        for token in self.tokens.values_mut() {
+            token.given_up.extend(&token.lost_uncounted);
+        }
         self.promised.clear();
         self.tokens.remove(serial).unwrap()
     }

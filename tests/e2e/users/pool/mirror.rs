@@ -196,6 +196,38 @@ async fn a_damaged_page_is_no_deletion_and_heals_from_another_copy() {
 }
 
 #[tokio::test]
+async fn copies_that_outlive_a_forgotten_token_make_a_token_without_them_stale() {
+    let (builder, tokens) = strict(&THREE).await;
+    let f = builder.start_ready().await;
+    f.write("old", "1").await;
+    f.await_in_sync(&THREE).await;
+    f.unplug(&["b", "c"]).await;
+    for path in ["x", "y", "z"] {
+        f.write(path, &path.repeat(1200)).await;
+    }
+    // A damaged token passes on what it can read, and no version vector counts that.
+    tokens[0].damage(&tokens[0].full_page().unwrap(), |bytes| bytes[600] ^= 1).unwrap();
+    tokens[0].replug().unwrap();
+    f.await_state("a", "Damaged").await;
+    f.token("b").plug();
+    f.await_member("b", json!({"secrets": 3})).await;
+    f.unplug(&["a"]).await;
+    f.hsm("devices forget a --force").await.text();
+    f.await_member("b", json!({"inSync": true})).await;
+
+    f.unplug(&["b"]).await;
+    f.token("c").plug();
+    f.await_member("c", json!({"secrets": 1})).await;
+    for path in ["x", "y", "z"] {
+        assert_mentions(&f.admin.get(&route_of(path)).await.body["error"]["message"], "missed writes");
+    }
+    f.token("b").plug();
+    f.await_member("c", json!({"inSync": true, "secrets": 3})).await;
+    f.unplug(&["b"]).await;
+    assert_eq!(f.hsm("list -o json").await.json()["count"], 3);
+}
+
+#[tokio::test]
 async fn a_destroyed_token_is_replaced_and_the_replacement_works_in_another_cluster() {
     let f = three().await;
     for (path, value) in [("x", "1"), ("y", "2"), ("gone", "3")] {

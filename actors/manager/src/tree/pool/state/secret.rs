@@ -106,10 +106,16 @@ impl Document {
             .filter(|document| (1..=NEWEST_FORMAT).contains(&document.format))
     }
 
-    /// It has the oldest format that holds it whole. Release 1.0.0 would drop displaced PINs, and so must refuse them.
+    /// It has the oldest format that holds it whole. Release 1.0.0 would drop displaced PINs and the note of
+    /// uncounted copies, and so must refuse them.
     pub fn new(sequence: u64, pool: PoolState, marks: HighWaterMarks) -> Self {
         let has_displaced = pool.pins.values().any(|history| !history.displaced.is_empty());
-        Self { format: if has_displaced { 2 } else { 1 }, sequence, pool, marks }
+        Self {
+            format: if has_displaced || marks.has_copies_to_count() { 2 } else { 1 },
+            sequence,
+            pool,
+            marks,
+        }
     }
 }
 

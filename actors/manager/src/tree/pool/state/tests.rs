@@ -82,12 +82,16 @@ fn the_state_of_each_format_is_read_whole() {
 }
 
 #[test]
-fn only_a_state_with_displaced_pins_has_format_2() {
+fn only_a_state_with_displaced_pins_or_copies_to_count_has_format_2() {
     let saved = std::fs::read(hsm_harness::repo_path("tests/token/fixtures/pool-state-v1.json")).unwrap();
     let Document { mut pool, marks, .. } = Document::parse(&Value::new(saved)).unwrap();
     let written = |pool: &PoolState| serde_json::json!(Document::new(1, pool.clone(), marks.clone()));
     let parse = |json: &serde_json::Value| Document::parse(&Value::new(json.to_string()));
     assert_eq!(written(&pool)["format"], 1);
+
+    let mut json = written(&pool);
+    json["marks"]["members"]["a"]["countAt"] = 7.into();
+    assert_eq!(serde_json::json!(Document::new(1, pool.clone(), parse(&json).unwrap().marks))["format"], 2);
 
     let pins = pool.pins.get_mut("a").unwrap();
     pins.begin_change(&hsm_proto::Pin::new("888888"));

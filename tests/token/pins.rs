@@ -56,6 +56,7 @@ async fn the_agent_tries_a_wrong_pin_once_and_leaves_the_final_try_to_a_person()
         final_try: true,
         confirm_only: true,
         has_worked: true,
+        member_id: Vec::new(),
     };
     assert_eq!(agent.client().unlock(confirm).await.unwrap().get_ref().outcome(), NotTried);
 
@@ -115,6 +116,33 @@ async fn a_look_alike_with_another_pin_loses_one_try_and_the_real_token_resumes(
     let logins = offline.counts().of(Call::Login);
     stays(A_WHILE, "no PIN is tried unasked", async || offline.counts().of(Call::Login) == logins).await;
     assert_eq!(agent.unlock(offline.pin).await, Accepted);
+}
+
+#[tokio::test]
+async fn the_pin_that_opened_a_stranger_is_not_tried_unasked() {
+    let (offline, other) = (OfflineToken::strict(Profile::Card), OfflineToken::strict(Profile::Card));
+    other.pkcs11_tool(&["--change-pin", "--new-pin", "999999"]);
+    let agent = Served::open(&offline, EAGER).await;
+    agent.write(&[record("a", 1, Some(b"1"))]).await.unwrap();
+    let member_id = agent.status().await.token_id;
+    let unlock = async |pin: &str| {
+        let mut request = UnlockRequest::default();
+        (request.pin, request.member_id, request.has_worked) = (pin.into(), member_id.clone(), true);
+        agent.client().unlock(request).await.unwrap().get_ref().outcome()
+    };
+    crate::reset::swap(&agent, &offline, &other).await;
+    agent.until("the kept PIN is rejected", |status| status.kept_pin_rejected).await;
+    assert_eq!(unlock("999999").await, Accepted);
+
+    crate::reset::swap(&agent, &offline, &other).await;
+    agent.until_state(TokenState::NeedsPin).await;
+    stays(A_WHILE, "the member loses no try", async || offline.token.wrong_pins() == 0).await;
+    assert_eq!(unlock(offline.pin).await, Accepted);
+    // Its own PIN is tried unasked.
+    offline.token.remove().unwrap();
+    agent.until_state(TokenState::Absent).await;
+    offline.token.replug().unwrap();
+    agent.until_state(TokenState::Open).await;
 }
 
 #[tokio::test]

@@ -101,6 +101,7 @@ async fn a_loss_at_any_call_of_a_write_leaves_the_old_secret_or_the_new() {
                     .unlock(hsm_proto::wire::agent_v1::UnlockRequest {
                         confirm_only: false,
                         has_worked: false,
+                        member_id: Vec::new(),
                         pin: Profile::PIN.into(),
                         by_person: false,
                         final_try: false,

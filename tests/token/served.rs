@@ -114,6 +114,7 @@ impl Served {
             .unlock(wire::UnlockRequest {
                 confirm_only: false,
                 has_worked: false,
+                member_id: Vec::new(),
                 pin: pin.into(),
                 by_person,
                 final_try,

@@ -131,7 +131,8 @@ async fn a_kill_in_an_agents_login_or_pin_change_leaves_the_old_pin_or_the_new()
             let files = ["token.object", "token.object.saved"].map(|name| offline.files().join(name));
             let wrap = |command| killed_at(&command, call, nth, &[&files[0], &files[1]]);
             let mut agent = Served::start_within(&offline, QUIET, wrap).await;
-            let unlock = UnlockRequest { pin: offline.pin.into(), ..UnlockRequest::default() };
+            let mut unlock = UnlockRequest::default();
+            unlock.pin = offline.pin.into();
             let work = async {
                 agent.client().unlock(unlock).await?;
                 agent.change_pin(NEW_PIN).await

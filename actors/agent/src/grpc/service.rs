@@ -190,7 +190,8 @@ impl Agent for Service {
             (_, true, true) => Attempt::ByPerson(FinalTry::Spend),
         };
         let pin = Pin::new(mem::take(&mut request.pin));
-        Ok(Response::new(self.0.ask_with_pin(|reply| Request::Unlock(pin, attempt, reply)).await?))
+        let member = request.member_id.as_slice().try_into().ok();
+        Ok(Response::new(self.0.ask_with_pin(|reply| Request::Unlock { pin, attempt, member, reply }).await?))
     }
 
     async fn change_pin(&self, call: Call<wire::ChangePinRequest>) -> Answer<wire::PinReply> {

@@ -3,7 +3,7 @@
 use std::sync::{Arc, Weak, mpsc};
 
 use hsm_proto::{
-    Pin,
+    Pin, TokenId,
     wire::agent_v1::{PinOutcome, PinReply},
 };
 use parking_lot::Mutex;
@@ -49,7 +49,13 @@ pub enum Request {
     Write(Write, Reply),
     /// Any other work on an open token.
     Run(Job, Reply),
-    Unlock(Pin, Attempt, Reply<PinReply>),
+    Unlock {
+        pin: Pin,
+        attempt: Attempt,
+        /// The token that the pool has under this serial.
+        member: Option<TokenId>,
+        reply: Reply<PinReply>,
+    },
     ChangePin {
         pin: Pin,
         token_id: Vec<u8>,
@@ -69,7 +75,7 @@ impl Request {
             Self::Write(_, reply) | Self::Run(_, reply) | Self::Provision { reply, .. } => {
                 answer(reply, Err(refusal))
             }
-            Self::Unlock(_, _, reply) | Self::ChangePin { reply, .. } => answer(reply, Err(refusal)),
+            Self::Unlock { reply, .. } | Self::ChangePin { reply, .. } => answer(reply, Err(refusal)),
         }
     }
 }

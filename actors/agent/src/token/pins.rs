@@ -17,6 +17,8 @@ struct Rejection {
 pub struct Pins {
     /// The last PIN that worked, and the token that it worked on.
     kept: Option<(Identity, Pin)>,
+    /// That token was not seen to be the pool's member.
+    may_be_a_strangers: bool,
     rejections: Vec<Rejection>,
 }
 
@@ -32,6 +34,12 @@ impl Pins {
     pub fn accepted(&mut self, token: &Identity, pin: &Pin) {
         self.forget_rejection(token, pin);
         self.kept = Some((token.clone(), pin.clone()));
+        self.may_be_a_strangers = false;
+    }
+
+    /// The member would lose a try to the kept PIN, and no manager might be there to note it.
+    pub fn may_have_opened_a_stranger(&mut self) {
+        self.may_be_a_strangers = true;
     }
 
     /// `tries` is what the token showed after the rejection.
@@ -69,7 +77,7 @@ impl Pins {
     /// Once it has been rejected, the next try is the manager's. One made unasked could hide from the manager that
     /// the flags were clean, which is how it knows that another token has come.
     pub fn kept_to_try_unasked(&self, token: &Identity) -> Option<&Pin> {
-        self.kept_for(token).filter(|pin| self.rejection(token, pin).is_none())
+        self.kept_for(token).filter(|pin| !self.may_be_a_strangers && self.rejection(token, pin).is_none())
     }
 
     pub fn is_kept_rejected(&self, token: &Identity, tries: Tries) -> bool {

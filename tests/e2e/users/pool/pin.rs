@@ -6,6 +6,14 @@ fn rejected(tokens: &[StrictToken]) -> u64 {
     tokens.iter().map(|token| token.counts().unwrap().rejected_pins()).sum()
 }
 
+async fn change_pin(token: &StrictToken, old: &str, new: &str) {
+    let mut change = std::process::Command::new("pkcs11-tool");
+    change.arg("--module").arg(strict_token::module_path().unwrap());
+    change.args(["--change-pin", "--pin", old, "--new-pin", new]);
+    change.env("SOFTHSM2_CONF", token.configuration().unwrap());
+    run(change, b"").await.unwrap();
+}
+
 /// Kills the manager and its agents, and waits until the next ones have had their chance to try a PIN.
 async fn restart(f: &mut Fixture) {
     f.restart().await;
@@ -82,6 +90,25 @@ async fn a_look_alike_with_another_pin_costs_one_try_and_the_real_token_resumes(
     assert_eq!((f.value("x").await, look_alike.wrong_pins()), ("1".into(), 1));
 }
 
+#[tokio::test]
+async fn the_pin_that_opened_a_stranger_is_not_tried_on_the_member() {
+    let (builder, tokens) = strict(&["a"]).await;
+    let f = builder.device_field("serials", json!(["a"])).start_ready().await;
+    f.write("x", "1").await;
+    f.unplug(&["a"]).await;
+    let elsewhere = f.token("other").in_drawer();
+    change_pin(&StrictToken::create(&elsewhere, STRICT, "lab").unwrap(), Profile::PIN, "111111").await;
+    std::fs::rename(&elsewhere, f.token("a").path()).unwrap();
+    f.await_state("a", "PinRejected").await;
+    set_pin(&f, &f.namespace, "111111").await;
+    f.await_state("a", "PendingApproval").await;
+
+    std::fs::rename(f.token("a").path(), &elsewhere).unwrap();
+    f.await_state("a", "Lost").await;
+    f.plug(&["a"]).await;
+    assert_eq!((f.value("x").await, rejected(&tokens)), ("1".into(), 0));
+}
+
 /// The agent knows only that the PIN was rejected. That it once worked is in the manager's record.
 #[tokio::test]
 async fn a_pin_that_worked_under_an_earlier_agent_is_tried_again_once_the_count_is_clean() {
@@ -91,11 +118,7 @@ async fn a_pin_that_worked_under_an_earlier_agent_is_tried_again_once_the_count_
     let change_pin_behind_the_agents_back = async |old: &str, new: &str, then: &str| {
         let agent = f.agent("a").unwrap();
         signal(agent, "STOP");
-        let mut change = std::process::Command::new("pkcs11-tool");
-        change.arg("--module").arg(strict_token::module_path().unwrap());
-        change.args(["--change-pin", "--pin", old, "--new-pin", new]);
-        change.env("SOFTHSM2_CONF", tokens[0].configuration().unwrap());
-        run(change, b"").await.unwrap();
+        change_pin(&tokens[0], old, new).await;
         // SoftHSM learns of another program's change only when it is loaded again.
         tokens[0].remove().unwrap();
         signal(agent, then);

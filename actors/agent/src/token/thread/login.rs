@@ -1,7 +1,7 @@
 //! Everything that sends a PIN to the token.
 
 use hsm_proto::{
-    Pin,
+    Pin, TokenId,
     wire::agent_v1::{PinOutcome, PinReply},
 };
 
@@ -56,7 +56,13 @@ impl TokenThread<'_> {
         answer(reply, Ok(self.handle.view().pin_reply(outcome, message)));
     }
 
-    pub(super) fn unlock(&mut self, pin: &Pin, attempt: Attempt, reply: Reply<PinReply>) -> ResetOnError {
+    pub(super) fn unlock(
+        &mut self,
+        pin: &Pin,
+        attempt: Attempt,
+        member: Option<TokenId>,
+        reply: Reply<PinReply>,
+    ) -> ResetOnError {
         // The caller has given up, and would not learn that a try was spent.
         if reply.is_closed() {
             return Ok(());
@@ -87,6 +93,10 @@ impl TokenThread<'_> {
                 let final_try =
                     if let Attempt::ByPerson(final_try) = attempt { final_try } else { FinalTry::Refuse };
                 let (outcome, result) = self.log_in(pin, final_try);
+                let opened = if let State::Open(_, store) = &self.state { store.token_id() } else { None };
+                if outcome == Some(PinOutcome::Accepted) && member.is_some() && opened != member {
+                    self.memory.pins.may_have_opened_a_stranger();
+                }
                 (outcome, result.as_ref().err().map(ToString::to_string), result)
             }
         };

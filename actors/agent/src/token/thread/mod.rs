@@ -117,7 +117,7 @@ impl TokenThread<'_> {
                 self.write(batch)
             }
             Request::Run(job, reply) => self.run_job(job, reply),
-            Request::Unlock(pin, attempt, reply) => self.unlock(&pin, attempt, reply),
+            Request::Unlock { pin, attempt, member, reply } => self.unlock(&pin, attempt, member, reply),
             Request::ChangePin { pin, token_id, reply } => self.change_pin(&pin, &token_id, reply),
             Request::Provision { pin, so_pin, initiative, reply } => {
                 self.provision(&pin, &so_pin, initiative, reply)

@@ -22,7 +22,7 @@ use super::{
 use crate::tree::{
     pool::{
         discovery::Reach,
-        state::{StateError, admission},
+        state::{PinHistory, StateError, admission},
     },
     workloads::Platform,
 };
@@ -147,7 +147,8 @@ impl Device {
                     member.lost_since = None;
                 }
                 (Some(member), Presence::Lost { since, .. } | Presence::Removed { since }) => {
-                    member.lost_since = Some(*since)
+                    member.lost_since = Some(*since);
+                    state.pins.get_mut(serial).into_iter().for_each(PinHistory::unplugged);
                 }
                 _ => {}
             }
@@ -234,8 +235,8 @@ impl Device {
             }
             wire::TokenState::Open => {
                 match latest.acceptance {
-                    Acceptance::Serving => requests.history(|history| history.displaced.clear()),
-                    // The member may never show clear flags: the agent greets it with the PIN that opened this one.
+                    Acceptance::Serving => requests.history(PinHistory::member_opened),
+                    // So the rejections were this token's. The member may not show that, if it has a failed try.
                     Acceptance::Replaced => requests.history(|history| history.saw((&latest.status).into())),
                     _ => {}
                 }

@@ -118,8 +118,8 @@ impl PinHistory {
     /// The token that rejected one of the member's PINs showed the failed try. If this one shows none, that may have
     /// been a stranger with the same serial. It is noted at once, since a try with a wrong PIN would hide it.
     pub fn saw(&mut self, flags: Flags) {
-        let own = Vec::from_iter(self.own().cloned());
         if flags.are_clear() {
+            let own = Vec::from_iter(self.own().cloned());
             self.attempts
                 .retain(|it| it.result != AttemptResult::RejectedAndCounted || !own.contains(&it.pin));
         }
@@ -136,6 +136,16 @@ impl PinHistory {
         self.displaced = self.own().filter(|own| own.0 != *pin).cloned().collect();
         self.working = Some(StoredPin(pin.clone()));
         self.changing_to = None;
+        self.stranger_left = false;
+    }
+
+    pub fn unplugged(&mut self) {
+        self.stranger_left = !self.displaced.is_empty();
+    }
+
+    pub fn member_opened(&mut self) {
+        self.displaced.clear();
+        self.stranger_left = false;
     }
 
     /// The open token was opened with none of the PINs whose answers were lost.
@@ -168,9 +178,8 @@ pub fn login(state: &PoolState, serial: &str, flags: Flags, secret: Option<&Pin>
     // A try whose answer was lost goes first. A wrong PIN before it would hide that the token showed no failure.
     let unanswered = history.attempts.last().filter(|last| last.result.is_unanswered()).map(|last| &last.pin);
     let first = own.clone().filter(|pin| Some(*pin) == unanswered);
-    // After a stranger, a failed try is most likely the agent's, with the PIN that opened the stranger. No manager may
-    // have been there to note it, and a second would leave only the final try.
-    let next = history.displaced.iter().filter(|_| !flags.are_clear());
+    // The PIN that opened a stranger goes last, unless this is still that token: it has stayed, with no failed try.
+    let next = history.displaced.iter().filter(|_| history.stranger_left || !flags.are_clear());
     if let Some(pin) = first.chain(next).chain(own.clone()).find(|pin| history.may_try(pin, flags)) {
         let proven = flags.are_clear()
             && history.changing_to.is_none()

@@ -1,7 +1,7 @@
 //! The requests that carry a PIN to a token, each with what must be saved before it.
 
 use hsm_proto::{
-    Pin, random_bytes,
+    Pin, TokenId, random_bytes,
     wire::agent_v1::{
         ChangePinRequest, PinOutcome, PinReply, ProvisionRequest, TokenState, TokenStatus, UnlockRequest,
     },
@@ -60,8 +60,10 @@ impl PinRequests<'_> {
 
     async fn offer(&self, pin: &Pin, asker: Asker) -> Result<PinReply, AgentError> {
         let is_own = |history: &PinHistory| history.own().any(|own| own.0 == *pin);
+        let member = self.pool.state.read(|state| state.members.get(self.serial)?.token_id);
         let request = UnlockRequest {
             confirm_only: false,
+            member_id: member.map(TokenId::to_vec).unwrap_or_default(),
             has_worked: self.pool.state.read(|state| state.pins.get(self.serial).is_some_and(is_own)),
             pin: pin.expose().to_vec(),
             by_person: asker != Asker::Operator,
@@ -104,13 +106,8 @@ impl PinRequests<'_> {
     /// Finds out which of these the open token was opened with.
     pub async fn confirm(&self, pins: &[Pin]) -> Result<(), PinError> {
         for pin in pins {
-            let request = UnlockRequest {
-                pin: pin.expose().to_vec(),
-                by_person: false,
-                final_try: false,
-                has_worked: false,
-                confirm_only: true,
-            };
+            let mut request = UnlockRequest::default();
+            (request.pin, request.confirm_only) = (pin.expose().to_vec(), true);
             let outcome =
                 agent::within(agent::SLOW, self.stream.agent.client().unlock(request)).await?.outcome();
             if outcome == PinOutcome::NotTried {

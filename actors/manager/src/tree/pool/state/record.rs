@@ -44,6 +44,9 @@ pub struct PinHistory {
     /// been a stranger, so they are kept until the member itself is open.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub displaced: Vec<StoredPin>,
+    /// That token has been unplugged since, so the next one may be the member.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub stranger_left: bool,
     /// The token would not change to this PIN.
     pub refused_change: Option<StoredPin>,
     pub attempts: Vec<Attempt>,

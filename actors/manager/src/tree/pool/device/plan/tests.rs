@@ -110,7 +110,7 @@ fn wake(state: &mut PoolState, serial: &str, token: &mut Token, secret: &Pin, st
         }
         return;
     }
-    history(state, serial).displaced.clear();
+    history(state, serial).member_opened();
     match upkeep(state, serial, Some(secret)) {
         Some(Upkeep::Confirm(pins)) if pins.contains(&token.pin) => {
             history(state, serial).accepted(&token.pin);
@@ -140,7 +140,9 @@ fn no_stranger_that_stands_in_during_a_rotation_locks_the_member_out() {
             (0..3).filter_map(|digit| ["old", "new", "other"].get(case / 4usize.pow(digit) % 4).copied()),
         )
     });
-    for (moment, strangers) in
+    // Whether discovery sees each one go.
+    let visits = visits.flat_map(|strangers| [(strangers.clone(), false), (strangers, true)]);
+    for (moment, (strangers, is_seen_to_go)) in
         moments.into_iter().flat_map(|moment| visits.clone().map(move |it| (moment, it)))
     {
         let ((working, is_changing, members), mut state, secret) = (moment, pool(&["a"]), pin("old"));
@@ -157,9 +159,12 @@ fn no_stranger_that_stands_in_during_a_rotation_locks_the_member_out() {
             }
             if stranger.open {
                 history(&mut state, "a").saw(CLEAR);
-                kept = Some(stranger.pin);
+                kept = kept.filter(|kept| *kept == stranger.pin);
             }
             assert!(stranger.failures < 3, "{moment:?} {strangers:?}");
+            if is_seen_to_go {
+                history(&mut state, "a").unplugged();
+            }
         }
         let mut member = token(members);
         greet(&mut state, &mut kept, &mut member);
@@ -169,7 +174,7 @@ fn no_stranger_that_stands_in_during_a_rotation_locks_the_member_out() {
 }
 
 #[test]
-fn a_member_opens_although_no_manager_saw_it_reject_the_pin_of_a_stranger() {
+fn a_member_with_a_failed_try_is_not_given_the_pin_of_a_stranger() {
     for (members, strangers) in [("new", "old"), ("old", "new")] {
         let (mut state, secret) = (pool(&["a"]), pin("old"));
         state.rotation = Some(Rotation { pin: StoredPin(pin("new")), retired: vec![StoredPin(pin("old"))] });
@@ -182,7 +187,16 @@ fn a_member_opens_although_no_manager_saw_it_reject_the_pin_of_a_stranger() {
     }
 }
 
-/// The agent tries the PIN that worked last by itself, until a token rejects it.
+#[test]
+fn the_pin_that_opened_a_stranger_goes_first_only_while_that_token_stays() {
+    let mut state = pool(&["a"]);
+    ["member's", "stranger's"].into_iter().for_each(|text| history(&mut state, "a").accepted(&pin(text)));
+    assert_eq!(login(&state, "a", CLEAR, None), Login::Unproven(pin("stranger's")));
+    history(&mut state, "a").unplugged();
+    assert_eq!(login(&state, "a", CLEAR, None), Login::Unproven(pin("member's")));
+}
+
+/// The agent tries the PIN that last opened the member by itself, until a token rejects it.
 fn greet(state: &mut PoolState, kept: &mut Option<Pin>, token: &mut Token) {
     token.open = kept.as_ref() == Some(&token.pin);
     if !token.open && kept.take().is_some() {

@@ -228,6 +228,27 @@ async fn copies_that_outlive_a_forgotten_token_make_a_token_without_them_stale()
 }
 
 #[tokio::test]
+async fn a_full_spare_has_room_to_count_the_copies_that_outlive_a_forgotten_token() {
+    let (builder, _tokens) = strict(&["a", "b"]).await;
+    let f = builder.start_ready().await;
+    f.await_in_sync(&["a", "b"]).await;
+    f.unplug(&["b"]).await;
+    for number in 0..40 {
+        f.write(&format!("s{number}"), &"x".repeat(2000)).await;
+    }
+    f.patch(&f.device(), json!({"spec": {"pkcs11": {"maxBytes": 65_536}}})).await;
+    f.token("b").plug();
+    f.await_pool("the spare is full", |status| {
+        status["mirroring"]["syncErrors"].to_string().contains("room")
+    })
+    .await;
+    f.unplug(&["a"]).await;
+    f.hsm("devices forget a --force").await.text();
+    let kept = f.await_member("b", json!({"inSync": true})).await["secrets"].as_u64().unwrap();
+    assert!((1..40).contains(&kept), "{kept}");
+}
+
+#[tokio::test]
 async fn a_destroyed_token_is_replaced_and_the_replacement_works_in_another_cluster() {
     let f = three().await;
     for (path, value) in [("x", "1"), ("y", "2"), ("gone", "3")] {

@@ -96,10 +96,11 @@ async fn the_pin_that_opened_a_stranger_is_not_tried_on_the_member() {
     let f = builder.device_field("serials", json!(["a"])).start_ready().await;
     f.write("x", "1").await;
     f.unplug(&["a"]).await;
-    let elsewhere = f.token("other").in_drawer();
+    let (elsewhere, agent) = (f.token("other").in_drawer(), f.agent("a"));
     change_pin(&StrictToken::create(&elsewhere, STRICT, "lab").unwrap(), Profile::PIN, "111111").await;
     std::fs::rename(&elsewhere, f.token("a").path()).unwrap();
     f.await_state("a", "PinRejected").await;
+    assert_eq!(f.agent("a"), agent, "a new agent could miss the rejection, and try that PIN again");
     set_pin(&f, &f.namespace, "111111").await;
     f.await_state("a", "PendingApproval").await;
 

@@ -160,6 +160,10 @@ impl Device {
             }
             _ => cx.cancel_timer("grace"),
         }
+        let state = self.latest().map(|latest| latest.status.state());
+        self.control
+            .is_looking
+            .set(matches!(state, Some(wire::TokenState::Absent | wire::TokenState::NeedsPin)));
         self.control.wanted.set(presence.wanted(admitted));
         (presence, admitted)
     }

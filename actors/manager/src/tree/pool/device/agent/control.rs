@@ -19,5 +19,7 @@ pub enum Wanted {
 pub struct Control {
     pub serial: Serial,
     pub wanted: Published<Wanted>,
+    /// The agent is looking for its token, or waits for the PIN.
+    pub is_looking: Published<bool>,
     pub reach: Published<Reach>,
 }

@@ -89,11 +89,15 @@ impl Worker for LocalAgent {
                 let attachment = location.token.attachment;
                 let flags =
                     agent_flags(&self.pool.name, &device.spec, (&self.control.serial, &attachment), None);
-                if self
-                    .running
-                    .as_ref()
-                    .is_none_or(|running| (&running.flags, &running.attachment) != (&flags, &attachment))
-                {
+                // Unlike a pod, a process finds a token that was attached anew. It may be trying a PIN on it just
+                // now, and its successor would not know of a rejection.
+                let will_do = |running: &&mut Running| {
+                    running.flags == flags
+                        && (running.attachment == attachment || self.control.is_looking.get())
+                };
+                if let Some(running) = self.running.as_mut().filter(will_do) {
+                    running.attachment = attachment;
+                } else {
                     self.stop().await;
                     self.running = Some(self.launch(flags, attachment, cx)?);
                 }

@@ -17,6 +17,8 @@ pub enum Mode {
     Forward,
     /// Closes every connection.
     Down,
+    /// Closes those that write the status of a push.
+    DropsPushStatus,
     /// Holds watches open and passes nothing on.
     Silent,
     /// The same, for the watches of these resources only.
@@ -28,7 +30,7 @@ pub enum Mode {
 pub struct HubProxy {
     pub url: String,
     pub mode: watch::Sender<Mode>,
-    /// How many watches it has held silent.
+    /// How many watches it has held silent, and statuses dropped.
     pub held: watch::Receiver<usize>,
 }
 
@@ -100,6 +102,11 @@ impl Relay {
             modes.wait_for(|mode| *mode == Mode::Expired).await.map(drop).ok();
             let expired = r#"{"type":"ERROR","object":{"kind":"Status","apiVersion":"v1","status":"Failure","reason":"Expired","code":410}}"#;
             client.write_all(format!("{expired}\n").as_bytes()).await?;
+        } else if mode == Mode::DropsPushStatus
+            && head.contains("/hsmpushsecrets/")
+            && head.contains("/status")
+        {
+            self.holds.send_modify(|count| *count += 1);
         } else if mode != Mode::Down {
             let name = ServerName::try_from("127.0.0.1").unwrap();
             let mut server = self.connector.connect(name, TcpStream::connect(&self.upstream).await?).await?;

@@ -5,6 +5,7 @@ use std::ffi::OsString;
 
 use hsm_harness::{ControlPlane, Fixture, Token};
 
+use super::hub_proxy::{HubProxy, Mode};
 use crate::support::*;
 
 pub fn push(namespace: &str, name: &str, spec: Value) -> Value {
@@ -62,6 +63,29 @@ async fn a_push_keeps_its_own_keys_on_the_token() {
     stays(A_WHILE, "resyncs write nothing to the token", async || objects(&token) == before).await;
     drift_is_repaired(&f).await;
     a_forged_status_is_checked_again(&mut f, &other).await;
+}
+
+#[tokio::test]
+async fn a_lost_connection_and_then_a_crash_are_not_taken_for_an_etcd_restore() {
+    let plane = ControlPlane::start();
+    let mut builder = Fixture::prepare_on(&plane, crate::OPERATOR, &["token-a"]).await;
+    let proxy = HubProxy::start(&plane).await;
+    builder.account().await.connect_through(&proxy.url);
+    let mut f = builder.start_ready().await;
+    f.apply(secret_with(f.tenant(), "db", &[("k", "1")])).await;
+    let object = f.apply(push(f.tenant(), "db", json!({"push": {"secret": {"secretName": "db"}}}))).await;
+    f.await_ready(&object, None).await;
+
+    let before = objects(&f.token("token-a"));
+    proxy.mode.send_replace(Mode::DropsPushStatus);
+    f.apply(secret_with(f.tenant(), "db", &[("k", "2")])).await;
+    proxy.held.clone().wait_for(|dropped| *dropped >= 1).await.unwrap();
+    stays(A_WHILE, "nothing is pushed unannounced", async || objects(&f.token("token-a")) == before).await;
+    f.operator.kill();
+    f.apply(secret_with(f.tenant(), "db", &[("k", "3")])).await;
+    proxy.mode.send_replace(Mode::Forward);
+    f.restart().await;
+    await_stored(&f, "db", &[("k", "3")]).await;
 }
 
 async fn it_follows_its_source_byte_for_byte(f: &Fixture) {

@@ -8,8 +8,7 @@ use super::evidence::{self, Observed};
 use super::plan::{self, Evidence, NeedsRandom, Outcome, Wanted};
 use super::wanted::{self, Gathered};
 use super::{owner_name, verdict};
-use crate::kube::Key;
-use crate::kube::write_status;
+use crate::kube::{ApiError, Key, write_status};
 use crate::shared::access::{self, Verb};
 use crate::shared::driver::Pass;
 use crate::shared::generator::{Random, SEED_BYTES};
@@ -123,7 +122,7 @@ impl Pusher<'_> {
         let mut version = record.map(Record::version);
         let is_source = wanted.source.is_some() && outcome.matches_source() && !stored.data.is_empty();
         if outcome.content != stored || (is_source && observed.needs_new_version(status)) {
-            self.announce(status, &wanted, &stored, &outcome.content).await;
+            self.announce(status, &wanted, &stored, &outcome.content).await?;
             let written = pass.without_permit(self.replace(path, record, &outcome.content)).await;
             if written.as_ref().map_or_else(|failed| failed.has_landed, Option::is_some) {
                 for (reason, note) in verdict::events(&outcome, path) {
@@ -179,25 +178,33 @@ impl Pusher<'_> {
     }
 
     /// Says in status which state of the source is about to be pushed. A later push on the token than status knows of
-    /// then means an etcd restore, and not a crash. If this fails, the worst is a needless hold.
+    /// then means an etcd restore, and not a crash. Unannounced, a crash would hold the push for a person, so it waits
+    /// for an API server that is away or busy, though not for one that refuses the status.
     async fn announce(
         &self,
         status: &mut HSMPushSecretStatus,
         wanted: &Wanted,
         stored: &Content,
         next: &Content,
-    ) {
+    ) -> Result<(), ApiError> {
         let is_pushed = |(key, owner): (_, &Owner)| {
             owner.source == wanted.source_version && stored.owners.get(key) != Some(owner)
         };
         let pushed = wanted.source_version.filter(|_| next.owners.iter().any(is_pushed));
-        let Some((matched, source)) = status.source_matched.as_mut().zip(pushed) else { return };
+        let Some((matched, source)) = status.source_matched.as_mut().zip(pushed) else { return Ok(()) };
         matched.resource_version = source.resource_version.to_string();
         if let Some(existing) = self.resource.status.clone().filter(|_| !self.resource.spec.replaces()) {
             let announced = HSMPushSecretStatus { source_matched: Some(matched.clone()), ..existing };
             let cluster = &self.pool.cluster;
-            let _ = write_status(&cluster.client, &cluster.caches.pushes, self.resource, &announced).await;
+            let written =
+                write_status(&cluster.client, &cluster.caches.pushes, self.resource, &announced).await;
+            if let Some(error) =
+                written.err().filter(|error| matches!(error.code(), None | Some(429 | 503 | 504)))
+            {
+                return Err(error);
+            }
         }
+        Ok(())
     }
 
     pub async fn clean_up(&self, status: &HSMPushSecretStatus) -> Result<(), Failure> {
